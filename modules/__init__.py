@@ -1,0 +1,1 @@
+"""Sestet: neural network modules for TensorFlow."""
