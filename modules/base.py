@@ -1,0 +1,477 @@
+"""The base classes of all modules."""
+
+import abc
+import contextlib
+import copy
+import inspect
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from . import _tf_internals, errors, meta_graph, naming, scopes, signatures, tracking, util
+from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
+from .frames import state
+from .scopes import CustomGetter, SharedScope
+from .template import Template, as_graph_function
+
+_KEYS = tf.compat.v1.GraphKeys
+
+meta_graph.register()
+
+
+class assignable:  # noqa: N801
+    """A property that gives way to an instance attribute, for names that subclasses assign."""
+
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else self._read(instance)
+
+
+class _DocumentedCall:
+    """A `__call__` that shows the signature and docstring of each subclass's `_build`."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return owner._documented_call
+        return instance._documented_call
+
+
+def _document_call(build: Callable[..., Any]) -> Callable[..., Any]:
+    @_tf_internals.hidden_from_autograph
+    def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:  # noqa: N807
+        if self._graph_function is None:
+            return self._call_in_scope(self._build, args, kwargs)
+        scopes.note_call(self._initialized_scope().site)
+        return self._graph_function(*args, **kwargs)
+
+    __call__.__doc__ = build.__doc__
+    with contextlib.suppress(TypeError, ValueError):
+        __call__.__signature__ = inspect.signature(build)  # type: ignore[attr-defined]
+    return __call__
+
+
+class _WeakBuild:
+    """A module's `_build`, held weakly so that dropping the module frees its variables at once."""
+
+    def __init__(self, module: "AbstractModule") -> None:
+        self._module = weakref.ref(module)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._module()._build(*args, **kwargs)  # type: ignore[union-attr]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_WeakBuild":
+        return _WeakBuild(copy.deepcopy(self._module(), memo))  # type: ignore[arg-type]
+
+
+class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
+    """A piece of a network that makes its variables in its first call and shares them after.
+
+    A subclass calls `super().__init__(name=name)` and defines `_build`.
+
+    Args:
+        custom_getter: A getter for all variables in the module's scope, or a dict from regular
+            expression to getter. The patterns match names relative to the module.
+        name: The module's name, by default its class name in snake case. It gets a suffix if the
+            current variable scope has a module of that name already.
+
+    >>> class Scale(snt.AbstractModule):
+    ...     def _build(self, x):
+    ...         return x * self.add_variable("gain", x.shape[-1:], initializer=2.0)
+    >>> scale = Scale()
+    >>> scale(tf.ones([1, 3])).numpy()
+    array([[2., 2., 2.]], dtype=float32)
+    >>> [v.name for v in scale.variables]
+    ['scale/gain:0']
+    """
+
+    _is_connected = False
+    _graph_function: Callable[..., Any] | None = None
+
+    def __init__(
+        self, _sentinel: None = None, custom_getter: CustomGetter = None, name: str | None = None
+    ) -> None:
+        # `tf.Module.__init__` is left out: it would claim `_name`, which subclasses assign.
+        if _sentinel is not None:
+            raise ValueError(
+                f"{type(self).__name__} passed {_sentinel!r} to AbstractModule.__init__ by "
+                "position. Use keywords: super().__init__(name=name)."
+            )
+        if name is None:
+            name = naming.to_snake_case(type(self).__name__)
+        self._template = Template(name, _WeakBuild(self), True, custom_getter=custom_getter)
+        self._shared_scope = self._template._shared_scope
+        self._custom_getter = custom_getter
+        self._original_name = name
+        self.__history = History()
+        self.__variables = tracking.UsedVariables(self._initialized_scope())
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._documented_call = _document_call(cls._build)  # type: ignore[attr-defined]
+
+    @abc.abstractmethod
+    def _build(self, *args: Any, **kwargs: Any) -> Any:
+        """Computes the module's outputs. It runs in the module's scope on every call."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            """Runs `_build`, sharing the variables of the first call."""
+
+    else:
+        _documented_call = _document_call(_build)
+        __call__ = _DocumentedCall()
+
+    def _call_in_scope(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        key: str = "_build",
+        method: str | None = None,
+        reuse: Any = None,
+    ) -> Any:
+        """Runs `_build`, or the decorated method called `method`."""
+        scope = self._shared_scope or self._initialized_scope()
+        frame = scope.call(self, key, reuse)
+        if frame.frozen and tf.executing_eagerly() and self._graph is None and not state.observers:
+            with frame:  # Nobody could see a name scope or a subgraph.
+                outputs = function(*args, **kwargs)
+            self._is_connected = True
+            return outputs
+
+        self._check_same_graph()
+        if method is None:
+            name_scope = tf.compat.v1.name_scope(self.module_name)
+        else:
+            name_scope = util.method_name_scope(scope.name, method)
+        with frame, name_scope as opened:
+            outputs = _tf_internals.autographed(function)(*args, **kwargs)
+        self._is_connected = True
+        if state.observers or not tf.executing_eagerly():
+            inputs = signatures.arguments_by_name(function, args, kwargs)
+            opened = opened if method is not None else opened.rstrip("/")
+            self.__history.add(ConnectedSubGraph(self, opened, inputs, outputs), self._graph)
+        return outputs
+
+    @_tf_internals.hidden_from_autograph
+    def add_variable(
+        self,
+        name: str,
+        shape: Any,
+        dtype: Any = None,
+        trainable: bool = True,
+        initializer: Any = None,
+        regularizer: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Creates or returns a variable of this module, as its custom getters present it.
+
+        It works in `_build`, in the constructor and in any method. Call it each time that the
+        variable is needed: a getter's result is only good for one call.
+
+        Args:
+            name: The variable's name within the module.
+            shape: Its shape.
+            dtype: Its type; by default the scope's, which is `tf.float32` unless it was set.
+            trainable: Whether it counts among the trainable variables.
+            initializer: A function of `(shape, dtype)`, or a value to broadcast to `shape`; by
+                default the scope's, or else Glorot uniform.
+            regularizer: A function from the variable to a penalty. See `regularization_losses`.
+            **options: Further arguments of `tf.compat.v1.get_variable`, such as `aggregation`.
+        """
+        scope = self._shared_scope or self._initialized_scope()
+        options["trainable"], options["regularizer"] = trainable, regularizer
+        call = state.call
+        if call is not None and call.site is scope.site:
+            return scope.add_variable(call, name, shape, dtype, initializer, options)
+        self._check_same_graph()
+        frame = scope.visit(self)
+        with frame:
+            variable = scope.add_variable(frame, name, shape, dtype, initializer, options)
+        self._is_connected = self._is_connected or not self.__is_being_constructed()
+        return variable
+
+    def __is_being_constructed(self) -> bool:
+        frame: types.FrameType | None = sys._getframe()
+        while frame is not None:
+            code = frame.f_code
+            named = code.co_name == "__init__" and code.co_argcount
+            if named and frame.f_locals.get(code.co_varnames[0]) is self:
+                return True
+            frame = frame.f_back
+        return False
+
+    def _assignable(self, name: str) -> Any:
+        """The variable behind what `add_variable` returned for `name`, whatever the getters did."""
+        return scopes.stored_variable(naming.join(_tf_internals.current_scope().name, name))
+
+    @contextlib.contextmanager
+    def _enter_variable_scope(
+        self, reuse: Any = None, check_same_graph: bool = True
+    ) -> Iterator[tf.compat.v1.VariableScope]:
+        """Enters the module's scope outside `_build`, to construct children or variables there.
+
+        Args:
+            reuse: As for `tf.compat.v1.variable_scope`.
+            check_same_graph: Whether this ties the module to the current graph.
+        """
+        scope = self._initialized_scope()
+        if check_same_graph:
+            self._check_same_graph()
+        with scope.visit(self, reuse) as entered, tf.compat.v1.name_scope(self.module_name):
+            yield entered
+
+    @contextlib.contextmanager
+    def _capture_variables(self) -> Iterator[None]:
+        """Counts the variables made and the modules called inside as this module's."""
+        with self._initialized_scope().visit(self, switch_scope=False):
+            yield
+
+    def _initialized_scope(self) -> SharedScope:
+        if self._shared_scope is None:
+            name = type(self).__name__
+            raise errors.NotInitializedError(
+                f"{name} did not call the constructor of its base class. Start it with:\n"
+                f"    def __init__(self, ..., name={naming.to_snake_case(name)!r}):\n"
+                "        super().__init__(name=name)"
+            )
+        return self._shared_scope
+
+    def _check_same_graph(self) -> None:
+        """Ties the module to the current graph, or raises if it is tied to another."""
+        graph, scope = _tf_internals.outermost_graph(), self._initialized_scope()
+        if graph is self._graph:
+            return
+        if self._graph is not None or any(e.graph is not graph for e in scope.used_entries()):
+            raise errors.DifferentGraphError(
+                f"{scope.name} was first used {'in another graph' if self._graph else 'eagerly'}, "
+                f"and cannot be used {'in this graph' if graph else 'outside it'}. Construct one "
+                "module for each graph, and share weights between them through a checkpoint."
+            )
+        self._graph = graph
+        class_name = f"{type(self).__module__}.{type(self).__name__}"
+        info = ModuleInfo(self.module_name, scope.name, class_name, self.__history.in_graph)
+        graph.add_to_collection(SONNET_COLLECTION_NAME, info)  # type: ignore[union-attr]
+
+    def _ensure_is_connected(self) -> None:
+        """Raises `NotConnectedError` before the first call."""
+        if not self.is_connected:
+            raise errors.NotConnectedError(
+                f"{self.scope_name} has not been called yet, and makes its variables and learns "
+                "its shapes in its first call. Call it on an input first."
+            )
+
+    def defun(self) -> None:
+        """Makes later calls run as a `tf.function`."""
+        if self._graph_function is None:
+            self._graph_function = as_graph_function(self.__run_build)
+
+    def __run_build(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_in_scope(self._build, args, kwargs)
+
+    @property
+    def defun_wrapped(self) -> bool:
+        """Whether `defun` was called."""
+        return self._graph_function is not None
+
+    @property
+    def scope_name(self) -> str:
+        """The full name of the module's variable scope."""
+        return self._initialized_scope().name
+
+    @property
+    def module_name(self) -> str:
+        """The last part of `scope_name`."""
+        return self.scope_name.rpartition("/")[2]
+
+    @assignable
+    def name(self) -> str:
+        """`module_name`, under the name that `tf.Module` gives it."""
+        return self.module_name
+
+    @assignable
+    def name_scope(self) -> Any:
+        """A name scope for the module, as `tf.Module` has one."""
+        return tf.name_scope(self.scope_name + "/")
+
+    @assignable
+    def submodules(self) -> tuple[tf.Module, ...]:
+        """The modules in this one's attributes, and in theirs."""
+        return tuple(tf.Module._flatten(self, predicate=lambda x: isinstance(x, tf.Module)))
+
+    @property
+    def variable_scope(self) -> tf.compat.v1.VariableScope:
+        """The module's variable scope, once it has been called."""
+        self._ensure_is_connected()
+        return self._initialized_scope().variable_scope
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether a call of the module, or of a method that shares its variables, has succeeded."""
+        self._initialized_scope()
+        return self._is_connected
+
+    @property
+    def graph(self) -> tf.Graph | None:
+        """The graph that the module belongs to; None until it does, and outside graph mode."""
+        return self._graph
+
+    @property
+    def connected_subgraphs(self) -> tuple[ConnectedSubGraph, ...]:
+        """A record of each call in a graph or a traced function that still exists.
+
+        Raises:
+            NotSupportedError: There is none, and execution is eager, which leaves no record.
+        """
+        self._initialized_scope()
+        subgraphs = self.__history.subgraphs()
+        if not subgraphs and tf.executing_eagerly():
+            raise errors.NotSupportedError(
+                f"{self.scope_name} keeps no record of eager calls, which would pile up without "
+                "end. Watch them with snt.observe_connections."
+            )
+        return subgraphs
+
+    @property
+    def last_connected_subgraph(self) -> ConnectedSubGraph:
+        """The last of `connected_subgraphs`."""
+        subgraphs = self.connected_subgraphs
+        if not subgraphs:
+            raise errors.NotConnectedError(f"{self.scope_name} has not been called in a graph yet.")
+        return subgraphs[-1]
+
+    @property
+    def name_scopes(self) -> tuple[str, ...]:
+        """The name scope of each of `connected_subgraphs`."""
+        return tuple(subgraph.name_scope for subgraph in self.connected_subgraphs)
+
+    @property
+    def variables(self) -> tuple[tf.Variable, ...]:
+        """All variables that the module uses, in order of name.
+
+        That includes those of the modules that it calls, wherever they were constructed, and of
+        the Keras layers and `tf.Module`s that it holds.
+        """
+        return tuple(variable for variable, _ in self.__all_variables())
+
+    @property
+    def trainable_variables(self) -> tuple[tf.Variable, ...]:
+        """The trainable ones among `variables`."""
+        return tuple(variable for variable, trainable in self.__all_variables() if trainable)
+
+    @property
+    def non_trainable_variables(self) -> tuple[tf.Variable, ...]:
+        """The rest of `variables`."""
+        return tuple(variable for variable, trainable in self.__all_variables() if not trainable)
+
+    def __all_variables(self) -> list[tuple[tf.Variable, bool]]:
+        self._ensure_is_connected()
+        return tracking.all_variables(self, self._initialized_scope())
+
+    def get_variables(self, collection: str = _KEYS.TRAINABLE_VARIABLES) -> tuple[tf.Variable, ...]:
+        """The variables of `collection` in the module's scope, oldest first.
+
+        This leaves out children that were constructed elsewhere; `get_all_variables` has them.
+        """
+        self._ensure_is_connected()
+        return self._initialized_scope().variables_in(collection, self._graph)
+
+    def get_all_variables(
+        self, collection: str = _KEYS.TRAINABLE_VARIABLES
+    ) -> tuple[tf.Variable, ...]:
+        """Those of `variables` that are in `collection`, in order of name."""
+        if self._graph is not None:
+            members = {id(member) for member in self._graph.get_collection(collection)}
+            return tuple(v for v, _ in self.__all_variables() if id(v) in members)
+        if collection == _KEYS.TRAINABLE_VARIABLES:
+            return tuple(v for v, trainable in self.__all_variables() if trainable)
+        entries = self._initialized_scope().used_entries()
+        stored = {id(v): entry.is_in(collection) for entry in entries for v in entry.variables}
+        is_global = collection == _KEYS.GLOBAL_VARIABLES
+        return tuple(v for v, _ in self.__all_variables() if stored.get(id(v), is_global))
+
+    @classmethod
+    def get_possible_initializer_keys(cls) -> set[str]:
+        """The keys that the module's `initializers` may have."""
+        return set(getattr(cls, "POSSIBLE_INITIALIZER_KEYS", ()))
+
+    def __getstate__(self) -> Any:
+        raise errors.NotSupportedError(
+            f"{self.scope_name} cannot be pickled. Save its weights with tf.train.Checkpoint, and "
+            "construct it again from its arguments."
+        )
+
+
+class Transposable(abc.ABC):
+    """A module that can make another which maps its outputs back to the shape of its inputs."""
+
+    @abc.abstractmethod
+    def transpose(self, name: str | None = None) -> Any:
+        """A new module, with its own variables, that undoes this one's change of shape."""
+
+    @abc.abstractmethod
+    def input_shape(self) -> Any:
+        """The shape of the last input. Subclasses make this a property."""
+
+
+class Module(AbstractModule):
+    """A module made from a function, which becomes its `_build`.
+
+    Args:
+        build: The function.
+        custom_getter: As for `AbstractModule`.
+        name: By default the function's name, or `"module"` if it has none.
+
+    >>> def head(x):
+    ...     return snt.Linear(2)(tf.nn.relu(x))
+    >>> module = snt.Module(head)
+    >>> _ = module(tf.ones([1, 3])), module(tf.ones([5, 3]))
+    >>> [v.name for v in module.variables]
+    ['head/linear/b:0', 'head/linear/w:0']
+    """
+
+    def __init__(
+        self, build: Callable[..., Any], custom_getter: CustomGetter = None, name: str | None = None
+    ) -> None:
+        if not callable(build):
+            raise TypeError(f"Module: build must be callable, but got {build!r}.")
+        name = naming.name_for_callable(build) if name is None else name
+        super().__init__(custom_getter=custom_getter, name=name)
+        self._build_function = build
+
+    def _build(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the function."""
+        return _tf_internals.autographed(self._build_function)(*args, **kwargs)
+
+    def _forwards_to(self) -> list[Callable[..., Any]]:
+        return [self._build_function]
+
+
+def regularization_losses(module: AbstractModule | Template) -> list[tf.Tensor]:
+    """The penalties on all variables that `module` uses, in order of name, computed now.
+
+    It works in every mode. In graph mode they are in the usual collection as well.
+
+    >>> linear = snt.Linear(2, initializers={"w": tf.ones_initializer()},
+    ...                     regularizers={"w": tf.reduce_sum})
+    >>> _ = linear(tf.ones([1, 3]))
+    >>> [float(loss) for loss in snt.regularization_losses(linear)]
+    [6.0]
+    """
+    if not isinstance(module, tracking.ScopeOwner):
+        raise TypeError(f"regularization_losses takes a module, but got {module!r}.")
+    scope = module._shared_scope
+    entries = sorted(scope.used_entries(), key=lambda entry: entry.name) if scope else []
+    if isinstance(module, AbstractModule) and not entries:
+        module._ensure_is_connected()
+    with scopes.inside(module._graph):
+        losses = [e.regularizer(v) for e in entries if e.regularizer for v in e.variables]
+    return [loss for loss in losses if loss is not None]

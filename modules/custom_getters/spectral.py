@@ -1,0 +1,131 @@
+"""Spectral normalisation: dividing a weight by its largest singular value."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import _tf_internals, initializers, naming, scopes, updates
+from ..frames import Getter
+
+
+def spectral_norm(
+    weight: Any,
+    num_iters: int = 1,
+    update_collection: str | None = None,
+    eps: float | None = None,
+) -> dict[str, tf.Tensor]:
+    """Divides `weight` by its largest singular value, as power iteration estimates it.
+
+    The weight is seen as a matrix with its last axis as the columns. The iteration starts from
+    a variable `u0` in the current scope, and leaves its result there for the next call.
+
+    Args:
+        weight: A tensor or variable of known shape.
+        num_iters: The number of iterations in each call.
+        update_collection: In graph mode, a collection that gets the op which updates `u0`. By
+            default, and outside graph mode, the update is part of the call.
+        eps: Added to each squared length in the iteration, which then goes wrong for small
+            weights. It is only for reproducing Sonnet 1, whose default is `1e-4`.
+
+    Returns:
+        A dict of the normalised weight `"w_bar"`, the estimate `"sigma"` and the vector `"u0"`.
+        The gradient flows through `sigma`. A weight of zeros stays zeros.
+
+    >>> normalise = snt.Module(lambda w: snt.spectral_norm(w, num_iters=20)["sigma"])
+    >>> round(float(normalise(tf.linalg.diag([3.0, 1.0]))), 3)
+    3.0
+    """
+    name = naming.join(_tf_internals.current_scope().name, "u0")
+    get_vector = functools.partial(tf.compat.v1.get_variable, "u0")
+    return _normalise(weight, get_vector, name, num_iters, eps, True, update_collection)
+
+
+def normalised_weight(
+    getter: Getter,
+    name: str,
+    *args: Any,
+    num_iters: int = 1,
+    eps: float | None = None,
+    update: bool = True,
+    update_collection: str | None = None,
+    **kwargs: Any,
+) -> tf.Tensor:
+    """A getter that normalises its weight. The vector of `w` is `u0`, and that of `x` is `x_u0`."""
+    weight = getter(name, *args, **kwargs)
+    scope_name, _, leaf = name.rpartition("/")
+    vector_name = naming.join(scope_name, "u0" if leaf == "w" else f"{leaf}_u0")
+    shared = {key: kwargs[key] for key in ("reuse", "use_resource") if key in kwargs}
+    get_vector = functools.partial(getter, vector_name, **shared)
+    result = _normalise(weight, get_vector, vector_name, num_iters, eps, update, update_collection)
+    return result["w_bar"]
+
+
+def check_options(num_iters: int = 1, eps: float | None = None) -> None:
+    """Refuses settings with which power iteration cannot work."""
+    if not hasattr(num_iters, "__index__") or num_iters < 1:
+        raise ValueError(f"Spectral norm: num_iters must be 1 or more, but got {num_iters!r}.")
+    if isinstance(eps, (int, float)) and eps < 0:
+        raise ValueError(f"Spectral norm: eps must not be negative, but got {eps!r}.")
+
+
+def _normalise(
+    weight: Any,
+    get_vector: Callable[..., Any],
+    vector_name: str,
+    num_iters: int,
+    eps: float | None,
+    update: bool,
+    update_collection: str | None,
+) -> dict[str, tf.Tensor]:
+    check_options(num_iters, eps)
+    weight = tf.convert_to_tensor(weight)
+    dtype = weight.dtype.base_dtype
+    if not (dtype.is_floating and weight.shape.rank and weight.shape.is_fully_defined()):
+        raise ValueError(
+            f"Spectral norm ({vector_name}) needs a floating-point weight with at least one axis "
+            f"and a known shape, but got {dtype.name} of shape {weight.shape}."
+        )
+    columns = weight.shape.as_list()[-1]
+    vector = get_vector(
+        shape=(1, columns),
+        dtype=tf.float32,
+        initializer=initializers.truncated_normal(1.0),
+        trainable=False,
+    )
+    wide = tf.cast(weight, tf.float64 if dtype == tf.float64 else tf.float32)
+    matrix = tf.reshape(wide, [-1, columns])
+    u, v = _power_iteration(tf.stop_gradient(matrix), tf.cast(vector, wide.dtype), num_iters, eps)
+    sigma = tf.reduce_sum(tf.matmul(v, matrix) * u)
+    w_bar = wide / tf.where(sigma > 0, sigma, tf.ones_like(sigma))
+    results = {"w_bar": w_bar, "sigma": sigma, "u0": u}
+    results = {key: tf.cast(value, dtype) for key, value in results.items()}
+    if not update:
+        return results
+    target = vector if isinstance(vector, tf.Variable) else scopes.stored_variable(vector_name)
+    return updates.apply_or_defer(  # type: ignore[no-any-return]
+        lambda: target.assign(tf.cast(u, tf.float32)), update_collection, results
+    )
+
+
+def _power_iteration(
+    matrix: tf.Tensor, u: tf.Tensor, num_iters: int, eps: float | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Estimates of the first right and left singular vectors, as rows."""
+    for _ in range(num_iters):
+        v = _unit(tf.matmul(u, matrix, transpose_b=True), eps)
+        u = _unit(tf.matmul(v, matrix), eps)
+    return tf.stop_gradient(u), tf.stop_gradient(v)
+
+
+def _unit(vector: tf.Tensor, eps: float | None) -> tf.Tensor:
+    squared_length = tf.reduce_sum(tf.square(vector))
+    if eps is not None:
+        return vector * tf.math.rsqrt(squared_length + eps)
+    # Iteration never leaves a zero vector, so go on from a fixed one without symmetries.
+    size = vector.shape.as_list()[-1]
+    restart = np.cos(np.arange(size))[None]
+    restart = tf.constant(restart / np.linalg.norm(restart), vector.dtype)
+    return tf.where(tf.equal(squared_length, 0), restart, vector * tf.math.rsqrt(squared_length))

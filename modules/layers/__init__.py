@@ -1,0 +1,1 @@
+"""Modules that compute one step of a network."""

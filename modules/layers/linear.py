@@ -1,0 +1,159 @@
+"""The fully connected layer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from .. import checks, errors, initializers
+from ..base import Transposable
+from ..scopes import CustomGetter
+from ..weighted import ByKey, WeightedModule
+
+
+class Linear(WeightedModule, Transposable):
+    """Computes `inputs @ w + b`.
+
+    The weights are `w`, by default a truncated normal with standard deviation
+    `1 / sqrt(input size)`, and `b`, by default zeros.
+
+    Args:
+        output_size: The size of the output, or a function that gives it at the first call.
+        use_bias: Whether there is a `b`.
+        allow_many_batch_dims: Whether inputs may have more than one axis before the last.
+
+    >>> linear = snt.Linear(4)
+    >>> linear(tf.ones([2, 3])).shape
+    TensorShape([2, 4])
+    >>> linear.w.shape
+    TensorShape([3, 4])
+    """
+
+    def __init__(
+        self,
+        output_size: int | Callable[[], int],
+        use_bias: bool = True,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        custom_getter: CustomGetter = None,
+        allow_many_batch_dims: bool = False,
+        name: str | None = "linear",
+    ) -> None:
+        super().__init__(
+            initializers=initializers,
+            partitioners=partitioners,
+            regularizers=regularizers,
+            keys=self.get_possible_initializer_keys(use_bias),
+            custom_getter=custom_getter,
+            name=name,
+        )
+        self._output_size = output_size
+        self._use_bias = use_bias
+        self._allow_many_batch_dims = allow_many_batch_dims
+        self._input_shape: tuple[Any, ...] = ()
+        self._w: Any = None
+        self._b: Any = None
+
+    @classmethod
+    def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
+        """`w`, and `b` if there is a bias."""
+        return {"w", "b"} if use_bias else {"w"}
+
+    def _build(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Maps `[batch, input size]` to `[batch, output size]`."""
+        inputs = checks.as_tensor(inputs)
+        shape = self._checked_shape(inputs.shape)
+        input_size, output_size, dtype = shape[-1], self.output_size, inputs.dtype
+        w = self._weight(
+            "w", (input_size, output_size), dtype, initializers.fan_in_normal(input_size)
+        )
+        outputs = tf.matmul(inputs, w)
+        if self._use_bias:
+            b = self._weight("b", (output_size,), dtype, initializers.zeros)
+            outputs += b
+            self._b = b
+        self._w, self._input_shape = w, shape
+        return outputs
+
+    def _checked_shape(self, shape: tf.TensorShape) -> tuple[Any, ...]:
+        if shape.rank is None:
+            raise ValueError(
+                f"{self.scope_name}: the rank of the input is unknown. "
+                "Declare it: tf.ensure_shape(inputs, [None, size])."
+            )
+        sizes = tuple(shape.as_list())
+        if len(sizes) < 2 and self._allow_many_batch_dims:
+            raise ValueError(f"{self.scope_name}: an input of shape {sizes} has no batch axis.")
+        if len(sizes) != 2 and not self._allow_many_batch_dims:
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name} takes inputs of shape [batch, size], but got {sizes}. "
+                + (
+                    "Add a batch axis: inputs[None]."
+                    if len(sizes) < 2
+                    else "Pass allow_many_batch_dims=True, or flatten with snt.BatchFlatten."
+                )
+            )
+        if sizes[-1] is None:
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name} needs the size of its input's last axis, but got shape "
+                f"{sizes}. Declare it with tf.ensure_shape."
+            )
+        if self._input_shape and sizes[-1] != self._input_shape[-1]:
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name} has weights for inputs of size {self._input_shape[-1]}, but "
+                f"got shape {sizes}. Use another Linear for another size."
+            )
+        return sizes
+
+    @property
+    def output_size(self) -> int:
+        """The size of the output's last axis."""
+        size = self._output_size() if callable(self._output_size) else self._output_size
+        return checks.as_size(size, "output_size", self)
+
+    @property
+    def input_shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+        """The shape of the last input."""
+        self._ensure_is_connected()
+        return self._input_shape
+
+    @property
+    def has_bias(self) -> bool:
+        """Whether there is a `b`."""
+        return self._use_bias
+
+    @property
+    def w(self) -> Any:
+        """The weight matrix, as the last call got it from the getters."""
+        self._ensure_is_connected()
+        return self._w
+
+    @property
+    def b(self) -> Any:
+        """The bias, as the last call got it from the getters."""
+        self._ensure_is_connected()
+        if not self._use_bias:
+            raise AttributeError(f"{self.scope_name} has no b: it was made with use_bias=False.")
+        return self._b
+
+    def clone(self, name: str | None = None) -> "Linear":
+        """A module with the same arguments and its own variables."""
+        return self._like(self._output_size, name or f"{self.module_name}_clone")
+
+    def transpose(self, name: str | None = None) -> "Linear":
+        """A module like this one whose output size is this one's input size."""
+        return self._like(self._input_size, name or f"{self.module_name}_transpose")
+
+    def _input_size(self) -> int:
+        return int(self.input_shape[-1])
+
+    def _like(self, output_size: int | Callable[[], int], name: str) -> "Linear":
+        return Linear(
+            output_size,
+            self._use_bias,
+            custom_getter=self._custom_getter,
+            allow_many_batch_dims=self._allow_many_batch_dims,
+            name=name,
+            **self._weight_options(),
+        )

@@ -1,0 +1,76 @@
+"""A chain of modules and functions."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+from absl import logging
+
+from .. import _tf_internals, signatures
+from ..base import AbstractModule
+
+
+class Sequential(AbstractModule):
+    """Calls each of `layers` on what the one before it returned.
+
+    A layer that returns a tuple gives the next one several arguments. A keyword argument goes to
+    every layer that takes it. The layers keep the scopes that they were constructed in.
+
+    >>> net = snt.Sequential([snt.nets.MLP([4, 4], use_dropout=True), tf.nn.relu, snt.Linear(2)])
+    >>> net(tf.ones([1, 3]), is_training=False).shape
+    TensorShape([1, 2])
+    """
+
+    def __init__(
+        self, layers: Iterable[Callable[..., Any]], name: str | None = "sequential"
+    ) -> None:
+        super().__init__(name=name)
+        if not isinstance(layers, Iterable):
+            raise TypeError(f"{self.scope_name} takes a list of layers, but got {layers!r}.")
+        self._layers = tuple(layers)
+        for index, layer in enumerate(self._layers):
+            if not callable(layer):
+                raise TypeError(
+                    f"{self.scope_name}: layer {index} must be a module or a function, but is "
+                    f"{layer!r}."
+                )
+        self._takers: dict[str, list[bool]] = {}
+
+    def _build(self, *args: Any, **kwargs: Any) -> Any:
+        """Gives `args` to the first layer, and returns what the last one does."""
+        takers = {keyword: self._layers_taking(keyword) for keyword in kwargs}
+        value = args[0] if len(args) == 1 and not self._layers else args
+        for index, layer in enumerate(self._layers):
+            options = {key: option for key, option in kwargs.items() if takers[key][index]}
+            inputs = value if isinstance(value, tuple) else (value,)
+            value = _tf_internals.autographed(layer)(*inputs, **options)
+        return value
+
+    def _layers_taking(self, keyword: str) -> list[bool]:
+        if keyword not in self._takers:
+            self._takers[keyword] = [signatures.takes(layer, keyword) for layer in self._layers]
+        if not any(self._takers[keyword]):
+            raise TypeError(
+                f"{self.scope_name} got the keyword argument {keyword!r}, which none of its layers "
+                "takes. Check its spelling, or leave it out."
+            )
+        return self._takers[keyword]
+
+    def _forwards_to(self) -> Iterable[Callable[..., Any]]:
+        return self._layers
+
+    @property
+    def layers(self) -> tuple[Callable[..., Any], ...]:
+        """The layers, in order."""
+        return self._layers
+
+    def get_variables(self, *args: Any, **kwargs: Any) -> tuple[tf.Variable, ...]:
+        """The variables in this module's scope, which has none of those of its layers."""
+        found = super().get_variables(*args, **kwargs)
+        if not found:
+            logging.warning(
+                "%s.get_variables() is empty, since its layers have scopes of their own. "
+                "Use trainable_variables.",
+                self.scope_name,
+            )
+        return found

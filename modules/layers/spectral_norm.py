@@ -1,0 +1,142 @@
+"""A wrapper that spectrally normalises the weights of any module."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import _tf_internals
+from ..base import AbstractModule
+from ..custom_getters import spectral
+from ..custom_getters.context import Context
+from ..frames import Getter
+
+_DEFAULT_PATTERN = r"(^|/)w$"
+_CORE_MEMBERS = ("initial_state", "zero_state", "state_size", "output_size")
+
+
+def wrap_with_spectral_norm(
+    module_class: Callable[..., Any],
+    sn_kwargs: Mapping[str, Any] | None = None,
+    pow_iter_collection: str | None = None,
+    pattern: str | None = None,
+) -> Callable[..., "SpectralNormWrapper"]:
+    """A constructor like `module_class`, whose modules have their weights spectrally normalised.
+
+    Args:
+        module_class: The class of the module to wrap.
+        sn_kwargs: `num_iters` and `eps`, as for `spectral_norm`.
+        pow_iter_collection: In graph mode, the collection that gets the updates of calls with
+            `enable_power_iteration=False`.
+        pattern: A regular expression that is searched in the full name of each variable to select
+            it. By default the variables called `w` are selected.
+
+    >>> critic = snt.wrap_with_spectral_norm(snt.Linear, {"num_iters": 50})(4)
+    >>> weight = critic(tf.eye(3))  # The bias starts at zero.
+    >>> round(float(tf.linalg.svd(weight, compute_uv=False)[0]), 1)
+    1.0
+    """
+    options = dict(sn_kwargs or {})
+    if pattern is not None:
+        options["pattern"] = pattern
+    return functools.partial(SpectralNormWrapper, module_class, options, pow_iter_collection)
+
+
+class _Selection:
+    """Normalises the variables that match a pattern, and notes whether any has."""
+
+    def __init__(self, pattern: str, options: Mapping[str, Any]) -> None:
+        self.pattern = re.compile(pattern)
+        self.matched = False
+        self._options = options
+
+    def get(
+        self,
+        update: bool,
+        collection: str | None,
+        getter: Getter,
+        name: str,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if not self.pattern.search(name) or name.endswith(("/u0", "_u0")):
+            return getter(name, *args, **kwargs)
+        self.matched = True
+        if collection is not None and _tf_internals.can_defer():
+            update = True
+        else:
+            collection = None
+        kwargs.update(self._options, update=update, update_collection=collection)
+        return spectral.normalised_weight(getter, name, *args, **kwargs)
+
+
+class SpectralNormWrapper(AbstractModule):
+    """Constructs `module(*args, **kwargs)` in a scope that spectrally normalises its weights.
+
+    It is called `<name>_wrapper`, or `sn_wrapper` if `kwargs` has no name. Around a recurrent
+    core it has that core's states and sizes. `wrap_with_spectral_norm` describes the arguments;
+    here the pattern is `sn_kwargs["pattern"]`.
+
+    >>> critic = snt.SpectralNormWrapper(snt.Linear, {}, None, 4, name="critic")
+    >>> _ = critic(tf.ones([1, 3]))
+    >>> [v.name for v in critic.non_trainable_variables]
+    ['critic_wrapper/critic/u0:0']
+    """
+
+    def __init__(
+        self,
+        module: Callable[..., Any],
+        sn_kwargs: Mapping[str, Any] | None,
+        pow_iter_collection: str | None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(module, AbstractModule):
+            raise TypeError(
+                f"Spectral norm wraps a class, but got the module {module.scope_name}. Write "
+                f"snt.wrap_with_spectral_norm({type(module).__name__})(its arguments)."
+            )
+        options = dict(sn_kwargs or {})
+        self._selection = _Selection(options.pop("pattern", _DEFAULT_PATTERN), options)
+        if unknown := sorted(options.keys() - {"num_iters", "eps"}):
+            raise TypeError(f"sn_kwargs can have num_iters and eps, but has {unknown}.")
+        spectral.check_options(**options)
+        self._not_iterating = Context(
+            functools.partial(self._selection.get, False, pow_iter_collection),
+            default_getter=functools.partial(self._selection.get, True, None),
+        )
+        if "name" in kwargs and kwargs["name"] is None:
+            del kwargs["name"]
+        name = f"{kwargs.get('name', 'sn')}_wrapper"
+        super().__init__(custom_getter=self._not_iterating, name=name)
+        self.pow_iter_collection = pow_iter_collection
+        with self._enter_variable_scope(check_same_graph=False):
+            self._module = module(*args, **kwargs)
+
+    def _build(self, *args: Any, enable_power_iteration: bool = True, **kwargs: Any) -> Any:
+        """Calls the wrapped module.
+
+        With `enable_power_iteration=False` the call leaves the vectors as they are. In graph mode
+        the ops that would move them go to `pow_iter_collection`, if there is one.
+        """
+        if enable_power_iteration:
+            outputs = self._module(*args, **kwargs)
+        else:
+            with self._not_iterating:
+                outputs = self._module(*args, **kwargs)
+        if not self._selection.matched:
+            found = [entry.name for entry in self._initialized_scope().used_entries()]
+            raise ValueError(
+                f"{self.scope_name} has nothing to normalise: no variable in its scope matches "
+                f"{self._selection.pattern.pattern!r}. The module uses {found}. Select weights "
+                "with snt.wrap_with_spectral_norm(..., pattern=REGEX)."
+            )
+        return outputs
+
+    def _forwards_to(self) -> list[Callable[..., Any]]:
+        return [self._module]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _CORE_MEMBERS:
+            return getattr(self._module, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

@@ -1,0 +1,53 @@
+"""Scope names: how they are derived, checked and compared."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+_WORD_START = re.compile(
+    r"(?<=[a-z0-9])(?=[A-Z][a-z])"  # my|Mod, F1|Score
+    r"|(?<=[a-z])(?=[A-Z0-9])"  # my|F, Conv|2D
+    r"|(?<=[A-Z])(?=[A-Z][a-z])"  # HTTP|Server
+)
+_SCOPE_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
+
+
+@functools.lru_cache(maxsize=1024)
+def to_snake_case(camel_case: str) -> str:
+    """Turns a class or method name into a scope name: `HTTPServer2D` gives `http_server_2d`."""
+    return _WORD_START.sub("_", camel_case).strip("_").lower()
+
+
+def name_for_callable(func: Callable[..., Any]) -> str | None:
+    """A scope name for a function or class; None for a lambda or an object without a name."""
+    while isinstance(func, functools.partial):
+        func = func.func
+    name = getattr(func, "__name__", None)
+    return None if name in (None, "<lambda>") else to_snake_case(name)
+
+
+def check_scope_name(name: object) -> None:
+    """Refuses a name that would work eagerly and then fail in a graph."""
+    if not isinstance(name, str):
+        raise TypeError(f"A name must be a string, but got {name!r}.")
+    if not _SCOPE_NAME.fullmatch(name):
+        raise ValueError(
+            f"{name!r} cannot name a scope. Pass a name made of ASCII letters, digits and _ . - /"
+        )
+
+
+def join(scope_name: str, name: str) -> str:
+    """The full name of `name` in a scope, which may be the root."""
+    return f"{scope_name}/{name}" if scope_name else name
+
+
+def relative(name: str, scope_name: str) -> str | None:
+    """What is left of `name` below a scope, or None if it lies elsewhere."""
+    prefix = join(scope_name, "")
+    return name[len(prefix) :] if name.startswith(prefix) else None
+
+
+def without_index(tensor_name: str) -> str:
+    """Drops the `:0` that ends a variable's name."""
+    return tensor_name.rpartition(":")[0] or tensor_name

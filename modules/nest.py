@@ -1,0 +1,21 @@
+"""Nested lists, tuples and dicts, under the names that Sonnet 1 gave these functions.
+
+New code can use `tf.nest`.
+
+>>> snt.nest.map(lambda x: 2 * x, {"a": [1, 2], "b": 3})
+{'a': [2, 4], 'b': 6}
+"""
+
+import tensorflow as tf
+
+from . import _tf_internals
+
+assert_same_structure = tf.nest.assert_same_structure
+assert_shallow_structure = _tf_internals.assert_shallow_structure
+flatten = flatten_iterable = tf.nest.flatten
+flatten_dict_items = _tf_internals.flatten_dict_items
+flatten_up_to = _tf_internals.flatten_up_to
+is_iterable = is_sequence = tf.nest.is_nested
+map = tf.nest.map_structure  # noqa: A001
+map_up_to = _tf_internals.map_structure_up_to
+pack_iterable_as = pack_sequence_as = tf.nest.pack_sequence_as

@@ -1,0 +1,53 @@
+"""An initializer that reads a name-based checkpoint."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import naming
+
+
+class restore_initializer:  # noqa: N801
+    """Initializes a variable, or one part of it, with a tensor from a checkpoint.
+
+    Args:
+        filename: The checkpoint's prefix.
+        var_name: The tensor's name, below `scope`.
+        scope: A scope or its name; `""` is the root. By default, the scope in which the variable
+            is being made.
+    """
+
+    def __init__(self, filename: Any, var_name: str, scope: Any = None) -> None:
+        self._filename = os.fspath(filename) if isinstance(filename, os.PathLike) else filename
+        self._var_name = var_name
+        self._scope = scope
+
+    def __call__(
+        self, shape: Sequence[int], dtype: Any = None, partition_info: Any = None
+    ) -> tf.Tensor:
+        """Reads the tensor."""
+        scope = tf.compat.v1.get_variable_scope() if self._scope is None else self._scope
+        key = naming.join(getattr(scope, "name", scope), self._var_name)
+        part = ""
+        if partition_info is not None:
+            extents = zip(partition_info.var_offset, shape, strict=True)
+            slices = ":".join(f"{start},{size}" for start, size in extents)
+            part = " ".join([*map(str, partition_info.full_shape), slices])
+        (value,) = tf.raw_ops.RestoreV2(
+            prefix=self._filename,
+            tensor_names=[key],
+            shape_and_slices=[part],
+            dtypes=[dtype or tf.float32],
+        )
+        return tf.ensure_shape(value, shape)
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {"filename": self._filename, "var_name": self._var_name, "scope": self._scope}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "restore_initializer":
+        """The initializer that `get_config` describes."""
+        return cls(**config)

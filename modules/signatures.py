@@ -1,0 +1,122 @@
+"""Finding out what a function or module takes, and finding one by name."""
+
+import functools
+import importlib
+import inspect
+import types
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+SUPPORTED = "supported"
+NOT_SUPPORTED = "not_supported"
+MAYBE_SUPPORTED = "maybe_supported"
+
+_BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_OWN_NAMES = ("snt", "sonnet", "sestet")
+
+
+def supports_kwargs(module_or_fn: Callable[..., Any], kwargs_list: str | Iterable[str]) -> str:
+    """Tells whether a module or function takes some keyword arguments.
+
+    Returns:
+        `"supported"` if it names them all, `"maybe_supported"` if it has `**kwargs` for the
+        rest, and otherwise `"not_supported"`. All three are true as booleans. A wrapper such as
+        `Sequential` supports no more than what it wraps.
+
+    >>> snt.supports_kwargs(snt.nets.MLP([2]), "is_training")
+    'supported'
+    >>> snt.supports_kwargs(snt.Linear(2), ["is_training"])
+    'not_supported'
+    """
+    if not callable(module_or_fn):
+        raise TypeError(f"Expected a module or a function, but got {module_or_fn!r}.")
+    wanted = {kwargs_list} if isinstance(kwargs_list, str) else set(kwargs_list)
+    function = module_or_fn
+    if not isinstance(function, type):
+        function = getattr(function, "_build", function)
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in functions do not tell.
+        return MAYBE_SUPPORTED
+    unnamed = wanted - {each.name for each in parameters if each.kind in _BY_KEYWORD}
+    if not unnamed:
+        return SUPPORTED
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return NOT_SUPPORTED
+    targets = _forwarded_to(module_or_fn)
+    if targets is None or all(any(takes(each, name) for each in targets) for name in unnamed):
+        return MAYBE_SUPPORTED
+    return NOT_SUPPORTED
+
+
+def _forwarded_to(wrapper: Any) -> Iterable[Callable[..., Any]] | None:
+    """Where the `**kwargs` of a wrapping module or a Keras layer end up, if that is known."""
+    if hasattr(type(wrapper), "_forwards_to"):
+        return tuple(wrapper._forwards_to())
+    if hasattr(type(wrapper), "compute_output_spec"):
+        return [wrapper.call, lambda *, training, mask: None]
+    return None
+
+
+def takes(module_or_fn: Callable[..., Any], keyword: str) -> bool:
+    """Whether `keyword` can be passed, as far as one can tell."""
+    return supports_kwargs(module_or_fn, keyword) != NOT_SUPPORTED
+
+
+def remove_unsupported_kwargs(
+    module_or_fn: Callable[..., Any], all_kwargs_dict: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The keyword arguments that a module or function takes, or may take.
+
+    >>> snt.remove_unsupported_kwargs(lambda x, axis: x, {"axis": 1, "is_training": True})
+    {'axis': 1}
+    """
+    if all_kwargs_dict is None:
+        return {}
+    if not isinstance(all_kwargs_dict, Mapping):
+        raise ValueError(f"Expected a dict of keyword arguments, but got {all_kwargs_dict!r}.")
+    return {name: value for name, value in all_kwargs_dict.items() if takes(module_or_fn, name)}
+
+
+@functools.lru_cache(maxsize=512)
+def _method_signature(function: Callable[..., Any]) -> inspect.Signature:
+    signature = inspect.signature(function)
+    first, *rest = signature.parameters.values()
+    return signature if first.kind is first.VAR_POSITIONAL else signature.replace(parameters=rest)
+
+
+def arguments_by_name(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments of a call that `function` accepted, with its defaults filled in."""
+    try:
+        signature = (
+            _method_signature(function.__func__)
+            if type(function) is types.MethodType
+            else inspect.signature(function)
+        )
+        bound = signature.bind(*args, **kwargs)
+    except (TypeError, ValueError):  # A decorator changed the arguments but kept the signature.
+        return {"args": args, "kwargs": kwargs}
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
+    """Finds a class or function by dotted name, importing its package.
+
+    A bare name, or one that starts with `snt.`, `sonnet.` or `sestet.`, is one of Sestet's.
+
+    >>> snt.parse_string_to_constructor("snt.nets.MLP") is snt.nets.MLP
+    True
+    """
+    package, *path = ctor_string.split(".") if "." in ctor_string else ("snt", ctor_string)
+    found: Any = importlib.import_module(str(__package__) if package in _OWN_NAMES else package)
+    try:
+        return functools.reduce(getattr, path, found)  # type: ignore[no-any-return]
+    except AttributeError as error:
+        raise ValueError(f"There is no {ctor_string!r}: {error}.") from None
+
+
+def deprecation_warning(deprecation_message: str) -> None:
+    """Issues a `DeprecationWarning` that points at the caller's caller."""
+    warnings.warn(deprecation_message, DeprecationWarning, stacklevel=3)

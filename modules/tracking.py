@@ -1,0 +1,169 @@
+"""What `tf.train.Checkpoint`, SavedModel and `tf.Module` find in a module.
+
+A module's attributes are never wrapped or watched. Its children in a checkpoint are:
+
+| key | child |
+|---|---|
+| `w`, `linear_0` | a variable or subscope of its own scope |
+| `@layers[0]` | an object from elsewhere that it holds, by attribute path without leading `_` |
+| `@0`, `@1` | a module from elsewhere that it calls but does not hold, in order of first call |
+| `@/step` | a variable that it reads from outside its scope, by full name |
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import _tf_internals, naming
+from .frames import Site
+from .scopes import SharedScope
+
+_FUNCTIONS = (tf.types.experimental.Callable,)
+_BOOKKEEPING = ("_self_", "_AbstractModule__")
+_PLAIN = frozenset({type(None), bool, int, float, str})
+
+
+class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
+    """Base of modules and templates: an object whose state lives in a shared scope."""
+
+    __setattr__ = object.__setattr__
+    __delattr__ = object.__delattr__
+    autograph_info__ = None  # See `_tf_internals.hidden_from_autograph`.
+
+    _shared_scope: SharedScope | None = None
+    _graph: tf.Graph | None = None
+    _awaited_keys: frozenset[str] = frozenset()
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        self._maybe_initialize_trackable()
+        functions = super()._trackable_children(save_type, **kwargs)
+        scope = self._shared_scope
+        if scope is None:
+            return dict(functions)
+        return {**scope.node.members, **_from_elsewhere(self, scope), **functions}
+
+    @property
+    def _deferred_dependencies(self) -> dict[str, Any]:
+        """Where a restore leaves what it cannot place yet: with the node that will get it."""
+        if self._shared_scope is None:
+            self._maybe_initialize_trackable()
+            return self._self_unconditional_deferred_dependencies  # type: ignore[no-any-return]
+        return self._shared_scope.node._deferred_dependencies  # type: ignore[no-any-return]
+
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        found = (cached_dependencies or self._trackable_children()).get(name)
+        if found is None and name.startswith("@"):
+            self._awaited_keys |= {name}
+        return found
+
+    def _name_based_attribute_restore(self, checkpoint: Any) -> None:
+        if self._shared_scope is not None:
+            self._shared_scope.node._name_based_attribute_restore(checkpoint)
+
+    def _resume_restore(self) -> None:
+        if self._awaited_keys and self._shared_scope is not None:
+            children = _from_elsewhere(self, self._shared_scope)
+            arrived = self._awaited_keys & children.keys()
+            self._awaited_keys -= arrived
+            with tf.init_scope():
+                for key in sorted(arrived):
+                    self._handle_deferred_dependencies(key, children[key])
+
+
+def _held(owner: object, enter: Callable[[SharedScope], bool]) -> Iterator[tuple[str, Any]]:
+    """The trackable objects in `owner`'s attributes, and in those of the modules to `enter`."""
+    visited = {id(owner)}
+
+    def attributes(holder: object, prefix: str) -> Iterator[tuple[str, Any]]:
+        names = vars(holder)
+        for name, value in list(names.items()):
+            if type(value) not in _PLAIN and not name.startswith(_BOOKKEEPING):
+                short = name.lstrip("_")
+                yield from search(value, prefix + (name if short in names else short))
+
+    def search(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+        if type(value) in _PLAIN or id(value) in visited:
+            return
+        visited.add(id(value))
+        if isinstance(value, (list, tuple)):
+            for index, item in enumerate(value):
+                yield from search(item, f"{path}[{index}]")
+        elif isinstance(value, Mapping):
+            for key, item in value.items():
+                yield from search(item, f"{path}[{key}]")
+        elif isinstance(value, ScopeOwner) and value._shared_scope and enter(value._shared_scope):
+            yield from attributes(value, path + ".")
+        elif isinstance(value, _tf_internals.Trackable) and not isinstance(value, _FUNCTIONS):
+            yield path, value
+
+    return attributes(owner, "")
+
+
+def _lies_in(site: Site, outer: Site) -> bool:
+    below = naming.relative(site.scope_name + "/", outer.scope_name) is not None
+    return below and site.store is outer.store
+
+
+def _from_elsewhere(owner: ScopeOwner, scope: SharedScope) -> dict[str, Any]:
+    """The children whose keys start with `@`."""
+    own = {id(variable) for entry in scope.node.walk() for variable in entry.variables}
+    children = {
+        f"@{path}": value
+        for path, value in _held(owner, lambda other: _lies_in(other.site, scope.site))
+        if id(value) not in own
+    }
+    modules = (each._shared_scope for each in children.values() if isinstance(each, ScopeOwner))
+    visited = {scope.site, *(each.site for each in modules if each is not None)}
+    called: list[tuple[int, Site]] = []
+    pending = [(scope.site, scope.site)]
+    while pending:
+        site, root = pending.pop()
+        for entry in list(site.entries.values()):
+            stray = naming.relative(entry.name, root.scope_name) is None
+            for index, variable in enumerate(entry.variables if stray else ()):
+                if id(variable) not in own:
+                    children[f"@/{entry.name}" + (f":{index}" if index else "")] = variable
+        for callee, first_call in list(site.callees.items()):
+            if callee not in visited:
+                visited.add(callee)
+                inside = next((s for s in (scope.site, root) if _lies_in(callee, s)), None)
+                if inside is None:
+                    called.append((first_call, callee))
+                pending.append((callee, inside or callee))
+    for index, (_, site) in enumerate(sorted(called, key=lambda pair: pair[0])):
+        children[f"@{index}"] = site.store.node(site.scope_name)
+    return children
+
+
+def all_variables(owner: ScopeOwner, scope: SharedScope) -> list[tuple[tf.Variable, bool]]:
+    """The variables of a module in order of name, each with whether it is trainable."""
+    found = {id(v): (v, v.trainable) for entry in scope.used_entries() for v in entry.variables}
+    called = set(scope.site.reachable())
+    for _, held in _held(owner, lambda other: other.site in called):
+        if isinstance(held, tf.Variable):
+            # Old programs hand variables such as the global step to modules that do not own them.
+            if owner._graph is None:
+                found[id(held)] = held, held.trainable
+        elif not isinstance(held, ScopeOwner) and hasattr(type(held), "non_trainable_variables"):
+            trainable = {id(variable) for variable in held.trainable_variables}
+            for variable in held.variables:
+                plain = variable if isinstance(variable, tf.Variable) else variable.value
+                found[id(plain)] = plain, id(variable) in trainable
+    return sorted(found.values(), key=lambda pair: pair[0].name)
+
+
+class UsedVariables(Sequence[tf.Variable]):
+    """An attribute that shows a module's variables to a `tf.Module` that holds the module."""
+
+    def __init__(self, scope: SharedScope) -> None:
+        self._scope = scope
+
+    def __iter__(self) -> Iterator[tf.Variable]:
+        return (v for entry in self._scope.used_entries() for v in entry.variables)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [*iter(self)][index]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

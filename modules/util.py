@@ -1,0 +1,294 @@
+"""Scopes and sharing: entering a scope again, and finding the variables in one."""
+
+import contextlib
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+import wrapt
+
+from . import _tf_internals, naming
+from .routing import StoreGetter, custom_getter_router
+from .scopes import SharedScope, inside, variables_in_graph
+from .tracking import ScopeOwner
+
+__all__ = [
+    "auto_reuse_variables",
+    "custom_getter_router",
+    "get_normalized_variable_map",
+    "get_saver",
+    "get_variables_in_module",
+    "get_variables_in_scope",
+    "has_variable_scope",
+    "reopen_variable_scope",
+    "reuse_variables",
+    "root_variable_scope",
+    "variable_map_items",
+]
+
+_KEYS = tf.compat.v1.GraphKeys
+_scopes_of_slotted_objects: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def reuse_variables(method: Any) -> Any:
+    """Gives a method the sharing of `_build`: its first call makes variables, later ones share.
+
+    It works on the methods and properties of a module, and of any object that has a
+    `variable_scope`. Two methods cannot make the same variable; see `auto_reuse_variables`.
+
+    >>> class Coder(snt.AbstractModule):
+    ...     @snt.reuse_variables
+    ...     def encode(self, x):
+    ...         return snt.Linear(2, name="encoder")(x)
+    ...     def _build(self, x):
+    ...         return snt.Linear(3, name="decoder")(self.encode(x))
+    >>> coder = Coder()
+    >>> _ = coder.encode(tf.ones([1, 3])), coder(tf.ones([1, 3]))
+    >>> len(coder.variables)
+    4
+    """
+    return _in_own_scope(method, None)
+
+
+def auto_reuse_variables(method: Any) -> Any:
+    """Like `reuse_variables`, but any call makes a variable that is new and shares one that is not.
+
+    >>> class Tied(snt.AbstractModule):
+    ...     @snt.auto_reuse_variables
+    ...     def score(self, x):
+    ...         return snt.Linear(1, name="shared")(x)
+    ...     @snt.auto_reuse_variables
+    ...     def _build(self, x):
+    ...         return tf.sigmoid(snt.Linear(1, name="shared")(x))
+    >>> tied = Tied()
+    >>> _ = tied.score(tf.ones([1, 3])), tied(tf.ones([1, 3]))
+    >>> [v.name for v in tied.variables]
+    ['tied/shared/b:0', 'tied/shared/w:0']
+    """
+    return _in_own_scope(method, tf.compat.v1.AUTO_REUSE)
+
+
+class _BoundScopedMethod(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    autograph_info__ = None  # See `_tf_internals.hidden_from_autograph`.
+
+
+class _ScopedMethod(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    __bound_function_wrapper__ = _BoundScopedMethod
+    autograph_info__ = None
+
+
+def _in_own_scope(method: Any, reuse: Any) -> Any:
+    if isinstance(method, property):
+        return method.getter(_in_own_scope(method.fget, reuse))
+    parameters = list(inspect.signature(method).parameters) if callable(method) else []
+    qualified_name = getattr(method, "__qualname__", "")
+    in_class = qualified_name.split(".")[-2:-1] not in ([], ["<locals>"])
+    if not parameters or not (in_class or parameters[0] == "self"):
+        raise TypeError(
+            f"Only a method can share its object's variables, but got {method!r}. "
+            "For a plain function use snt.make_template."
+        )
+
+    def call(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
+        if instance is None:  # A property calls its function unbound.
+            instance, *args = args
+            wrapped = wrapped.__get__(instance)
+        # An override and the method that it extends each get their own first call.
+        key, name = qualified_name, naming.to_snake_case(method.__name__)
+        if hasattr(type(instance), "_call_in_scope"):
+            return instance._call_in_scope(wrapped, args, kwargs, key, name, reuse)
+        scope = _scope_of_object(instance)
+        with scope.call(None, key, reuse), method_name_scope(scope.name, name):
+            return _tf_internals.autographed(wrapped)(*args, **kwargs)
+
+    return _ScopedMethod(method, call)
+
+
+def method_name_scope(scope_name: str, method: str) -> Any:
+    """The name scope for a decorated method's ops."""
+    if not tf.executing_eagerly():
+        # Sonnet 1 uses up this name too, and old programs fetch later tensors by name.
+        tf.compat.v1.get_default_graph().unique_name(scope_name.rpartition("/")[2])
+    return tf.compat.v1.name_scope(naming.join(scope_name, method))
+
+
+def _scope_of_object(instance: Any) -> SharedScope:
+    """The shared scope of an object that is not a module; it has one for each graph."""
+    variable_scope, graph = instance.variable_scope, _tf_internals.outermost_graph()
+    if not isinstance(variable_scope, tf.compat.v1.VariableScope):
+        raise TypeError(
+            f"{type(instance).__name__}.variable_scope must be a VariableScope for its methods to "
+            f"share variables, but is {variable_scope!r}."
+        )
+    if hasattr(instance, "__dict__"):
+        scopes = vars(instance).setdefault("_shared_scopes", _ScopesByGraph())
+    else:
+        scopes = _scopes_of_slotted_objects.setdefault(instance, _ScopesByGraph())
+    key = graph, variable_scope.name
+    if key not in scopes.known:
+        scopes.known.setdefault(key, SharedScope(variable_scope.name, variable_scope))
+    return scopes.known[key]  # type: ignore[no-any-return]
+
+
+class _ScopesByGraph:
+    """Not a dict itself, since `tf.Module` sorts the keys of those in its attributes."""
+
+    def __init__(self) -> None:
+        self.known: dict[Any, SharedScope] = {}
+
+
+@contextlib.contextmanager
+def reopen_variable_scope(scope: tf.compat.v1.VariableScope, **kwargs: Any) -> Iterator[Any]:
+    """Enters a variable scope and its original name scope, from anywhere.
+
+    Ops are named `s/op`, `s/op_1`, where `variable_scope(scope)` would give `s_1/op`. Keyword
+    arguments are those of `tf.compat.v1.variable_scope`.
+
+    >>> with tf.Graph().as_default():
+    ...     with tf.compat.v1.variable_scope("s") as scope:
+    ...         first = tf.constant(1, name="op")
+    ...     with tf.name_scope("elsewhere"), snt.reopen_variable_scope(scope):
+    ...         second = tf.constant(2, name="op")
+    >>> first.op.name, second.op.name
+    ('s/op', 's/op_1')
+    """
+    if not isinstance(scope, tf.compat.v1.VariableScope):
+        raise TypeError(
+            f"reopen_variable_scope takes a VariableScope, but got {scope!r}. "
+            "For a module, pass module.variable_scope."
+        )
+    name_scope = scope.original_name_scope
+    if not (name_scope and name_scope.endswith("/")):  # The root, or a module's: never opened.
+        name_scope = naming.join(scope.name, "")
+    kwargs["auxiliary_name_scope"] = False
+    with (
+        tf.compat.v1.variable_scope(scope, **kwargs) as entered,
+        tf.compat.v1.name_scope(name_scope),
+    ):
+        yield entered
+
+
+def root_variable_scope(**kwargs: Any) -> contextlib.AbstractContextManager[Any]:
+    """Enters the root variable scope and name scope, from any depth.
+
+    Reuse, the initializer, the getter and the other settings of the current scope carry over.
+    Keyword arguments are those of `tf.compat.v1.variable_scope`.
+
+    >>> with tf.Graph().as_default(), tf.compat.v1.variable_scope("deep"):
+    ...     with snt.root_variable_scope():
+    ...         print(tf.compat.v1.get_variable("step", []).name)
+    step:0
+    """
+    current = tf.compat.v1.get_variable_scope()
+    settings = "initializer regularizer caching_device partitioner custom_getter dtype use_resource"
+    inherited = {name: getattr(current, name) for name in settings.split()}
+    return reopen_variable_scope(tf.compat.v1.VariableScope(current.reuse, **inherited), **kwargs)
+
+
+def has_variable_scope(obj: object) -> bool:
+    """Whether `obj` has a `variable_scope`, even one that is not available yet."""
+    return "variable_scope" in dir(obj)
+
+
+def get_variable_scope_name(value: Any) -> str:
+    """The name of a scope, given as itself, by name, or by an object that has one."""
+    scope = getattr(value, "variable_scope", value)
+    if isinstance(scope, tf.compat.v1.VariableScope):
+        return str(scope.name)
+    if isinstance(scope, str):
+        return scope
+    raise ValueError(f"Expected a module, a variable scope or a scope's name, but got {value!r}.")
+
+
+def get_variables_in_scope(
+    scope: Any, collection: str = _KEYS.TRAINABLE_VARIABLES
+) -> tuple[tf.Variable, ...]:
+    """The variables of `collection` whose names lie in a scope, oldest first.
+
+    Args:
+        scope: A module, a scope or a scope's name. Outside graph mode names are not unique, so
+            it has to be a module, a template or the scope of one.
+        collection: The key of a collection.
+    """
+    name = get_variable_scope_name(scope)
+    graph = _tf_internals.outermost_graph()
+    if isinstance(scope, ScopeOwner) and scope._shared_scope is not None:
+        return scope._shared_scope.variables_in(collection, scope._graph)
+    if graph is not None:
+        return variables_in_graph(graph, name, collection)
+    getter = getattr(getattr(scope, "variable_scope", scope), "custom_getter", None)
+    if isinstance(getter, StoreGetter):
+        return getter.store.node(name).variables_in(collection)
+    if hasattr(scope, "_shared_scopes"):
+        return _scope_of_object(scope).variables_in(collection, None)
+    raise ValueError(
+        f"Outside graph mode no collection lists the variables of {name!r}. Pass the module."
+    )
+
+
+def get_variables_in_module(
+    module: Any, collection: str = _KEYS.TRAINABLE_VARIABLES
+) -> tuple[tf.Variable, ...]:
+    """The same as `module.get_variables(collection)`."""
+    return tuple(module.get_variables(collection=collection))
+
+
+def get_normalized_variable_map(
+    scope_or_module: Any,
+    collection: str = _KEYS.GLOBAL_VARIABLES,
+    context: Any = None,
+    group_sliced_variables: bool = True,
+) -> dict[str, Any]:
+    """The variables in a scope, keyed by names that do not depend on where the scope lies.
+
+    Args:
+        scope_or_module: As for `get_variables_in_scope`.
+        collection: The key of a collection.
+        context: The scope or module that keys are relative to, if not `scope_or_module` itself.
+        group_sliced_variables: Whether a partitioned variable is one list under one key.
+
+    >>> mlp = snt.nets.MLP([2], use_bias=False)
+    >>> _ = mlp(tf.ones([1, 3]))
+    >>> list(snt.get_normalized_variable_map(mlp))
+    ['linear_0/w']
+    """
+    scope_name = get_variable_scope_name(scope_or_module)
+    base = scope_name if context is None else get_variable_scope_name(context)
+    if naming.relative(scope_name + "/", base) is None:
+        raise ValueError(f"The context {base!r} must contain the scope {scope_name!r}.")
+    skip = len(naming.join(base, ""))
+    found: dict[str, Any] = {}
+    for variable in get_variables_in_scope(scope_or_module, collection):
+        whole = _tf_internals.partitioned_name(variable) if group_sliced_variables else None
+        if whole is None:
+            found[naming.without_index(variable.name)[skip:]] = variable
+        else:
+            found.setdefault(whole[skip:], []).append(variable)
+    return found
+
+
+def variable_map_items(variable_map: Mapping[str, Any]) -> Iterator[tuple[str, tf.Variable]]:
+    """The pairs of a variable map, with one pair for each part of a partitioned variable."""
+    for key, value in variable_map.items():
+        for variable in value if isinstance(value, (list, tuple)) else [value]:
+            yield key, variable
+
+
+def get_saver(
+    scope: Any,
+    collections: Iterable[str] = (_KEYS.GLOBAL_VARIABLES,),
+    context: Any = None,
+    **kwargs: Any,
+) -> tf.compat.v1.train.Saver:
+    """A `Saver` whose checkpoints load into a module of the same shape under any name.
+
+    Its keys are those of `get_normalized_variable_map`. Further keyword arguments go to the
+    `Saver`. Eagerly, give its `save` and `restore` None for the session.
+    """
+    variables: dict[str, Any] = {}
+    for collection in collections:
+        variables.update(get_normalized_variable_map(scope, collection, context))
+    with inside(scope._graph if isinstance(scope, ScopeOwner) else None):
+        return tf.compat.v1.train.Saver(variables, **kwargs)

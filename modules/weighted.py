@@ -1,0 +1,69 @@
+"""The base of modules that take dicts of initializers, partitioners and regularizers."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import checks
+from .base import AbstractModule, assignable
+from .scopes import CustomGetter
+
+ByKey = Mapping[str, Any] | None
+
+
+class WeightedModule(AbstractModule):
+    """Checks the three dicts against `keys`, and applies them to the weights of those names."""
+
+    def __init__(
+        self,
+        *,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        keys: Iterable[str] | None = None,
+        custom_getter: CustomGetter = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(custom_getter=custom_getter, name=name)
+        keys = set(self.get_possible_initializer_keys() if keys is None else keys)
+        owner = self.scope_name
+        self.possible_keys = keys
+        self._initializers = checks.check_callables("initializers", initializers, keys, owner)
+        self._partitioners = checks.check_callables("partitioners", partitioners, keys, owner)
+        self._regularizers = checks.check_callables("regularizers", regularizers, keys, owner)
+
+    def _weight(
+        self, key: str, shape: Any, dtype: Any, default_initializer: Any = None, **options: Any
+    ) -> Any:
+        """The variable called `key`, made with what the user gave for that key."""
+        return self.add_variable(
+            key,
+            shape,
+            dtype,
+            initializer=self._initializers.get(key, default_initializer),
+            regularizer=self._regularizers.get(key),
+            partitioner=self._partitioners.get(key),
+            **options,
+        )
+
+    def _weight_options(self) -> dict[str, Any]:
+        """The three dicts as keyword arguments, for a child, clone or transpose."""
+        return {
+            "initializers": self._initializers,
+            "partitioners": self._partitioners,
+            "regularizers": self._regularizers,
+        }
+
+    @assignable
+    def initializers(self) -> dict[str, Any]:
+        """The initializers that the module was given."""
+        return self._initializers
+
+    @assignable
+    def partitioners(self) -> dict[str, Any]:
+        """The partitioners that the module was given."""
+        return self._partitioners
+
+    @assignable
+    def regularizers(self) -> dict[str, Any]:
+        """The regularizers that the module was given."""
+        return self._regularizers
