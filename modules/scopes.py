@@ -222,7 +222,7 @@ def note_call(site: Site) -> Call | None:
 
 def _add_to_message(error: Exception, line: str) -> None:
     """Changes the error in place, which keeps its type, attributes and traceback."""
-    if line in str(error):
+    if line in str(error) or line in getattr(error, "__notes__", ()):
         return
     if isinstance(error, tf.errors.OpError):
         error._message += f"\n  {line}"
