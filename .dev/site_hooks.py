@@ -1,0 +1,67 @@
+"""Generates the site's front page from README.md, and its reference from the package's exports."""
+
+import collections
+import re
+from pathlib import Path
+
+import griffe
+from mkdocs.structure.files import File
+
+ROOT = Path(__file__).parent.parent
+_LINK = re.compile(r"(?<!!)\[([^\]]+)\]\(([^)#:]+)(#[^)]*)?\)")
+_EXAMPLE = re.compile(r"(?:^>>>.*\n?(?:.+\n?)*\n*)+", re.MULTILINE)
+_SUBJECTS = {"layers": "Layers", "rnn": "Recurrent cores"}
+
+
+class FenceExamples(griffe.Extension):
+    """Shows the `>>>` examples of docstrings as code. Markdown would take them for quotations."""
+
+    def on_instance(self, *, obj, **_):
+        """Rewrites one object's docstring."""
+        if obj.docstring:
+            obj.docstring.value = _EXAMPLE.sub(
+                lambda example: f"```pycon\n{example[0].rstrip()}\n```\n\n", obj.docstring.value
+            )
+
+
+def on_files(files, config):
+    """Adds the generated pages."""
+    pages = {"index.md": (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")}
+    loader = griffe.GriffeLoader(search_paths=[ROOT / ".dev"])
+    package = loader.load("sestet", try_relative_path=False)
+    loader.resolve_aliases(external=False)
+    by_title = collections.defaultdict(list)
+    for title, path in _exports(package, "snt"):
+        by_title[title].append(f"::: {path}")
+    for title, entries in by_title.items():
+        name = re.sub(r"\W+", "_", title.lower())
+        pages[f"reference/{name}.md"] = "\n\n".join([f"# {title}", *sorted(entries)])
+    for path, content in pages.items():
+        files.append(File.generated(config, path, content=content))
+
+
+def on_page_markdown(markdown, page, **_):
+    """Keeps only the text of links to the repository's other files, which the site lacks."""
+    folder = ROOT if page.file.src_uri == "index.md" else (ROOT / "docs" / page.file.src_uri).parent
+
+    def unlink(link):
+        target = (folder / link[2]).resolve()
+        outside = target.exists() and not target.is_relative_to((ROOT / "docs").resolve())
+        return link[1] if outside else link[0]
+
+    return _LINK.sub(unlink, markdown)
+
+
+def _exports(module, public_name):
+    """Yields the page title and the path of everything that users reach from `module`."""
+    for name, member in module.members.items():
+        exported = member.is_exported if module.exports else member.is_public
+        if not exported:
+            continue
+        if member.is_module:
+            yield from _exports(member, f"{public_name}.{name}")
+        elif public_name == "snt":
+            folder = member.canonical_path.split(".")[1]
+            yield _SUBJECTS.get(folder, "Core"), member.path
+        else:
+            yield public_name, member.path

@@ -1,0 +1,31 @@
+# Each target sets up .venv first. ARGS goes to the demo or to pytest: make test ARGS=tests/core
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# `make test COVERAGE=1` also fails if branch coverage is under the floor in pyproject.toml.
+PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal $(if $(COVERAGE),--cov)
+
+.PHONY: demo test lint docs
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/train_classifier.py $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+$(INSTALLED): requirements-dev.txt pyproject.toml
+	@echo "Installing TensorFlow and the development tools into .venv"
+	.dev/make-venv $(PYTHON) .venv requirements-dev.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	@touch $@
