@@ -1,0 +1,203 @@
+"""What all convolutions share: layout, input checks, the bias and the properties."""
+
+import abc
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from ... import checks, errors, initializers
+from ...weighted import WeightedModule
+from . import arguments
+
+
+def create_weight_initializer(fan_in_shape: Iterable[int], dtype: Any = tf.float32) -> Any:
+    """The default initializer of a filter whose outputs each see `fan_in_shape` inputs."""
+    stddev = 1 / math.sqrt(math.prod(map(int, fan_in_shape)))
+    return tf.compat.v1.truncated_normal_initializer(stddev=stddev, dtype=dtype)
+
+
+def create_bias_initializer(unused_bias_shape: Any, dtype: Any = tf.float32) -> Any:
+    """The default initializer of a bias."""
+    return tf.compat.v1.zeros_initializer(dtype=dtype)
+
+
+class Convolution(WeightedModule):
+    """A convolution over `_rank` spatial axes, which a subclass defines for channels-last inputs.
+
+    Channels-first inputs are transposed around it, since most CPU kernels refuse them.
+
+    Args:
+        given: The arguments of the public constructor, by name.
+    """
+
+    _rank: ClassVar[int]
+    _stride: tuple[int, ...]
+    _conv_op_padding: str
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        super().__init__(
+            initializers=given["initializers"],
+            partitioners=given["partitioners"],
+            regularizers=given["regularizers"],
+            keys=self.get_possible_initializer_keys(given["use_bias"]),
+            custom_getter=given["custom_getter"],
+            name=given["name"],
+        )
+        rank, owner = self._rank, self.scope_name
+        self._given = given
+        self._data_format = arguments.one_of(
+            given["data_format"], arguments.DATA_FORMATS[rank], "data_format", owner
+        )
+        self._channel_index = self._data_format.index("C")
+        self._kernel_shape = arguments.sizes(given["kernel_shape"], rank, "kernel_shape", owner)
+        self._output_channels = given.get("output_channels")
+        self._use_bias: bool = given["use_bias"]
+        self._input_shape: tuple[Any, ...] = ()
+        self._w: Any = None
+        self._b: Any = None
+
+    @classmethod
+    def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
+        """`w`, and `b` if there is a bias."""
+        return {"w", "b"} if use_bias else {"w"}
+
+    def _build(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Convolves a batch of inputs that are laid out as `data_format` says."""
+        inputs = checks.as_tensor(inputs)
+        shape = self._checked_shape(inputs)
+        channels, last = shape[self._channel_index], self._rank + 1
+        output_channels = self._channels_for(channels)
+        if self._channel_index == 1:
+            inputs = tf.transpose(inputs, [0, *range(2, last + 1), 1])
+        outputs = self._convolve(inputs, channels, output_channels)
+        if self._use_bias:
+            b = self._weight("b", (output_channels,), outputs.dtype, initializers.zeros)
+            outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
+            self._b = b
+        if self._channel_index == 1:
+            outputs = tf.transpose(outputs, [0, last, *range(1, last)])
+        self._input_shape = shape
+        return outputs
+
+    @abc.abstractmethod
+    def _convolve(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
+        """Gets the filter, keeps it in `_w`, and applies it to channels-last inputs."""
+
+    def _filter(self, key: str, shape: tuple[int, ...], inputs: tf.Tensor, fan_in: int) -> Any:
+        return self._weight(key, shape, inputs.dtype.base_dtype, initializers.fan_in_normal(fan_in))
+
+    def _channels_for(self, input_channels: int | None) -> int:
+        """The number of output channels; `input_channels` is None outside a call."""
+        count = self._output_channels
+        count = count() if callable(count) else count
+        if count is None:
+            raise TypeError(f"{self.scope_name}: output_channels must be an integer, not None.")
+        return checks.as_size(count, "output_channels", self)
+
+    def _checked_shape(self, inputs: tf.Tensor) -> tuple[Any, ...]:
+        layout = self._data_format
+        if inputs.shape.rank is None:
+            raise ValueError(
+                f"{self.scope_name}: the rank of the input is unknown. Declare its {layout} shape "
+                "with tf.ensure_shape."
+            )
+        shape = tuple(inputs.shape.as_list())
+        if len(shape) != len(layout):
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name} takes inputs of rank {len(layout)}, laid out as {layout}, but "
+                f"got shape {shape}. Batch and channels need an axis even if there is only one."
+            )
+        if inputs.dtype.base_dtype not in arguments.FLOAT_TYPES:
+            raise TypeError(
+                f"{self.scope_name} takes float inputs, but got {inputs.dtype.name}. "
+                "Convert them: tf.cast(inputs, tf.float32)."
+            )
+        channels = shape[self._channel_index]
+        if channels is None:
+            raise errors.UnderspecifiedError(
+                f"{self.scope_name} needs the number of input channels, but got the {layout} "
+                f"shape {shape}. Declare it with tf.ensure_shape."
+            )
+        if self._input_shape and channels != self._input_shape[self._channel_index]:
+            raise ValueError(
+                f"{self.scope_name} has weights for {self.input_channels} input channels, but got "
+                f"the {layout} shape {shape}. Use another module for other channels."
+            )
+        return shape
+
+    def _shared_with_transpose(self, name: str | None) -> dict[str, Any]:
+        """The arguments that a convolution and its transpose have in common."""
+        return {
+            "output_channels": self._count_input_channels,
+            "kernel_shape": self._kernel_shape,
+            "stride": self._stride,
+            "padding": self._conv_op_padding,
+            "use_bias": self._use_bias,
+            "data_format": self._data_format,
+            "custom_getter": self._custom_getter,
+            "name": name or f"{self.module_name}_transpose",
+            **self._weight_options(),
+        }
+
+    def _count_input_channels(self) -> int:
+        return self.input_channels
+
+    def _spatial_input_shape(self) -> tuple[Any, ...]:
+        return self.input_shape[2:] if self._channel_index == 1 else self.input_shape[1:-1]
+
+    @property
+    def output_channels(self) -> int:
+        """The number of output channels."""
+        return self._channels_for(None)
+
+    @property
+    def input_channels(self) -> int:
+        """The number of input channels."""
+        return int(self.input_shape[self._channel_index])
+
+    @property
+    def input_shape(self) -> tuple[Any, ...]:
+        """The shape of the last input."""
+        self._ensure_is_connected()
+        return self._input_shape
+
+    @property
+    def kernel_shape(self) -> tuple[int, ...]:
+        """The size of the kernel along each spatial axis."""
+        return self._kernel_shape
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        """The stride along each axis of the input, with ones for batch and channels."""
+        return (1, 1, *self._stride) if self._channel_index == 1 else (1, *self._stride, 1)
+
+    @property
+    def conv_op_padding(self) -> str:
+        """`SAME` or `VALID`: the part of the padding that is left to TensorFlow's op."""
+        return self._conv_op_padding
+
+    @property
+    def data_format(self) -> str:
+        """The order of the axes of inputs and outputs."""
+        return self._data_format
+
+    @property
+    def has_bias(self) -> bool:
+        """Whether there is a `b`."""
+        return self._use_bias
+
+    @property
+    def w(self) -> Any:
+        """The filter, before any mask, as the last call got it from the getters."""
+        self._ensure_is_connected()
+        return self._w
+
+    @property
+    def b(self) -> Any:
+        """The bias, as the last call got it from the getters."""
+        self._ensure_is_connected()
+        if not self._use_bias:
+            raise AttributeError(f"{self.scope_name} has no b: it was made with use_bias=False.")
+        return self._b

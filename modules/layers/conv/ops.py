@@ -1,0 +1,59 @@
+"""Convolutions as functions of channels-last tensors with one to three spatial axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .padding import SAME
+
+
+def shape_of(tensor: tf.Tensor) -> list[Any]:
+    """The size of each axis: an `int` where it is known, and a scalar tensor elsewhere."""
+    static: list[Any] = tensor.shape.as_list()
+    if None not in static:
+        return static
+    dynamic = tf.shape(tensor)
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
+
+
+def convolve(
+    inputs: tf.Tensor, w: Any, stride: Sequence[int], rate: Sequence[int], padding: str
+) -> tf.Tensor:
+    """Applies a `[*kernel, input channels, output channels]` filter."""
+    if len(stride) == 2 and max(rate) == 1:  # The commonest case, without the slow wrapper.
+        return tf.raw_ops.Conv2D(input=inputs, filter=w, strides=[1, *stride, 1], padding=padding)
+    layout = f"N{'DHW'[-len(stride) :]}C"  # Left to its default, the eager 3D gradient crashes.
+    return tf.nn.convolution(inputs, tf.convert_to_tensor(w), stride, padding, layout, rate)
+
+
+def convolve_depthwise(
+    inputs: tf.Tensor, w: Any, stride: Sequence[int], rate: Sequence[int], padding: str
+) -> tf.Tensor:
+    """Applies a `[height, width, channels, multiplier]` filter. In 1D its height is 1."""
+    if len(stride) == 1:
+        rows = tf.expand_dims(inputs, 1)
+        return tf.squeeze(convolve_depthwise(rows, w, [*stride, *stride], [1, *rate], padding), 1)
+    if stride[0] == stride[1]:
+        return tf.nn.depthwise_conv2d(inputs, w, [1, *stride, 1], padding, dilations=rate)
+    # TensorFlow's kernel needs equal strides, so compute every position and pick.
+    if padding == SAME:
+        sizes = zip(shape_of(inputs)[1:3], w.shape.as_list(), stride, strict=False)
+        extra = [tf.maximum(kernel - 1 - (size - 1) % step, 0) for size, kernel, step in sizes]
+        inputs = tf.pad(inputs, [[0, 0], *([n // 2, n - n // 2] for n in extra), [0, 0]])
+    return convolve_depthwise(inputs, w, (1, 1), rate, "VALID")[:, :: stride[0], :: stride[1]]
+
+
+def convolve_transposed(
+    inputs: tf.Tensor, w: Any, output_sizes: Sequence[Any], stride: Sequence[int], padding: str
+) -> tf.Tensor:
+    """Applies a `[*kernel, output channels, input channels]` filter. In 1D it has a height of 1."""
+    if len(stride) == 1:
+        rows = tf.expand_dims(inputs, 1)
+        outputs = convolve_transposed(rows, w, [1, *output_sizes], [1, *stride], padding)
+        return tf.squeeze(outputs, 1)
+    shape = [shape_of(inputs)[0], *output_sizes, w.shape.as_list()[-2]]
+    op = tf.raw_ops.Conv2DBackpropInput if len(stride) == 2 else tf.raw_ops.Conv3DBackpropInputV2
+    return op(
+        input_sizes=shape, filter=w, out_backprop=inputs, strides=[1, *stride, 1], padding=padding
+    )
