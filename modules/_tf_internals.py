@@ -6,12 +6,14 @@ state, `FAST_SCOPES` is false and the public API does the same work.
 """
 
 import contextlib
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import variable_scope
+from tensorflow.python.training.saving import saveable_object_util
 from tensorflow.python.util import nest as private_nest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,7 +44,7 @@ def outermost_graph() -> tf.Graph | None:
 
 
 def can_defer() -> bool:
-    """Whether a session could run an op made now: not eagerly, nor in a branch, loop or function."""
+    """Whether a session could run an op made now: not in a branch, loop or function."""
     if tf.executing_eagerly():
         return False
     graph = ops.get_default_graph()
@@ -136,7 +138,7 @@ def claim_scope_name(name: str, unique: bool) -> str:
 
 
 def hidden_from_autograph(function: Function) -> Function:
-    """Has AutoGraph call `function` as it is. Unlike `do_not_convert`, this leaves it switched on."""
+    """Has AutoGraph call `function` as it is, but stay on, which `do_not_convert` does not."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
 
@@ -149,7 +151,9 @@ def autographed(function: Callable[..., Any]) -> Callable[..., Any]:
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     if status.status.name != "ENABLED" or package == __package__:
         return function
-    return tf.__internal__.autograph.tf_convert(function, status)
+    # AutoGraph remembers a decorated method as one to leave alone, unless it is asked outright.
+    outright = isinstance(function, types.MethodType)
+    return tf.__internal__.autograph.tf_convert(function, status, user_requested=outright)
 
 
 def register_collection(
@@ -164,6 +168,12 @@ def partitioned_name(variable: tf.Variable) -> str | None:
     """The name of the partitioned variable that `variable` is a part of, if it is one."""
     info = getattr(variable, "_save_slice_info", None)
     return None if info is None else str(info.full_name)
+
+
+def saveable_parts(parts: list[tf.Variable], key: str) -> list[Any]:
+    """The parts of a variable in a form that `Saver` takes eagerly too."""
+    saveable = saveable_object_util.ResourceVariableSaveable
+    return [saveable(part, part._save_slice_info.spec, key) for part in parts]
 
 
 def graph_of(variable: tf.Variable) -> tf.Graph | None:

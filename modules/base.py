@@ -417,9 +417,10 @@ class Transposable(abc.ABC):
     def transpose(self, name: str | None = None) -> Any:
         """A new module, with its own variables, that undoes this one's change of shape."""
 
+    @property
     @abc.abstractmethod
     def input_shape(self) -> Any:
-        """The shape of the last input. Subclasses make this a property."""
+        """The shape of the last input."""
 
 
 class Module(AbstractModule):

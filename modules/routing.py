@@ -71,6 +71,7 @@ class StoreGetter:
         self._calls = [_calling_convention(each) for each in self.getters]
 
     def __call__(self, getter: Getter, *args: Any, **kwargs: Any) -> Any:
+        """Answers one request for a variable."""
         if not isinstance(getter, _Stored):  # Where these nest, the outermost names the store.
             getter = _Stored(self.store.get, getter)
         for call in self._calls:
@@ -135,12 +136,15 @@ class StoreScope(tf.compat.v1.VariableScope):
 
     @property
     def reuse(self) -> Any:
+        """False, True or `AUTO_REUSE`."""
         return self._given_reuse
 
     def reuse_variables(self) -> None:
+        """Makes this scope share variables from now on."""
         self._given_reuse = True
 
     def set_custom_getter(self, custom_getter: Getter | None) -> None:
+        """Replaces the user's getters."""
         super().set_custom_getter(StoreGetter(self.store, custom_getter))
         self.has_getters = custom_getter is not None
 
@@ -153,6 +157,7 @@ class StoreScope(tf.compat.v1.VariableScope):
         return copied
 
     def get_variable(self, var_store: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the store beneath a getter that is given for this one variable."""
         if kwargs.get("reuse") is None:
             kwargs["reuse"] = self._given_reuse
         if kwargs.get("custom_getter") is not None:

@@ -135,7 +135,7 @@ class Store:
                 options.update(shape=shape, dtype=dtype, initializer=initializer)
                 options.update(trainable=trainable, collections=collections)
                 value = _create(true_getter, call, name, regularizer, reuse, options)
-                entry = Entry(name, value, call and call.key, regularizer, collections)
+                entry = Entry(name, value, call.key if call else None, regularizer, collections)
                 self.entries[name] = entry
                 self._track(entry)
         if call is not None:

@@ -110,15 +110,10 @@ def format_bytes(count: float) -> str:
 
 def summarize_variables(variables: Iterable[tf.Variable] | None = None) -> None:
     """Logs what `count_variables_by_type` counts, with the bytes that it takes, and the total."""
-    rows = [
-        (
-            dtype.name,
-            count["num_variables"],
-            count["num_scalars"],
-            count["num_scalars"] * dtype.size,
-        )
-        for dtype, count in count_variables_by_type(variables).items()
-    ]
-    total = ("total", *(sum(row[column] for row in rows) for column in (1, 2, 3)))
-    for name, number, scalars, size in (*sorted(rows), total):
+    rows = {
+        dtype.name: (each["num_variables"], each["num_scalars"], each["num_scalars"] * dtype.size)
+        for dtype, each in count_variables_by_type(variables).items()
+    }
+    total = [sum(row[column] for row in rows.values()) for column in range(3)]
+    for name, (number, scalars, size) in (*sorted(rows.items()), ("total", total)):
         logging.info("%s: %d variables, %d scalars, %s", name, number, scalars, format_bytes(size))

@@ -10,6 +10,7 @@ A module's attributes are never wrapped or watched. Its children in a checkpoint
 | `@/step` | a variable that it reads from outside its scope, by full name |
 """
 
+import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -74,30 +75,27 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
 def _held(owner: object, enter: Callable[[SharedScope], bool]) -> Iterator[tuple[str, Any]]:
     """The trackable objects in `owner`'s attributes, and in those of the modules to `enter`."""
     visited = {id(owner)}
-
-    def attributes(holder: object, prefix: str) -> Iterator[tuple[str, Any]]:
-        names = vars(holder)
-        for name, value in list(names.items()):
-            if type(value) not in _PLAIN and not name.startswith(_BOOKKEEPING):
-                short = name.lstrip("_")
-                yield from search(value, prefix + (name if short in names else short))
-
-    def search(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-        if type(value) in _PLAIN or id(value) in visited:
-            return
+    pending = collections.deque(_attributes(owner, ""))
+    while pending:
+        path, value = pending.popleft()
+        if id(value) in visited:
+            continue
         visited.add(id(value))
-        if isinstance(value, (list, tuple)):
-            for index, item in enumerate(value):
-                yield from search(item, f"{path}[{index}]")
-        elif isinstance(value, Mapping):
-            for key, item in value.items():
-                yield from search(item, f"{path}[{key}]")
+        if isinstance(value, (list, tuple, Mapping)):
+            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            pending.extend((f"{path}[{key}]", x) for key, x in items if type(x) not in _PLAIN)
         elif isinstance(value, ScopeOwner) and value._shared_scope and enter(value._shared_scope):
-            yield from attributes(value, path + ".")
+            pending.extend(_attributes(value, path + "."))
         elif isinstance(value, _tf_internals.Trackable) and not isinstance(value, _FUNCTIONS):
             yield path, value
 
-    return attributes(owner, "")
+
+def _attributes(holder: object, prefix: str) -> Iterator[tuple[str, Any]]:
+    names = vars(holder)
+    for name, value in list(names.items()):
+        if type(value) not in _PLAIN and not name.startswith(_BOOKKEEPING):
+            short = name.lstrip("_")
+            yield prefix + (name if short in names else short), value
 
 
 def _lies_in(site: Site, outer: Site) -> bool:

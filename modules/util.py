@@ -221,7 +221,7 @@ def get_variables_in_scope(
     getter = getattr(getattr(scope, "variable_scope", scope), "custom_getter", None)
     if isinstance(getter, StoreGetter):
         return getter.store.node(name).variables_in(collection)
-    if hasattr(scope, "_shared_scopes"):
+    if hasattr(scope, "variable_scope"):
         return _scope_of_object(scope).variables_in(collection, None)
     raise ValueError(
         f"Outside graph mode no collection lists the variables of {name!r}. Pass the module."
@@ -291,4 +291,7 @@ def get_saver(
     for collection in collections:
         variables.update(get_normalized_variable_map(scope, collection, context))
     with inside(scope._graph if isinstance(scope, ScopeOwner) else None):
+        for key, value in variables.items():
+            if isinstance(value, list) and tf.executing_eagerly():
+                variables[key] = _tf_internals.saveable_parts(value, key)
         return tf.compat.v1.train.Saver(variables, **kwargs)

@@ -49,9 +49,11 @@ def override_default_args(**kwargs: Any) -> Getter:
             )
 
     def fill_in(getter: Getter, *args: Any, **given: Any) -> Any:
-        unset = [
-            key for key in kwargs if given.get(key) is None or given[key] is _DEFAULTS.get(key)
-        ]
+        unset = [key for key in kwargs if _is_unset(key, given.get(key))]
         return getter(*args, **{**given, **{key: kwargs[key] for key in unset}})
 
     return fill_in
+
+
+def _is_unset(key: str, value: Any) -> bool:
+    return value is None or (key in _DEFAULTS and _DEFAULTS[key] == value)

@@ -213,7 +213,7 @@ def test_a_deleted_eager_module_frees_its_variables_without_a_collection():
     gc.disable()
     try:
         del module
-        assert [reference() for reference in references] == [None] * 4
+        assert [reference() is None for reference in references] == [True] * 4
     finally:
         gc.enable()
     assert v1.get_default_graph().get_all_collection_keys() == []

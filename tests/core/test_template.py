@@ -106,7 +106,7 @@ def test_an_error_keeps_its_type_and_says_where_the_template_was_defined(error):
 
 def test_errors_keep_their_type_through_a_function():
     linear = snt.Linear(2)
-    with pytest.raises(snt.IncompatibleShapeError, match="test_template.py"):
+    with pytest.raises(snt.IncompatibleShapeError, match=r"test_template\.py"):
         tf.function(lambda x: snt.Module(lambda y: linear(y))(x))(np.ones(3, np.float32))
 
 

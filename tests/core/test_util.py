@@ -33,12 +33,12 @@ class Methods(snt.AbstractModule):
     @property
     @snt.reuse_variables
     def inner(self):
-        return v1.get_variable("inner", [])
+        return v1.get_variable("a", [])
 
     @snt.reuse_variables
     @property
     def outer(self):
-        return v1.get_variable("outer", [])
+        return v1.get_variable("b", [])
 
     @snt.auto_reuse_variables
     def any_of(self, name):
@@ -51,7 +51,7 @@ def test_methods_and_properties_share_their_variables(mode):
     np.testing.assert_array_equal(mode.run(lambda x: module(module.scale(x)), X), 4 * X)
     assert module.inner is module.inner
     assert module.outer is module.outer
-    assert names(module.variables) == ["methods/inner", "methods/outer", "methods/w"]
+    assert names(module.variables) == ["methods/a", "methods/b", "methods/w"]
     with pytest.raises(ValueError, match="auto_reuse_variables"):
         mode.run(module.clash)
     assert str(inspect.signature(module.scale)) == "(x)"
@@ -116,7 +116,7 @@ def test_reuse_variables_needs_a_method_of_an_object_with_a_scope():
             snt.reuse_variables(not_a_method)
     plain = Plain()
     plain.variable_scope = "name"
-    with pytest.raises(TypeError, match="Plain.variable_scope"):
+    with pytest.raises(TypeError, match=r"Plain\.variable_scope"):
         plain.applyTwice(X)
 
 

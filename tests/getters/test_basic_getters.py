@@ -27,7 +27,7 @@ def test_patterns_match_the_start_of_the_relative_name(mode):
 
 def test_a_name_that_matches_two_patterns():
     linear = snt.Linear(1, custom_getter={"w": times(2), ".": times(3)})
-    with pytest.raises(KeyError, match="'linear/w'.*more than one"):
+    with pytest.raises(KeyError, match=r"'linear/w'.*more than one"):
         linear(X)
     with pytest.raises(TypeError, match="'w' must be callable"):
         snt.custom_getter_router({"w": 1}, str)
