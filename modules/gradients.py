@@ -1,0 +1,71 @@
+"""Identity functions that change the gradient on its way back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def with_gradient(value: tf.Tensor, change: Callable[[Any], Any]) -> tf.Tensor:
+    """`value`, whose gradient goes through `change` on its way back."""
+
+    @tf.custom_gradient
+    def identity(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[Any], Any]]:
+        return tf.identity(inner), change
+
+    return identity(value)
+
+
+def _floating(net: Any, owner: str) -> tf.Tensor:
+    tensor = tf.convert_to_tensor(net)
+    if not tensor.dtype.is_floating:
+        raise ValueError(
+            f"{owner}: only floating-point tensors have gradients, but got {tensor.dtype.name}."
+        )
+    return tensor
+
+
+def _operand(value: Any, like: tf.Tensor) -> Any:
+    """`value` for use in a gradient. A number stays one, so that SavedModel can trace its use."""
+    return tf.cast(value, like.dtype.base_dtype) if tf.is_tensor(value) else value
+
+
+def clip_gradient(
+    net: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
+) -> tf.Tensor:
+    """Returns `net`, and clips each element of the gradient that flows back through it.
+
+    >>> x = tf.Variable([1.0, 5.0])
+    >>> with tf.GradientTape() as tape:
+    ...     y = snt.clip_gradient(x, -3.0, 3.0) ** 2
+    >>> tape.gradient(y, x).numpy().tolist()
+    [2.0, 3.0]
+    """
+    with tf.name_scope(name or "clip_gradient"):
+        net = _floating(net, "clip_gradient")
+        low, high = _operand(clip_value_min, net), _operand(clip_value_max, net)
+        return with_gradient(net, lambda gradient: tf.clip_by_value(gradient, low, high))
+
+
+def scale_gradient(net: Any, scale: Any, name: str = "scale_gradient") -> tf.Tensor:
+    """Returns `net`, and multiplies the gradient that flows back through it by `scale`.
+
+    `scale` is a number or a tensor. The number 0 stops the gradient, which is then None.
+
+    >>> x = tf.Variable(3.0)
+    >>> with tf.GradientTape() as tape:
+    ...     y = snt.scale_gradient(x, -0.5) ** 2
+    >>> float(y), float(tape.gradient(y, x))
+    (9.0, -3.0)
+    """
+    if isinstance(scale, (int, float)) and scale in (0, 1):
+        return (tf.identity if scale else tf.stop_gradient)(tf.convert_to_tensor(net), name=name)
+    with tf.name_scope(name or "scale_gradient"):
+        net = _floating(net, "scale_gradient")
+        factor = _operand(scale, net)
+        return with_gradient(net, lambda gradient: tf.convert_to_tensor(gradient) * factor)
+
+
+def convert_gradient_to_tensor(x: Any) -> tf.Tensor:
+    """Returns `x`, and makes the gradient that flows back through it dense."""
+    return with_gradient(tf.convert_to_tensor(x), tf.convert_to_tensor)

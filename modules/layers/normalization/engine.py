@@ -1,0 +1,216 @@
+"""The batch normalisation behind `BatchNorm` and `BatchNormV2`."""
+
+import abc
+from typing import Any
+
+import tensorflow as tf
+
+from ... import checks, errors, initializers, updates
+from ...weighted import ByKey, WeightedModule
+from . import flags, fused, statistics
+from .statistics import cast
+
+_KEYS = tf.compat.v1.GraphKeys
+_MOVING = {
+    **statistics.PER_REPLICA,
+    "collections": (_KEYS.GLOBAL_VARIABLES, _KEYS.MOVING_AVERAGE_VARIABLES),
+}
+
+
+class BatchNormEngine(WeightedModule):
+    """Normalises over the axes that a subclass picks, and keeps moving statistics."""
+
+    GAMMA = "gamma"
+    BETA = "beta"
+    MOVING_MEAN = "moving_mean"
+    MOVING_VARIANCE = "moving_variance"
+    POSSIBLE_INITIALIZER_KEYS = frozenset({GAMMA, BETA, MOVING_MEAN, MOVING_VARIANCE})
+    POSSIBLE_PARTITIONER_KEYS = frozenset({GAMMA, BETA})
+    POSSIBLE_REGULARIZER_KEYS = frozenset({GAMMA, BETA})
+
+    def __init__(
+        self,
+        offset: bool,
+        scale: bool,
+        decay_rate: Any,
+        eps: Any,
+        initializers: ByKey,
+        partitioners: ByKey,
+        regularizers: ByKey,
+        update_ops_collection: str | None,
+        fused: bool,
+        name: str,
+    ) -> None:
+        super().__init__(initializers=initializers, name=name)
+        self._partitioners = checks.check_callables(
+            "partitioners", partitioners, self.POSSIBLE_PARTITIONER_KEYS, self.scope_name
+        )
+        self._regularizers = checks.check_callables(
+            "regularizers", regularizers, self.POSSIBLE_REGULARIZER_KEYS, self.scope_name
+        )
+        self._offset = offset
+        self._scale = scale
+        self._decay_rate = decay_rate
+        self._eps = eps
+        self._update_ops_collection = update_ops_collection
+        self._fused = fused
+        self._moving_mean: Any = None
+        self._moving_variance: Any = None
+        self._beta: Any = None
+        self._gamma: Any = None
+
+    @abc.abstractmethod
+    def _variable_shape(self, inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
+        """The shape in which each of the variables is stored."""
+
+    @abc.abstractmethod
+    def _statistics_hook(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: flags.Flag, dtype: tf.DType
+    ) -> tuple[Any, Any]:
+        """Calls `_build_statistics`, whose arguments differ between the two classes."""
+
+    def _normalize(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], is_training: Any, test_local_stats: Any
+    ) -> tf.Tensor:
+        owner = self.scope_name
+        dtype = statistics.statistics_dtype(inputs, owner)
+        is_training = flags.as_flag(is_training, "is_training", owner)
+        test_local_stats = flags.as_flag(test_local_stats, "test_local_stats", owner)
+        use_batch_stats = flags.either(is_training, test_local_stats)
+        eps = self._eps
+        if self._fused:
+            eps = (tf.maximum if tf.is_tensor(eps) else max)(eps, fused.MIN_EPS)
+
+        if self._has_kernel_for(inputs):
+            moving = self._moving_statistics(inputs, axis, dtype)
+            weights = [*self._scale_and_offset(inputs, axis, dtype), *moving]
+            (channel_axis,) = set(range(inputs.shape.rank)).difference(axis)
+            outputs, mean, variance = fused.normalize(
+                inputs, channel_axis, weights, eps, use_batch_stats
+            )
+        else:
+            mean, variance = self._statistics_hook(inputs, axis, use_batch_stats, dtype)
+            gamma, beta = self._scale_and_offset(inputs, axis, dtype)
+            shape = broadcast_shape(inputs, axis)
+            operands = [_shaped(cast(each, dtype), shape) for each in (mean, variance, beta, gamma)]
+            outputs = tf.nn.batch_normalization(cast(inputs, dtype), *operands, eps)
+            outputs = cast(outputs, inputs.dtype.base_dtype)
+            if self._fused and is_training is not False:  # Estimate it as the kernel does.
+                count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
+                variance = cast(variance, dtype) * count / tf.maximum(count - 1, 1)
+
+        if is_training is False:
+            return outputs
+        return updates.apply_or_defer(
+            lambda: self._update_statistics(inputs, mean, variance, is_training),
+            self._update_ops_collection,
+            outputs,
+        )
+
+    def _has_kernel_for(self, inputs: tf.Tensor) -> bool:
+        if not self._fused or inputs.dtype.base_dtype not in fused.DTYPES:
+            return False
+        # The kernel takes its own statistics, so it would bypass a subclass that overrides them.
+        hook = self._build_statistics
+        return hook.__module__.startswith(f"{__package__}.") and not tf.is_tensor(self._eps)
+
+    def _moving_statistics(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType
+    ) -> tuple[Any, Any]:
+        shape = self._variable_shape(inputs, axis)
+        mean = self._weight(self.MOVING_MEAN, shape, dtype, initializers.zeros, **_MOVING)
+        variance = self._weight(self.MOVING_VARIANCE, shape, dtype, initializers.ones, **_MOVING)
+        self._moving_mean, self._moving_variance = mean, variance
+        return mean, variance
+
+    def _batch_or_moving_statistics(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: Any, dtype: tf.DType
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        moving = self._moving_statistics(inputs, axis, dtype)
+        shape = broadcast_shape(inputs, axis)
+        mean, variance = flags.choose(
+            flags.as_flag(use_batch_stats, "use_batch_stats", self.scope_name),
+            lambda: statistics.moments(cast(inputs, dtype), axis),
+            lambda: tuple(tf.reshape(each, shape) for each in moving),
+        )
+        return mean, variance
+
+    def _scale_and_offset(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType
+    ) -> tuple[Any, Any]:
+        """Gamma and beta. In fused mode both exist, and those that were not wanted are frozen."""
+        shape = self._variable_shape(inputs, axis)
+        dtype = dtype if self._fused else inputs.dtype.base_dtype
+        gamma = beta = None
+        if self._offset or self._fused:
+            beta = self._weight(self.BETA, shape, dtype, initializers.zeros, trainable=self._offset)
+        if self._scale or self._fused:
+            gamma = self._weight(self.GAMMA, shape, dtype, initializers.ones, trainable=self._scale)
+        self._gamma, self._beta = gamma, beta
+        return gamma, beta
+
+    def _update_statistics(
+        self, inputs: tf.Tensor, mean: Any, variance: Any, is_training: flags.Flag
+    ) -> list[Any]:
+        """Moves the moving statistics towards the batch's, in training."""
+        # An empty batch, such as a replica gets at the end of an epoch, has NaN for statistics.
+        if not inputs.shape.num_elements():
+            is_training = tf.logical_and(is_training, tf.size(inputs, tf.int64) > 0)
+        variables = [self._assignable(key) for key in (self.MOVING_MEAN, self.MOVING_VARIANCE)]
+        steps = []
+        for variable, target in zip(variables, (mean, variance), strict=True):
+            value = statistics.current_value(variable)
+            gap = value - _shaped(cast(target, value.dtype), value.shape.as_list())
+            step = gap * _scalar(1 - self._decay_rate, value.dtype)
+            steps.append(step if is_training is True else _zero_unless(is_training, step))
+        steps = statistics.mean_over_replicas(steps)
+        return [variable.assign_sub(step) for variable, step in zip(variables, steps, strict=True)]
+
+    def _present(self, variable: Any) -> Any:
+        """A variable as the properties give it."""
+        return variable
+
+    def _optional(self, variable: Any, key: str, option: str) -> Any:
+        self._ensure_is_connected()
+        if variable is None:
+            raise errors.Error(f"{self.scope_name} has no {key}. Construct it with {option}=True.")
+        return self._present(variable)
+
+    @property
+    def moving_mean(self) -> Any:
+        """The moving mean, in a shape that broadcasts against the input."""
+        self._ensure_is_connected()
+        return self._present(self._moving_mean)
+
+    @property
+    def moving_variance(self) -> Any:
+        """The moving variance, in a shape that broadcasts against the input."""
+        self._ensure_is_connected()
+        return self._present(self._moving_variance)
+
+    @property
+    def beta(self) -> Any:
+        """The offset, in a shape that broadcasts against the input."""
+        return self._optional(self._beta, self.BETA, "offset")
+
+    @property
+    def gamma(self) -> Any:
+        """The scale, in a shape that broadcasts against the input."""
+        return self._optional(self._gamma, self.GAMMA, "scale")
+
+
+def broadcast_shape(inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
+    """The shape of `inputs`, with 1 for each of `axis`."""
+    return [1 if index in axis else size for index, size in enumerate(inputs.shape.as_list())]
+
+
+def _shaped(value: Any, shape: list[int]) -> Any:
+    return value if value is None or value.shape.rank == len(shape) else tf.reshape(value, shape)
+
+
+def _scalar(value: Any, dtype: tf.DType) -> Any:
+    return tf.cast(value, dtype) if tf.is_tensor(value) else float(value)
+
+
+def _zero_unless(flag: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    return tf.where(flag, value, tf.zeros_like(value))

@@ -1,0 +1,48 @@
+"""TensorFlow's fused batch-norm kernel, for inputs of rank 2 to 5."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from . import flags
+
+DTYPES = (tf.float16, tf.float32)
+MIN_EPS = 1.001e-5  # What cuDNN once required. TensorFlow 1 raised smaller values to it.
+
+
+def normalize(
+    inputs: tf.Tensor,
+    channel_axis: int,
+    weights: list[Any],
+    eps: float,
+    use_batch_stats: flags.Flag,
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The outputs, and the batch's mean and unbiased variance if those were used.
+
+    Args:
+        inputs: The batch.
+        channel_axis: 1 or the last axis.
+        weights: Gamma, beta, the moving mean and the moving variance.
+        eps: Added to the variance.
+        use_batch_stats: Whether to ignore the moving statistics.
+    """
+    rank = inputs.shape.rank
+    channels_last = channel_axis == rank - 1
+    new_axes = list(range(1 if channels_last else 2, 4))[: max(4 - rank, 0)]
+    for axis in new_axes:
+        inputs = tf.expand_dims(inputs, axis)
+    spatial = "DHW" if rank == 5 else "HW"
+    data_format = f"N{spatial}C" if channels_last else f"NC{spatial}"
+    vectors = [each if each.shape.rank == 1 else tf.reshape(each, [-1]) for each in weights]
+
+    def kernel(*arguments: Any, is_training: bool) -> Any:
+        return tf.compat.v1.nn.fused_batch_norm(
+            inputs, *arguments, epsilon=eps, data_format=data_format, is_training=is_training
+        )
+
+    outputs, mean, variance = flags.choose(
+        use_batch_stats,
+        lambda: kernel(*vectors[:2], is_training=True),
+        lambda: kernel(*vectors, is_training=False),
+    )
+    return tf.squeeze(outputs, new_axes) if new_axes else outputs, mean, variance

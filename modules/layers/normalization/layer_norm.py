@@ -1,0 +1,105 @@
+"""Layer normalisation."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from ... import checks, errors, initializers
+from ...weighted import ByKey, WeightedModule
+from .statistics import cast, moments, statistics_dtype
+
+
+class LayerNorm(WeightedModule):
+    """Layer normalisation (Ba, Kiros and Hinton, 2016): each example by its own statistics.
+
+    `gamma` starts at one and `beta` at zero. Whatever `axis` is, they have the size of the input's
+    last axis. For half-precision inputs they are float32, and so is the arithmetic.
+
+    Args:
+        axis: The axis or axes to take statistics over. By default that is all but the first, so a
+            sequence model wants `axis=-1`.
+        offset: Whether to add a learned `beta`.
+        scale: Whether to multiply by a learned `gamma`.
+        eps: Added to the variance.
+
+    >>> snt.LayerNorm()(tf.constant([[1.0, 3.0], [50.0, 10.0]])).numpy().round(3).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
+
+    GAMMA = "gamma"
+    BETA = "beta"
+    POSSIBLE_INITIALIZER_KEYS = frozenset({GAMMA, BETA})
+
+    def __init__(
+        self,
+        axis: int | Iterable[int] | None = None,
+        offset: bool = True,
+        scale: bool = True,
+        eps: Any = 1e-5,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        name: str = "layer_norm",
+    ) -> None:
+        super().__init__(
+            initializers=initializers,
+            partitioners=partitioners,
+            regularizers=regularizers,
+            name=name,
+        )
+        axes: list[Any] = list(axis) if isinstance(axis, Iterable) else [axis]
+        if axis is not None and not all(isinstance(each, numbers.Integral) for each in axes):
+            raise ValueError(
+                f"{self.scope_name}: axis must be an integer or a list of them, but got {axis!r}."
+            )
+        self._axis = None if axis is None else [int(each) for each in axes]
+        self._offset = offset
+        self._scale = scale
+        self._eps = eps
+
+    def _build(self, inputs: Any) -> tf.Tensor:
+        """Normalises `inputs`, which has rank 2 or more."""
+        inputs = checks.as_tensor(inputs)
+        axis = self._axes_of(inputs)
+        dtype = statistics_dtype(inputs, self.scope_name)
+        shape = inputs.shape.as_list()[-1:]
+        if shape == [None] and (self._scale or self._offset):
+            raise ValueError(
+                f"{self.scope_name}: the last size of the input of shape {inputs.shape} is "
+                "unknown. Give it with tf.ensure_shape."
+            )
+        gamma = self._weight(self.GAMMA, shape, dtype, initializers.ones) if self._scale else None
+        beta = self._weight(self.BETA, shape, dtype, initializers.zeros) if self._offset else None
+        self._gamma, self._beta = gamma, beta
+
+        wide = cast(inputs, dtype)
+        outputs = tf.nn.batch_normalization(wide, *moments(wide, axis), beta, gamma, self._eps)
+        return cast(outputs, inputs.dtype.base_dtype)
+
+    def _axes_of(self, inputs: tf.Tensor) -> list[int]:
+        owner, rank = self.scope_name, inputs.shape.rank
+        if rank is None:
+            raise TypeError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
+        if rank < 2:
+            raise errors.NotSupportedError(
+                f"{owner}: the input must have rank 2 or more, but has shape {inputs.shape}. "
+                "Add a batch axis, as in inputs[None]."
+            )
+        axis = list(range(1, rank)) if self._axis is None else self._axis
+        if not all(-rank <= each < rank for each in axis):
+            raise ValueError(f"{owner}: axis is {axis}, but the input has shape {inputs.shape}.")
+        return axis
+
+    @property
+    def gamma(self) -> Any:
+        """The scale, or None if there is none."""
+        self._ensure_is_connected()
+        return self._gamma
+
+    @property
+    def beta(self) -> Any:
+        """The offset, or None if there is none."""
+        self._ensure_is_connected()
+        return self._beta

@@ -1,0 +1,77 @@
+"""An exponential moving average that gradients pass through."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ... import checks, initializers, updates
+from ...base import AbstractModule
+from . import statistics
+
+_KEYS = tf.compat.v1.GraphKeys
+
+
+class MovingAverage(AbstractModule):
+    """Returns the exponential moving average of its inputs so far, starting at the first.
+
+    The gradient is that of the identity, as if the average were the latest input. Under
+    `tf.distribute` it follows the mean of the replicas' inputs.
+
+    Args:
+        decay: The share of the average that each call keeps, from 0 to 1.
+        local: Whether the variables are local rather than global ones, which a `Saver` skips.
+
+    >>> average = snt.MovingAverage(decay=0.75)
+    >>> [float(average(x)) for x in (4.0, 8.0, 1.0)]
+    [4.0, 5.0, 4.0]
+    """
+
+    def __init__(
+        self, decay: float = 0.99, local: bool = False, name: str = "moving_average"
+    ) -> None:
+        super().__init__(name=name)
+        if not 0 <= decay <= 1:
+            raise ValueError(f"{self.scope_name}: decay must be from 0 to 1, but got {decay!r}.")
+        self._decay = float(decay)
+        self._collection = _KEYS.LOCAL_VARIABLES if local else _KEYS.GLOBAL_VARIABLES
+
+    def _build(self, inputs: Any) -> tf.Tensor:
+        """Takes `inputs`, whose shape must be known and stay the same, into the average."""
+        inputs = checks.as_tensor(inputs)
+        dtype = statistics.statistics_dtype(inputs, self.scope_name)
+        if not inputs.shape.is_fully_defined():
+            raise ValueError(
+                f"{self.scope_name} keeps an average of each element, so the input's shape must be "
+                f"known, but is {inputs.shape}. Reduce over the batch first."
+            )
+        first_replica = tf.VariableAggregation.ONLY_FIRST_REPLICA
+        self._initialized = started = self._state(
+            "initialized", [], tf.bool, aggregation=first_replica
+        )
+        self._moving_average = stored = self._state("moving_average", inputs.shape, dtype)
+
+        constant = tf.stop_gradient(inputs)
+        (latest,) = statistics.mean_over_replicas([statistics.cast(constant, dtype)])
+        before = statistics.current_value(stored)
+        moved = before - (before - latest) * (1 - self._decay)
+        average = tf.where(statistics.current_value(started), moved, latest)
+        with tf.control_dependencies([average]):  # The reads come before the assignments.
+            return updates.apply_or_defer(
+                lambda: [stored.assign(average), started.assign(True)],
+                None,
+                tf.stop_gradient(tf.cast(average, inputs.dtype.base_dtype)) + (inputs - constant),
+            )
+
+    def _state(self, name: str, shape: Any, dtype: tf.DType, **options: Any) -> Any:
+        options = {**statistics.PER_REPLICA, "collections": [self._collection], **options}
+        self.add_variable(name, shape, dtype, initializer=initializers.zeros, **options)
+        return self._assignable(name)
+
+    def reset(self) -> tf.Operation | None:
+        """Forgets all inputs so far. In graph mode it returns the op that does so."""
+        self._ensure_is_connected()
+        average = self._moving_average
+        return tf.group(
+            average.assign(tf.zeros(average.shape, average.dtype.base_dtype)),
+            self._initialized.assign(False),
+        )

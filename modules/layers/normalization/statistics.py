@@ -1,0 +1,60 @@
+"""Taking statistics of a batch, and keeping them in variables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+# Each replica assigns to its own copy. Unlike an assignment to a mirrored variable, that works
+# inside loops, branches and nested functions.
+PER_REPLICA: dict[str, Any] = {
+    "trainable": False,
+    "synchronization": tf.VariableSynchronization.ON_READ,
+    "aggregation": tf.VariableAggregation.MEAN,
+}
+
+
+def statistics_dtype(inputs: tf.Tensor, owner: str) -> tf.DType:
+    """The type to take statistics in: float32 or wider, since squares overflow a half."""
+    dtype = inputs.dtype.base_dtype
+    if not dtype.is_floating:
+        raise TypeError(
+            f"{owner}: the input must have a floating-point type, but has {dtype.name}. "
+            "Cast it, as in tf.cast(inputs, tf.float32)."
+        )
+    return tf.float64 if dtype == tf.float64 else tf.float32
+
+
+def cast(value: Any, dtype: tf.DType) -> Any:
+    """`tf.cast`, at no cost where there is nothing to do. None stays None."""
+    return value if value is None or value.dtype.base_dtype == dtype else tf.cast(value, dtype)
+
+
+def moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and variance over `axis`, with the rank of `inputs`."""
+    # `tf.nn.moments` stops the gradient of the mean, which makes second derivatives wrong.
+    mean = tf.reduce_mean(inputs, axis, keepdims=True)
+    return mean, tf.reduce_mean(tf.math.squared_difference(inputs, mean), axis, keepdims=True)
+
+
+def current_value(variable: Any) -> tf.Tensor:
+    """Reads `variable` here and now. Merely converting a reference variable gives a snapshot."""
+    whole = isinstance(variable, tf.Variable)
+    return variable.read_value() if whole else tf.convert_to_tensor(variable)
+
+
+def mean_over_replicas(values: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Averages `values` over the replicas, so that their copies of a statistic stay equal.
+
+    Replicas cannot meet inside a loop, branch or nested function. There each keeps its own values,
+    and a `PER_REPLICA` variable still has the right mean when it is read or saved.
+    """
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return values
+    try:
+        return list(context.all_reduce("MEAN", [tf.stop_gradient(value) for value in values]))
+    except RuntimeError as error:
+        if "merge_call" not in str(error):
+            raise
+        return values

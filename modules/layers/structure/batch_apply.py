@@ -1,0 +1,84 @@
+"""Applying a module that expects one batch axis to inputs that have several."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ... import _tf_internals, checks
+from ...base import AbstractModule
+from .merging import is_array, merge_leading, sizes_of, split_leading
+
+
+class BatchApply(AbstractModule):
+    """Merges the leading axes of its inputs, applies a module, and splits them again.
+
+    Inputs and outputs may be nested. Flags, None and tensors with too few axes reach the module
+    as they are.
+
+    Args:
+        module_or_op: A module or function.
+        n_dims: How many leading axes to merge.
+        input_example_index: Which input the outputs take their leading sizes from. It counts the
+            flattened positional arguments, and then the keyword arguments in order of name.
+
+    >>> time_by_batch = tf.ones([7, 2, 3])
+    >>> snt.BatchApply(snt.Linear(5))(time_by_batch).shape
+    TensorShape([7, 2, 5])
+    """
+
+    def __init__(
+        self,
+        module_or_op: Callable[..., Any],
+        n_dims: int = 2,
+        input_example_index: int = 0,
+        name: str = "batch_apply",
+    ) -> None:
+        super().__init__(name=name)
+        if n_dims < 1:
+            raise ValueError(f"{self.scope_name}: n_dims must be 1 or more, but got {n_dims!r}.")
+        if not callable(module_or_op):
+            raise TypeError(
+                f"{self.scope_name}: expected a module or function, but got {module_or_op!r}."
+            )
+        self._module = module_or_op
+        self._n_dims = n_dims
+        self._input_example_index = input_example_index
+
+    def _build(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the module with these arguments, merged."""
+        owner = self.scope_name
+        inputs = tf.nest.flatten((args, kwargs))
+        leading = sizes_of(self._example(inputs), owner)[: self._n_dims]
+        merged = [
+            merge_leading(checks.as_tensor(each), self._n_dims, owner) if is_array(each) else each
+            for each in inputs
+        ]
+        args, kwargs = tf.nest.pack_sequence_as((args, kwargs), merged)
+
+        def split(output: Any) -> tf.Tensor | None:
+            return (
+                None if output is None else split_leading(checks.as_tensor(output), leading, owner)
+            )
+
+        outputs = _tf_internals.autographed(self._module)(*args, **kwargs)
+        return tf.nest.map_structure(split, outputs)
+
+    def _forwards_to(self) -> list[Callable[..., Any]]:
+        return [self._module]
+
+    def _example(self, inputs: list[Any]) -> tf.Tensor:
+        index = self._input_example_index
+        if not inputs:
+            raise TypeError(f"{self.scope_name} needs at least one input.")
+        if not -len(inputs) <= index < len(inputs):
+            raise IndexError(
+                f"{self.scope_name}: input_example_index is {index}, but there are only "
+                f"{len(inputs)} inputs."
+            )
+        if not is_array(inputs[index]):
+            raise ValueError(
+                f"{self.scope_name}: input {index} gives the leading sizes, so it must be a tensor "
+                f"or array, but is {inputs[index]!r}. Pick another with input_example_index."
+            )
+        return checks.as_tensor(inputs[index])
