@@ -1,0 +1,105 @@
+"""The base class of recurrent cores."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _tf_internals, base, frames
+from . import initial_state as states
+
+
+class RNNCore(base.AbstractModule):
+    """A module that takes one step through a sequence: `outputs, state = core(inputs, state)`.
+
+    A subclass defines `_build`, `state_size` and `output_size`. Run it with `dynamic_unroll`, or
+    with `tf.compat.v1.nn.dynamic_rnn`.
+
+    >>> class Sum(snt.RNNCore):
+    ...     state_size = output_size = tf.TensorShape([3])
+    ...     def _build(self, inputs, total):
+    ...         return total + inputs, total + inputs
+    >>> core = Sum()
+    >>> output, state = core(tf.ones([1, 3]), core.initial_state(1))
+    >>> state.numpy()
+    array([[1., 1., 1.]], dtype=float32)
+    """
+
+    @property
+    def state_size(self) -> Any:
+        """The shape of one example's state: an integer, a `tf.TensorShape` or a nest of them."""
+        raise NotImplementedError(f"{type(self).__name__} must define the property state_size.")
+
+    @property
+    def output_size(self) -> Any:
+        """The shape of one example's output: an integer, a `tf.TensorShape` or a nest of them."""
+        raise NotImplementedError(f"{type(self).__name__} must define the property output_size.")
+
+    def initial_state(
+        self,
+        batch_size: Any,
+        dtype: tf.DType = tf.float32,
+        trainable: bool = False,
+        trainable_initializers: Any = None,
+        trainable_regularizers: Any = None,
+        name: str | None = None,
+        **unused_kwargs: Any,
+    ) -> Any:
+        """Returns the state with which a batch of sequences starts.
+
+        Args:
+            batch_size: An integer or a scalar tensor.
+            dtype: The type of the state.
+            trainable: Whether the state is learned, rather than zeros. Inside a `_build`, its
+                variables belong to that module. Elsewhere, each call in graph mode makes new ones,
+                while outside graph mode the core keeps one set for each `name`, among its own.
+            trainable_initializers: Initializers nested like the state; zeros by default.
+            trainable_regularizers: Regularizers nested like the state.
+            name: The start of the variables' names.
+        """
+        if not trainable:
+            with self._initial_state_scope(name):
+                return self.zero_state(batch_size, dtype)
+        return self._learned_state(
+            batch_size, self.state_size, dtype, trainable_initializers, trainable_regularizers, name
+        )
+
+    def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
+        """Returns a state of zeros."""
+        return states.zeros(batch_size, self.state_size, dtype)
+
+    @property
+    def _state_name(self) -> str:
+        return f"{self.scope_name}_initial_state"
+
+    def _initial_state_scope(self, name: str | None) -> Any:
+        return tf.compat.v1.name_scope(name or self._state_name)
+
+    def _learned_state(
+        self,
+        batch_size: Any,
+        sizes: Any,
+        dtype: tf.DType,
+        initializers: Any,
+        regularizers: Any,
+        name: str | None,
+    ) -> Any:
+        options = sizes, dtype, initializers, regularizers, name or self._state_name
+        if frames.state.call is not None or _tf_internals.outermost_graph() is not None:
+            with self._initial_state_scope(name):
+                return states.trainable_initial_state(batch_size, *options)
+
+        # No module or collection would hold new variables here, and a loop would never train them.
+        kept = vars(self).setdefault("_learned_states", {})
+        key = name or "default"
+        with self._capture_variables():
+            if key not in kept:
+                kept[key] = states.learned_rows(*options)
+            rows = [row() for row in kept[key]]
+        if any(row.dtype != dtype for row in rows):
+            raise ValueError(
+                f"{self.scope_name} has a trainable {rows[0].dtype.name} state, and cannot give it "
+                f"as {tf.as_dtype(dtype).name}. Pass another name for another state."
+            )
+        return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])
