@@ -105,3 +105,5 @@ __all__ = [
     "variable_map_items",
     "wrap_with_spectral_norm",
 ]
+
+from .layers.conv import *  # noqa: F403

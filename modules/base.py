@@ -23,7 +23,7 @@ _KEYS = tf.compat.v1.GraphKeys
 meta_graph.register()
 
 
-class assignable:  # noqa: N801
+class assignable:
     """A property that gives way to an instance attribute, for names that subclasses assign."""
 
     def __init__(self, read: Callable[[Any], Any]) -> None:
@@ -45,7 +45,7 @@ class _DocumentedCall:
 
 def _document_call(build: Callable[..., Any]) -> Callable[..., Any]:
     @_tf_internals.hidden_from_autograph
-    def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:  # noqa: N807
+    def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:
         if self._graph_function is None:
             return self._call_in_scope(self._build, args, kwargs)
         scopes.note_call(self._initialized_scope().site)
@@ -114,7 +114,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls._documented_call = _document_call(cls._build)  # type: ignore[attr-defined]
+        cls._documented_call = _document_call(cls._build)
 
     @abc.abstractmethod
     def _build(self, *args: Any, **kwargs: Any) -> Any:

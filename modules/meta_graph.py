@@ -25,7 +25,7 @@ _MESSAGES = {
     "NamedMap": "name:string entries:*Entry",
     "Special": "name:string object:Nest",
 }
-_Sparse = collections.namedtuple("_Sparse", ["indices", "values", "dense_shape"])  # noqa: PYI024
+_Sparse = collections.namedtuple("_Sparse", ["indices", "values", "dense_shape"])
 
 
 class Unserializable:
@@ -85,7 +85,7 @@ def _read(nest: Any, scope: str) -> Any:
         return {entry.key: _read(entry.value, scope) for entry in nest.dict.entries}
     if nest.HasField("named_tuple"):
         fields = {entry.key: _read(entry.value, scope) for entry in nest.named_tuple.entries}
-        kind = collections.namedtuple(nest.named_tuple.name, fields)  # type: ignore[misc]  # noqa: PYI024
+        kind = collections.namedtuple(nest.named_tuple.name, fields)  # type: ignore[misc]
         return kind(**fields)
     if nest.HasField("special"):
         if nest.special.name != "SparseTensor":

@@ -16,6 +16,6 @@ flatten = flatten_iterable = tf.nest.flatten
 flatten_dict_items = _tf_internals.flatten_dict_items
 flatten_up_to = _tf_internals.flatten_up_to
 is_iterable = is_sequence = tf.nest.is_nested
-map = tf.nest.map_structure  # noqa: A001
+map = tf.nest.map_structure
 map_up_to = _tf_internals.map_structure_up_to
 pack_iterable_as = pack_sequence_as = tf.nest.pack_sequence_as

@@ -9,7 +9,7 @@ import tensorflow as tf
 from . import naming
 
 
-class restore_initializer:  # noqa: N801
+class restore_initializer:
     """Initializes a variable, or one part of it, with a tensor from a checkpoint.
 
     Args:

@@ -58,7 +58,7 @@ def _route(
     return getter(name, *args, **kwargs)
 
 
-class _Stored(functools.partial):  # type: ignore[type-arg]
+class _Stored(functools.partial):
     """TensorFlow's own getter with a store in front of it."""
 
 

@@ -160,7 +160,7 @@ def inside(graph: tf.Graph | None) -> contextlib.AbstractContextManager[Any]:
     """Makes a module's `graph` the default, unless ops already go there or it has none."""
     if graph is None or graph is _tf_internals.outermost_graph():
         return contextlib.nullcontext()
-    return graph.as_default()  # type: ignore[no-any-return]
+    return graph.as_default()
 
 
 def stored_variable(full_name: str) -> Any:
@@ -232,4 +232,4 @@ def _add_to_message(error: Exception, line: str) -> None:
     elif not error.args:
         error.args = (line,)
     else:
-        error.__notes__ = [*getattr(error, "__notes__", ()), line]  # type: ignore[attr-defined]
+        error.__notes__ = [*getattr(error, "__notes__", ()), line]

@@ -112,7 +112,7 @@ def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
     package, *path = ctor_string.split(".") if "." in ctor_string else ("snt", ctor_string)
     found: Any = importlib.import_module(str(__package__) if package in _OWN_NAMES else package)
     try:
-        return functools.reduce(getattr, path, found)  # type: ignore[no-any-return]
+        return functools.reduce(getattr, path, found)
     except AttributeError as error:
         raise ValueError(f"There is no {ctor_string!r}: {error}.") from None
 

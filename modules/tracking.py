@@ -49,8 +49,8 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
         """Where a restore leaves what it cannot place yet: with the node that will get it."""
         if self._shared_scope is None:
             self._maybe_initialize_trackable()
-            return self._self_unconditional_deferred_dependencies  # type: ignore[no-any-return]
-        return self._shared_scope.node._deferred_dependencies  # type: ignore[no-any-return]
+            return self._self_unconditional_deferred_dependencies
+        return self._shared_scope.node._deferred_dependencies
 
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
         found = (cached_dependencies or self._trackable_children()).get(name)

@@ -70,11 +70,11 @@ def auto_reuse_variables(method: Any) -> Any:
     return _in_own_scope(method, tf.compat.v1.AUTO_REUSE)
 
 
-class _BoundScopedMethod(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+class _BoundScopedMethod(wrapt.BoundFunctionWrapper):
     autograph_info__ = None  # See `_tf_internals.hidden_from_autograph`.
 
 
-class _ScopedMethod(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+class _ScopedMethod(wrapt.FunctionWrapper):
     __bound_function_wrapper__ = _BoundScopedMethod
     autograph_info__ = None
 
@@ -129,7 +129,7 @@ def _scope_of_object(instance: Any) -> SharedScope:
     key = graph, variable_scope.name
     if key not in scopes.known:
         scopes.known.setdefault(key, SharedScope(variable_scope.name, variable_scope))
-    return scopes.known[key]  # type: ignore[no-any-return]
+    return scopes.known[key]
 
 
 class _ScopesByGraph:

@@ -105,7 +105,7 @@ def _normalise(
     if not update:
         return results
     target = vector if isinstance(vector, tf.Variable) else scopes.stored_variable(vector_name)
-    return updates.apply_or_defer(  # type: ignore[no-any-return]
+    return updates.apply_or_defer(
         lambda: target.assign(tf.cast(u, tf.float32)), update_collection, results
     )
 

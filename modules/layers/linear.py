@@ -113,7 +113,7 @@ class Linear(WeightedModule, Transposable):
         return checks.as_size(size, "output_size", self)
 
     @property
-    def input_shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def input_shape(self) -> tuple[Any, ...]:
         """The shape of the last input."""
         self._ensure_is_connected()
         return self._input_shape

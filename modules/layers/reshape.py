@@ -75,7 +75,7 @@ class BatchReshape(AbstractModule, Transposable):
         return target
 
     @property
-    def input_shape(self) -> list[int]:  # type: ignore[override]
+    def input_shape(self) -> list[int]:
         """The shape of the last input, without the leading axes."""
         self._ensure_is_connected()
         return self._input_shape

@@ -107,7 +107,7 @@ class MLP(WeightedModule, Transposable):
         return self._layers[-1].output_size
 
     @property
-    def input_shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def input_shape(self) -> tuple[Any, ...]:
         """The shape of the last input."""
         self._ensure_is_connected()
         return self._layers[0].input_shape

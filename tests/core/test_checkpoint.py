@@ -41,7 +41,9 @@ def save(module, tmp_path):
 def test_keys(tmp_path):
     module = Everything()
     module(X)
-    keys = [key.split("/.ATTRIBUTES")[0] for key, _ in tf.train.list_variables(save(module, tmp_path))]
+    keys = [
+        key.split("/.ATTRIBUTES")[0] for key, _ in tf.train.list_variables(save(module, tmp_path))
+    ]
     assert sorted(keys) == [
         "_CHECKPOINTABLE_OBJECT_GRAPH",
         "model/@.Sfar",

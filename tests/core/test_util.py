@@ -187,7 +187,9 @@ def test_variable_lookups_and_maps(mode, mlp):
     assert snt.get_variables_in_module(mlp) == mlp.get_variables()
     grouped = snt.get_normalized_variable_map(mlp)
     assert (list(grouped), names(grouped["linear_0/w"])) == (["linear_0/w", "linear_0/b"], parts)
-    assert [key for key, _ in snt.variable_map_items(grouped)] == ["linear_0/w"] * 2 + ["linear_0/b"]
+    assert [key for key, _ in snt.variable_map_items(grouped)] == ["linear_0/w"] * 2 + [
+        "linear_0/b"
+    ]
     flat = snt.get_normalized_variable_map(mlp, context="top", group_sliced_variables=False)
     assert next(iter(flat)) == "mlp/linear_0/w/part_0"
     assert snt.has_variable_scope(snt.Linear(1))

@@ -168,7 +168,10 @@ def test_getters_that_count_on_tensorflows_calling_convention(mode):
         return 2 * true_getter(name, shape, dtype, initializer, reuse=reuse)
 
     for getter in (by_keyword, without_constraint):
-        assert twice(mode, lambda: v1.get_variable("w", initializer=5.0), custom_getter=getter)[1] == 10
+        assert (
+            twice(mode, lambda: v1.get_variable("w", initializer=5.0), custom_getter=getter)[1]
+            == 10
+        )
 
 
 def test_variable_creators_see_each_variable_once(mode):

@@ -51,7 +51,9 @@ def test_context_nests_and_is_per_thread(caplog):
 @in_modes("graph", "eager")
 def test_override_args_replaces_and_override_default_args_fills_in(mode):
     def build():
-        return v1.get_variable("set", [], initializer=tf.ones_initializer()), v1.get_variable("unset", [])
+        return v1.get_variable("set", [], initializer=tf.ones_initializer()), v1.get_variable(
+            "unset", []
+        )
 
     seven = {"initializer": v1.constant_initializer(7), "aggregation": tf.VariableAggregation.MEAN}
     filled = snt.Module(build, custom_getter=getters.override_default_args(**seven))
@@ -96,7 +98,9 @@ def test_restore_initializer_getter(checkpoint, mode):
     def build():
         return (
             v1.get_variable("w", [4, 2], collections=collections),
-            v1.get_variable("n", initializer=np.float64(0), collections=collections, trainable=False),
+            v1.get_variable(
+                "n", initializer=np.float64(0), collections=collections, trainable=False
+            ),
             v1.get_variable("fresh", initializer=1.0),
         )
 

@@ -87,7 +87,9 @@ def test_without_power_iteration_the_vector_does_not_move(mode, collection):
 
 
 def two_weights(x):
-    return x @ v1.get_variable("first", initializer=5 * EYE) @ v1.get_variable("second", initializer=W)
+    return (
+        x @ v1.get_variable("first", initializer=5 * EYE) @ v1.get_variable("second", initializer=W)
+    )
 
 
 def test_each_selected_weight_has_its_own_vector(mode):

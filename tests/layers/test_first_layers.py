@@ -49,7 +49,9 @@ def test_a_changed_input_size_leaves_linear_usable(mode):
     "make", [lambda **kwargs: snt.Linear(2, **kwargs), lambda **kwargs: snt.nets.MLP([2], **kwargs)]
 )
 def test_clone_and_transpose_keep_every_argument(make):
-    module = make(use_bias=False, initializers=ONES, regularizers={"w": tf.reduce_sum}, custom_getter=double)
+    module = make(
+        use_bias=False, initializers=ONES, regularizers={"w": tf.reduce_sum}, custom_getter=double
+    )
     clone, transpose, x = module.clone(), module.transpose(), np.ones((1, 3), np.float32)
     np.testing.assert_array_equal([module(x), clone(x)], [[[6, 6]]] * 2)
     np.testing.assert_array_equal(transpose(module(x)), [[24, 24, 24]])
@@ -165,4 +167,8 @@ def test_mlp_properties():
     mlp(X[0])
     assert (mlp.output_sizes, mlp.output_size, mlp.input_shape) == ((5, 2), 2, (4, 3))
     assert (transpose.output_sizes, transpose.activation) == ((5, 3), tf.tanh)
-    assert (transpose.activate_final, transpose.use_bias, transpose.use_dropout) == (True, True, False)
+    assert (transpose.activate_final, transpose.use_bias, transpose.use_dropout) == (
+        True,
+        True,
+        False,
+    )
