@@ -107,3 +107,6 @@ __all__ = [
 ]
 
 from .layers.conv import *  # noqa: F403
+from .layers.normalization import *  # noqa: F403
+from .layers.structure import *  # noqa: F403
+from .rnn import *  # noqa: F403
