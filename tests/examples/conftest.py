@@ -1,0 +1,53 @@
+import gzip
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run_example(tmp_path):
+    """Runs a program of examples/ in `tmp_path`. Flags are global, so each needs a process."""
+
+    def run(name, *arguments):
+        return subprocess.run(
+            [sys.executable, ROOT / "examples" / f"{name}.py", *arguments],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": str(ROOT / ".dev")},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    return run
+
+
+@pytest.fixture
+def write_idx():
+    """Writes an array as an IDX file, gzipped if the name says so."""
+
+    def write(path, array):
+        content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        content += array.astype(np.uint8).tobytes()
+        path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+
+    return write
+
+
+@pytest.fixture
+def stripes(tmp_path, write_idx):
+    """A folder of noisy 5 by 7 images, labelled by their bright row. Only `train` is gzipped."""
+    folder, generator = tmp_path / "stripes", np.random.default_rng(0)
+    folder.mkdir()
+    for split, count, suffix in [("train", 60, ".gz"), ("t10k", 20, "")]:
+        labels, images = np.arange(count) % 3, generator.integers(50, size=(count, 5, 7))
+        images[np.arange(count), labels] = 255
+        write_idx(folder / f"{split}-images-idx3-ubyte{suffix}", images)
+        write_idx(folder / f"{split}-labels-idx1-ubyte{suffix}", labels)
+    return folder
