@@ -1,7 +1,5 @@
 """The base class of recurrent cores."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf
@@ -91,7 +89,7 @@ class RNNCore(base.AbstractModule):
                 return states.trainable_initial_state(batch_size, *options)
 
         # No module or collection would hold new variables here, and a loop would never train them.
-        kept = vars(self).setdefault("_learned_states", {})
+        kept = self.__dict__.setdefault("_learned_states", {})
         key = name or "default"
         with self._capture_variables():
             if key not in kept:

@@ -1,7 +1,5 @@
 """Making the state with which a core starts: zeros, or learned values."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

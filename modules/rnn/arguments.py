@@ -1,0 +1,104 @@
+"""Checks of what cores are given, in their constructors and at each step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .. import base, checks
+
+
+class CountError(ValueError, IndexError):
+    """A wrong number of axes or states. Sonnet 1.36 raises either parent, depending on the core."""
+
+
+class UnknownSizeError(ValueError, TypeError):
+    """A size is not static. Sonnet 1.36 raises either parent, depending on the core."""
+
+
+def count(module: base.AbstractModule, what: str, value: Any, minimum: int = 0) -> int:
+    """Returns `value` as an `int`, if it is a whole number of at least `minimum`."""
+    whole = checks.as_size(value, what, module)
+    if whole < minimum:
+        raise ValueError(f"{module.scope_name}: {what} must be at least {minimum}, but is {whole}.")
+    return whole
+
+
+def floats(module: base.AbstractModule, inputs: Any) -> tf.Tensor:
+    """Returns `inputs` as a tensor, if it has a floating-point type."""
+    inputs = checks.as_tensor(inputs)
+    if not inputs.dtype.is_floating:
+        raise TypeError(
+            f"{module.scope_name} takes floating-point inputs, but got {inputs.dtype.name}. "
+            "Cast them, or look up integer ids with snt.Embed."
+        )
+    return inputs
+
+
+def matrix(module: base.AbstractModule, inputs: Any) -> tuple[tf.Tensor, int]:
+    """Returns one step's `[batch, features]` inputs as a tensor, and the number of features."""
+    inputs = floats(module, inputs)
+    rank = inputs.shape.rank
+    if rank != 2:
+        raise (CountError if rank in (0, 1) else ValueError)(
+            f"{module.scope_name} takes one step of shape [batch, features], but got shape "
+            f"{inputs.shape}. To run over a [time, batch, features] sequence, use "
+            "snt.dynamic_unroll(core, sequence, state)."
+        )
+    width = inputs.shape.as_list()[1]
+    if width is None:
+        raise UnknownSizeError(
+            f"{module.scope_name} must know the number of features, but got shape {inputs.shape}. "
+            "State it with tf.ensure_shape."
+        )
+    return inputs, width
+
+
+def state(
+    module: base.AbstractModule,
+    value: Any,
+    inputs: tf.Tensor,
+    size: Sequence[int | None] | None,
+    what: str = "state",
+) -> tf.Tensor:
+    """Returns `value` as a tensor, if it has the dtype and batch of `inputs`, and this `size`.
+
+    A batch of 1 is let through, to be broadcast. With no `size`, only the dtype is checked.
+    """
+    if value is None:
+        raise TypeError(
+            f"{module.scope_name}: the {what} is None. Start from core.initial_state(batch_size)."
+        )
+    if not isinstance(value, tf.Tensor):
+        value = tf.convert_to_tensor(value, dtype_hint=inputs.dtype)
+    if value.dtype.base_dtype != inputs.dtype.base_dtype:
+        raise TypeError(
+            f"{module.scope_name}: the inputs are {inputs.dtype.name} but the {what} is "
+            f"{value.dtype.name}. Cast the inputs, or start from "
+            f"core.initial_state(batch_size, dtype=tf.{inputs.dtype.name})."
+        )
+    if size is None or value.shape.rank is None:
+        return value
+    shape = value.shape.as_list()
+    batch = inputs.shape.as_list()[0]
+    wanted = [batch, *size]
+    if shape != wanted and not value.shape.is_compatible_with(
+        [None, *size] if batch == 1 or shape[:1] == [1] else wanted
+    ):
+        raise ValueError(
+            f"{module.scope_name}: for inputs of shape {inputs.shape} the {what} must have shape "
+            f"{wanted}, but has {shape}. Start from core.initial_state(batch_size)."
+        )
+    return value
+
+
+def parts(module: base.AbstractModule, value: Any, names: Sequence[str]) -> Sequence[Any]:
+    """Returns the state `value`, if it is a tuple or a list with one entry for each name."""
+    is_sequence = isinstance(value, tuple | list)
+    if is_sequence and len(value) == len(names):
+        return value
+    found = f"has {len(value)} entries" if is_sequence else f"is of type {type(value).__name__}"
+    raise (CountError if is_sequence else TypeError)(
+        f"{module.scope_name}: the state must be a tuple ({', '.join(names)}), but {found}. "
+        "Start from core.initial_state(batch_size)."
+    )

@@ -1,0 +1,113 @@
+"""Two cores that read a sequence from opposite ends."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from .. import base, signatures
+from . import arguments
+from .core import RNNCore
+from .unroll import Unroll
+
+
+def _emit_state(core: RNNCore, inputs: Any, state: Any, **kwargs: Any) -> tuple[Any, Any]:
+    outputs, state = core(inputs, state, **kwargs)
+    return (outputs, state), state
+
+
+class BidirectionalRNN(base.AbstractModule):
+    """Runs one core forwards over a time-major sequence, and another backwards.
+
+    >>> rnn = snt.BidirectionalRNN(snt.GRU(8), snt.GRU(4))
+    >>> result = rnn(tf.ones([3, 2, 5]), rnn.initial_state(2))
+    >>> forward, backward = result["outputs"]["forward"], result["outputs"]["backward"]
+    >>> tf.concat([forward, backward[::-1]], axis=-1).shape
+    TensorShape([3, 2, 12])
+
+    The backward results are in the order in which they were computed, so their first entry belongs
+    to the last input. Reverse them, as above, to line them up with the forward ones.
+    """
+
+    def __init__(
+        self, forward_core: RNNCore, backward_core: RNNCore, name: str = "bidir_rnn"
+    ) -> None:
+        super().__init__(name=name)
+        for core in (forward_core, backward_core):
+            if not isinstance(core, RNNCore):
+                raise ValueError(
+                    f"{self.scope_name} needs two snt.RNNCores, but got {core!r}. Wrap a cell in "
+                    "snt.RNNCellWrapper."
+                )
+        self._forward_core = forward_core
+        self._backward_core = backward_core
+
+    def _build(self, input_sequence: Any, state: Any, **kwargs: Any) -> dict[str, dict[str, Any]]:
+        """Returns `{"outputs": ..., "state": ...}`, each with `"forward"` and `"backward"`.
+
+        Args:
+            input_sequence: A `[time, batch, ...]` tensor, or a nest of them.
+            state: The initial states of the two cores.
+            **kwargs: Passed at every step, to each core that takes them.
+
+        Returns:
+            The outputs and the states of all steps, stacked along the first axis.
+        """
+        forward_state, backward_state = arguments.parts(self, state, ("forward", "backward"))
+        if kwargs and signatures.supports_kwargs(self, kwargs) == signatures.NOT_SUPPORTED:
+            raise TypeError(f"{self.scope_name}: its cores do not take all of {sorted(kwargs)}.")
+        outputs, states = {}, {}
+        outputs["forward"], states["forward"] = self._run(
+            self._forward_core, input_sequence, forward_state, kwargs
+        )
+        reversed_sequence = tf.nest.map_structure(lambda x: tf.reverse(x, [0]), input_sequence)
+        outputs["backward"], states["backward"] = self._run(
+            self._backward_core, reversed_sequence, backward_state, kwargs
+        )
+        return {"outputs": outputs, "state": states}
+
+    def _forwards_to(self) -> list[RNNCore]:
+        return [self._forward_core, self._backward_core]
+
+    def _run(self, core: RNNCore, sequence: Any, state: Any, kwargs: dict[str, Any]) -> Any:
+        options = signatures.remove_unsupported_kwargs(core, kwargs)
+        step = functools.partial(_emit_state, core, **options)
+        unroll = Unroll(step, sequence, None, self.scope_name)
+        loop = unroll.in_while_loop if unroll.num_steps is None else unroll.in_python
+        return loop(state)[0]
+
+    def initial_state(
+        self,
+        batch_size: Any,
+        dtype: tf.DType = tf.float32,
+        trainable: bool = False,
+        trainable_initializers: Any = None,
+        trainable_regularizers: Any = None,
+        name: str | None = None,
+    ) -> tuple[Any, Any]:
+        """Returns the initial states of both cores; each gets these arguments."""
+        forward, backward = (
+            core.initial_state(
+                batch_size,
+                dtype=dtype,
+                trainable=trainable,
+                trainable_initializers=trainable_initializers,
+                trainable_regularizers=trainable_regularizers,
+                name=f"{name or 'state'}_{direction}",
+            )
+            for direction, core in (
+                ("forward", self._forward_core),
+                ("backward", self._backward_core),
+            )
+        )
+        return forward, backward
+
+    @property
+    def state_size(self) -> tuple[Any, Any]:
+        """The state sizes of the forward and the backward core."""
+        return self._forward_core.state_size, self._backward_core.state_size
+
+    @property
+    def output_size(self) -> tuple[Any, Any]:
+        """The output sizes of the forward and the backward core."""
+        return self._forward_core.output_size, self._backward_core.output_size

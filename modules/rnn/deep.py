@@ -1,0 +1,174 @@
+"""A stack of cores that is a core itself."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _tf_internals, signatures
+from . import arguments
+from .core import RNNCore
+from .wrappers import concatenate, concatenated_size
+
+
+class DeepRNN(RNNCore):
+    """Passes each step's input up through `cores`. The state is a tuple of their states.
+
+    >>> core = snt.DeepRNN([snt.LSTM(8), tf.nn.relu, snt.Linear(3)], skip_connections=False)
+    >>> output, state = core(tf.ones([2, 5]), core.initial_state(2))
+    >>> output.shape, len(state)
+    (TensorShape([2, 3]), 1)
+
+    A keyword argument of a call goes to every layer that takes it.
+
+    Args:
+        cores: `RNNCore`s and, without skip connections, modules and functions that have no state.
+        skip_connections: Whether each core above the first gets the input too, joined in front of
+            the output of the core below (Graves, 2013).
+        concat_final_output_if_skip: With skip connections, whether the output joins those of all
+            cores, or is the last one's.
+    """
+
+    def __init__(
+        self,
+        cores: Iterable[Callable[..., Any]],
+        skip_connections: bool = True,
+        concat_final_output_if_skip: bool = True,
+        name: str = "deep_rnn",
+    ) -> None:
+        super().__init__(name=name)
+        if not isinstance(cores, Iterable):
+            raise ValueError(f"{self.scope_name} takes a list of cores, but got {cores!r}.")
+        self._cores: tuple[Any, ...] = tuple(cores)
+        self._skip_connections = skip_connections
+        self._joins_outputs = skip_connections and concat_final_output_if_skip
+        self._takers: dict[str, list[bool]] = {}
+        self._last_output_size: Any = None
+        for index, core in enumerate(self._cores):
+            if skip_connections and not isinstance(core, RNNCore):
+                raise ValueError(
+                    f"{self.scope_name}: skip connections need every layer to be an snt.RNNCore, "
+                    f"but layer {index} is {core!r}. Pass skip_connections=False."
+                )
+            if not callable(core):
+                raise TypeError(
+                    f"{self.scope_name}: layer {index} must be a core, a module or a function, but "
+                    f"is {core!r}."
+                )
+        if skip_connections:
+            self._check_joinable()
+
+    def _check_joinable(self) -> None:
+        sizes = [core.output_size for core in self._cores]
+        for leaves in zip(*map(tf.nest.flatten, sizes), strict=False):
+            first, *others = (tf.TensorShape(leaf)[:-1] for leaf in leaves)
+            if not all(map(first.is_compatible_with, others)):
+                raise ValueError(
+                    f"{self.scope_name}: skip connections join outputs along their last axis, but "
+                    f"the sizes {sizes} differ elsewhere. Pass skip_connections=False."
+                )
+
+    @property
+    def _recurrent_cores(self) -> list[RNNCore]:
+        return [core for core in self._cores if isinstance(core, RNNCore)]
+
+    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
+        """Takes one step; returns the output and the next state."""
+        names = [core.module_name for core in self._recurrent_cores]
+        states = iter(arguments.parts(self, prev_state, names))
+        takers = {keyword: self._layers_taking(keyword) for keyword in kwargs}
+        value, outputs, next_states = inputs, [], []
+        for index, core in enumerate(self._cores):
+            options = {key: option for key, option in kwargs.items() if takers[key][index]}
+            if self._skip_connections and index > 0:
+                value = concatenate(inputs, value)
+            if isinstance(core, RNNCore):
+                value, state = core(value, next(states), **options)
+                next_states.append(state)
+            else:
+                value = _tf_internals.autographed(core)(value, **options)
+            outputs.append(value)
+        if self._joins_outputs:
+            value = concatenate(*outputs)
+        elif self._cores and not hasattr(self._cores[-1], "output_size"):
+            self._last_output_size = tf.nest.map_structure(_example_shape, value)
+        return value, tuple(next_states)
+
+    def _layers_taking(self, keyword: str) -> list[bool]:
+        if keyword not in self._takers:
+            self._takers[keyword] = [signatures.takes(core, keyword) for core in self._cores]
+        if not any(self._takers[keyword]):
+            raise TypeError(
+                f"{self.scope_name}: no layer takes the keyword argument {keyword!r}. Leave it out."
+            )
+        return self._takers[keyword]
+
+    def _forwards_to(self) -> Iterable[Callable[..., Any]]:
+        return self._cores
+
+    def initial_state(
+        self,
+        batch_size: Any,
+        dtype: tf.DType = tf.float32,
+        trainable: bool = False,
+        trainable_initializers: Any = None,
+        trainable_regularizers: Any = None,
+        name: str | None = None,
+        **unused_kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Returns each core's initial state. Initializers and regularizers are lists, by core."""
+        with self._initial_state_scope(name):
+            return tuple(
+                core.initial_state(
+                    batch_size,
+                    dtype=dtype,
+                    trainable=trainable,
+                    trainable_initializers=initializers,
+                    trainable_regularizers=regularizers,
+                )
+                for core, initializers, regularizers in zip(
+                    self._recurrent_cores,
+                    self._by_core("trainable_initializers", trainable_initializers),
+                    self._by_core("trainable_regularizers", trainable_regularizers),
+                    strict=True,
+                )
+            )
+
+    def _by_core(self, what: str, values: Sequence[Any] | None) -> Sequence[Any]:
+        count = len(self._recurrent_cores)
+        if values is not None and len(values) != count:
+            raise arguments.CountError(
+                f"{self.scope_name}: {what} needs an entry, or None, for each of the {count} "
+                f"recurrent cores, but has {len(values)}."
+            )
+        return [None] * count if values is None else values
+
+    def zero_state(self, batch_size: Any, dtype: tf.DType) -> tuple[Any, ...]:
+        """Returns each core's state of zeros."""
+        return tuple(core.zero_state(batch_size, dtype) for core in self._recurrent_cores)
+
+    @property
+    def state_size(self) -> tuple[Any, ...]:
+        """The state sizes of the recurrent cores."""
+        return tuple(core.state_size for core in self._recurrent_cores)
+
+    @property
+    def output_size(self) -> Any:
+        """The shape of one example's output.
+
+        Before the first call, final layers without an `output_size` are taken to keep the size.
+        """
+        if self._joins_outputs and self._cores:
+            return concatenated_size(*(core.output_size for core in self._cores))
+        if self._last_output_size is not None:
+            return self._last_output_size
+        for core in reversed(self._cores):
+            if hasattr(core, "output_size"):
+                return core.output_size
+        raise arguments.CountError(
+            f"{self.scope_name} has no layer with an output_size. Call it once, to measure it."
+        )
+
+
+def _example_shape(batch: Any) -> tf.TensorShape:
+    return tf.TensorShape(getattr(batch, "shape", None))[1:]

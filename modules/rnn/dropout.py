@@ -1,0 +1,157 @@
+"""Noise on the state of a core: recurrent dropout and zoneout."""
+
+from typing import Any
+
+import tensorflow as tf
+from absl import logging
+
+from . import arguments
+from .core import RNNCore
+from .hidden import HighwayCore
+from .lstm import LSTM, LSTMState
+from .wrappers import CoreWrapper
+
+
+def _flat_probabilities(core: RNNCore, keep_probs: Any, allow_zero: bool) -> list[Any]:
+    """Returns one probability, or None, for each tensor in the state of `core`."""
+    tf.nest.assert_same_structure(core.state_size, keep_probs)
+    flat = tf.nest.flatten(keep_probs)
+    for keep in flat:
+        if keep is None or tf.is_tensor(keep):
+            continue
+        if not 0 <= keep <= 1 or (keep == 0 and not allow_zero):
+            raise ValueError(
+                f"{core.scope_name}: a keep probability must be "
+                f"{'at least' if allow_zero else 'above'} 0 and at most 1, but is {keep}."
+            )
+    return flat
+
+
+def _coin_flips(like: tf.Tensor, keep: Any) -> tf.Tensor:
+    # Drawn in float32, because half precision has too few values to give every probability.
+    return tf.random.uniform(tf.shape(like)) >= 1 - tf.cast(keep, tf.float32)
+
+
+class RecurrentDropoutWrapper(CoreWrapper):
+    """Multiplies the state of `core` by dropout masks that stay fixed over a sequence.
+
+    The state is `(core_state, masks)`, and `initial_state` draws the masks. `keep_probs` is
+    nested like the core's state, with None for the tensors to leave alone.
+    """
+
+    def __init__(self, core: RNNCore, keep_probs: Any) -> None:
+        super().__init__(core, f"{core.module_name}_recdropout")
+        flat = _flat_probabilities(core, keep_probs, allow_zero=False)
+        self._keep_probs = {index: keep for index, keep in enumerate(flat) if keep is not None}
+
+    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+        core_state, masks = arguments.parts(self, prev_state, ("core_state", "masks"))
+        output, core_state = self._core(inputs, core_state, **kwargs)
+        flat = tf.nest.flatten(core_state)
+        for index, mask in zip(self._keep_probs, masks, strict=True):
+            flat[index] *= mask
+        return output, (tf.nest.pack_sequence_as(core_state, flat), masks)
+
+    def initial_state(self, *args: Any, **kwargs: Any) -> tuple[Any, list[tf.Tensor]]:
+        """Returns the core's initial state, and new masks."""
+        core_state = self._core.initial_state(*args, **kwargs)
+        flat = tf.nest.flatten(core_state)
+        masks = []
+        for index, keep in self._keep_probs.items():
+            kept = tf.cast(_coin_flips(flat[index], keep), tf.float32)
+            mask = tf.cast(kept / tf.cast(keep, tf.float32), flat[index].dtype)
+            mask.set_shape(flat[index].shape)
+            masks.append(mask)
+        return core_state, masks
+
+    def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
+        """Returns zeros, for the masks too, so that they drop everything. Use `initial_state`."""
+        logging.warning(
+            "%s: the masks of zero_state drop the whole state. Start from initial_state.",
+            self.scope_name,
+        )
+        return RNNCore.zero_state(self, batch_size, dtype)
+
+    @property
+    def state_size(self) -> tuple[Any, list[Any]]:
+        """The shapes of one example's core state and masks."""
+        flat = tf.nest.flatten(self._core.state_size)
+        return self._core.state_size, [flat[index] for index in self._keep_probs]
+
+
+class ZoneoutWrapper(CoreWrapper):
+    """Lets each unit of the state of `core` miss updates at random, or at test time on average.
+
+    `keep_probs` holds the probabilities of taking an update. It is nested like the core's state,
+    with None for the tensors to leave alone.
+    """
+
+    def __init__(self, core: RNNCore, keep_probs: Any, is_training: bool) -> None:
+        super().__init__(core, f"{core.module_name}_zoneout")
+        self._keep_probs = _flat_probabilities(core, keep_probs, allow_zero=True)
+        self._is_training = is_training
+
+    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+        output, state = self._core(inputs, prev_state, **kwargs)
+        flat = map(self._mix, tf.nest.flatten(prev_state), tf.nest.flatten(state), self._keep_probs)
+        return output, tf.nest.pack_sequence_as(state, list(flat))
+
+    def _mix(self, old: Any, new: tf.Tensor, keep: Any) -> tf.Tensor:
+        if keep is None:
+            return new
+        old = tf.convert_to_tensor(old, new.dtype)
+        if self._is_training:
+            return tf.where(_coin_flips(new, keep), new, old)
+        if tf.is_tensor(keep):
+            keep = tf.cast(keep, new.dtype)
+        return old * (1 - keep) + new * keep
+
+
+def lstm_with_recurrent_dropout(
+    hidden_size: int, keep_prob: Any = 0.5, **kwargs: Any
+) -> tuple[RNNCore, LSTM]:
+    """Returns an LSTM with dropout on its hidden state, and the same LSTM without, for testing.
+
+    One mask serves a whole sequence (Gal and Ghahramani, 2016). It is part of the training core's
+    state, so call `initial_state` for each batch. Further keywords go to `LSTM`.
+
+    >>> train_core, test_core = snt.lstm_with_recurrent_dropout(8, keep_prob=0.75)
+    >>> output, state = train_core(tf.ones([2, 5]), train_core.initial_state(2))
+    >>> output.shape
+    TensorShape([2, 8])
+    """
+    core = LSTM(hidden_size, **kwargs)
+    return RecurrentDropoutWrapper(core, LSTMState(keep_prob, None)), core
+
+
+def highway_core_with_recurrent_dropout(
+    hidden_size: int, num_layers: int, keep_prob: Any = 0.5, **kwargs: Any
+) -> tuple[RNNCore, HighwayCore]:
+    """As `lstm_with_recurrent_dropout`, for a `HighwayCore`.
+
+    >>> train_core, test_core = snt.highway_core_with_recurrent_dropout(8, num_layers=2)
+    >>> output, state = train_core(tf.ones([2, 5]), train_core.initial_state(2))
+    >>> output.shape
+    TensorShape([2, 8])
+    """
+    core = HighwayCore(hidden_size, num_layers, **kwargs)
+    return RecurrentDropoutWrapper(core, keep_prob), core
+
+
+def lstm_with_zoneout(
+    hidden_size: int, keep_prob_c: Any = 0.5, keep_prob_h: Any = 0.95, **kwargs: Any
+) -> tuple[RNNCore, RNNCore]:
+    """Returns a training core and a test core with zoneout (Krueger et al., 2016), on one LSTM.
+
+    In training, a unit of the cell takes its new value with probability `keep_prob_c`, and one of
+    the hidden state with `keep_prob_h`. The test core takes the expected value. Further keywords
+    go to `LSTM`.
+
+    >>> train_core, test_core = snt.lstm_with_zoneout(8)
+    >>> output, state = test_core(tf.ones([2, 5]), test_core.initial_state(2))
+    >>> output.shape
+    TensorShape([2, 8])
+    """
+    core = LSTM(hidden_size, **kwargs)
+    keep_probs = LSTMState(keep_prob_h, keep_prob_c)
+    return ZoneoutWrapper(core, keep_probs, True), ZoneoutWrapper(core, keep_probs, False)

@@ -1,0 +1,204 @@
+"""Running a core over a time-major sequence."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .. import base, template
+
+Core = Callable[..., tuple[Any, Any]]
+
+
+def static_unroll(
+    core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
+) -> tuple[Any, Any]:
+    """As `dynamic_unroll`, but with a Python loop: a graph gets a copy of the core for each step.
+
+    The number of steps must be static.
+
+    >>> core = snt.GRU(8)
+    >>> outputs, state = snt.static_unroll(core, tf.ones([3, 2, 5]), core.initial_state(2))
+    >>> outputs.shape
+    TensorShape([3, 2, 8])
+    """
+    with tf.name_scope("static_unroll"):
+        unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "static_unroll")
+        if unroll.num_steps is None:
+            raise ValueError(
+                "static_unroll must know the number of steps, but the first axis of "
+                "input_sequence has no static size. Use snt.dynamic_unroll."
+            )
+        return unroll.in_python(initial_state)
+
+
+def dynamic_unroll(
+    core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
+) -> tuple[Any, Any]:
+    """Runs `core` over a sequence, in a graph as a `tf.while_loop`.
+
+    >>> core = snt.LSTM(8)
+    >>> sequence, state = tf.ones([3, 2, 5]), core.initial_state(2)
+    >>> outputs, state = snt.dynamic_unroll(core, sequence, state, sequence_length=[3, 1])
+    >>> outputs.shape, bool(tf.reduce_all(outputs[1:, 1] == 0))
+    (TensorShape([3, 2, 8]), True)
+
+    Args:
+        core: Any callable `(inputs, state, **kwargs) -> (outputs, next_state)`. All steps share
+            the variables of the modules that it constructs, which lie in the scope `unroll`.
+        input_sequence: A `[time, batch, ...]` tensor or a nest of them, with at least one step.
+        initial_state: The state before the first step.
+        sequence_length: The length of each sequence in the batch. Past it, the outputs are zero
+            and the state stays. A scalar in the state moves on while any sequence lasts.
+        **kwargs: Passed to `core` at every step.
+
+    Returns:
+        The outputs, stacked along a new first axis, and the final state.
+    """
+    with tf.name_scope("dynamic_unroll"):
+        unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "dynamic_unroll")
+        if tf.executing_eagerly() or unroll.num_steps == 1:
+            return unroll.in_python(initial_state)
+        return unroll.in_while_loop(initial_state)
+
+
+def _sharing(core: Core, kwargs: dict[str, Any]) -> Core:
+    """Returns a step function that uses the same variables however often it is called."""
+    if not callable(core):
+        raise TypeError(f"The core to unroll must be a module or a function, but is {core!r}.")
+    if not isinstance(core, base.AbstractModule | template.Template):
+        core = base.Module(core, name="unroll")
+    return functools.partial(core, **kwargs)
+
+
+def _leaves(structure: Any) -> list[Any]:
+    return [leaf for leaf in tf.nest.flatten(structure) if leaf is not None]
+
+
+def _pack(structure: Any, leaves: Sequence[Any]) -> Any:
+    """The inverse of `_leaves`: None stays where `structure` has it."""
+    remaining = iter(leaves)
+    return tf.nest.map_structure(lambda leaf: leaf if leaf is None else next(remaining), structure)
+
+
+def _select(active: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    # Version 1 of `where` picks whole rows, whatever their rank.
+    return tf.compat.v1.where(tf.reduce_any(active) if new.shape.rank == 0 else active, new, old)
+
+
+class Unroll:
+    """A core and a checked sequence, with the two ways of looping over it.
+
+    Attributes:
+        num_steps: The length of the sequence, if it is static.
+    """
+
+    def __init__(self, core: Core, sequence: Any, lengths: Any, caller: str) -> None:
+        self._core = core
+        self._caller = caller
+        self._structure = sequence
+        self._inputs = [tf.convert_to_tensor(leaf) for leaf in _leaves(sequence)]
+        self.num_steps = self._static_steps()
+        self._lengths = None if lengths is None else self._checked_lengths(lengths)
+
+    def _static_steps(self) -> int | None:
+        shapes = [leaf.shape for leaf in self._inputs]
+        sizes = {shape.as_list()[0] for shape in shapes if shape.rank} - {None}
+        if not shapes or any(shape.rank == 0 for shape in shapes) or len(sizes) > 1 or 0 in sizes:
+            raise ValueError(
+                f"{self._caller} takes [time, batch, ...] tensors with the same number of steps, "
+                f"at least one, but got shapes [{', '.join(map(str, shapes))}]. Lists count as "
+                "nests: join a list of steps with tf.stack."
+            )
+        return next(iter(sizes), None)
+
+    def _checked_lengths(self, lengths: Any) -> tf.Tensor:
+        lengths = tf.convert_to_tensor(lengths)
+        if not lengths.dtype.is_integer:
+            raise TypeError(
+                f"{self._caller}: sequence_length must hold integers, but is {lengths.dtype.name}."
+            )
+        shape = next((leaf.shape for leaf in self._inputs if (leaf.shape.rank or 0) > 1), None)
+        if not lengths.shape.is_compatible_with([None] if shape is None else shape[1:2]):
+            raise ValueError(
+                f"{self._caller}: sequence_length must have shape [batch], but has "
+                f"{lengths.shape} for a sequence of shape {shape}. Time is the first axis."
+            )
+        return tf.cast(lengths, tf.int64)
+
+    def _step(self, time: Any, inputs: Sequence[tf.Tensor], state: Any) -> tuple[Any, Any]:
+        result = self._core(_pack(self._structure, inputs), state)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"{self._caller}: a core must return (outputs, next_state), but this one returned "
+                f"{type(result).__name__}. Apply a module without state with snt.BatchApply."
+            )
+        outputs, next_state = result
+        flat_outputs = [tf.convert_to_tensor(leaf) for leaf in _leaves(outputs)]
+        old, new = _leaves(state), [tf.convert_to_tensor(leaf) for leaf in _leaves(next_state)]
+        if len(old) != len(new):
+            raise ValueError(
+                f"{self._caller}: the core was given a state of {len(old)} tensor(s) but returned "
+                f"one of {len(new)}. Start from core.initial_state(batch_size)."
+            )
+        if self._lengths is not None:
+            active = tf.cast(time, tf.int64) < self._lengths
+            flat_outputs = [_select(active, leaf, tf.zeros_like(leaf)) for leaf in flat_outputs]
+            new = [_select(active, *pair) for pair in zip(new, old, strict=True)]
+        return _pack(outputs, flat_outputs), _pack(next_state, new)
+
+    def in_python(self, state: Any) -> tuple[Any, Any]:
+        """Returns the outputs and the final state. Needs `num_steps`."""
+        state = _as_tensors(state)
+        history = []
+        steps = zip(*(tf.unstack(leaf, self.num_steps) for leaf in self._inputs), strict=True)
+        for time, inputs in enumerate(steps):
+            outputs, state = self._step(time, inputs, state)
+            history.append(_leaves(outputs))
+        return _pack(outputs, [tf.stack(leaves) for leaves in zip(*history, strict=True)]), state
+
+    def in_while_loop(self, state: Any) -> tuple[Any, Any]:
+        """Returns the outputs and the final state. Only for graphs."""
+        size = self.num_steps or tf.shape(self._inputs[0])[0]
+        sources = [
+            tf.TensorArray(leaf.dtype, size, element_shape=leaf.shape[1:]).unstack(leaf)
+            for leaf in self._inputs
+        ]
+
+        # The first step runs ahead of the loop, to show the structure and the types of the outputs.
+        # Steps in a loop cannot defer their updates of moving statistics, so neither does this one.
+        deferred = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.UPDATE_OPS)
+        earlier = len(deferred)
+        first, state = self._step(0, [source.read(0) for source in sources], _as_tensors(state))
+        with tf.control_dependencies(deferred[earlier:]):
+            start = tf.identity(1)
+            flat_state = [tf.identity(leaf) for leaf in _leaves(state)]
+        del deferred[earlier:]
+        sinks = [
+            tf.TensorArray(leaf.dtype, size, element_shape=leaf.shape).write(0, leaf)
+            for leaf in _leaves(first)
+        ]
+
+        def body(time: tf.Tensor, sinks: list[Any], old: list[tf.Tensor]) -> tuple[Any, Any, Any]:
+            inputs = [source.read(time) for source in sources]
+            outputs, new = self._step(time, inputs, _pack(state, old))
+            sinks = [sink.write(time, y) for sink, y in zip(sinks, _leaves(outputs), strict=True)]
+            return time + 1, sinks, list(map(_shaped_like, _leaves(new), old))
+
+        _, sinks, flat_state = tf.while_loop(
+            lambda time, *_: time < size, body, (start, sinks, flat_state), maximum_iterations=size
+        )
+        stacked = [sink.stack() for sink in sinks]
+        for leaf, step in zip(stacked, _leaves(first), strict=True):
+            leaf.set_shape(tf.TensorShape([self.num_steps]).concatenate(step.shape))
+        return _pack(first, stacked), _pack(state, flat_state)
+
+
+def _as_tensors(state: Any) -> Any:
+    return _pack(state, [tf.convert_to_tensor(leaf) for leaf in _leaves(state)])
+
+
+def _shaped_like(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    """A loop variable may not lose static sizes, as it does in a core that reshapes."""
+    return new if new.shape.is_subtype_of(old.shape) else tf.ensure_shape(new, old.shape)
