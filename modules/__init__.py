@@ -2,6 +2,10 @@
 
 from . import custom_getters, nest, nets
 from .base import AbstractModule, Module, Transposable, regularization_losses
+from .call_time import call_with, use_getter
+from .checkpoints import load_weights, save_weights
+from .copying import copy_variables
+from .keras_layer import as_keras_layer
 from .checks import check_initializers, check_partitioners, check_regularizers
 from .connections import SONNET_COLLECTION_NAME, observe_connections
 from .custom_getters.spectral import spectral_norm

@@ -7,7 +7,7 @@ state, `FAST_SCOPES` is false and the public API does the same work.
 
 import contextlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -170,6 +170,21 @@ def partitioned_name(variable: tf.Variable) -> str | None:
     return None if info is None else str(info.full_name)
 
 
+def slice_of(variable: tf.Variable) -> tuple[list[int], tuple[slice, ...]]:
+    """The shape of the whole that `variable` is a part of, and where in it the part lies."""
+    info = getattr(variable, "_save_slice_info", None)
+    if info is None:
+        return variable.shape.as_list(), ()
+    extents = zip(info.var_offset, info.var_shape, strict=True)
+    return list(info.full_shape), tuple(slice(start, start + size) for start, size in extents)
+
+
+def copy_slice_info(source: tf.Variable, target: tf.Variable) -> None:
+    """Tells a copy of a part where it lies, which `copy.deepcopy` does not."""
+    if partitioned_name(source) is not None:
+        target._set_save_slice_info(source._save_slice_info)
+
+
 def saveable_parts(parts: list[tf.Variable], key: str) -> list[Any]:
     """The parts of a variable in a form that `Saver` takes eagerly too."""
     saveable = saveable_object_util.ResourceVariableSaveable
@@ -179,3 +194,16 @@ def saveable_parts(parts: list[tf.Variable], key: str) -> list[Any]:
 def graph_of(variable: tf.Variable) -> tf.Graph | None:
     """The graph of a variable, or None for one that was made outside graph mode."""
     return variable.graph if getattr(variable, "_in_graph_mode", True) else None
+
+
+@contextlib.contextmanager
+def outside_keras_stateless_scope() -> Iterator[None]:
+    """Lets Keras variables be made for real while Keras is only working out shapes."""
+    from keras.src.backend.common import global_state
+
+    scope = global_state.get_global_attribute("stateless_scope")
+    global_state.set_global_attribute("stateless_scope", None)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("stateless_scope", scope)

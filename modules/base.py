@@ -14,9 +14,10 @@ import tensorflow as tf
 
 from . import _tf_internals, errors, meta_graph, naming, scopes, signatures, tracking, util
 from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
+from .construction import Construction
 from .frames import state
 from .scopes import CustomGetter, SharedScope
-from .template import Template, as_graph_function
+from .template import GraphFunction, Template
 
 _KEYS = tf.compat.v1.GraphKeys
 
@@ -46,10 +47,10 @@ class _DocumentedCall:
 def _document_call(build: Callable[..., Any]) -> Callable[..., Any]:
     @_tf_internals.hidden_from_autograph
     def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:
-        if self._graph_function is None:
+        if self._graph_function is None or state.getters:  # Its trace knows no later getters.
             return self._call_in_scope(self._build, args, kwargs)
         scopes.note_call(self._initialized_scope().site)
-        return self._graph_function(*args, **kwargs)
+        return self._graph_function.run(*args, **kwargs)
 
     __call__.__doc__ = build.__doc__
     with contextlib.suppress(TypeError, ValueError):
@@ -91,8 +92,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     ['scale/gain:0']
     """
 
+    __construction: Construction
     _is_connected = False
-    _graph_function: Callable[..., Any] | None = None
+    _graph_function: GraphFunction | None = None
 
     def __init__(
         self, _sentinel: None = None, custom_getter: CustomGetter = None, name: str | None = None
@@ -111,6 +113,15 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         self._original_name = name
         self.__history = History()
         self.__variables = tracking.UsedVariables(self._initialized_scope())
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the constructor's arguments, for `repr`."""
+        module = super().__new__(cls)
+        module.__construction = Construction(cls, args, kwargs)
+        return module
+
+    def __repr__(self) -> str:
+        return repr(self.__construction)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -272,7 +283,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     def defun(self) -> None:
         """Makes later calls run as a `tf.function`."""
         if self._graph_function is None:
-            self._graph_function = as_graph_function(self.__run_build)
+            self._graph_function = GraphFunction(self.__run_build)
 
     def __run_build(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call_in_scope(self._build, args, kwargs)
@@ -360,21 +371,21 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         That includes those of the modules that it calls, wherever they were constructed, and of
         the Keras layers and `tf.Module`s that it holds.
         """
-        return tuple(variable for variable, _ in self.__all_variables())
+        return tuple(weight.variable for weight in self.__weights())
 
     @property
     def trainable_variables(self) -> tuple[tf.Variable, ...]:
         """The trainable ones among `variables`."""
-        return tuple(variable for variable, trainable in self.__all_variables() if trainable)
+        return tuple(weight.variable for weight in self.__weights() if weight.trainable)
 
     @property
     def non_trainable_variables(self) -> tuple[tf.Variable, ...]:
         """The rest of `variables`."""
-        return tuple(variable for variable, trainable in self.__all_variables() if not trainable)
+        return tuple(weight.variable for weight in self.__weights() if not weight.trainable)
 
-    def __all_variables(self) -> list[tuple[tf.Variable, bool]]:
+    def __weights(self) -> list[tracking.Weight]:
         self._ensure_is_connected()
-        return tracking.all_variables(self, self._initialized_scope())
+        return tracking.weights(self, self._initialized_scope())
 
     def get_variables(self, collection: str = _KEYS.TRAINABLE_VARIABLES) -> tuple[tf.Variable, ...]:
         """The variables of `collection` in the module's scope, oldest first.
@@ -390,13 +401,13 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         """Those of `variables` that are in `collection`, in order of name."""
         if self._graph is not None:
             members = {id(member) for member in self._graph.get_collection(collection)}
-            return tuple(v for v, _ in self.__all_variables() if id(v) in members)
+            return tuple(v for v, _, _ in self.__weights() if id(v) in members)
         if collection == _KEYS.TRAINABLE_VARIABLES:
-            return tuple(v for v, trainable in self.__all_variables() if trainable)
+            return tuple(v for v, trainable, _ in self.__weights() if trainable)
         entries = self._initialized_scope().used_entries()
         stored = {id(v): entry.is_in(collection) for entry in entries for v in entry.variables}
         is_global = collection == _KEYS.GLOBAL_VARIABLES
-        return tuple(v for v, _ in self.__all_variables() if stored.get(id(v), is_global))
+        return tuple(v for v, _, _ in self.__weights() if stored.get(id(v), is_global))
 
     @classmethod
     def get_possible_initializer_keys(cls) -> set[str]:
@@ -470,9 +481,9 @@ def regularization_losses(module: AbstractModule | Template) -> list[tf.Tensor]:
     if not isinstance(module, tracking.ScopeOwner):
         raise TypeError(f"regularization_losses takes a module, but got {module!r}.")
     scope = module._shared_scope
-    entries = sorted(scope.used_entries(), key=lambda entry: entry.name) if scope else []
-    if isinstance(module, AbstractModule) and not entries:
+    weights = tracking.weights(module, scope) if scope else []
+    if isinstance(module, AbstractModule) and not weights:
         module._ensure_is_connected()
     with scopes.inside(module._graph):
-        losses = [e.regularizer(v) for e in entries if e.regularizer for v in e.variables]
+        losses = [penalty(variable) for variable, _, penalty in weights if penalty is not None]
     return [loss for loss in losses if loss is not None]

@@ -73,6 +73,7 @@ class Call:
 class _ThreadState(threading.local):
     call: Call | None = None
     creating = False  # A variable is being made, and is already accounted for.
+    getters: tuple[Getter, ...] = ()  # Those of `use_getter`, the outermost block first.
     observers: tuple[Callable[..., Any], ...] = ()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .frames import Getter
+from .frames import Getter, state
 from .store import Store
 
 
@@ -68,18 +68,20 @@ class StoreGetter:
     def __init__(self, store: Store, getter: Getter | None, beneath: Getter | None = None) -> None:
         self.store = store
         self.getters = [each for each in (beneath, getter) if each is not None]
-        self._calls = [_calling_convention(each) for each in self.getters]
+        self._calls = [calling_convention(each) for each in self.getters]
 
     def __call__(self, getter: Getter, *args: Any, **kwargs: Any) -> Any:
         """Answers one request for a variable."""
         if not isinstance(getter, _Stored):  # Where these nest, the outermost names the store.
             getter = _Stored(self.store.get, getter)
+            for call_time_getter in state.getters:
+                getter = _Stored(call_time_getter, getter)
         for call in self._calls:
             getter = functools.partial(call, getter)
         return getter(*args, **kwargs)
 
 
-def _calling_convention(custom_getter: Getter) -> Getter:
+def calling_convention(custom_getter: Getter) -> Getter:
     """Adapts a getter that counts on how TensorFlow calls it."""
     if isinstance(custom_getter, StoreGetter):
         return custom_getter

@@ -117,7 +117,8 @@ class SharedScope:
     ) -> Any:
         """Creates or returns a variable during `call`. See `AbstractModule.add_variable`."""
         scope = _tf_internals.current_scope()
-        if type(scope) is StoreScope and not scope.has_getters and "custom_getter" not in options:
+        plain = type(scope) is StoreScope and not (scope.has_getters or state.getters)
+        if plain and "custom_getter" not in options:
             entry = self.site.entries.get(f"{scope.name}/{name}")
             if (
                 entry is not None

@@ -80,7 +80,8 @@ def remove_unsupported_kwargs(
 
 
 @functools.lru_cache(maxsize=512)
-def _method_signature(function: Callable[..., Any]) -> inspect.Signature:
+def method_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature of a method, without `self`."""
     signature = inspect.signature(function)
     first, *rest = signature.parameters.values()
     return signature if first.kind is first.VAR_POSITIONAL else signature.replace(parameters=rest)
@@ -90,7 +91,7 @@ def arguments_by_name(function: Callable[..., Any], args: Any, kwargs: Any) -> d
     """The arguments of a call that `function` accepted, with its defaults filled in."""
     try:
         signature = (
-            _method_signature(function.__func__)
+            method_signature(function.__func__)
             if type(function) is types.MethodType
             else inspect.signature(function)
         )

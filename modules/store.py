@@ -1,6 +1,7 @@
 """The variable store: one for each tree of modules, beneath all of their custom getters."""
 
 import contextlib
+import copy
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -31,6 +32,13 @@ class Entry:
         self.dtype = tf.as_dtype(self.value.dtype).base_dtype
         self.graph = _tf_internals.outermost_graph()
         self.created = next(clock)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Entry":
+        copied = memo[id(self)] = copy.copy(self)
+        copied.value, copied.variables = copy.deepcopy((self.value, self.variables), memo)
+        for part, original in zip(copied.variables, self.variables, strict=True):
+            _tf_internals.copy_slice_info(original, part)
+        return copied
 
     def is_in(self, collection: str) -> bool:
         """Whether graph mode would have put the variable in `collection`."""

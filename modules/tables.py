@@ -49,7 +49,9 @@ def _describe(variables: Sequence[tf.Variable]) -> Iterator[tuple[str, ...]]:
         )
 
 
-def _layout(rows: Sequence[Sequence[str]], join_lines: bool) -> Any:
+def layout(rows: Sequence[Sequence[str]], join_lines: bool = True) -> Any:
+    """Aligns rows in columns. Control characters in a name are shown, not obeyed."""
+    rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     return "\n".join(lines) if join_lines else lines
@@ -66,7 +68,7 @@ def format_variables(variables: Iterable[tf.Variable], join_lines: bool = True) 
     linear/b  2      float32  global_variables, trainable_variables  (resource)
     linear/w  3x2    float32  global_variables, trainable_variables  (resource)
     """
-    return _layout([_HEADINGS, *sorted(_describe(list(variables)))], join_lines)
+    return layout([_HEADINGS, *sorted(_describe(list(variables)))], join_lines)
 
 
 def format_variable_map(variable_map: Mapping[str, Any], join_lines: bool = True) -> Any:
@@ -74,7 +76,7 @@ def format_variable_map(variable_map: Mapping[str, Any], join_lines: bool = True
     items = list(util.variable_map_items(variable_map))
     described = _describe([variable for _, variable in items])
     rows = sorted((key, *row) for (key, _), row in zip(items, described, strict=True))
-    return _layout([("Key", *_HEADINGS), *rows], join_lines)
+    return layout([("Key", *_HEADINGS), *rows], join_lines)
 
 
 def log_variables(variables: Iterable[tf.Variable] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Templates: functions that make their variables once and share them ever after."""
 
+import copy
 import functools
 import threading
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from . import _tf_internals, naming
+from .frames import state
 from .scopes import CustomGetter, SharedScope, caller_location, check_custom_getter, note_call
 from .tracking import ScopeOwner
 
@@ -57,7 +59,7 @@ class Template(ScopeOwner):
         self._custom_getter = custom_getter
         self._location = caller_location()
         self._graph: tf.Graph | None = None
-        self._runner = as_graph_function(self._run) if create_graph_function else None
+        self._runner = GraphFunction(self._run) if create_graph_function else None
         if create_scope_now:
             self._open_scope()
 
@@ -77,10 +79,10 @@ class Template(ScopeOwner):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the function in the template's scope."""
         scope = self._shared_scope or self._open_scope()
-        if self._runner is None:
+        if self._runner is None or state.getters:
             return self._run(*args, **kwargs)
         note_call(scope.site)
-        return self._runner(*args, **kwargs)
+        return self._runner.run(*args, **kwargs)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         scope = self._shared_scope or self._open_scope()
@@ -143,15 +145,20 @@ class Template(ScopeOwner):
     non_trainable_weights = non_trainable_variables
 
 
-def as_graph_function(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method` as a `tf.function` that SavedModel does not take for one of the user's own."""
+class GraphFunction:
+    """A method as a `tf.function` that SavedModel does not take for one of the user's own."""
 
-    @tf.function
-    @_tf_internals.hidden_from_autograph
-    def graph_function(*args: Any, **kwargs: Any) -> Any:
-        return method(*args, **kwargs)
+    def __init__(self, method: Callable[..., Any]) -> None:
+        @tf.function
+        @_tf_internals.hidden_from_autograph
+        def graph_function(*args: Any, **kwargs: Any) -> Any:
+            return method(*args, **kwargs)
 
-    return functools.partial(graph_function)
+        self._method = method
+        self.run = graph_function
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GraphFunction":
+        return GraphFunction(copy.deepcopy(self._method, memo))
 
 
 def make_template(

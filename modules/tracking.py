@@ -11,14 +11,16 @@ A module's attributes are never wrapped or watched. Its children in a checkpoint
 """
 
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from . import _tf_internals, naming
+from . import _tf_internals, errors, naming
 from .frames import Site
 from .scopes import SharedScope
+from .store import Node
 
 _FUNCTIONS = (tf.types.experimental.Callable,)
 _BOOKKEEPING = ("_self_", "_AbstractModule__")
@@ -35,6 +37,19 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
     _shared_scope: SharedScope | None = None
     _graph: tf.Graph | None = None
     _awaited_keys: frozenset[str] = frozenset()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """An independent module with equal weights."""
+        scope = self._shared_scope
+        if scope is not None:
+            _check_copyable(self, scope)
+        attributes = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
+        # What a getter last returned in a traced function is of no use, and cannot be copied.
+        memo.update((id(v), None) for v in attributes.values() if tf.is_symbolic_tensor(v))
+        copied = memo[id(self)] = object.__new__(type(self))
+        with tf.compat.v1.name_scope(None):  # Keeps the variables' names.
+            vars(copied).update(copy.deepcopy(attributes, memo))
+        return copied
 
     def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         self._maybe_initialize_trackable()
@@ -134,21 +149,78 @@ def _from_elsewhere(owner: ScopeOwner, scope: SharedScope) -> dict[str, Any]:
     return children
 
 
-def all_variables(owner: ScopeOwner, scope: SharedScope) -> list[tuple[tf.Variable, bool]]:
-    """The variables of a module in order of name, each with whether it is trainable."""
-    found = {id(v): (v, v.trainable) for entry in scope.used_entries() for v in entry.variables}
+def _check_copyable(owner: ScopeOwner, scope: SharedScope) -> None:
+    if owner._graph is not None or not tf.executing_eagerly():
+        raise errors.NotSupportedError(
+            f"{scope.name} can only be copied eagerly. Construct a second module, call it, and "
+            "use snt.copy_variables."
+        )
+    for child in _from_elsewhere(owner, scope).values():
+        entry = next(child.walk(), None) if isinstance(child, Node) else None
+        if entry is not None:
+            raise errors.NotSupportedError(
+                f"A copy of {scope.name} would share {entry.name!r} with it, because it calls "
+                "that variable's module without holding it. Keep that module in an attribute."
+            )
+
+
+class Weight(NamedTuple):
+    """A variable of a module. A Keras layer keeps the last two apart from the `tf.Variable`."""
+
+    variable: tf.Variable
+    trainable: bool
+    regularizer: Callable[[Any], Any] | None
+
+
+def weights(owner: ScopeOwner, scope: SharedScope) -> list[Weight]:
+    """All the variables of a module, in order of name."""
+    found = {
+        id(variable): Weight(variable, variable.trainable, entry.regularizer)
+        for entry in scope.used_entries()
+        for variable in entry.variables
+    }
     called = set(scope.site.reachable())
     for _, held in _held(owner, lambda other: other.site in called):
         if isinstance(held, tf.Variable):
             # Old programs hand variables such as the global step to modules that do not own them.
             if owner._graph is None:
-                found[id(held)] = held, held.trainable
-        elif not isinstance(held, ScopeOwner) and hasattr(type(held), "non_trainable_variables"):
+                found.setdefault(id(held), Weight(held, held.trainable, None))
+        elif _is_foreign_layer(held):
             trainable = {id(variable) for variable in held.trainable_variables}
             for variable in held.variables:
-                plain = variable if isinstance(variable, tf.Variable) else variable.value
-                found[id(plain)] = plain, id(variable) in trainable
-    return sorted(found.values(), key=lambda pair: pair[0].name)
+                plain, regularizer = _plain(variable), getattr(variable, "regularizer", None)
+                if regularizer is None and id(plain) in found:
+                    regularizer = found[id(plain)].regularizer
+                found[id(plain)] = Weight(plain, id(variable) in trainable, regularizer)
+    return sorted(found.values(), key=lambda weight: weight.variable.name)
+
+
+def _is_foreign_layer(value: object) -> bool:
+    return not isinstance(value, ScopeOwner) and hasattr(type(value), "non_trainable_variables")
+
+
+def _plain(variable: Any) -> tf.Variable:
+    return variable if isinstance(variable, tf.Variable) else variable.value
+
+
+def variables_by_path(owner: ScopeOwner, variables: Iterable[tf.Variable]) -> dict[str, Any]:
+    """`variables` keyed by their place in `owner`, which does not depend on any module's name."""
+    unplaced = {id(variable) for variable in variables}
+    found, visited = {}, set()
+    pending: collections.deque[tuple[str, Any]] = collections.deque([("", owner)])
+    while pending:
+        path, value = pending.popleft()
+        if id(value) in visited:
+            continue
+        visited.add(id(value))
+        if id(value) in unplaced:
+            found[path] = value
+        elif _is_foreign_layer(value):
+            pending.extend((f"{path}/{i}", _plain(v)) for i, v in enumerate(value.variables))
+        elif isinstance(value, (ScopeOwner, Node)):
+            children = value._trackable_children().items()
+            pending.extend((naming.join(path, key), child) for key, child in children)
+    return found
 
 
 class UsedVariables(Sequence[tf.Variable]):

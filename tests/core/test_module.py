@@ -474,3 +474,16 @@ def test_it_is_a_tf_module():
     assert any(module is parent.net.layers[0] for module in parent.net.submodules)
     with parent.net.name_scope as opened:
         assert opened == "sequential/"
+
+
+def test_repr_is_the_constructor_call_without_defaults():
+    class Open(Mixed):
+        def __init__(self, *parts, **options):
+            super().__init__()
+
+    net = snt.Sequential([snt.Linear(3, True, name="a"), tf.tanh])
+    assert repr(net) == "Sequential(layers=[Linear(output_size=3, name='a'), tanh])"
+    assert repr(Open(X, object(), k={"w": (int,)})) == (
+        "Open(<float32 of shape (2, 3)>, <object>, k={'w': (int,)})"
+    )
+    assert "use_bias" in inspect.signature(snt.Linear).parameters

@@ -1,0 +1,108 @@
+"""The class behind `as_keras_layer`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from . import _tf_internals, errors, signatures, tracking
+from .base import AbstractModule
+
+
+class _Penalty(keras.regularizers.Regularizer):
+    def __init__(self, regularizer: Callable[[Any], Any]) -> None:
+        self._regularizer = regularizer
+
+    def __call__(self, weight: Any) -> tf.Tensor:
+        loss = self._regularizer(tf.convert_to_tensor(weight))
+        return tf.zeros([]) if loss is None else loss
+
+
+class ModuleLayer(keras.layers.Layer):
+    """Calls a module, and shows Keras its variables."""
+
+    def __init__(self, module: AbstractModule, **options: Any) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise errors.NotSupportedError(
+                f"{module.scope_name} needs the TensorFlow backend, but Keras is using "
+                f"{keras.backend.backend()}. Set KERAS_BACKEND=tensorflow."
+            )
+        super().__init__(**options)
+        self.module = module
+        self._takes_flag = signatures.takes(module, "is_training")
+        self._has_weights = False
+
+    @_tf_internals.hidden_from_autograph
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Builds the layer from the arguments, since `build` would only get their shapes."""
+        if not self._has_weights:
+            self._share_weights(args, {k: v for k, v in kwargs.items() if k != "training"})
+        return super().__call__(*args, **kwargs)
+
+    def build(self, input_shape: Any) -> None:
+        """Makes the variables for one input of the layer's own type."""
+        if not self._has_weights:
+            self._share_weights((keras.KerasTensor(input_shape, self.compute_dtype),), {})
+
+    def call(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        """Calls the module. As in Keras's own layers, a frozen one is never in training."""
+        if self._takes_flag:
+            kwargs.setdefault("is_training", self.trainable and training is not None and training)
+        return self.module(inputs, *args, **kwargs)
+
+    def _share_weights(self, args: Any, kwargs: Any) -> None:
+        with _tf_internals.outside_keras_stateless_scope(), tf.init_scope():
+            if not self.module.is_connected:
+                self._trace(args, kwargs)
+            scope = self.module._initialized_scope()
+            weights = {id(each.variable): each for each in tracking.weights(self.module, scope)}
+            # Keras files list weights by position, so the order must not depend on module names.
+            placed = tracking.variables_by_path(self.module, self.module.variables)
+            self.shared = [_as_keras(path, weights[id(placed[path])]) for path in sorted(placed)]
+        self._has_weights = True
+
+    def _trace(self, args: Any, kwargs: Any) -> None:
+        """Has the module make its variables, without running it: no statistic moves."""
+        leaves = tf.nest.flatten((args, kwargs))
+        specs = {i: self._spec(leaf) for i, leaf in enumerate(leaves) if _is_array(leaf)}
+
+        @_tf_internals.hidden_from_autograph
+        def first_call(tensors: dict[int, Any]) -> None:
+            filled = [tensors.get(i, leaf) for i, leaf in enumerate(leaves)]
+            positional, named = tf.nest.pack_sequence_as((args, kwargs), filled)
+            self.call(*positional, training=True, **named)
+
+        tf.function(first_call).get_concrete_function(specs)
+
+    def _spec(self, array: Any) -> Any:
+        dtype = keras.backend.standardize_dtype(array.dtype)
+        if keras.backend.is_float_dtype(dtype) and self.autocast:
+            dtype = self.compute_dtype
+        sparse = isinstance(array, tf.SparseTensor) or getattr(array, "sparse", False)
+        return (tf.SparseTensorSpec if sparse else tf.TensorSpec)(array.shape, dtype)
+
+
+def _is_array(value: Any) -> bool:
+    return bool(tf.is_tensor(value)) or isinstance(value, (np.ndarray, keras.KerasTensor))
+
+
+def _as_keras(path: str, weight: tracking.Weight) -> keras.Variable:
+    shared = keras.Variable(
+        weight.variable, trainable=weight.trainable, autocast=False, name=path.replace("/", ".")
+    )
+    shared.constraint = (
+        _Constraint(weight.variable.constraint) if weight.variable.constraint else None
+    )
+    if weight.regularizer is not None:
+        shared.regularizer = _Penalty(weight.regularizer)
+    return shared
+
+
+class _Constraint(keras.constraints.Constraint):
+    def __init__(self, constraint: Callable[[Any], Any]) -> None:
+        self._constraint = constraint
+
+    def __call__(self, weight: Any) -> tf.Tensor:
+        return self._constraint(tf.convert_to_tensor(weight))

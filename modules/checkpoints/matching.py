@@ -1,0 +1,89 @@
+"""Working out which of a file's keys belongs to each variable."""
+
+import collections
+import dataclasses
+import difflib
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from .files import WeightFile
+
+# The two batch norms keep these as [C], [1, C] or [1, 1, 1, C] and so on.
+_BATCH_NORM_NAMES = ("moving_mean", "moving_variance", "beta", "gamma")
+
+
+@dataclasses.dataclass
+class Wanted:
+    """A whole variable, and the key that the file should have it under, after some prefix."""
+
+    name: str  # Relative to the module.
+    key: str
+    shape: tuple[int, ...]
+    dtype: tf.DType
+
+    def misfit(self, file: WeightFile, key: str) -> str | None:
+        """Says why the array at `key` will not do, if it will not."""
+        shape, dtype = file.shapes[key], file.dtypes[key]
+        squeezed = [[size for size in each if size != 1] for each in (shape, self.shape)]
+        is_statistic = self.name.rpartition("/")[2] in _BATCH_NORM_NAMES
+        if shape != self.shape and not (is_statistic and squeezed[0] == squeezed[1]):
+            return f"{self.name!r} has shape {self.shape}, but {key!r} in the file has {shape}"
+        if dtype != self.dtype and not (dtype.is_floating and self.dtype.is_floating):
+            return f"{self.name!r} is {self.dtype.name}, but {key!r} in the file is {dtype.name}"
+        return None
+
+
+@dataclasses.dataclass
+class Match:
+    """The file's key for each name that has one, and what went wrong for the others."""
+
+    keys: dict[str, str] = dataclasses.field(default_factory=dict)
+    missing: dict[str, str] = dataclasses.field(default_factory=dict)  # The key that was tried.
+    faults: list[str] = dataclasses.field(default_factory=list)
+
+
+def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
+    """Finds the variables in `file`. Those of one group have one prefix there."""
+    result = Match()
+    for group in filter(None, groups):
+        prefix, *rivals = _best_prefixes(group, file)
+        if rivals:
+            result.faults.append(
+                f"the prefixes {[prefix, *rivals]} fit equally well; choose one with "
+                f"name_fn=lambda key: {prefix!r} + key"
+            )
+        for wanted in group:
+            key = prefix + wanted.key
+            if key not in file.shapes:
+                result.missing[wanted.name] = key
+            elif misfit := wanted.misfit(file, key):
+                result.faults.append(misfit)
+            else:
+                result.keys[wanted.name] = key
+    return result
+
+
+def _best_prefixes(group: Sequence[Wanted], file: WeightFile) -> list[str]:
+    """Those under which the most variables fit, then the most are present. `""` wins a tie."""
+    by_key = collections.defaultdict(list)
+    for wanted in group:
+        by_key[wanted.key].append(wanted)
+    fitting: collections.Counter[str] = collections.Counter()
+    present: collections.Counter[str] = collections.Counter({"": 0})
+    for key in file.shapes:
+        for start in [0, *(index + 1 for index, letter in enumerate(key) if letter == "/")]:
+            for wanted in by_key.get(key[start:], ()):
+                present[key[:start]] += 1
+                fitting[key[:start]] += wanted.misfit(file, key) is None
+    if present[""] == len(group):  # Exact keys are never passed over, even if their shapes are off.
+        return [""]
+    best = max((fitting[prefix], count) for prefix, count in present.items())
+    found = sorted(prefix for prefix, count in present.items() if (fitting[prefix], count) == best)
+    return [""] if "" in found else found
+
+
+def describe_missing(name: str, key: str, file: WeightFile) -> str:
+    """A line for an error message."""
+    nearest = difflib.get_close_matches(key, file.shapes, n=3, cutoff=0)
+    return f"{name!r} is missing: there is no {key!r}; the nearest keys are {nearest}"

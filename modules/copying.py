@@ -1,0 +1,67 @@
+"""Copying or blending the weights of one module into another."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from . import _tf_internals, scopes, tracking
+from .base import AbstractModule
+
+
+@_tf_internals.hidden_from_autograph
+def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1.0) -> Any:
+    """Moves each variable of `target` the fraction `rate` of the way to its twin in `source`.
+
+    Twins have the same place in the two modules, whatever these and their children are called.
+    Moving statistics are blended too; variables that are not floating-point are copied.
+
+    Returns:
+        In graph mode, the op to run. Elsewhere the assignments happen as part of the call.
+
+    Raises:
+        ValueError: The modules differ in their variables, or in the shape or type of one.
+
+    >>> online, target = snt.Linear(2), snt.Linear(2)
+    >>> x = tf.ones([1, 3])
+    >>> _ = online(x), target(x)
+    >>> snt.copy_variables(online, target)
+    >>> bool(tf.reduce_all(online(x) == target(x)))
+    True
+    """
+    for module in (source, target):
+        if not isinstance(module, AbstractModule):
+            raise TypeError(f"copy_variables takes two modules, but got {module!r}.")
+    if not tf.is_tensor(rate) and not 0 <= rate <= 1:
+        raise ValueError(f"copy_variables: rate must be between 0 and 1, but got {rate!r}.")
+    sources, targets = (tracking.variables_by_path(m, m.variables) for m in (source, target))
+    faults = [
+        f"{path}: {_describe(sources.get(path))} in the source, "
+        f"{_describe(targets.get(path))} in the target"
+        for path in sorted(sources.keys() | targets.keys())
+        if _describe(sources.get(path)) != _describe(targets.get(path))
+    ]
+    if faults:
+        raise ValueError(
+            f"Cannot copy {source.scope_name} to {target.scope_name}. Construct them alike, and "
+            "call them on inputs of the same size.\n  " + "\n  ".join(faults)
+        )
+    with scopes.inside(target.graph), tf.name_scope("copy_variables"):
+        pairs = [(sources[path], to) for path, to in targets.items() if sources[path] is not to]
+        assigned = [to.assign(_blend(start, to, rate)) for start, to in pairs]
+        return None if target.graph is None else tf.group(assigned)
+
+
+def _describe(variable: tf.Variable | None) -> str:
+    if variable is None:
+        return "nothing"
+    return f"{variable.dtype.base_dtype.name} of shape {variable.shape}"
+
+
+def _blend(source: tf.Variable, target: tf.Variable, rate: Any) -> tf.Tensor:
+    dtype = target.dtype.base_dtype
+    if not dtype.is_floating or (not tf.is_tensor(rate) and rate == 1):
+        return tf.convert_to_tensor(source)
+    weight = tf.cast(rate, tf.float64) if tf.is_tensor(rate) else tf.constant(rate, tf.float64)
+    wide = tf.float64 if dtype == tf.float64 else tf.float32
+    weight = tf.cast(weight, wide)
+    return tf.cast(weight * tf.cast(source, wide) + (1 - weight) * tf.cast(target, wide), dtype)

@@ -1,0 +1,111 @@
+"""`copy.deepcopy` and `copy_variables`."""
+
+import copy
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import sestet as snt
+
+v1 = tf.compat.v1
+X = np.arange(6, dtype=np.float32).reshape(2, 3) / 6
+
+
+class Net(snt.AbstractModule):
+    def __init__(self, name=None):
+        super().__init__(name=name, custom_getter=lambda getter, **kwargs: tf.tanh(getter(**kwargs)))
+        self.chain = snt.Sequential([snt.Linear(3) for _ in range(6)])  # The copy's pass linear_9.
+        self.dense = tf.keras.layers.Dense(3)
+        with self._enter_variable_scope(check_same_graph=False):
+            self.own = snt.Linear(3, name="own", partitioners={"w": v1.fixed_size_partitioner(2)})
+
+    def _build(self, x):
+        with v1.variable_scope("s", custom_getter=lambda getter, **kwargs: -getter(**kwargs)):
+            return snt.Linear(2)(self.own(self.dense(self.chain(x))))
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_deep_copy_is_equal_and_independent(traced, tmp_path):
+    net = Net()
+    if traced:
+        net.defun()
+    expected = net(X)
+    with tf.name_scope("elsewhere"):
+        twin = copy.deepcopy(net)
+    assert not {id(v) for v in net.variables} & {id(v) for v in twin.variables}
+    assert (
+        snt.get_normalized_variable_map(twin).keys() == snt.get_normalized_variable_map(net).keys()
+    )
+    for variable in net.variables:
+        variable.assign(0 * variable)
+    np.testing.assert_allclose(twin(X), expected, rtol=1e-5)
+    tf.train.Checkpoint(model=twin).read(tf.train.Checkpoint(model=net).write(str(tmp_path / "c")))
+    np.testing.assert_array_equal(twin(X), 0 * expected)
+    assert repr(twin) == repr(net)
+
+
+def test_a_copy_made_before_the_first_call_gets_its_own_variables():
+    mlp = snt.nets.MLP([2])
+    twin = copy.deepcopy(mlp)
+    assert not np.allclose(mlp(X), twin(X))
+    assert twin._template(X).shape == (2, 2)
+
+
+def test_what_cannot_be_copied():
+    linear = snt.Linear(2)
+    closure = snt.Module(lambda x: linear(x))
+    closure(X)
+    with pytest.raises(snt.NotSupportedError, match="would share 'linear/w'"):
+        copy.deepcopy(closure)
+    with tf.Graph().as_default(), pytest.raises(snt.NotSupportedError, match="copy_variables"):
+        copy.deepcopy(snt.Linear(2))
+
+
+def chain():
+    return snt.Sequential([snt.Linear(3) for _ in range(6)] + [snt.nets.MLP([2])])
+
+
+def test_copy_variables_pairs_by_place_and_not_by_name(mode):
+    source, target = chain(), chain()
+    run = mode.compile(lambda x: (source(x), target(x)))
+    assert not np.allclose(*run(X))
+    mode.run(lambda: snt.copy_variables(source, target))
+    np.testing.assert_allclose(*run(X), rtol=1e-5)
+
+
+def test_copy_variables_with_keras_layers_inside():
+    source, target = Net(), Net()
+    source(X), target(X)
+    snt.copy_variables(source, target)
+    np.testing.assert_array_equal(source(X), target(X))
+
+
+def test_blending(mode):
+    class Counter(snt.AbstractModule):
+        def _build(self, start):
+            return [self.add_variable(t.name, [], t, False, start) for t in (tf.float64, tf.int64)]
+
+    source, target = Counter(), Counter()
+    mode.run(lambda: (source(10), target(20)))
+    mode.run(lambda: snt.copy_variables(source, target, 0.1))
+    assert mode.evaluate(target.variables) == (19, 10)
+    mode.run(lambda rate: snt.copy_variables(source, target, rate), 0.5)
+    assert mode.evaluate(target.variables + source.variables) == (14.5, 10, 10, 10)
+
+
+def test_copy_variables_refuses_other_structures_and_changes_nothing():
+    source, target = snt.nets.MLP([3, 2]), snt.nets.MLP([3, 4, 1])
+    source(X)
+    with pytest.raises(snt.NotConnectedError):
+        snt.copy_variables(source, target)
+    before = target(X)
+    with pytest.raises(
+        ValueError, match=r"(?s)linear_1/w: .*\(3, 2\).*\(3, 4\).*linear_2/b: nothing"
+    ):
+        snt.copy_variables(source, target)
+    np.testing.assert_array_equal(target(X), before)
+    with pytest.raises(ValueError, match="rate"):
+        snt.copy_variables(source, source, 2)
+    with pytest.raises(TypeError, match="modules"):
+        snt.copy_variables(source.variables, target)
