@@ -4,10 +4,9 @@ from . import custom_getters, nest, nets
 from .base import AbstractModule, Module, Transposable, regularization_losses
 from .call_time import call_with, use_getter
 from .checkpoints import load_weights, save_weights
-from .copying import copy_variables
-from .keras_layer import as_keras_layer
 from .checks import check_initializers, check_partitioners, check_regularizers
 from .connections import SONNET_COLLECTION_NAME, observe_connections
+from .copying import copy_variables
 from .custom_getters.spectral import spectral_norm
 from .errors import (
     DifferentGraphError,
@@ -20,12 +19,17 @@ from .errors import (
     ParentNotBuiltError,
     UnderspecifiedError,
 )
+from .keras_layer import as_keras_layer
+from .layers.conv import *  # noqa: F403
 from .layers.linear import Linear
+from .layers.normalization import *  # noqa: F403
 from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
 from .layers.sequential import Sequential
 from .layers.spectral_norm import SpectralNormWrapper, wrap_with_spectral_norm
+from .layers.structure import *  # noqa: F403
 from .layers.trainable_variable import TrainableVariable
 from .restoring import restore_initializer
+from .rnn import *  # noqa: F403
 from .signatures import (
     deprecation_warning,
     parse_string_to_constructor,
@@ -76,10 +80,13 @@ __all__ = [
     "TrainableVariable",
     "Transposable",
     "UnderspecifiedError",
+    "as_keras_layer",
     "auto_reuse_variables",
+    "call_with",
     "check_initializers",
     "check_partitioners",
     "check_regularizers",
+    "copy_variables",
     "count_variables_by_type",
     "custom_getter_router",
     "custom_getters",
@@ -91,6 +98,7 @@ __all__ = [
     "get_variables_in_module",
     "get_variables_in_scope",
     "has_variable_scope",
+    "load_weights",
     "log_variables",
     "make_template",
     "nest",
@@ -103,14 +111,11 @@ __all__ = [
     "restore_initializer",
     "reuse_variables",
     "root_variable_scope",
+    "save_weights",
     "spectral_norm",
     "summarize_variables",
     "supports_kwargs",
+    "use_getter",
     "variable_map_items",
     "wrap_with_spectral_norm",
 ]
-
-from .layers.conv import *  # noqa: F403
-from .layers.normalization import *  # noqa: F403
-from .layers.structure import *  # noqa: F403
-from .rnn import *  # noqa: F403

@@ -44,7 +44,7 @@ def _brief(value: Any) -> str:
             return _Text(leaf.__name__)
         if tf.is_tensor(leaf) or isinstance(leaf, np.ndarray):
             return _Text(f"<{getattr(leaf.dtype, 'name', leaf.dtype)} of shape {leaf.shape}>")
-        if type(leaf).__repr__ is object.__repr__:
+        if " object at 0x" in repr(leaf) and type(leaf) not in (list, tuple, dict, str):
             return _Text(f"<{type(leaf).__name__}>")
         if type(leaf) in (list, tuple):
             return type(leaf)(map(shorten, leaf))

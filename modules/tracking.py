@@ -41,14 +41,15 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         """An independent module with equal weights."""
         scope = self._shared_scope
-        if scope is not None:
+        if scope is not None and id(scope) not in memo:  # A module's template has its scope.
             _check_copyable(self, scope)
         attributes = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
         # What a getter last returned in a traced function is of no use, and cannot be copied.
         memo.update((id(v), None) for v in attributes.values() if tf.is_symbolic_tensor(v))
         copied = memo[id(self)] = object.__new__(type(self))
         with tf.compat.v1.name_scope(None):  # Keeps the variables' names.
-            vars(copied).update(copy.deepcopy(attributes, memo))
+            copy.deepcopy(scope, memo)
+            copied.__dict__.update(copy.deepcopy(attributes, memo))
         return copied
 
     def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:

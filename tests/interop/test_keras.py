@@ -60,7 +60,7 @@ def test_fit_save_and_load(wrap, tmp_path):
 
 
 def test_building_and_a_frozen_layer_move_no_statistic():
-    norm = snt.BatchNormV2(decay_rate=0.5)
+    norm = snt.BatchNormV2(decay_rate=0.5, fused=False)
     layer = snt.as_keras_layer(norm, trainable=False)
     layer.build((None, 3))
     layer(X, training=True)
