@@ -1,0 +1,225 @@
+"""Modules that turn a few parameters into a grid of coordinates to sample at."""
+
+import abc
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ... import checks, errors
+from ...base import AbstractModule, Module
+from .constraints import AffineWarpConstraints
+
+
+class GridWarper(AbstractModule):
+    """The base of modules that map each point of an output grid to a point in a source.
+
+    A subclass defines `_create_features`, which gets `kwargs` and computes `psi` once, and
+    `_build`, which combines `psi` with a batch of parameters.
+
+    Args:
+        source_shape: The size of the source, such as `(height, width)`.
+        output_shape: The size of the grid. It has at most as many axes as the source.
+        num_coeff: The number of parameters of a warp.
+
+    >>> class Shift(snt.GridWarper):
+    ...     def _create_features(self):
+    ...         return np.arange(self.output_shape[0], dtype=np.float32)
+    ...     def _build(self, inputs):
+    ...         return (self.psi + inputs)[..., None]
+    >>> Shift([8], [3], num_coeff=1, name="shift")(tf.constant([[0.5]])).numpy().ravel()
+    array([0.5, 1.5, 2.5], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        source_shape: Iterable[int],
+        output_shape: Iterable[int],
+        num_coeff: int,
+        name: str | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name)
+        self._source_shape = self._sizes(source_shape, "source_shape")
+        self._output_shape = self._sizes(output_shape, "output_shape")
+        if len(self._output_shape) > len(self._source_shape):
+            raise errors.Error(
+                f"{self.scope_name}: output_shape {self._output_shape} has more axes than "
+                f"source_shape {self._source_shape}."
+            )
+        self._num_coeff = num_coeff
+        self._psi = self._create_features(**kwargs)
+
+    def _sizes(self, shape: Any, what: str) -> tuple[int, ...]:
+        if not isinstance(shape, Iterable):
+            raise TypeError(
+                f"{self.scope_name}: {what} must list sizes, as in (height, width), but got "
+                f"{shape!r}."
+            )
+        return tuple(checks.as_size(size, f"each entry of {what}", self) for size in shape)
+
+    @abc.abstractmethod
+    def _create_features(self, *args: Any, **kwargs: Any) -> Any:
+        """Computes what does not depend on the parameters."""
+
+    @property
+    def n_coeff(self) -> int:
+        """The number of parameters of a warp."""
+        return self._num_coeff
+
+    @property
+    def psi(self) -> Any:
+        """What `_create_features` returned."""
+        return self._psi
+
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        """The size of the source."""
+        return self._source_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The size of the grid."""
+        return self._output_shape
+
+
+class AffineGridWarper(GridWarper):
+    """Maps a regular grid into a source by affine transformations, for `resampler`.
+
+    The transformation acts on coordinates that run from -1 to 1 across both the grid and the
+    source. The result is in pixels of the source, x first.
+
+    A grid with three axes lists its points with y slowest, then x, then z, whatever
+    `output_shape` is. To index it by z, y and x, reshape it to `[batch, height, width, depth, 3]`
+    and move the depth forward.
+
+    Args:
+        source_shape: The size of the source, such as `(height, width)`.
+        output_shape: The size of the grid. With fewer axes than the source, it lies in the middle.
+        constraints: `AffineWarpConstraints` or their matrix. By default all entries are free.
+
+    >>> warper = snt.AffineGridWarper(source_shape=(5, 9), output_shape=(2, 3))
+    >>> identity = tf.constant([[1.0, 0, 0, 0, 1, 0]])
+    >>> warper(identity).numpy().tolist()
+    [[[[0.0, 0.0], [4.0, 0.0], [8.0, 0.0]], [[0.0, 4.0], [4.0, 4.0], [8.0, 4.0]]]]
+    """
+
+    def __init__(
+        self,
+        source_shape: Iterable[int],
+        output_shape: Iterable[int],
+        constraints: Any = None,
+        name: str | None = "affine_grid_warper",
+    ) -> None:
+        super().__init__(source_shape, output_shape, 0, name, constraints=constraints)
+        self._num_coeff = self._constraints.num_free_params
+
+    def _create_features(self, constraints: Any) -> list[Any]:
+        num_dim = len(self._source_shape)
+        if constraints is None:
+            constraints = AffineWarpConstraints.no_constraints(num_dim)
+        elif not isinstance(constraints, AffineWarpConstraints):
+            constraints = AffineWarpConstraints(constraints)
+        if constraints.num_dim != num_dim:
+            raise errors.Error(
+                f"{self.scope_name}: the constraints are for {constraints.num_dim} dimensions, "
+                f"but source_shape is {self._source_shape}."
+            )
+        if not constraints.num_free_params:
+            raise errors.Error(
+                f"{self.scope_name}: the constraints fix every entry. Leave one None to warp by."
+            )
+        self._constraints: AffineWarpConstraints = constraints
+        return _features(self._source_shape, self._output_shape, constraints)
+
+    def _build(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Maps `[batch, free entries]`, row by row, to `[batch, *output_shape, dimensions]`."""
+        inputs = self._checked(inputs)
+        return tf.cast(_warp(_widened(inputs), self._psi, self._output_shape), inputs.dtype)
+
+    def _checked(self, inputs: Any) -> tf.Tensor:
+        inputs, count = checks.as_tensor(inputs), self._num_coeff
+        if not inputs.dtype.is_floating:
+            raise TypeError(f"{self.scope_name} takes float inputs, but got {inputs.dtype.name}.")
+        if not inputs.shape.is_compatible_with([None, count]):
+            error = errors.IncompatibleShapeError if inputs.shape.rank == 2 else ValueError
+            raise error(
+                f"{self.scope_name} takes inputs of shape [batch, {count}], one value for each "
+                f"free entry of {self._constraints}, but got {inputs.shape}."
+            )
+        return tf.ensure_shape(inputs, [None, count])
+
+    @property
+    def constraints(self) -> AffineWarpConstraints:
+        """The fixed entries of the transformation."""
+        return self._constraints
+
+    def inverse(self, name: str | None = None) -> Module:
+        """A module that takes the same inputs and maps the source's grid into the output.
+
+        Sampling a glimpse at its result puts the glimpse back where it was taken from. It exists
+        in two dimensions only.
+        """
+        if not len(self._source_shape) == len(self._output_shape) == 2:
+            raise errors.NotSupportedError(
+                f"{self.scope_name} maps {self._output_shape} into {self._source_shape}, but only "
+                "a warp between two planes has an inverse."
+            )
+        psi = _features(self._output_shape, self._source_shape, AffineWarpConstraints())
+        name = name or f"{self.module_name}_inverse"
+        return Module(functools.partial(self._warp_back, psi), name=name)
+
+    def _warp_back(self, psi: list[Any], inputs: tf.Tensor) -> tf.Tensor:
+        inputs = self._checked(inputs)
+        free = iter(tf.unstack(_widened(inputs), axis=1))
+        entries = [entry for row in self._constraints.constraints for entry in row]
+        a, b, x, c, d, y = (next(free) if entry is None else float(entry) for entry in entries)
+        zeros = tf.zeros_like(_widened(inputs[:, 0]))  # Gives fixed entries a batch axis.
+        adjugate = [d, -b, b * y - d * x, -c, a, c * x - a * y]
+        inverted = tf.stack([(entry + zeros) / (a * d - b * c) for entry in adjugate], axis=1)
+        return tf.cast(_warp(inverted, psi, self._source_shape), inputs.dtype)
+
+
+def _features(
+    source_shape: tuple[int, ...], output_shape: tuple[int, ...], constraints: AffineWarpConstraints
+) -> list[Any]:
+    """Three runs with an item for each coordinate, in pixels of the source.
+
+    They are the `[free entries, points]` matrix that multiplies its parameters, what its fixed
+    entries add at each point, and the source's center. An empty item is None.
+    """
+    axes = np.meshgrid(*(np.linspace(-1, 1, size) for size in reversed(output_shape)))
+    points = np.zeros((len(source_shape) + 1, axes[0].size))
+    points[: len(axes)] = [axis.ravel() for axis in axes]
+    points[-1] = 1
+    centers = [(size - 1) / 2 for size in reversed(source_shape)]
+    scaled, added = [], []
+    for row, free, center in zip(constraints.constraints, constraints.mask, centers, strict=True):
+        fixed = np.array([entry or 0 for entry in row], np.float64)
+        scaled.append(center * points[list(free)] if any(free) else None)
+        added.append(None if all(free) else center * fixed @ points)
+    return [*scaled, *added, *centers]
+
+
+def _warp(parameters: tf.Tensor, psi: list[Any], grid_shape: tuple[int, ...]) -> tf.Tensor:
+    num_dim, dtype = len(psi) // 3, parameters.dtype
+    coordinates, start = [], 0
+    for axis in range(num_dim):
+        scaled, added, center = psi[axis::num_dim]
+        offset = tf.constant(center if added is None else center + added, dtype)
+        if scaled is None:
+            coordinates.append(tf.zeros_like(parameters[:, :1]) + offset)
+        else:
+            own = parameters[:, start : start + len(scaled)]
+            coordinates.append(tf.matmul(own, tf.constant(scaled, dtype)) + offset)
+            start += len(scaled)
+    grid = tf.reshape(tf.stack(coordinates, axis=-1), [-1, *grid_shape, num_dim])
+    grid.set_shape([parameters.shape[0], *grid_shape, num_dim])
+    return grid
+
+
+def _widened(tensor: tf.Tensor) -> tf.Tensor:
+    """Sixteen bits are too few for sums of pixel coordinates."""
+    return tf.cast(tensor, tf.float64 if tensor.dtype == tf.float64 else tf.float32)

@@ -1,0 +1,373 @@
+"""A stack of 2D convolutions, and its transpose."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from ... import signatures
+from ...base import Transposable
+from ...layers.conv import Conv2D, Conv2DTranspose
+from ...layers.conv.arguments import given
+from ...layers.normalization import BatchNorm, BatchNormV2
+from ...scopes import CustomGetter
+from ...weighted import ByKey, WeightedModule
+
+Activation = Callable[[tf.Tensor], tf.Tensor]
+Constructor = Callable[..., Any] | str | None
+Options = Mapping[str, Any] | None
+
+
+class ConvNet2D(WeightedModule, Transposable):
+    """`Conv2D` layers, named `conv_2d_0` and so on, each followed by normalization and activation.
+
+    `kernel_shapes`, `strides`, `paddings` and `rates` each list one value for all layers, or one
+    for each. The weights of a layer are `w` and `b`.
+
+    Args:
+        output_channels: The number of channels of each layer.
+        activation: The function between the layers.
+        activate_final: Whether the last layer has one after it too.
+        normalization_ctor: A class such as `snt.LayerNorm`, or its name, for the modules before
+            the activations. They are named `batch_norm_0` and so on, whatever they are.
+        normalization_kwargs: Their arguments. With `"NCHW"`, give them their axes here.
+        normalize_final: Whether the last layer is normalized; by default `activate_final`.
+        use_batch_norm: Short for `normalization_ctor=snt.BatchNorm`.
+        use_bias: Whether the layers have biases: one flag, or a list.
+        batch_norm_config: What `normalization_kwargs` is called with `use_batch_norm`.
+        data_format: `"NHWC"` or `"NCHW"`.
+
+    >>> net = snt.nets.ConvNet2D([8, 16], kernel_shapes=[3], strides=[2], paddings=[snt.SAME])
+    >>> net(tf.ones([1, 28, 28, 1])).shape
+    TensorShape([1, 7, 7, 16])
+    """
+
+    POSSIBLE_INITIALIZER_KEYS: ClassVar[set[str]] = {"w", "b"}
+
+    def __init__(
+        self,
+        output_channels: Iterable[Any],
+        kernel_shapes: Iterable[Any],
+        strides: Iterable[Any],
+        paddings: Iterable[Any],
+        rates: Iterable[Any] = (1,),
+        activation: Activation = tf.nn.relu,
+        activate_final: bool = False,
+        normalization_ctor: Constructor = None,
+        normalization_kwargs: Options = None,
+        normalize_final: bool | None = None,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        use_batch_norm: bool | None = None,
+        use_bias: bool | Iterable[bool] = True,
+        batch_norm_config: Options = None,
+        data_format: str = "NHWC",
+        custom_getter: CustomGetter = None,
+        name: str | None = "conv_net_2d",
+    ) -> None:
+        super().__init__(
+            initializers=initializers,
+            partitioners=partitioners,
+            regularizers=regularizers,
+            custom_getter=custom_getter,
+            name=name,
+        )
+        self._output_channels = self._listed(output_channels, "output_channels")
+        if not self._output_channels:
+            raise ValueError(f"{self.scope_name}: output_channels is empty. Give at least one.")
+        self._num_layers = count = len(self._output_channels)
+        self._kernel_shapes = self._per_layer(kernel_shapes, "kernel_shapes")
+        self._strides = self._per_layer(strides, "strides")
+        self._paddings = self._per_layer(paddings, "paddings")
+        self._rates = self._per_layer(rates, "rates")
+        flags = (use_bias,) if isinstance(use_bias, bool) else self._listed(use_bias, "use_bias")
+        self._use_bias = self._per_layer(flags[:count], "use_bias")
+        if not callable(activation):
+            raise TypeError(
+                f"{self.scope_name}: activation must be callable, like tf.nn.relu, but got "
+                f"{activation!r}. For none, pass tf.identity."
+            )
+        self._activation = activation
+        self._activate_final = activate_final
+        self._data_format = data_format
+
+        if use_batch_norm:
+            if normalization_ctor is not None or normalization_kwargs is not None:
+                raise ValueError(
+                    f"{self.scope_name} got use_batch_norm as well as normalization_ctor or "
+                    "normalization_kwargs. Pass normalization_ctor=snt.BatchNorm in its place."
+                )
+            normalization_ctor, normalization_kwargs = BatchNorm, batch_norm_config
+        self._normalization_ctor = construct = self._constructor(normalization_ctor)
+        self._normalization_kwargs = options = dict(normalization_kwargs or {})
+        self._normalize_final = activate_final if normalize_final is None else normalize_final
+        self._normalizers_take: dict[str, bool] = {}
+
+        with self._enter_variable_scope(check_same_graph=False):
+            self._layers = tuple(map(self._make_layer, range(count)))
+            self._normalizers = tuple(
+                construct(name=f"batch_norm_{index}", **options)
+                for index in range(count if self._normalize_final else count - 1)
+                if construct is not None
+            )
+
+    def _listed(self, values: Any, what: str) -> tuple[Any, ...]:
+        if not isinstance(values, Iterable):
+            raise TypeError(
+                f"{self.scope_name}: {what} must be a list, as in [{values!r}], but got {values!r}."
+            )
+        return tuple(values)
+
+    def _per_layer(self, values: Any, what: str) -> tuple[Any, ...]:
+        listed = self._listed(values, what)
+        if len(listed) not in (1, self._num_layers):
+            raise ValueError(
+                f"{self.scope_name}: {what} must list one value, or one for each of the "
+                f"{self._num_layers} layers, but got {values!r}."
+            )
+        return listed * (self._num_layers // len(listed))
+
+    def _constructor(self, value: Constructor) -> Callable[..., Any] | None:
+        if isinstance(value, str):
+            return signatures.parse_string_to_constructor(value)
+        if value is not None and not callable(value):
+            raise ValueError(
+                f"{self.scope_name}: normalization_ctor must be a class such as snt.LayerNorm, or "
+                f"its name, but got {value!r}."
+            )
+        return value
+
+    def _make_layer(self, index: int) -> Any:
+        return Conv2D(rate=self._rates[index], name=f"conv_2d_{index}", **self._arguments_of(index))
+
+    def _arguments_of(self, index: int) -> dict[str, Any]:
+        return {
+            "output_channels": self._output_channels[index],
+            "kernel_shape": self._kernel_shapes[index],
+            "stride": self._strides[index],
+            "padding": self._paddings[index],
+            "use_bias": self._use_bias[index],
+            "data_format": self._data_format,
+            **self._weight_options(),
+        }
+
+    def _build(self, inputs: tf.Tensor, **normalization_build_kwargs: Any) -> tf.Tensor:
+        """Applies the layers to a batch of images.
+
+        Keyword arguments, such as `is_training`, go to the normalization modules if they take them.
+        """
+        options = self._for_normalizers(normalization_build_kwargs)
+        outputs = inputs
+        for index, layer in enumerate(self._layers):
+            outputs = layer(outputs)
+            if index < len(self._normalizers):
+                outputs = self._normalizers[index](outputs, **options)
+            if index < self._num_layers - 1 or self._activate_final:
+                outputs = self._activation(outputs)
+        return outputs
+
+    def _for_normalizers(self, options: dict[str, Any]) -> dict[str, Any]:
+        if self._normalization_ctor in (BatchNorm, BatchNormV2) and "is_training" not in options:
+            raise ValueError(
+                f"{self.scope_name} has batch normalization, so it needs to be told whether it is "
+                "training: net(inputs, is_training=True)."
+            )
+        taken = self._normalizers_take
+        for key in options.keys() - taken.keys():
+            taken[key] = all(signatures.takes(each, key) for each in self._normalizers)
+        return {key: value for key, value in options.items() if taken[key]}
+
+    def transpose(
+        self,
+        name: str | None = None,
+        output_channels: Any = None,
+        kernel_shapes: Iterable[Any] | None = None,
+        strides: Iterable[Any] | None = None,
+        paddings: Iterable[Any] | None = None,
+        activation: Activation | None = None,
+        activate_final: bool | None = None,
+        normalization_ctor: Constructor = None,
+        normalization_kwargs: Options = None,
+        normalize_final: bool | None = None,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        use_batch_norm: bool | None = None,
+        use_bias: bool | Iterable[bool] | None = None,
+        batch_norm_config: Options = None,
+        data_format: str | None = None,
+        custom_getter: CustomGetter = None,
+    ) -> "ConvNet2D":
+        """A network that goes through this one's shapes in reverse, with its own variables.
+
+        An argument that is None is this network's, with lists reversed. `use_batch_norm` and
+        `batch_norm_config` have no effect: use `normalization_ctor` and `normalization_kwargs`.
+        """
+        changes = {key: value for key, value in given(locals()).items() if value is not None}
+        if any(max(layer.rate) > 1 for layer in self._layers if isinstance(layer, Conv2D)):
+            raise NotImplementedError(
+                f"{self.scope_name} has the rates {self._rates}, but only convolutions with rate 1 "
+                "have a transpose."
+            )
+        if output_channels is not None and len(output_channels) != self._num_layers:
+            raise ValueError(
+                f"{self.scope_name}: its transpose needs output_channels for {self._num_layers} "
+                f"layers, but got {output_channels!r}."
+            )
+        for key in ("use_batch_norm", "batch_norm_config"):
+            if key in changes and changes.pop(key) != getattr(self, key):
+                warnings.warn(
+                    f"{self.scope_name}.transpose ignores {key}, as in Sonnet 1. Pass "
+                    "normalization_ctor and normalization_kwargs.",
+                    stacklevel=2,
+                )
+        mirrored = {
+            "name": f"{self.module_name}_transpose",
+            "output_channels": [layer._count_input_channels for layer in self._layers[::-1]],
+            "kernel_shapes": self._kernel_shapes[::-1],
+            "strides": self._strides[::-1],
+            "paddings": self._paddings[::-1],
+            "use_bias": self._use_bias[::-1],
+            "activation": self._activation,
+            "activate_final": self._activate_final,
+            "normalization_ctor": self._normalization_ctor,
+            "normalization_kwargs": self._normalization_kwargs,
+            "normalize_final": self._normalize_final,
+            "data_format": self._data_format,
+            "custom_getter": self._custom_getter,
+            **self._weight_options(),
+        }
+        return self._make_transpose(mirrored | changes)
+
+    def _make_transpose(self, arguments: dict[str, Any]) -> "ConvNet2D":
+        shapes = [layer._spatial_input_shape for layer in self._layers[::-1]]
+        return ConvNet2DTranspose(output_shapes=shapes, **arguments)
+
+    @property
+    def layers(self) -> tuple[Any, ...]:
+        """The convolutions."""
+        return self._layers
+
+    @property
+    def input_shape(self) -> tuple[Any, ...]:
+        """The shape of the last input."""
+        self._ensure_is_connected()
+        return tuple(self._layers[0].input_shape)
+
+    @property
+    def output_channels(self) -> tuple[int, ...]:
+        """The number of channels of each layer."""
+        return tuple(layer.output_channels for layer in self._layers)
+
+    @property
+    def kernel_shapes(self) -> tuple[Any, ...]:
+        """The kernel shape of each layer."""
+        return self._kernel_shapes
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        """The stride of each layer."""
+        return self._strides
+
+    @property
+    def paddings(self) -> tuple[Any, ...]:
+        """The padding of each layer."""
+        return self._paddings
+
+    @property
+    def rates(self) -> tuple[Any, ...]:
+        """The dilation rate of each layer."""
+        return self._rates
+
+    @property
+    def use_bias(self) -> tuple[bool, ...]:
+        """Whether each layer has a bias."""
+        return self._use_bias
+
+    @property
+    def activation(self) -> Activation:
+        """The function between the layers."""
+        return self._activation
+
+    @property
+    def activate_final(self) -> bool:
+        """Whether the last layer has an activation."""
+        return self._activate_final
+
+    @property
+    def normalization_ctor(self) -> Callable[..., Any] | None:
+        """What makes the normalization modules, if there are any."""
+        return self._normalization_ctor
+
+    @property
+    def normalization_kwargs(self) -> dict[str, Any]:
+        """The arguments of the normalization modules."""
+        return self._normalization_kwargs
+
+    batch_norm_config = normalization_kwargs
+
+    @property
+    def normalize_final(self) -> bool:
+        """Whether the last layer is normalized, if any is."""
+        return self._normalize_final
+
+    @property
+    def use_batch_norm(self) -> bool:
+        """Whether `normalization_ctor` is `BatchNorm`."""
+        return self._normalization_ctor is BatchNorm
+
+
+class ConvNet2DTranspose(ConvNet2D):
+    """A `ConvNet2D` of `Conv2DTranspose` layers, named `conv_2d_transpose_0` and so on.
+
+    Args:
+        output_shapes: The `output_shape` of all layers, or of each. None is the default size.
+
+    >>> net = snt.nets.ConvNet2DTranspose([8, 1], [(14, 14), (28, 28)], [3], [2], [snt.SAME])
+    >>> net(tf.ones([1, 7, 7, 16])).shape
+    TensorShape([1, 28, 28, 1])
+    """
+
+    def __init__(
+        self,
+        output_channels: Iterable[Any],
+        output_shapes: Iterable[Any],
+        kernel_shapes: Iterable[Any],
+        strides: Iterable[Any],
+        paddings: Iterable[Any],
+        activation: Activation = tf.nn.relu,
+        activate_final: bool = False,
+        normalization_ctor: Constructor = None,
+        normalization_kwargs: Options = None,
+        normalize_final: bool | None = None,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        use_batch_norm: bool | None = False,
+        use_bias: bool | Iterable[bool] = True,
+        batch_norm_config: Options = None,
+        data_format: str = "NHWC",
+        custom_getter: CustomGetter = None,
+        name: str | None = "conv_net_2d_transpose",
+    ) -> None:
+        arguments = given(locals())
+        self._output_shapes: Any = arguments.pop("output_shapes")
+        super().__init__(**arguments)
+
+    def _make_layer(self, index: int) -> Any:
+        self._output_shapes = self._per_layer(self._output_shapes, "output_shapes")
+        return Conv2DTranspose(
+            output_shape=self._output_shapes[index],
+            name=f"conv_2d_transpose_{index}",
+            **self._arguments_of(index),
+        )
+
+    def _make_transpose(self, arguments: dict[str, Any]) -> ConvNet2D:
+        return ConvNet2D(**arguments)
+
+    @property
+    def output_shapes(self) -> tuple[Any, ...]:
+        """The `output_shape` that each layer was given."""
+        return tuple(shape() if callable(shape) else shape for shape in self._output_shapes)
