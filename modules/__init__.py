@@ -1,5 +1,7 @@
 """Sestet: neural network modules for TensorFlow."""
 
+import importlib as _importlib
+
 from . import custom_getters, nest, nets
 from .base import AbstractModule, Module, Transposable, regularization_losses
 from .call_time import call_with, use_getter
@@ -20,16 +22,72 @@ from .errors import (
     UnderspecifiedError,
 )
 from .keras_layer import as_keras_layer
-from .layers.conv import *  # noqa: F403
+from .layers.conv import (
+    CAUSAL,
+    CONSTANT_PADDING,
+    FULL,
+    REFLECT_PADDING,
+    REVERSE_CAUSAL,
+    SAME,
+    SYMMETRIC_PADDING,
+    VALID,
+    CausalConv1D,
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+    DepthwiseConv2D,
+    InPlaneConv2D,
+    SeparableConv1D,
+    SeparableConv2D,
+)
 from .layers.linear import Linear
-from .layers.normalization import *  # noqa: F403
+from .layers.normalization import BatchNorm, BatchNormV2, LayerNorm, MovingAverage
 from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
 from .layers.sequential import Sequential
+from .layers.spatial import AffineGridWarper, AffineWarpConstraints, GridWarper, resampler
 from .layers.spectral_norm import SpectralNormWrapper, wrap_with_spectral_norm
-from .layers.structure import *  # noqa: F403
+from .layers.structure import (
+    BatchApply,
+    MergeDims,
+    Residual,
+    SelectInput,
+    SliceByDim,
+    TileByDim,
+    merge_leading_dims,
+    split_leading_dim,
+)
 from .layers.trainable_variable import TrainableVariable
 from .restoring import restore_initializer
-from .rnn import *  # noqa: F403
+from .rnn import (
+    GRU,
+    LSTM,
+    ACTCore,
+    BatchNormLSTM,
+    BidirectionalRNN,
+    Conv1DLSTM,
+    Conv2DLSTM,
+    DeepRNN,
+    HighwayCore,
+    LSTMBlockCell,
+    LSTMState,
+    ModelRNN,
+    RelationalMemory,
+    ResidualCore,
+    RNNCellWrapper,
+    RNNCore,
+    SkipConnectionCore,
+    TrainableInitialState,
+    VanillaRNN,
+    dynamic_unroll,
+    highway_core_with_recurrent_dropout,
+    lstm_with_recurrent_dropout,
+    lstm_with_zoneout,
+    static_unroll,
+    trainable_initial_state,
+)
 from .signatures import (
     deprecation_warning,
     parse_string_to_constructor,
@@ -58,28 +116,86 @@ from .util import (
     variable_map_items,
 )
 
+
+def __getattr__(name: str) -> object:
+    if name == "compat":  # Only old programs pay for importing it.
+        return _importlib.import_module(".compat", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
+    "ACTCore",
     "AbstractModule",
+    "AffineGridWarper",
+    "AffineWarpConstraints",
+    "BatchApply",
     "BatchFlatten",
+    "BatchNorm",
+    "BatchNormLSTM",
+    "BatchNormV2",
     "BatchReshape",
+    "BidirectionalRNN",
+    "CAUSAL",
+    "CONSTANT_PADDING",
+    "CausalConv1D",
+    "Conv1D",
+    "Conv1DLSTM",
+    "Conv1DTranspose",
+    "Conv2D",
+    "Conv2DLSTM",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
+    "DeepRNN",
+    "DepthwiseConv2D",
     "DifferentGraphError",
     "Error",
+    "FULL",
     "FlattenTrailingDimensions",
+    "GRU",
+    "GridWarper",
+    "HighwayCore",
+    "InPlaneConv2D",
     "IncompatibleShapeError",
+    "LSTM",
+    "LSTMBlockCell",
+    "LSTMState",
+    "LayerNorm",
     "Linear",
+    "MergeDims",
+    "ModelRNN",
     "Module",
     "ModuleInfoError",
+    "MovingAverage",
     "NotConnectedError",
     "NotInitializedError",
     "NotSupportedError",
     "ParentNotBuiltError",
+    "REFLECT_PADDING",
+    "REVERSE_CAUSAL",
+    "RNNCellWrapper",
+    "RNNCore",
+    "RelationalMemory",
+    "Residual",
+    "ResidualCore",
+    "SAME",
     "SONNET_COLLECTION_NAME",
+    "SYMMETRIC_PADDING",
+    "SelectInput",
+    "SeparableConv1D",
+    "SeparableConv2D",
     "Sequential",
+    "SkipConnectionCore",
+    "SliceByDim",
     "SpectralNormWrapper",
     "Template",
+    "TileByDim",
+    "TrainableInitialState",
     "TrainableVariable",
     "Transposable",
     "UnderspecifiedError",
+    "VALID",
+    "VanillaRNN",
     "as_keras_layer",
     "auto_reuse_variables",
     "call_with",
@@ -91,6 +207,7 @@ __all__ = [
     "custom_getter_router",
     "custom_getters",
     "deprecation_warning",
+    "dynamic_unroll",
     "format_variable_map",
     "format_variables",
     "get_normalized_variable_map",
@@ -98,9 +215,13 @@ __all__ = [
     "get_variables_in_module",
     "get_variables_in_scope",
     "has_variable_scope",
+    "highway_core_with_recurrent_dropout",
     "load_weights",
     "log_variables",
+    "lstm_with_recurrent_dropout",
+    "lstm_with_zoneout",
     "make_template",
+    "merge_leading_dims",
     "nest",
     "nets",
     "observe_connections",
@@ -108,13 +229,17 @@ __all__ = [
     "regularization_losses",
     "remove_unsupported_kwargs",
     "reopen_variable_scope",
+    "resampler",
     "restore_initializer",
     "reuse_variables",
     "root_variable_scope",
     "save_weights",
     "spectral_norm",
+    "split_leading_dim",
+    "static_unroll",
     "summarize_variables",
     "supports_kwargs",
+    "trainable_initial_state",
     "use_getter",
     "variable_map_items",
     "wrap_with_spectral_norm",
