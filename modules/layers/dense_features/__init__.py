@@ -1,0 +1,5 @@
+"""The module that turns `tf.feature_column`s into one dense tensor."""
+
+from .module import DenseFeatures
+
+__all__ = ["DenseFeatures"]

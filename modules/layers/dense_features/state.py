@@ -1,0 +1,93 @@
+"""Where columns keep their variables and look-up tables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ... import _tf_internals
+from ...store import Node
+from . import _tf_columns
+from .columns import Columns, scope_name
+
+_RESOURCES_KEY = "resources:"  # No column's scope can have this name.
+
+
+class _Resources(Node):
+    """Look-up tables by graph, column and name, where SavedModel finds them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.by_key: dict[tuple[Any, Any, str], Any] = {}
+
+
+class State(_tf_columns.StateManager):
+    """What the columns see of their module during one call.
+
+    Args:
+        columns: The module's columns.
+        add_variable: Gets a variable through the module's getters.
+        node: The module's part of its store. Tables are kept there, beside the variables, so that
+            a module that is constructed anew in each call of its parent finds them again.
+    """
+
+    def __init__(self, columns: Columns, add_variable: Callable[..., Any], node: Node) -> None:
+        self._requests = columns.requests
+        self._add_variable = add_variable
+        self._node = node
+        self._graph = _tf_internals.outermost_graph()
+        self._read: dict[str, Any] = {}
+
+    def read(self, owner_name: str, name: str, **options: Any) -> Any:
+        """A variable in the scope of `owner_name`. The getters run once in a call."""
+        path = f"{scope_name(owner_name)}/{name}"
+        if path not in self._read:
+            self._read[path] = self._add_variable(path, **options)
+        return self._read[path]
+
+    def create_variable(
+        self,
+        feature_column: Any,
+        name: str,
+        shape: Any,
+        dtype: Any = None,
+        trainable: bool = True,
+        use_resource: bool = True,
+        initializer: Any = None,
+    ) -> Any:
+        """Makes a column's variable, and notes how for later calls."""
+        request = {"shape": shape, "dtype": dtype, "initializer": initializer}
+        self._requests[feature_column.name, name] = {**request, "trainable": trainable}
+        return self.get_variable(feature_column, name)
+
+    def get_variable(self, feature_column: Any, name: str) -> Any:
+        """A variable that the column has created."""
+        request = self._requests.get((feature_column.name, name))
+        if request is None:
+            raise ValueError(
+                f"The column {feature_column.name!r} has no variable {name!r}. Make it in the "
+                "column's create_state, with state_manager.create_variable."
+            )
+        return self.read(feature_column.name, name, **request)
+
+    def add_resource(self, feature_column: Any, name: str, resource: Any) -> None:
+        """Keeps a column's table, or other object, for later calls."""
+        if _RESOURCES_KEY not in self._node.members:
+            self._node.add(_RESOURCES_KEY, _Resources())
+        resources = self._node.members[_RESOURCES_KEY]
+        resources.by_key[self._graph, feature_column, name] = resource
+        saved = _tf_columns.part_to_save(resource)
+        if isinstance(saved, _tf_internals.Trackable):
+            with tf.init_scope():
+                resources.add(scope_name(f"{feature_column.name}.{name}"), saved)
+
+    def has_resource(self, feature_column: Any, name: str) -> bool:
+        """Whether the column has added a resource of this name."""
+        resources = self._node.members.get(_RESOURCES_KEY)
+        return resources is not None and (self._graph, feature_column, name) in resources.by_key
+
+    def get_resource(self, feature_column: Any, name: str) -> Any:
+        """A resource that the column has added."""
+        if not self.has_resource(feature_column, name):
+            raise ValueError(f"The column {feature_column.name!r} has no resource {name!r}.")
+        return self._node.members[_RESOURCES_KEY].by_key[self._graph, feature_column, name]
