@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-from . import custom_getters, nest, nets
+from . import batched, custom_getters, nest, nets
 from .base import AbstractModule, Module, Transposable, regularization_losses
 from .call_time import call_with, use_getter
 from .checkpoints import load_weights, save_weights
@@ -43,6 +43,7 @@ from .layers.conv import (
     SeparableConv1D,
     SeparableConv2D,
 )
+from .layers.dense_features import DenseFeatures
 from .layers.linear import Linear
 from .layers.normalization import BatchNorm, BatchNormV2, LayerNorm, MovingAverage
 from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
@@ -147,6 +148,7 @@ __all__ = [
     "Conv3D",
     "Conv3DTranspose",
     "DeepRNN",
+    "DenseFeatures",
     "DepthwiseConv2D",
     "DifferentGraphError",
     "Error",
@@ -198,6 +200,7 @@ __all__ = [
     "VanillaRNN",
     "as_keras_layer",
     "auto_reuse_variables",
+    "batched",
     "call_with",
     "check_initializers",
     "check_partitioners",
