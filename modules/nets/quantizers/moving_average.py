@@ -1,0 +1,138 @@
+"""The quantizer whose codes are moving averages of the vectors that chose them."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ... import initializers, updates, util
+from .codebook import Quantizer, like
+
+
+class VectorQuantizerEMA(Quantizer):
+    """Snaps vectors to the nearest of a set of codes, which follow moving averages of the inputs.
+
+    Each call with `is_training` moves the codebook `embedding`; in a graph, the update runs with
+    the returned `loss`. No gradient reaches the codebook, so the optimizer does not matter to it.
+    Under `tf.distribute` the averages are those of the global batch, while the loss and the
+    perplexity are each replica's own. The variables are float32 whatever the inputs are, unless
+    the variable scope has another type.
+
+    Args:
+        embedding_dim: The size of a vector.
+        num_embeddings: The number of codes.
+        commitment_cost: The weight of the loss, which draws inputs to their codes.
+        decay: How much of the averages each update keeps, in [0, 1).
+        epsilon: Added to the count of each code, so that an unused one stays finite.
+
+    >>> quantizer = snt.nets.VectorQuantizerEMA(2, 1, commitment_cost=0.25, decay=0.99)
+    >>> _ = quantizer(tf.constant([[1.0, 4.0], [3.0, 6.0]]), is_training=True)
+    >>> quantizer.quantize(0).numpy().round(3)
+    array([2., 5.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        embedding_dim: int,
+        num_embeddings: int,
+        commitment_cost: Any,
+        decay: Any,
+        epsilon: float = 1e-5,
+        name: str | None = "VectorQuantizerEMA",
+    ) -> None:
+        if not tf.is_tensor(decay) and not 0 <= decay < 1:
+            raise ValueError(f"{name}: decay must lie in [0, 1), as 0.99 does, but got {decay!r}.")
+        super().__init__(embedding_dim, num_embeddings, commitment_cost, name)
+        self._decay = decay
+        self._epsilon = epsilon
+        with self._enter_variable_scope():
+            self._averages()
+        self._give_accumulators_a_fixed_key()
+
+    def _codebook(self) -> Any:
+        shape = self._embedding_dim, self._num_embeddings
+        return self.add_variable("embedding", shape, initializer=_normal, use_resource=True)
+
+    def _averages(self) -> tuple[Any, Any]:
+        """The stored averages of how many vectors chose each code, and of their sum."""
+        codebook = self._assignable("embedding")
+
+        def first_codes(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
+            return codebook.read_value() if tf.executing_eagerly() else codebook.initial_value
+
+        # They count as trainable, although no gradient reaches them, as they did in Sonnet 1.
+        shape = self._embedding_dim, self._num_embeddings
+        self.add_variable(
+            "ema_cluster_size", shape[1:], initializer=initializers.zeros, use_resource=True
+        )
+        self.add_variable("ema_dw", shape, initializer=first_codes, use_resource=True)
+        return self._assignable("ema_cluster_size"), self._assignable("ema_dw")
+
+    def _give_accumulators_a_fixed_key(self) -> None:
+        """Keeps the module's name, which their names repeat, out of `tf.train.Checkpoint` keys."""
+        node, path = self._initialized_scope().node, self.scope_name.split("/")
+        if "accumulators" not in node.members or path[0] not in node.subscopes:
+            inner, outer = node.descend(path), node.subscopes[path[0]]
+            node.members = {key: each for key, each in node.members.items() if each is not outer}
+            node.add("accumulators", inner)
+
+    def _learn(
+        self, loss: tf.Tensor, vectors: tf.Tensor, codes: tf.Tensor, encodings: tf.Tensor, flag: Any
+    ) -> tf.Tensor:
+        if not tf.is_tensor(flag) and not flag:
+            return loss
+        with tf.control_dependencies([loss]):  # The codebook is read before it is written.
+            assignments = self._update(tf.stop_gradient(vectors), encodings, flag)
+        return updates.apply_or_defer(lambda: assignments, None, loss)
+
+    @util.auto_reuse_variables  # The first call in training need not be the first call.
+    def _update(self, vectors: tf.Tensor, encodings: tf.Tensor, flag: Any) -> list[Any]:
+        self._codebook()
+        average_counts, average_sums = self._averages()
+        batch = [tf.reduce_sum(encodings, 0), tf.matmul(vectors, encodings, transpose_a=True)]
+        batch = _sum_over_replicas(batch)  # Each then writes the same values to its own copy.
+
+        writes: list[tuple[Any, tf.Tensor]] = []
+        counts = self._debiased("ema_cluster_size", average_counts, batch[0], writes)
+        sums = self._debiased("ema_dw", average_sums, batch[1], writes)
+        total, epsilon = tf.reduce_sum(counts), like(self._epsilon, counts)
+        smoothed = (counts + epsilon) / (total + self._num_embeddings * epsilon) * total
+        writes.append((self._assignable("embedding"), sums / smoothed))
+
+        if tf.is_tensor(flag):  # Not `tf.cond`, in which replicas cannot meet.
+            writes = [(v, tf.where(tf.cast(flag, tf.bool), new, v)) for v, new in writes]
+        return [variable.assign(new) for variable, new in writes]
+
+    def _debiased(
+        self, name: str, average: Any, value: tf.Tensor, writes: list[tuple[Any, tf.Tensor]]
+    ) -> tf.Tensor:
+        """The next value of `average`, corrected for its start at zero. Adds to `writes`."""
+
+        def accumulator(leaf: str, shape: Any) -> Any:
+            path = f"{self.scope_name}/{name}/{leaf}"  # Sonnet 1's checkpoints repeat the scope.
+            self.add_variable(path, shape, average.dtype, False, initializers.zeros)
+            return self._assignable(path)
+
+        biased, step = accumulator("biased", average.shape.as_list()), accumulator("local_step", ())
+        value = tf.cast(value, average.dtype)
+        rate = like(1 - self._decay, value)
+        next_biased, next_step = biased + rate * (value - biased), step + 1
+        result = next_biased / (1 - (1 - rate) ** next_step)
+        writes += [(biased, next_biased), (step, next_step), (average, result)]
+        return result
+
+
+def _sum_over_replicas(tensors: list[tf.Tensor]) -> Any:
+    replica = tf.distribute.get_replica_context()
+    if replica is None or replica.num_replicas_in_sync == 1:
+        return tensors
+    if not all("CPU" in device.upper() for device in replica.strategy.extended.worker_devices):
+        return replica.all_reduce("SUM", tensors)
+    # On CPUs, `all_reduce` fails once a second MirroredStrategy in the process uses other shapes.
+    return replica.merge_call(
+        lambda strategy, *parts: [strategy.reduce("SUM", part, axis=None) for part in parts],
+        tuple(tensors),
+    )
+
+
+def _normal(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
+    return tf.random.normal(shape, dtype=dtype)
