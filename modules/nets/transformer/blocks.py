@@ -1,0 +1,96 @@
+"""The parts of a transformer layer other than attention."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from ... import checks, initializers
+from ...base import AbstractModule
+from ...layers.normalization import LayerNorm
+from ...layers.structure import BatchApply
+from ..mlp import MLP
+
+_TRUNCATED_STDDEV = 0.87962566103423978  # What is left of 1 after a cut at two deviations.
+_PLACES = ("input", "output", "both")
+
+
+def variance_scaling(scale: float) -> initializers.Initializer:
+    """A truncated normal for a matrix, with variance `scale / rows`."""
+
+    def initialize(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+        rows = (partition_info.full_shape if partition_info else shape)[0]
+        stddev = math.sqrt(scale / max(rows, 1)) / _TRUNCATED_STDDEV
+        return initializers.truncated_normal(stddev)(shape, dtype)
+
+    return initialize
+
+
+def dropout(inputs: tf.Tensor, rate: Any, is_training: Any) -> tf.Tensor:
+    """Dropout in training. The rate and the flag may be tensors."""
+    if tf.is_tensor(rate):
+        rate = tf.cast(rate, inputs.dtype)
+    elif rate == 0:
+        return inputs
+    if tf.is_tensor(is_training):
+        return tf.nn.dropout(inputs, rate * tf.cast(is_training, inputs.dtype))
+    return tf.nn.dropout(inputs, rate) if is_training else inputs
+
+
+def default_mlp(
+    hidden_sizes: Iterable[int], activate_final: bool = False, init_std: float = 2.0, **kwargs: Any
+) -> BatchApply:
+    """An `MLP` with dropout, applied to each step. Its variances are `init_std / input size`."""
+    kwargs.update(initializers={"w": variance_scaling(init_std)}, use_dropout=True)
+    return BatchApply(MLP(hidden_sizes, activate_final=activate_final, **kwargs))
+
+
+class ResidualDropoutWrapper(AbstractModule):
+    """Adds the output of `layer`, after dropout, to its input.
+
+    Args:
+        layer: Returns a tensor, or a pair of one and something to pass on. It gets all arguments.
+        dropout_rate: The share of outputs that is dropped when `is_training`.
+        layer_norm: `"input"` normalises what `layer` gets, `"output"` the sum, `"both"` both, and
+            None nothing.
+    """
+
+    def __init__(
+        self,
+        layer: Callable[..., Any],
+        dropout_rate: Any,
+        layer_norm: str | None = "input",
+        name: str | None = "residual_dropout_wrapper",
+    ) -> None:
+        super().__init__(name=name)
+        if layer_norm and layer_norm not in _PLACES and str(layer_norm).lower() != "none":
+            # Sonnet 1 takes any other value for None, so it cannot be an error.
+            message = (
+                f"layer_norm={layer_norm!r} normalises nothing. Use one of {_PLACES}, or None."
+            )
+            warnings.warn(message, stacklevel=2)
+        self._layer = layer
+        self._dropout_rate = dropout_rate
+        with self._enter_variable_scope(check_same_graph=False):
+            self._input_norm, self._output_norm = (
+                BatchApply(LayerNorm()) if layer_norm in (place, "both") else None
+                for place in ("input", "output")
+            )
+
+    def _build(self, inputs: tf.Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Maps `[batch, steps, width]` to the same shape."""
+        inputs = checks.as_tensor(inputs)
+        normalized = inputs if self._input_norm is None else self._input_norm(inputs)
+        result = self._layer(normalized, *args, **kwargs)
+        change, *extras = result if isinstance(result, tuple) else (result,)
+        outputs = inputs + dropout(change, self._dropout_rate, kwargs.get("is_training", True))
+        if self._output_norm is not None:
+            outputs = self._output_norm(outputs)
+        return (outputs, *extras) if extras else outputs
+
+    @property
+    def layer(self) -> Any:
+        """The wrapped layer."""
+        return self._layer

@@ -1,0 +1,227 @@
+"""A stack of attention layers."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ... import checks
+from ...base import AbstractModule
+from ...layers.linear import Linear
+from ...layers.structure import BatchApply
+from .attention import MultiheadAttention
+from .blocks import ResidualDropoutWrapper, default_mlp, dropout
+from .positions import create_mask, get_position_encodings
+from .state import AttentionState, memories, size
+
+
+class TooFewError(ValueError, IndexError):
+    """An input lacks an axis, or a state lacks a layer. Sonnet 1 raises `IndexError` for these."""
+
+
+class TransformerTower(AbstractModule):
+    """Layers of self-attention and an MLP, each with a residual connection.
+
+    Its width, which the inputs must have, is `value_size * num_heads`.
+
+    Args:
+        value_size: The size of each head's values.
+        num_heads: The number of heads in each layer.
+        num_layers: The number of layers.
+        causal: Whether a step sees only itself and earlier steps.
+        key_size: The size of each head's keys and queries; by default `value_size`.
+        shared_attention: Whether all layers use the attention weights of the first.
+        output_size: If given, a last linear layer projects the outputs to this size.
+        mlp_hidden_sizes: The sizes of the hidden layers of each MLP.
+        dropout_rate: The share of positions, attention weights and activations to drop in training.
+        use_relative_positions: Whether the distance between two steps adds to their logit, as in
+            Transformer-XL. If not, position encodings are added to the inputs of keys and queries.
+        clamp_time_range: If above 0, all greater distances count as this one.
+        same_attention_length: Whether every step looks back only as far as the memory is long. It
+            has no effect without a memory, or if not `causal`.
+        layer_norm: `"input"` normalises before attention and the MLP, `"output"` after their
+            residual connections, `"both"` in both places, and None nowhere.
+
+    >>> tower = snt.nets.TransformerTower(value_size=4, num_heads=2, num_layers=3)
+    >>> outputs, attention = tower(tf.ones([1, 5, 8]), is_training=False)
+    >>> outputs.shape, attention[0].weights.shape
+    (TensorShape([1, 5, 8]), TensorShape([1, 2, 5, 5]))
+    """
+
+    def __init__(
+        self,
+        value_size: int,
+        num_heads: int,
+        num_layers: int,
+        causal: bool = True,
+        key_size: int | None = None,
+        shared_attention: bool = False,
+        output_size: int | None = None,
+        mlp_hidden_sizes: Iterable[int] = (1024,),
+        dropout_rate: Any = 0.1,
+        use_relative_positions: bool = True,
+        clamp_time_range: int = 0,
+        same_attention_length: bool = False,
+        layer_norm: str | None = "input",
+        name: str | None = "transformer_tower",
+    ) -> None:
+        super().__init__(name=name)
+        self._value_size = self._positive(value_size, "value_size")
+        self._num_heads = self._positive(num_heads, "num_heads")
+        self._num_layers = self._positive(num_layers, "num_layers")
+        self._key_size = self._positive(value_size if key_size is None else key_size, "key_size")
+        if not tf.is_tensor(dropout_rate) and (dropout_rate is None or not 0 <= dropout_rate < 1):
+            raise ValueError(
+                f"{self.scope_name}: dropout_rate must lie in [0, 1), but got {dropout_rate!r}."
+            )
+        if not isinstance(mlp_hidden_sizes, Iterable):
+            raise TypeError(
+                f"{self.scope_name}: mlp_hidden_sizes must list a size for each layer, as in "
+                f"[1024], but got {mlp_hidden_sizes!r}."
+            )
+        self._width = self._value_size * self._num_heads
+        self._causal = causal
+        self._shared_attention = shared_attention
+        self._mlp_sizes = (*mlp_hidden_sizes, self._width)
+        self._dropout_rate = dropout_rate
+        self._use_relative_positions = use_relative_positions
+        self._clamp_time_range = clamp_time_range
+        self._same_attention_length = same_attention_length
+        self._layer_norm = layer_norm
+        self._layers: list[tuple[Any, Any]] = []
+        with self._enter_variable_scope(check_same_graph=False):
+            self._mix_condition = BatchApply(Linear(self._width, name="condition"))
+            self._output = BatchApply(Linear(output_size, use_bias=False)) if output_size else None
+
+    def _positive(self, value: Any, what: str) -> int:
+        if not checks.as_size(value, what, self):
+            raise ValueError(f"{self.scope_name}: {what} must be at least 1, but got {value!r}.")
+        return int(value)
+
+    def get_sublayers(self, is_training: Any) -> tuple[AbstractModule, AbstractModule]:
+        """Constructs the attention and the MLP of one layer, each in its residual wrapper.
+
+        The tower's first call asks for each layer's, in that layer's scope, and keeps them.
+        """
+        if self._shared_attention and self._layers:
+            attention = self.attention_module(0)
+        else:
+            attention = MultiheadAttention(
+                self._value_size,
+                self._key_size,
+                self._num_heads,
+                use_relative_positions=self._use_relative_positions,
+            )
+        return (
+            ResidualDropoutWrapper(attention, self._dropout_rate, self._layer_norm),
+            ResidualDropoutWrapper(
+                default_mlp(self._mlp_sizes), self._dropout_rate, self._layer_norm
+            ),
+        )
+
+    def _build(
+        self,
+        inputs: tf.Tensor,
+        state: Sequence[Any] | None = None,
+        condition: tf.Tensor | None = None,
+        is_training: Any = True,
+    ) -> tuple[tf.Tensor, list[AttentionState]]:
+        """Returns the outputs, and what each layer attended to.
+
+        Args:
+            inputs: Floats of shape `[batch, steps, width]`.
+            state: For each layer, a memory of its earlier inputs, `[batch, slots, width]`.
+            condition: `[batch, size]`, appended to the inputs of every step. If the result does not
+                have the tower's width, a linear layer named `condition` projects it to that.
+            is_training: Whether there is dropout. May be a tensor.
+        """
+        outputs = self._checked(checks.as_tensor(inputs), condition)
+        states = self._checked_states(state, outputs.dtype)
+        while len(self._layers) < self._num_layers:
+            with tf.compat.v1.variable_scope(f"layer_{len(self._layers)}"):
+                self._layers.append(self.get_sublayers(is_training))
+
+        mask = create_mask(outputs, states, self._same_attention_length) if self._causal else None
+        encodings = self._position_encodings(outputs, states[0], is_training)
+        options = {"is_training": is_training, "dropout_keep_prob": 1 - self._dropout_rate}
+        attention_states = []
+        for (attention, mlp), memory in zip(self._layers, states, strict=True):
+            outputs, attention_state = attention(
+                outputs, state=memory, mask=mask, positional_encodings=encodings, **options
+            )
+            outputs = mlp(outputs, **options)
+            attention_states.append(attention_state)
+        return outputs if self._output is None else self._output(outputs), attention_states
+
+    def _checked(self, inputs: tf.Tensor, condition: Any) -> tf.Tensor:
+        """The inputs of the first layer."""
+        rank = inputs.shape.rank
+        if not inputs.dtype.is_floating:
+            raise TypeError(
+                f"{self.scope_name} takes floats, but got {inputs.dtype.name}. "
+                "Look up token numbers with snt.Embed first."
+            )
+        if rank != 3 or inputs.shape.as_list()[2] is None:
+            raise (TooFewError if rank in (0, 1, 2) else ValueError)(
+                f"{self.scope_name} takes inputs of shape [batch, steps, {self._width}], "
+                f"but got {inputs.shape}."
+            )
+        if condition is not None:
+            return self._conditioned(inputs, tf.convert_to_tensor(condition, inputs.dtype))
+        if size(inputs, 2) != self._width:
+            raise ValueError(
+                f"{self.scope_name} takes inputs of width value_size * num_heads = {self._width}, "
+                f"but got shape {inputs.shape}. Project them with snt.BatchApply(snt.Linear(...))."
+            )
+        return inputs
+
+    def _conditioned(self, inputs: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
+        if condition.shape.rank != 2 or condition.shape.as_list()[1] is None:
+            raise ValueError(
+                f"{self.scope_name} takes a condition of shape [batch, size] with a known size, "
+                f"but got {condition.shape}."
+            )
+        joined = tf.concat([inputs, tf.tile(condition[:, None], [1, size(inputs, 1), 1])], 2)
+        return joined if size(joined, 2) == self._width else self._mix_condition(joined)
+
+    def _checked_states(self, state: Sequence[Any] | None, dtype: tf.DType) -> list[Any]:
+        if state is None:
+            return [None] * self._num_layers
+        if tf.is_tensor(state) or len(state) < self._num_layers:
+            raise TooFewError(
+                f"{self.scope_name} takes a list with a memory for each of its {self._num_layers} "
+                f"layers, but got {'one tensor' if tf.is_tensor(state) else len(state)}."
+            )
+        states = tf.nest.map_structure(
+            lambda x: tf.convert_to_tensor(x, dtype_hint=dtype), list(state)[: self._num_layers]
+        )
+        for memory in (memory for each in states for memory in memories(each)):
+            if memory.dtype != dtype or not memory.shape.is_compatible_with(
+                [None, None, self._width]
+            ):
+                raise (ValueError if memory.dtype == dtype else TypeError)(
+                    f"{self.scope_name} takes {dtype.name} memories of shape [batch, slots, "
+                    f"{self._width}], but got {memory.dtype.name} of shape {memory.shape}."
+                )
+        return states
+
+    def _position_encodings(self, inputs: tf.Tensor, layer_state: Any, is_training: Any) -> Any:
+        steps = size(inputs, 1)
+
+        def pair(slots: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            encodings = get_position_encodings(
+                slots + steps, self._width, self._clamp_time_range, dtype=inputs.dtype
+            )
+            encodings = dropout(encodings, self._dropout_rate, is_training)
+            return encodings, encodings[:, slots:]
+
+        slots = [size(memory, 1) for memory in memories(layer_state)] or [0]
+        return list(map(pair, slots)) if self._use_relative_positions else pair(sum(slots))
+
+    def attention_module(self, i: int) -> MultiheadAttention:
+        """The attention of layer `i`, once the tower has been called."""
+        if not self._layers:
+            raise IndexError(
+                f"{self.scope_name} makes its layers in its first call. Call it first."
+            )
+        return self._layers[i][0].layer

@@ -1,0 +1,105 @@
+"""A tower as a recurrent core over chunks, and Transformer-XL, the simplest such core."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ... import checks
+from ...rnn.core import RNNCore
+from .blocks import default_mlp
+from .state import AttentionState, push
+from .tower import TransformerTower
+
+
+class ChunkedCore(RNNCore):
+    """Embeds a chunk of steps and runs a tower on it. Subclasses keep the tower's memories."""
+
+    def __init__(self, core_config: Mapping[str, Any], chunk_size: int, name: str | None) -> None:
+        super().__init__(name=name)
+        missing = [k for k in ("value_size", "num_heads", "num_layers") if k not in core_config]
+        if missing:
+            raise KeyError(
+                f"{self.scope_name}: core_config has the arguments of TransformerTower, and lacks "
+                + ", ".join(missing)
+            )
+        self._chunk_size = checks.as_size(chunk_size, "chunk_size", self)
+        self._num_layers = int(core_config["num_layers"])
+        self._width = int(core_config["value_size"] * core_config["num_heads"])
+        self._output_width = core_config.get("output_size") or self._width
+        # The tower's default rate does not reach the embedding, as in Sonnet 1.
+        self._keep_prob = 1 - core_config.get("dropout_rate", 0.0)
+        with self._enter_variable_scope(check_same_graph=False):
+            self._tower = TransformerTower(**core_config)
+            self._embed = default_mlp([self._width], activate_final=True)
+
+    def _attend(
+        self, inputs: tf.Tensor, state: Sequence[Any], is_training: Any
+    ) -> tuple[tf.Tensor, list[AttentionState]]:
+        inputs = checks.as_tensor(inputs)
+        if state is None:
+            raise TypeError(f"{self.scope_name} needs a state. Start from initial_state(batch).")
+        if not inputs.dtype.is_floating:
+            raise TypeError(
+                f"{self.scope_name} takes floats, but got {inputs.dtype.name}. "
+                "Look up token numbers with snt.Embed first."
+            )
+        chunk = inputs[:, None] if inputs.shape.rank == 2 else inputs
+        allowed = [None, None if self._chunk_size else 1, None]
+        if chunk.shape.rank != 3 or not chunk.shape.is_compatible_with(allowed):
+            expected = "[batch, steps, size]" if self._chunk_size else "[batch, size]"
+            raise ValueError(
+                f"{self.scope_name} has chunk_size={self._chunk_size}, so takes inputs of shape "
+                f"{expected}, but got {inputs.shape}."
+            )
+        embedded = self._embed(chunk, is_training=is_training, dropout_keep_prob=self._keep_prob)
+        outputs, attention = self._tower(embedded, state=state, is_training=is_training)
+        return outputs if self._chunk_size else tf.squeeze(outputs, 1), attention
+
+    @property
+    def output_size(self) -> tf.TensorShape:
+        """`[chunk_size, width]`, or `[width]` if `chunk_size` is 0."""
+        steps = [self._chunk_size] if self._chunk_size else []
+        return tf.TensorShape([*steps, self._output_width])
+
+
+class TransformerXL(ChunkedCore):
+    """A transformer that reads a chunk at a time, and attends to a memory of the steps before it.
+
+    A layer with a ReLU brings inputs of any size to the tower's width. Gradients pass through the
+    state, so stop them where you want them to end.
+
+    Args:
+        core_config: The arguments of `TransformerTower`.
+        memory_size: How many past steps each layer keeps.
+        chunk_size: The steps in one call. With 0, inputs and outputs have no axis for them.
+
+    >>> config = {"value_size": 4, "num_heads": 2, "num_layers": 3}
+    >>> core = snt.nets.TransformerXL(config, memory_size=10, chunk_size=5)
+    >>> outputs, state = core(tf.ones([1, 5, 3]), core.initial_state(1), is_training=False)
+    >>> outputs.shape, len(state), state[0].shape
+    (TensorShape([1, 5, 8]), 3, TensorShape([1, 10, 8]))
+    """
+
+    def __init__(
+        self,
+        core_config: Mapping[str, Any],
+        memory_size: int,
+        chunk_size: int,
+        name: str | None = "transformer_xl",
+    ) -> None:
+        super().__init__(core_config, chunk_size, name)
+        self._memory_size = checks.as_size(memory_size, "memory_size", self)
+
+    def _build(
+        self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Any = True
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
+        outputs, attention = self._attend(inputs, prev_state, is_training)
+        pairs = zip(prev_state, attention, strict=False)
+        return outputs, [push(memory, layer.embeddings)[0] for memory, layer in pairs]
+
+    @property
+    def state_size(self) -> list[tf.TensorShape]:
+        """`[memory_size, width]` for each layer."""
+        return [tf.TensorShape([self._memory_size, self._width])] * self._num_layers
