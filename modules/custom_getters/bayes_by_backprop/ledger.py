@@ -1,0 +1,189 @@
+"""Which Bayesian weights there are, and their total cost.
+
+A graph keeps the tensors of each weight's first use. Eagerly and in a traced function, tensors
+would be tied to one gradient tape and to old values, so the ledger keeps only the request and the
+seed of its noise, and builds the cost when it is asked for. Nothing here keeps a module or a graph
+alive: each owns its entries.
+"""
+
+import dataclasses
+import gc
+import threading
+import weakref
+from typing import Any
+
+import tensorflow as tf
+
+from ... import _tf_internals
+from ...frames import Site
+from .weight import VariableMetadata, Weight
+
+
+@dataclasses.dataclass(eq=False)
+class Account:
+    """A weight outside graph mode, and the noise of its latest use."""
+
+    weight: Weight
+    variables: list[Any] = dataclasses.field(default_factory=list)
+    eager_seed: tf.Tensor | None = None
+    settled: bool = False  # The cost was taken since the latest eager use, which ends a step.
+    traced: bool = False
+
+    def next_seed(self, fresh: bool) -> tf.Tensor:
+        """The seed for a use of the weight: a new one, unless the step has one and not `fresh`."""
+        if tf.executing_eagerly():
+            if fresh or self.settled or self.eager_seed is None:
+                self.eager_seed, self.settled = _new_seed(), False
+            return self.eager_seed
+        self.traced = True
+        seeds = _notes(tf.compat.v1.get_default_graph()).setdefault(self, {})
+        if fresh or _replica() not in seeds:
+            seeds[_replica()] = _new_seed()
+        return seeds[_replica()]
+
+    def settle(self) -> VariableMetadata:
+        """The weight with today's variables, and with the noise of its latest use if at hand."""
+        if tf.executing_eagerly():
+            # Calls of a traced function go unseen, and must not all be charged for one sample.
+            seed = None if self.settled and self.traced else self.eager_seed
+            self.settled = True
+        else:
+            graphs = tf.compat.v1.get_default_graph(), graph_around_control_flow()
+            seeds = _notes(graphs[0]).get(self) or _notes(graphs[1]).get(self, {})
+            seed = seeds.get(_replica())
+        return self.weight.shared().metadata(seed)
+
+
+class _Accounts:
+    """The accounts of all modules that exist."""
+
+    def __init__(self) -> None:
+        self._open: weakref.WeakValueDictionary[Any, Account] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+        self._grew = False
+
+    def of(self, weight: Weight, site: Site) -> Account:
+        """The account of a weight that the module of `site` is reading."""
+        key = id(site.store), weight.name
+        with self._lock:
+            account = self._open.get(key)
+            if account is None:
+                account = self._open[key] = Account(weight)
+                self._grew = True
+        vars(site).setdefault("_bayesian_accounts", {})[weight.name] = account
+        return account
+
+    def all(self) -> list[Account]:
+        """The accounts, oldest first."""
+        with self._lock:
+            grew, self._grew = self._grew, False
+            several_models = grew and len({store for store, _ in self._open}) > 1
+        if several_models:
+            gc.collect()  # A model that the new one replaced may be waiting for the collector.
+        with self._lock:
+            return list(self._open.values())
+
+
+accounts = _Accounts()
+
+
+def first_use(weight: Weight, graph: tf.Graph, fresh: bool) -> tf.Tensor:
+    """A weight's value in graph mode, where its first use is the one that is charged."""
+    by_replica = _notes(graph).get(weight.name, {})
+    first = by_replica.get(_replica())
+    if first is None:
+        first = by_replica[_replica()] = weight.metadata()
+        _notes(graph)[weight.name] = by_replica
+    elif fresh:
+        return weight.estimate(weight.posterior()[0])
+    return first.posterior_estimate
+
+
+@_tf_internals.hidden_from_autograph
+def get_variable_metadata(scope_name_substring: str | None = None) -> list[VariableMetadata]:
+    """The distributions, value and cost of each weight that `get_total_kl_cost` counts.
+
+    Args:
+        scope_name_substring: If given, only weights whose full names contain it are listed.
+    """
+    wanted = scope_name_substring or ""
+    graph = _tf_internals.outermost_graph()
+    if graph is None:
+        return [each.settle() for each in _accounts_in_use() if wanted in each.weight.name]
+    return [
+        by_replica.get(_replica()) or next(iter(by_replica.values()))
+        for name, by_replica in _notes(graph).items()
+        if wanted in name
+    ]
+
+
+@_tf_internals.hidden_from_autograph
+def get_total_kl_cost(
+    name: str = "total_kl_cost", filter_by_name_substring: str | None = None
+) -> tf.Tensor:
+    """The sum of the weights' KL costs, each counted once however often the weight is used.
+
+    | mode | the weights | the sample, for a stochastic cost |
+    |---|---|---|
+    | graph | all in the graph | that of the first use |
+    | `tf.function` | those that it has used so far; if none, as eagerly | that of the latest use |
+    | eager | those of all modules that still exist | that of the latest use |
+
+    Where that sample is out of reach, as after a call of a traced function, a new one is drawn,
+    which has the same expected cost. The standard costs are float32 for 16-bit weights.
+
+    Args:
+        name: The name of the op.
+        filter_by_name_substring: If given, only weights whose full names contain it count.
+    """
+    costs = [
+        tf.convert_to_tensor(m.kl_cost) for m in get_variable_metadata(filter_by_name_substring)
+    ]
+    if not costs:
+        tf.get_logger().warning(
+            "The total KL cost is 0: no Bayesian weight%s has been used yet.",
+            f" with {filter_by_name_substring!r} in its name" if filter_by_name_substring else "",
+        )
+        return tf.constant(0.0, name=name)
+    widest = max((cost.dtype for cost in costs), key=lambda dtype: dtype.size)
+    return tf.add_n([tf.cast(cost, widest) for cost in costs], name=name)
+
+
+def graph_around_control_flow() -> tf.Graph:
+    """The default graph, or the one around it if it is the body of a loop or a branch."""
+    graph = tf.compat.v1.get_default_graph()
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return graph
+
+
+def _accounts_in_use() -> list[Account]:
+    everything = accounts.all()
+    if tf.executing_eagerly():
+        return everything
+    graphs = tf.compat.v1.get_default_graph(), graph_around_control_flow()
+    # The captures also show the weights of inner functions, which are not traced again.
+    captured = {id(handle) for graph in graphs for handle in graph.external_captures}
+
+    def is_used(account: Account) -> bool:
+        copies = (copy for v in account.variables for copy in getattr(v, "values", [v]))
+        noted = any(account in _notes(graph) for graph in graphs)
+        return noted or any(id(copy.handle) in captured for copy in copies)
+
+    return list(filter(is_used, everything)) or everything
+
+
+def _notes(graph: tf.Graph) -> dict[Any, dict[Any, Any]]:
+    """By weight and then by replica: metadata in graph mode, seeds in a traced function."""
+    if not hasattr(graph, "_bayesian_notes"):
+        graph._bayesian_notes = {}
+    return graph._bayesian_notes
+
+
+def _replica() -> int:
+    context = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
+    return int((context and tf.get_static_value(context.replica_id_in_sync_group)) or 0)
+
+
+def _new_seed() -> tf.Tensor:
+    return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32)
