@@ -92,12 +92,14 @@ class BatchNormEngine(WeightedModule):
             mean, variance = self._statistics_hook(inputs, axis, use_batch_stats, dtype)
             gamma, beta = self._scale_and_offset(inputs, axis, dtype)
             shape = broadcast_shape(inputs, axis)
-            operands = [_shaped(cast(each, dtype), shape) for each in (mean, variance, beta, gamma)]
-            outputs = tf.nn.batch_normalization(cast(inputs, dtype), *operands, eps)
+            mean, variance, beta, gamma = (
+                _shaped(cast(each, dtype), shape) for each in (mean, variance, beta, gamma)
+            )
+            outputs = statistics.standardize(cast(inputs, dtype), mean, variance, beta, gamma, eps)
             outputs = cast(outputs, inputs.dtype.base_dtype)
             if self._fused and is_training is not False:  # Estimate it as the kernel does.
                 count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
-                variance = cast(variance, dtype) * count / tf.maximum(count - 1, 1)
+                variance *= count / tf.maximum(count - 1, 1)
 
         if is_training is False:
             return outputs
@@ -156,15 +158,19 @@ class BatchNormEngine(WeightedModule):
         # An empty batch, such as a replica gets at the end of an epoch, has NaN for statistics.
         if not inputs.shape.num_elements():
             is_training = tf.logical_and(is_training, tf.size(inputs, tf.int64) > 0)
-        variables = [self._assignable(key) for key in (self.MOVING_MEAN, self.MOVING_VARIANCE)]
+        keys = self.MOVING_MEAN, self.MOVING_VARIANCE
+        variables = [self._assignable(key) for key in keys]
         steps = []
         for variable, target in zip(variables, (mean, variance), strict=True):
             value = statistics.current_value(variable)
-            gap = value - _shaped(cast(target, value.dtype), value.shape.as_list())
-            step = gap * _scalar(1 - self._decay_rate, value.dtype)
+            target = _shaped(cast(target, value.dtype), value.shape.as_list())
+            step = statistics.decay_step(value, target, self._decay_rate)
             steps.append(step if is_training is True else _zero_unless(is_training, step))
         steps = statistics.mean_over_replicas(steps)
-        return [variable.assign_sub(step) for variable, step in zip(variables, steps, strict=True)]
+        return [
+            variable.assign_sub(step, name=f"update_{key}")
+            for key, variable, step in zip(keys, variables, steps, strict=True)
+        ]
 
     def _present(self, variable: Any) -> Any:
         """A variable as the properties give it."""
@@ -206,10 +212,6 @@ def broadcast_shape(inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
 
 def _shaped(value: Any, shape: list[int]) -> Any:
     return value if value is None or value.shape.rank == len(shape) else tf.reshape(value, shape)
-
-
-def _scalar(value: Any, dtype: tf.DType) -> Any:
-    return tf.cast(value, dtype) if tf.is_tensor(value) else float(value)
 
 
 def _zero_unless(flag: tf.Tensor, value: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ... import checks, errors, initializers
 from ...weighted import ByKey, WeightedModule
-from .statistics import cast, moments, statistics_dtype
+from .statistics import cast, moments, standardize, statistics_dtype
 
 
 class LayerNorm(WeightedModule):
@@ -75,7 +75,7 @@ class LayerNorm(WeightedModule):
         self._gamma, self._beta = gamma, beta
 
         wide = cast(inputs, dtype)
-        outputs = tf.nn.batch_normalization(wide, *moments(wide, axis), beta, gamma, self._eps)
+        outputs = standardize(wide, *moments(wide, axis), beta, gamma, self._eps)
         return cast(outputs, inputs.dtype.base_dtype)
 
     def _axes_of(self, inputs: tf.Tensor) -> list[int]:

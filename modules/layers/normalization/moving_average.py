@@ -53,7 +53,7 @@ class MovingAverage(AbstractModule):
         constant = tf.stop_gradient(inputs)
         (latest,) = statistics.mean_over_replicas([statistics.cast(constant, dtype)])
         before = statistics.current_value(stored)
-        moved = before - (before - latest) * (1 - self._decay)
+        moved = before - statistics.decay_step(before, latest, self._decay)
         average = tf.where(statistics.current_value(started), moved, latest)
         with tf.control_dependencies([average]):  # The reads come before the assignments.
             return updates.apply_or_defer(

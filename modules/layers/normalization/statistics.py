@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+_ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
+
 # Each replica assigns to its own copy. Unlike an assignment to a mirrored variable, that works
 # inside loops, branches and nested functions.
 PER_REPLICA: dict[str, Any] = {
@@ -33,8 +35,29 @@ def cast(value: Any, dtype: tf.DType) -> Any:
 def moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and variance over `axis`, with the rank of `inputs`."""
     # `tf.nn.moments` stops the gradient of the mean, which makes second derivatives wrong.
-    mean = tf.reduce_mean(inputs, axis, keepdims=True)
-    return mean, tf.reduce_mean(tf.math.squared_difference(inputs, mean), axis, keepdims=True)
+    axes = tf.constant(axis, tf.int32)
+    mean = _ops.Mean(input=inputs, axis=axes, keep_dims=True)
+    squares = _ops.SquaredDifference(x=inputs, y=mean)
+    return mean, _ops.Mean(input=squares, axis=axes, keep_dims=True)
+
+
+def standardize(
+    inputs: tf.Tensor, mean: Any, variance: Any, beta: Any, gamma: Any, eps: Any
+) -> tf.Tensor:
+    """`(inputs - mean) / sqrt(variance + eps) * gamma + beta`. Gamma and beta may be None."""
+    factor = _ops.Rsqrt(x=_ops.AddV2(x=variance, y=eps))
+    if gamma is not None:
+        factor = _ops.Mul(x=factor, y=gamma)
+    shift = _ops.Mul(x=mean, y=factor)
+    if beta is not None:
+        shift = _ops.Sub(x=shift, y=beta)
+    return _ops.Sub(x=_ops.Mul(x=inputs, y=factor), y=shift)
+
+
+def decay_step(average: tf.Tensor, latest: tf.Tensor, decay: Any) -> tf.Tensor:
+    """What to subtract from an exponential moving average to take in `latest`."""
+    rate = tf.cast(1 - decay, average.dtype) if tf.is_tensor(decay) else float(1 - decay)
+    return _ops.Mul(x=_ops.Sub(x=average, y=latest), y=rate)
 
 
 def current_value(variable: Any) -> tf.Tensor:

@@ -25,7 +25,7 @@ class _ByDim(AbstractModule):
     def _as_list(self, values: Any, what: str) -> list[Any]:
         if not hasattr(values, "__len__"):
             raise TypeError(f"{self.scope_name}: {what} must be a list, but got {values!r}.")
-        return list(values)
+        return list(tf.unstack(values) if tf.is_tensor(values) else values)
 
     def _one_per_dim(self, values: Any, what: str) -> list[Any]:
         listed = self._as_list(values, what)
