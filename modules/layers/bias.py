@@ -1,0 +1,142 @@
+"""A learned bias on its own."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .. import checks, errors, initializers
+from ..base import Transposable
+from ..weighted import ByKey, WeightedModule
+
+Shape = Sequence[int | None]
+
+
+def calculate_bias_shape(input_shape: Shape, bias_dims: Iterable[int] | None) -> tuple[Any, ...]:
+    """The shortest shape that broadcasts to `input_shape` and has its sizes at `bias_dims`."""
+    rank = len(input_shape)
+    axes = set(range(1, rank)) if bias_dims is None else {dim % rank for dim in bias_dims}
+    if 0 in axes:
+        raise ValueError(
+            f"bias_dims is {bias_dims}, which includes the batch axis of an input of shape "
+            f"{input_shape}. Choose among the axes 1 to {rank - 1}."
+        )
+    first = min(axes, default=rank)
+    return tuple(input_shape[axis] if axis in axes else 1 for axis in range(first, rank))
+
+
+class AddBias(WeightedModule, Transposable):
+    """Adds a learned bias `b`, by default zeros.
+
+    Args:
+        output_shape: The shape that inputs must have, apart from the batch size; or a function
+            that gives it. By default any.
+        bias_dims: The axes along which the bias varies. By default that is all but the first;
+            `[-1]` gives one value for each channel, and `[]` a scalar.
+
+    >>> bias = snt.AddBias(bias_dims=[1])
+    >>> bias(tf.ones([2, 3, 4])).shape, bias.b.shape
+    (TensorShape([2, 3, 4]), TensorShape([3, 1]))
+    """
+
+    POSSIBLE_INITIALIZER_KEYS = frozenset({"b"})
+
+    def __init__(
+        self,
+        output_shape: Shape | Callable[[], Shape | None] | None = None,
+        bias_dims: Iterable[int] | None = None,
+        initializers: ByKey = None,
+        partitioners: ByKey = None,
+        regularizers: ByKey = None,
+        name: str = "add",
+    ) -> None:
+        super().__init__(
+            initializers=initializers,
+            partitioners=partitioners,
+            regularizers=regularizers,
+            name=name,
+        )
+        if bias_dims is not None and not isinstance(bias_dims, Iterable):
+            raise TypeError(f"{self.scope_name}: bias_dims must be a list, but got {bias_dims!r}.")
+        self._output_shape = output_shape
+        self._bias_dims = None if bias_dims is None else list(bias_dims)
+        self._input_shape: tuple[Any, ...] | None = None
+        self._b: Any = None
+
+    def _build(self, inputs: Any, multiplier: Any = 1) -> tf.Tensor:
+        """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
+        inputs = checks.as_tensor(inputs)
+        shape = self._checked_shape(inputs.shape)
+        b = self._weight("b", self._bias_shape(shape), inputs.dtype.base_dtype, initializers.zeros)
+        bias = checks.as_tensor(b)
+        if not (isinstance(multiplier, int) and multiplier == 1):
+            bias *= multiplier
+        outputs = inputs + bias
+        self._b, self._input_shape = b, shape
+        return outputs
+
+    def _checked_shape(self, shape: tf.TensorShape) -> tuple[Any, ...]:
+        owner = self.scope_name
+        if shape.rank is None:
+            raise ValueError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
+        if shape.rank < 2:
+            raise errors.IncompatibleShapeError(
+                f"{owner}: the input must have rank 2 or more, but has shape {shape}. Add a batch "
+                "axis, as in inputs[None]."
+            )
+        if self._output_shape is not None:
+            wanted = self._output_shape() if callable(self._output_shape) else self._output_shape
+            if wanted is None:
+                raise errors.ParentNotBuiltError(
+                    f"{owner} takes its shape from a module that has not been called yet. Call "
+                    "that one first."
+                )
+            if not shape[1:].is_compatible_with(wanted[1:]):
+                raise errors.IncompatibleShapeError(
+                    f"{owner}: the input has shape {shape}, but output_shape is {wanted}."
+                )
+        return tuple(shape.as_list())
+
+    def _bias_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        owner, before = self.scope_name, self._input_shape
+        try:
+            sizes = calculate_bias_shape(shape, self._bias_dims)
+        except ValueError as error:
+            raise ValueError(f"{owner}: {error}") from None
+        if before and (
+            len(before) != len(shape) or sizes != calculate_bias_shape(before, self._bias_dims)
+        ):
+            raise errors.IncompatibleShapeError(
+                f"{owner} has a bias for inputs of shape {before}, but got {shape}. Use another "
+                "AddBias for another shape."
+            )
+        if None in sizes:
+            raise ValueError(
+                f"{owner}: the bias would vary along an axis of unknown size in shape {shape}. "
+                "Give the size with tf.ensure_shape, or leave the axis out of bias_dims."
+            )
+        return sizes
+
+    @property
+    def b(self) -> Any:
+        """The bias, as the last call got it from the getters."""
+        self._ensure_is_connected()
+        return self._b
+
+    @property
+    def input_shape(self) -> Any:
+        """The shape of the last input."""
+        self._ensure_is_connected()
+        return self._input_shape
+
+    def transpose(self, name: str | None = None) -> "AddBias":
+        """A module with its own bias, for inputs of the shape that this one gets."""
+        return AddBias(
+            self._input_shape_if_known,
+            self._bias_dims,
+            name=name or f"{self.module_name}_transpose",
+            **self._weight_options(),
+        )
+
+    def _input_shape_if_known(self) -> Shape | None:
+        return self._input_shape

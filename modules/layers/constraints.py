@@ -1,0 +1,199 @@
+"""Constrained optimisation by gradient descent, with Lagrange multipliers."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import _tf_internals, errors, gradients, initializers
+from .trainable_variable import TrainableVariable
+
+LAGRANGE_MULTIPLIERS = "Lagrange Multipliers"  # The graph collection of their variables.
+
+Range = Sequence[Any] | None
+
+
+def get_lagrange_multiplier(
+    shape: Iterable[int] = (),
+    rate: Any = 1.0,
+    initializer: Any = 1.0,
+    maximize: bool = True,
+    valid_range: Range = None,
+    name: str = "lagrange_multiplier",
+) -> tf.Tensor:
+    """A positive multiplier that grows as an optimizer minimises, since its gradient is reversed.
+
+    It is `softplus(w) ** 2` for a new float32 variable `w`. Call this in a module's `_build` to
+    get the same variable on every call, which eager code and `tf.function` need.
+
+    Args:
+        shape: Its shape.
+        rate: A factor on its gradient, and so on its learning rate.
+        initializer: Its first value, or an initializer that gives it. None and 0 stand for 1.
+        maximize: With False the multiplier is negated, for use in an objective to maximise.
+        valid_range: The lowest and highest value. Beyond them only gradients that lead back pass.
+        name: The name of the variable's scope.
+
+    >>> penalty = snt.Module(lambda excess: snt.get_lagrange_multiplier(initializer=2.0) * excess)
+    >>> with tf.GradientTape() as tape:
+    ...     loss = penalty(3.0)
+    >>> round(float(loss), 3), bool(tape.gradient(loss, penalty.variables)[0] < 0)
+    (6.0, True)
+    """
+    bounds = None if valid_range is None else _checked_range(valid_range, name)
+    shape = tuple(shape)
+    start = _weight_initializer(_as_initializer(initializer, shape, name), shape)
+    weight = TrainableVariable(shape, initializers={"w": start}, name=name)()
+    if _tf_internals.can_defer():
+        tf.compat.v1.add_to_collection(LAGRANGE_MULTIPLIERS, weight)
+    multiplier = gradients.scale_gradient(tf.square(tf.nn.softplus(weight)), -rate)
+    if bounds is not None:
+        multiplier = _keep_within(multiplier, *bounds)
+    return multiplier if maximize else -multiplier
+
+
+def _checked_range(valid_range: Sequence[Any], owner: str) -> Sequence[Any]:
+    problem = f"{owner}: valid_range must be (lowest, highest), but got {valid_range!r}."
+    if len(valid_range) != 2:
+        raise TypeError(problem)
+    low, high = valid_range
+    if low is None or high is None:
+        raise ValueError(f"{problem} Use math.inf for an open end.")
+    if not (tf.is_tensor(low) or tf.is_tensor(high)) and np.any(np.greater(low, high)):
+        raise ValueError(problem)
+    return low, high
+
+
+def _as_initializer(given: Any, shape: tuple[int, ...], owner: str) -> Any:
+    if callable(given):
+        return initializers.for_new_variable(given)
+    if given is None or (np.isscalar(given) and given == 0):
+        return initializers.ones
+    value = tf.get_static_value(given) if tf.is_tensor(given) else np.asarray(given)
+    if value is None or value.dtype.kind not in "iuf":
+        raise TypeError(
+            f"{owner}: initializer must be a constant or an initializer, but got {given!r}."
+        )
+    if not np.all(value >= 0):
+        raise ValueError(f"{owner}: a multiplier is positive, but initializer is {given!r}.")
+    return initializers.from_value(value.astype(np.float32), shape, tf.float32)[-1]
+
+
+def _weight_initializer(initializer: Any, full_shape: tuple[int, ...]) -> initializers.Initializer:
+    """Starts `w` where the multiplier has the value that `initializer` gives."""
+
+    def initialize(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+        root = tf.sqrt(initializer(full_shape, dtype=dtype))
+        whole = root + tf.math.log(-tf.math.expm1(-root))
+        return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+
+    return initialize
+
+
+def _keep_within(value: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+    low, high = tf.cast(low, value.dtype), tf.cast(high, value.dtype)
+
+    @tf.custom_gradient
+    def clip(inner: tf.Tensor) -> Any:
+        def towards_range(gradient: tf.Tensor) -> tf.Tensor:
+            # The multiplier moves along this gradient, which is reversed further back.
+            strays = tf.where(gradient > 0, inner > high, inner < low)
+            return tf.where(strays, tf.zeros_like(gradient), gradient)
+
+        return tf.clip_by_value(inner, low, high), towards_range
+
+    return clip(value)
+
+
+class OptimizationConstraints:
+    """Collects inequalities. Calling it gives the penalty to add to a loss that is minimised.
+
+    Each element of an inequality gets a multiplier from `get_lagrange_multiplier`, which
+    describes `rate`, `valid_range` and `initializer`. Those given here are the defaults for all
+    inequalities. Outside graph mode, use the collection within a module's `_build`.
+
+    >>> def penalty(x):
+    ...     return snt.OptimizationConstraints().add_leq(x, 1.0).add_geq(x, 0.0, initializer=0.5)()
+    >>> round(float(snt.Module(penalty)(tf.constant(4.0))), 3)  # 1 * (4 - 1) + 0.5 * (0 - 4)
+    1.0
+    """
+
+    def __init__(self, rate: Any = 1.0, valid_range: Range = None) -> None:
+        self._rate = rate
+        self._valid_range = valid_range
+        self._constraints: list[tf.Tensor] = []
+        self._lagrange_multipliers: list[tf.Tensor] = []
+
+    def __call__(self) -> tf.Tensor:
+        """The sum of each multiplier times its constraint."""
+        terms = [
+            tf.reduce_sum(tf.cast(multiplier, excess.dtype) * excess)
+            for multiplier, excess in zip(self.lagrange_multipliers, self.constraints, strict=True)
+        ]
+        return tf.add_n(terms) if terms else tf.zeros([])
+
+    @property
+    def constraints(self) -> list[tf.Tensor]:
+        """By how much each inequality fails: negative where it holds."""
+        return self._constraints
+
+    @property
+    def lagrange_multipliers(self) -> list[tf.Tensor]:
+        """The multiplier of each inequality."""
+        return self._lagrange_multipliers
+
+    def add(
+        self, expression: Any, rate: Any = None, valid_range: Range = None, initializer: Any = None
+    ) -> "OptimizationConstraints":
+        """Adds a comparison such as `x <= 1`, in a graph or a `tf.function`. Returns `self`."""
+        if isinstance(expression, tf.Tensor) and not tf.is_symbolic_tensor(expression):
+            raise errors.NotSupportedError(
+                "OptimizationConstraints.add: an eager comparison does not remember its operands. "
+                "Write add_leq(x, y) for add(x <= y), and add_geq(x, y) for add(x >= y)."
+            )
+        kind = expression.op.type if tf.is_symbolic_tensor(expression) else None
+        if kind not in ("Less", "LessEqual", "Greater", "GreaterEqual"):
+            raise TypeError(
+                "OptimizationConstraints.add takes a comparison of tensors by <, <=, > or >=, but "
+                f"got {expression!r}."
+            )
+        lhs, rhs = expression.op.inputs
+        add = self.add_leq if kind.startswith("Less") else self.add_geq
+        return add(lhs, rhs, rate, valid_range, initializer)
+
+    def add_leq(
+        self,
+        lhs: Any,
+        rhs: Any = 0.0,
+        rate: Any = None,
+        valid_range: Range = None,
+        initializer: Any = None,
+    ) -> "OptimizationConstraints":
+        """Adds `lhs <= rhs`, and returns `self`."""
+        excess = tf.convert_to_tensor(lhs - rhs)
+        if not excess.shape.is_fully_defined():
+            raise TypeError(
+                "OptimizationConstraints: each element of an inequality gets a multiplier, so its "
+                f"shape must be known, but is {excess.shape}. Reduce over the batch first."
+            )
+        multiplier = get_lagrange_multiplier(
+            excess.shape.as_list(),
+            self._rate if rate is None else rate,
+            initializer,
+            valid_range=self._valid_range if valid_range is None else valid_range,
+        )
+        self._constraints.append(excess)
+        self._lagrange_multipliers.append(multiplier)
+        return self
+
+    def add_geq(
+        self,
+        lhs: Any,
+        rhs: Any = 0.0,
+        rate: Any = None,
+        valid_range: Range = None,
+        initializer: Any = None,
+    ) -> "OptimizationConstraints":
+        """Adds `lhs >= rhs`, and returns `self`."""
+        return self.add_leq(rhs, lhs, rate, valid_range, initializer)
