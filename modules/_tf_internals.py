@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import variable_scope
+from tensorflow.python.ops import gen_math_ops, gen_nn_ops, variable_scope
 from tensorflow.python.training.saving import saveable_object_util
 from tensorflow.python.util import nest as private_nest
 
@@ -23,6 +23,8 @@ assert_shallow_structure = private_nest.assert_shallow_structure
 flatten_dict_items = private_nest.flatten_dict_items
 flatten_up_to = private_nest.flatten_up_to
 map_structure_up_to = private_nest.map_structure_up_to
+mat_mul = gen_math_ops.mat_mul
+bias_add = gen_nn_ops.bias_add
 
 FAST_SCOPES = (
     hasattr(variable_scope, "get_variable_scope_store")
@@ -49,6 +51,11 @@ def can_defer() -> bool:
         return False
     graph = ops.get_default_graph()
     return not graph.building_function and graph._get_control_flow_context() is None
+
+
+def static_shape(tensor: tf.Tensor) -> Any:
+    """A tensor's shape as a tuple, or None if its rank is unknown; quicker than `tensor.shape`."""
+    return tensor._shape_tuple()
 
 
 class _LayeredCounts(dict[str, int]):

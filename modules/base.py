@@ -44,13 +44,17 @@ class _DocumentedCall:
         return instance._documented_call
 
 
-def _document_call(build: Callable[..., Any]) -> Callable[..., Any]:
+def _document_call(build: Callable[..., Any], is_leaf: bool = False) -> Callable[..., Any]:
     @_tf_internals.hidden_from_autograph
     def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:
-        if self._graph_function is None or state.getters:  # Its trace knows no later getters.
-            return self._call_in_scope(self._build, args, kwargs)
-        scopes.note_call(self._initialized_scope().site)
-        return self._graph_function.run(*args, **kwargs)
+        if self._graph_function is not None and not state.getters:  # Its trace lacks those.
+            scopes.note_call(self._initialized_scope().site)
+            return self._graph_function.run(*args, **kwargs)
+        if is_leaf and self._is_connected and self._graph is None and tf.executing_eagerly():
+            scope = self._initialized_scope()
+            if not scope.is_watched():
+                return scope.call_unscoped(self._build, args, kwargs)
+        return self._call_in_scope(self._build, args, kwargs)
 
     __call__.__doc__ = build.__doc__
     with contextlib.suppress(TypeError, ValueError):
@@ -93,6 +97,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     """
 
     __construction: Construction
+    # A class that sets this, and not its subclasses, skips its scope in later eager calls. It must
+    # get the same variables from `add_variable` in every call, and run none of the user's code.
+    _IS_LEAF = False
     _is_connected = False
     _graph_function: GraphFunction | None = None
 
@@ -125,7 +132,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls._documented_call = _document_call(cls._build)
+        cls._documented_call = _document_call(cls._build, vars(cls).get("_IS_LEAF", False))
 
     @abc.abstractmethod
     def _build(self, *args: Any, **kwargs: Any) -> Any:
@@ -199,6 +206,10 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             **options: Further arguments of `tf.compat.v1.get_variable`, such as `aggregation`.
         """
         scope = self._shared_scope or self._initialized_scope()
+        if "custom_getter" not in options:
+            known = scope.known_variable(name, shape, dtype)
+            if known is not None:
+                return known
         options["trainable"], options["regularizer"] = trainable, regularizer
         call = state.call
         if call is not None and call.site is scope.site:

@@ -52,6 +52,8 @@ def check_regularizers(regularizers: Any, keys: Iterable[str]) -> dict[str, Any]
 
 def as_size(value: Any, what: str, module: Any) -> int:
     """`value` as a size. Whole floats pass, since old programs get them by dividing."""
+    if type(value) is int and value >= 0:
+        return value
     size: Any
     try:
         size = int(value) if isinstance(value, float) and value.is_integer() else value

@@ -4,6 +4,7 @@ The defaults are plain functions because layers name them on every call, and Ten
 initializer objects take longer to construct than a small layer takes to run.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,6 +38,7 @@ def truncated_normal(stddev: float) -> Initializer:
     return initialize
 
 
+@functools.lru_cache(maxsize=1024)
 def fan_in_normal(fan_in: int) -> Initializer:
     """A truncated normal with standard deviation `1 / sqrt(fan_in)`."""
     return truncated_normal(1 / math.sqrt(max(fan_in, 1)))

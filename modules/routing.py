@@ -68,6 +68,7 @@ class StoreGetter:
     def __init__(self, store: Store, getter: Getter | None, beneath: Getter | None = None) -> None:
         self.store = store
         self.getters = [each for each in (beneath, getter) if each is not None]
+        self.changes_reads: bool = any(map(_changes_reads, self.getters))
         self._calls = [calling_convention(each) for each in self.getters]
 
     def __call__(self, getter: Getter, *args: Any, **kwargs: Any) -> Any:
@@ -79,6 +80,13 @@ class StoreGetter:
         for call in self._calls:
             getter = functools.partial(call, getter)
         return getter(*args, **kwargs)
+
+
+def _changes_reads(getter: Getter) -> bool:
+    if isinstance(getter, StoreGetter):
+        return getter.changes_reads
+    # That of `strategy.scope()` only refuses to make partitioned variables.
+    return getattr(getter, "__module__", "") != "tensorflow.python.distribute.distribute_lib"
 
 
 def calling_convention(custom_getter: Getter) -> Getter:
@@ -133,7 +141,7 @@ class StoreScope(tf.compat.v1.VariableScope):
             use_resource=like.use_resource,
         )
         self.store = getter.store
-        self.has_getters = bool(getter.getters)
+        self.has_getters = getter.changes_reads
         self._given_reuse = reuse
 
     @property

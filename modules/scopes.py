@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -55,7 +55,7 @@ class SharedScope:
     ) -> None:
         self.name = name
         self.location = location
-        self._finished: set[str] = set()
+        self.finished: set[str] = set()
         self._visits = 0
 
         around, getter, reuse = state.call, like.custom_getter, like.reuse
@@ -93,11 +93,24 @@ class SharedScope:
 
         With `reuse=AUTO_REUSE` they are never fixed.
         """
-        later = method in self._finished
+        later = method in self.finished
         frame = Frame(self, owner, method, self.variable_scope.copy(reuse or later))
         frame.frozen = later or self._born_frozen
-        frame.finishes = None if later or reuse else self._finished
+        frame.finishes = None if later or reuse else self.finished
         return frame
+
+    def is_watched(self) -> bool:
+        """Whether a getter or an observer has a part in a call made now."""
+        return bool(self.variable_scope.has_getters or state.getters or state.observers)
+
+    def call_unscoped(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A later call of a module whose `_build` has no use for its scope."""
+        note_call(self.site)
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self.annotate(error)
+            raise
 
     def visit(self, owner: Any, reuse: Any = None, switch_scope: bool = True) -> "Frame":
         """The context for work outside any call, such as a constructor's."""
@@ -112,23 +125,32 @@ class SharedScope:
             frame.key, frame.frozen = (self.origin, "", self._visits), self._born_frozen
         return frame
 
+    def known_variable(self, name: str, shape: Any, dtype: Any) -> Any:
+        """The short cut for `add_variable`: the variable if no getter or check is due, or None."""
+        call = state.call
+        running = call if call is not None and call.site is self.site else None
+        scope = _tf_internals.current_scope() if running else self.variable_scope
+        if type(scope) is not StoreScope or scope.has_getters or state.getters:
+            return None
+        entry = self.site.entries.get(f"{scope.name}/{name}")
+        if (
+            entry is None
+            or entry.dtype is not (scope.dtype if dtype is None else dtype)
+            or type(shape) not in (tuple, list, tf.TensorShape)
+            or entry.shape != tuple(shape)
+        ):
+            return None
+        if running is None:
+            if entry.graph is not None or not tf.executing_eagerly():
+                return None
+            note_call(self.site)
+        frozen = running is not None and running.frozen
+        return entry.value if frozen or (entry.maker and entry.maker[0] == self.origin) else None
+
     def add_variable(
         self, call: Call, name: str, shape: Any, dtype: Any, initializer: Any, options: Any
     ) -> Any:
         """Creates or returns a variable during `call`. See `AbstractModule.add_variable`."""
-        scope = _tf_internals.current_scope()
-        plain = type(scope) is StoreScope and not (scope.has_getters or state.getters)
-        if plain and "custom_getter" not in options:
-            entry = self.site.entries.get(f"{scope.name}/{name}")
-            if (
-                entry is not None
-                and (call.frozen or (entry.maker and entry.maker[0] == self.origin))
-                and entry.dtype is (scope.dtype if dtype is None else dtype)
-                and isinstance(shape, (tuple, list))
-                and entry.shape == tuple(shape)
-            ):
-                return entry.value
-
         if initializer is not None and not callable(initializer):
             shape, dtype, initializer = initializers.from_value(initializer, shape, dtype)
         before, call.sharing = call.sharing, True
@@ -136,6 +158,11 @@ class SharedScope:
             return tf.compat.v1.get_variable(name, shape, dtype, initializer, **options)
         finally:
             call.sharing = before
+
+    def annotate(self, error: BaseException) -> None:
+        """Has an error that is passing through say where the module was defined."""
+        if isinstance(error, Exception) and self.location:
+            _add_to_message(error, f"in {self.name}, defined at {self.location}")
 
     def used_entries(self) -> list[Entry]:
         """The entries of all variables read so far, by this scope's calls and those within them."""
@@ -208,8 +235,8 @@ class Frame(Call):
         if error is None:
             if self.finishes is not None:
                 self.finishes.add(self.method)
-        elif isinstance(error, Exception) and self.shared.location:
-            _add_to_message(error, f"in {self.shared.name}, defined at {self.shared.location}")
+        else:
+            self.shared.annotate(error)
 
 
 def note_call(site: Site) -> Call | None:

@@ -35,6 +35,9 @@ class WeightedModule(AbstractModule):
         self, key: str, shape: Any, dtype: Any, default_initializer: Any = None, **options: Any
     ) -> Any:
         """The variable called `key`, made with what the user gave for that key."""
+        known = self._initialized_scope().known_variable(key, shape, dtype)
+        if known is not None:
+            return known
         return self.add_variable(
             key,
             shape,

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import checks, errors, initializers
+from .. import _tf_internals, checks, errors, fast_ops, initializers
 from ..base import Transposable
 from ..scopes import CustomGetter
 from ..weighted import ByKey, WeightedModule
@@ -29,6 +29,8 @@ class Linear(WeightedModule, Transposable):
     TensorShape([3, 4])
     """
 
+    _IS_LEAF = True
+
     def __init__(
         self,
         output_size: int | Callable[[], int],
@@ -51,7 +53,7 @@ class Linear(WeightedModule, Transposable):
         self._output_size = output_size
         self._use_bias = use_bias
         self._allow_many_batch_dims = allow_many_batch_dims
-        self._input_shape: tuple[Any, ...] = ()
+        self._input_shape: Any = None
         self._w: Any = None
         self._b: Any = None
 
@@ -63,26 +65,26 @@ class Linear(WeightedModule, Transposable):
     def _build(self, inputs: tf.Tensor) -> tf.Tensor:
         """Maps `[batch, input size]` to `[batch, output size]`."""
         inputs = checks.as_tensor(inputs)
-        shape = self._checked_shape(inputs.shape)
-        input_size, output_size, dtype = shape[-1], self.output_size, inputs.dtype
-        w = self._weight(
-            "w", (input_size, output_size), dtype, initializers.fan_in_normal(input_size)
-        )
-        outputs = tf.matmul(inputs, w)
+        shape, dtype = _tf_internals.static_shape(inputs), inputs.dtype
+        if shape is None or shape != self._input_shape:
+            self._check_shape(shape)
+        input_size, output_size = shape[-1], self.output_size
+        default = initializers.fan_in_normal(input_size)
+        w = self._weight("w", (input_size, output_size), dtype, default)
+        outputs = fast_ops.matmul(inputs, w)
         if self._use_bias:
             b = self._weight("b", (output_size,), dtype, initializers.zeros)
-            outputs += b
+            outputs = fast_ops.add_bias(outputs, b)
             self._b = b
         self._w, self._input_shape = w, shape
         return outputs
 
-    def _checked_shape(self, shape: tf.TensorShape) -> tuple[Any, ...]:
-        if shape.rank is None:
+    def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:
+        if sizes is None:
             raise ValueError(
                 f"{self.scope_name}: the rank of the input is unknown. "
                 "Declare it: tf.ensure_shape(inputs, [None, size])."
             )
-        sizes = tuple(shape.as_list())
         if len(sizes) < 2 and self._allow_many_batch_dims:
             raise ValueError(f"{self.scope_name}: an input of shape {sizes} has no batch axis.")
         if len(sizes) != 2 and not self._allow_many_batch_dims:
@@ -104,7 +106,6 @@ class Linear(WeightedModule, Transposable):
                 f"{self.scope_name} has weights for inputs of size {self._input_shape[-1]}, but "
                 f"got shape {sizes}. Use another Linear for another size."
             )
-        return sizes
 
     @property
     def output_size(self) -> int:

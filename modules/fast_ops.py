@@ -1,0 +1,25 @@
+"""Arithmetic for the layers' hot paths.
+
+Eagerly, the Python around `tf.matmul` and `+` takes longer than a small product does. These call
+the same kernels directly, and leave anything unusual to those functions.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from . import _tf_internals
+
+
+def matmul(inputs: tf.Tensor, w: Any) -> tf.Tensor:
+    """`inputs @ w`."""
+    if isinstance(w, tf.Variable) and len(_tf_internals.static_shape(inputs)) == 2:
+        return _tf_internals.mat_mul(inputs, w)
+    return tf.matmul(inputs, w)
+
+
+def add_bias(inputs: tf.Tensor, b: Any) -> tf.Tensor:
+    """`inputs + b`, for a bias along the last of two or more axes."""
+    if isinstance(b, tf.Variable):  # A getter may give any shape that broadcasts.
+        return _tf_internals.bias_add(inputs, b, name="add")
+    return inputs + b
