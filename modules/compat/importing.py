@@ -1,0 +1,88 @@
+"""Routes imports: old code gets the old packages, and today's libraries keep today's."""
+
+import builtins
+import functools
+import importlib.abc
+import importlib.machinery
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .namespaces import LEGACY_PACKAGES, UnavailableError, needs_extra
+
+# These are written for TensorFlow 2, and import parts of themselves long after `install()`.
+_MODERN = frozenset(
+    {
+        *LEGACY_PACKAGES,
+        *("keras", "sestet", "tensorboard", "tensorflow"),
+        *("tensorflow_datasets", "tensorflow_hub", "tensorflow_io", "tensorflow_text"),
+    }
+)
+# Folders of TensorFlow that hold its implementation, which is the same for both APIs.
+_ON_DISK = frozenset({"_api", "compat", "compiler", "core", "dtensor", "lite", "python", "tools"})
+
+
+def _is_redirected(name: str) -> bool:
+    package, _, rest = name.partition(".")
+    if package == "tensorflow":
+        return rest.startswith("compat.v1.") or rest.partition(".")[0] not in _ON_DISK
+    return package == "sonnet"
+
+
+class _AttributeImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Makes `import a.b` give the attribute `a.b`."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        parent, _, name = fullname.rpartition(".")
+        if not parent or not _is_redirected(fullname):
+            return None
+        try:
+            found = getattr(sys.modules[parent], name)
+        except UnavailableError as error:
+            # `from a import b` would replace a ModuleNotFoundError, and its advice.
+            raise ImportError(str(error), name=fullname) from None
+        except AttributeError:
+            return None
+        if not isinstance(found, types.ModuleType):
+            return None
+        return importlib.machinery.ModuleSpec(fullname, self, loader_state=found)
+
+    def exec_module(self, module: Any) -> None:
+        sys.modules[module.__name__] = module.__spec__.loader_state
+
+
+def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType]) -> None:
+    """Puts the two packages, and all that lies below them, in place of the installed ones."""
+    for name in list(filter(_is_redirected, sys.modules)):
+        del sys.modules[name]
+    sys.modules.update(sonnet, tensorflow=tensorflow)
+    sys.meta_path.insert(0, _AttributeImporter())
+    plain_import = builtins.__import__
+
+    # Only this hook learns who is importing; a finder is not asked about what is loaded already.
+    @functools.wraps(plain_import)
+    def import_by_age(
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Any = (),
+        level: int = 0,
+    ) -> types.ModuleType:
+        __tracebackhide__ = True
+        try:
+            module = plain_import(name, globals, locals, fromlist, level)
+        except ModuleNotFoundError as error:
+            if error.name in LEGACY_PACKAGES:
+                error.msg = needs_extra(error.name)
+            raise
+        if module is tensorflow and globals:
+            importer = str(globals.get("__name__")).partition(".")[0]
+            return tf if importer in _MODERN else module
+        return module
+
+    builtins.__import__ = import_by_age

@@ -1,0 +1,69 @@
+"""What an old program gets for `import sonnet`."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+from ..namespaces import Lazy, Namespace, UnavailableError, gone, pick
+from . import spectral
+from .layout import FILES
+
+VERSION = "1.36"
+_LIBRARY = __name__.partition(".")[0]
+_GONE = {
+    "examples": "Copy the example beside your program, and import it from there.",
+    "protos": "Import the meta graph, and read tf.get_collection(snt.SONNET_COLLECTION_NAME).",
+}
+
+
+def _load(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"{_LIBRARY}.{module}".rstrip(".")), name)
+
+
+def _not_public(path: str, name: str) -> Any:
+    raise UnavailableError(
+        f"{path}.{name} is not one of Sonnet {VERSION}'s public names, which are all that Sestet "
+        "provides. If it was private, copy what you need into your program."
+    )
+
+
+def _not_at_top_level(name: str) -> Any:
+    if name in _GONE:
+        gone(f"sonnet.{name}", _GONE[name])
+    return _not_public("sonnet", name)
+
+
+def _file(path: str, files: dict[str, Namespace]) -> Namespace:
+    """A file or folder of `sonnet.python`. It and all that lies below it are added to `files`."""
+    members: dict[str, Any] = {
+        name: Lazy(functools.partial(_load, module, name))
+        for module, names in FILES.get(path, {}).items()
+        for name in names.split()
+    }
+    for child in FILES:
+        parent, _, name = child.rpartition(".")
+        if parent == path:
+            # A getter hides the file that it is named after, which only an import then finds.
+            members.setdefault(name, _file(child, files))
+    full_name = f"sonnet.python.{path}".rstrip(".")
+    files[full_name] = Namespace(full_name, members, functools.partial(_not_public, full_name))
+    return files[full_name]
+
+
+def modules() -> dict[str, Namespace]:
+    """The package `sonnet` and its files, by name. It also has the names that are new in Sestet."""
+    files: dict[str, Namespace] = {}
+    python = _file("", files)
+    library: Any = sys.modules[_LIBRARY]
+    members = {
+        **{name: Lazy(functools.partial(_load, "", name)) for name in library.__all__},
+        **pick(spectral, "SpectralNormWrapper spectral_norm wrap_with_spectral_norm"),
+        "custom_getters": python.custom_getters,
+        "nest": python.ops.nest,
+        "nets": python.modules.nets,
+        "python": python,
+    }
+    package = Namespace("sonnet", members, _not_at_top_level)
+    vars(package).update(__version__=VERSION, __file__=__file__)
+    return {"sonnet": package, **files}

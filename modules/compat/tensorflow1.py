@@ -1,0 +1,64 @@
+"""What an old program gets for `import tensorflow`."""
+
+import importlib
+import sys
+import types
+import warnings
+from typing import Any
+
+import tensorflow as tf
+
+from . import _tf_internals, contrib, old_keras
+from .namespaces import Namespace, gone
+
+VERSION = "1.15.5"
+GONE = {
+    "estimator": "In place of an Estimator, train with tf.train.MonitoredTrainingSession.",
+    "examples": "Load MNIST with tf.keras.datasets.mnist.load_data().",
+}
+
+
+class _TensorFlow1(Namespace):
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # Learned optimizers mock `tf.get_variable`, and expect that to reach inside modules.
+        if name == "get_variable":
+            tf.compat.v1.get_variable = value
+
+
+def _missing(name: str) -> Any:
+    if name in GONE:
+        gone(f"tf.{name}", GONE[name])
+    raise AttributeError(f"module 'tensorflow' has no attribute {name!r}")
+
+
+def activate() -> types.ModuleType:
+    """Turns TensorFlow 2's behaviour off, completes `compat.v1`, and returns it as TensorFlow 1."""
+    # Importing by this name runs the file a second time, which would undo the changes below.
+    first_copy = tf.compat.v1
+    v1: Any = importlib.import_module("tensorflow.compat.v1")
+    importlib.import_module("tensorflow.compat.v2")
+    with _tf_internals.deprecation.silence():
+        v1.disable_v2_behavior()
+    warnings.filterwarnings("ignore", r"`(tf\.layers|tf\.nn\.rnn_cell|layer)\.\w+` is deprecated")
+    _tf_internals.restore_moved_names(contrib.defun)
+
+    keras, layers = old_keras.keras(), old_keras.layers()
+    for copy in (first_copy, v1):
+        copy.keras, copy.layers = keras, layers
+    v1.nn.rnn_cell = old_keras.rnn_cell()
+
+    members = {name: getattr(v1, name) for name in dir(v1) if not name.startswith("_")}
+    members.update(
+        VERSION=VERSION,
+        compat=tf.compat,
+        contrib=contrib.package(),
+        core=sys.modules["tensorflow.core"],
+        python=sys.modules["tensorflow.python"],
+        pywrap_tensorflow=_tf_internals.pywrap_tensorflow,
+        version=Namespace("tensorflow.version", {**vars(v1.version), "VERSION": VERSION}),
+    )
+    module = _TensorFlow1("tensorflow", members, _missing)
+    vars(module).update({key: value for key, value in vars(tf).items() if key.startswith("__")})
+    vars(module).update(members, __version__=VERSION, __all__=list(members))
+    return module

@@ -1,0 +1,58 @@
+import json
+import sys
+
+import pytest
+
+from sestet.__main__ import main
+
+REPORT = """
+import json, sys
+import __main__
+print(json.dumps([__name__, vars(__main__) is globals(), sys.argv, sys.path[0]]))
+"""
+ARGUMENTS = ["--help", "-m", "x", "--", "two words"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", ["the folder of the command", *sys.path])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app").mkdir()
+    for name in ["report.py", "__main__.py"]:
+        (tmp_path / "app" / name).write_text(REPORT)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("command", "argv0", "path0"),
+    [
+        (["app/report.py"], "app/report.py", "{}/app"),
+        (["--", "app/report.py"], "app/report.py", "{}/app"),
+        (["app"], "app", "app"),
+        (["-m", "app.report"], "{}/app/report.py", "{}"),
+    ],
+)
+def test_the_program_has_its_own_surroundings(command, argv0, path0, folder, capsys):
+    assert main(["run", *command, *ARGUMENTS]) == 0
+    expected = ["__main__", True, [argv0.format(folder), *ARGUMENTS], path0.format(folder)]
+    assert json.loads(capsys.readouterr().out) == expected
+    assert "the folder of the command" not in sys.path
+
+
+def test_a_traceback_shows_the_program_alone(folder, capsys):
+    (folder / "first.py").write_text("import second")
+    (folder / "second.py").write_text("raise ValueError('its own')")
+    assert main(["run", "first.py"]) == 1
+    lines = capsys.readouterr().err.splitlines()
+    files = [line.split('"')[1] for line in lines if line.startswith("  File")]
+    assert (files, lines[-1]) == (["first.py", f"{folder}/second.py"], "ValueError: its own")
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [([], 2, "Name a program"), (["no.py"], 2, "no.py"), (["-m", "no"], 1, "No module named no")],
+)
+def test_no_such_program(command, status, message, capsys):
+    assert main(["run", *command]) == status
+    assert message in capsys.readouterr().err
