@@ -73,8 +73,12 @@ class Convolution(WeightedModule):
             inputs = tf.transpose(inputs, [0, *range(2, last + 1), 1])
         outputs = self._convolve(inputs, channels, output_channels)
         if self._use_bias:
-            b = self._weight("b", (output_channels,), outputs.dtype, initializers.zeros)
-            outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
+            dtype = outputs.dtype
+            b = self._weight("b", (output_channels,), dtype, initializers.zeros)
+            if dtype.size > 2:
+                outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
+            else:  # The gradient of that op adds up in 16 bits, and loses most of a long sum.
+                outputs = tf.cast(tf.cast(outputs, tf.float32) + tf.cast(b, tf.float32), dtype)
             self._b = b
         if self._channel_index == 1:
             outputs = tf.transpose(outputs, [0, last, *range(1, last)])

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .padding import SAME
+from .padding import SAME, VALID
 
 
 def shape_of(tensor: tf.Tensor) -> list[Any]:
@@ -17,12 +17,34 @@ def shape_of(tensor: tf.Tensor) -> list[Any]:
     return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
 
 
+def _same_margins(sizes: Sequence[Any], w: Any, stride: Sequence[int]) -> list[tuple[Any, Any]]:
+    """What TensorFlow's `SAME` padding adds before and after each spatial axis."""
+    axes = zip(sizes, w.shape.as_list()[:-2], stride, strict=True)
+    totals = [kernel - 1 - (size - 1) % step for size, kernel, step in axes]
+    totals = [tf.maximum(total, 0) if tf.is_tensor(total) else max(total, 0) for total in totals]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _padded_as_same(inputs: tf.Tensor, w: Any, stride: Sequence[int]) -> tf.Tensor:
+    margins = _same_margins(shape_of(inputs)[1:-1], w, stride)
+    return tf.pad(inputs, [(0, 0), *margins, (0, 0)])
+
+
+def _op_misplaces_kernel(w: Any, stride: Sequence[int], padding: str) -> bool:
+    """Whether the CPU's 3D kernel would pad by a negative amount, and so read the wrong entries."""
+    if len(stride) != 3 or padding != SAME:
+        return False
+    return any(step > kernel for kernel, step in zip(w.shape.as_list(), stride, strict=False))
+
+
 def convolve(
     inputs: tf.Tensor, w: Any, stride: Sequence[int], rate: Sequence[int], padding: str
 ) -> tf.Tensor:
     """Applies a `[*kernel, input channels, output channels]` filter."""
     if len(stride) == 2 and max(rate) == 1:  # The commonest case, without the slow wrapper.
         return tf.raw_ops.Conv2D(input=inputs, filter=w, strides=[1, *stride, 1], padding=padding)
+    if _op_misplaces_kernel(w, stride, padding):
+        inputs, padding = _padded_as_same(inputs, w, stride), VALID
     layout = f"N{'DHW'[-len(stride) :]}C"  # Left to its default, the eager 3D gradient crashes.
     return tf.nn.convolution(inputs, tf.convert_to_tensor(w), stride, padding, layout, rate)
 
@@ -38,10 +60,8 @@ def convolve_depthwise(
         return tf.nn.depthwise_conv2d(inputs, w, [1, *stride, 1], padding, dilations=rate)
     # TensorFlow's kernel needs equal strides, so compute every position and pick.
     if padding == SAME:
-        sizes = zip(shape_of(inputs)[1:3], w.shape.as_list(), stride, strict=False)
-        extra = [tf.maximum(kernel - 1 - (size - 1) % step, 0) for size, kernel, step in sizes]
-        inputs = tf.pad(inputs, [[0, 0], *([n // 2, n - n // 2] for n in extra), [0, 0]])
-    return convolve_depthwise(inputs, w, (1, 1), rate, "VALID")[:, :: stride[0], :: stride[1]]
+        inputs = _padded_as_same(inputs, w, stride)
+    return convolve_depthwise(inputs, w, (1, 1), rate, VALID)[:, :: stride[0], :: stride[1]]
 
 
 def convolve_transposed(
@@ -52,6 +72,10 @@ def convolve_transposed(
         rows = tf.expand_dims(inputs, 1)
         outputs = convolve_transposed(rows, w, [1, *output_sizes], [1, *stride], padding)
         return tf.squeeze(outputs, 1)
+    if _op_misplaces_kernel(w, stride, padding):  # Here it would in the gradient.
+        axes = list(zip(output_sizes, _same_margins(output_sizes, w, stride), strict=True))
+        padded = convolve_transposed(inputs, w, [n + sum(m) for n, m in axes], stride, VALID)
+        return padded[(slice(None), *(slice(m[0], m[0] + n) for n, m in axes))]
     shape = [shape_of(inputs)[0], *output_sizes, w.shape.as_list()[-2]]
     op = tf.raw_ops.Conv2DBackpropInput if len(stride) == 2 else tf.raw_ops.Conv3DBackpropInputV2
     return op(
