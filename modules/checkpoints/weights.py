@@ -9,6 +9,7 @@ from absl import logging
 
 from .. import _tf_internals, errors, naming
 from ..base import AbstractModule
+from ..custom_getters.low_rank import pairs_of_factors
 from . import files, matching
 
 _MOST_CAUSES = 20
@@ -29,7 +30,8 @@ def load_weights(
         module: The module.
         path: A checkpoint's prefix, one of its files or its folder, or a `.safetensors` file.
         name_fn: Turns a key into the file's, or into None to leave that variable as it is.
-        strict: Whether a missing key is an error. A wrong shape always is.
+        strict: Whether a missing key is an error. A wrong shape always is, and the two LoRA
+            factors of a weight may always be absent together.
 
     Returns:
         The keys of the variables that were left as they were.
@@ -59,6 +61,8 @@ def load_weights(
             wanted[name] = matching.Wanted(name, key, shape, first.dtype.base_dtype)
     groups = [[w for w in wanted.values() if (w.name in outside) == far] for far in (False, True)]
     found = matching.match(groups, file)
+    for name in pairs_of_factors(found.missing):
+        del found.missing[name]
     _check(found, file, module.scope_name, strict)
 
     values = []

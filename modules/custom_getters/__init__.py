@@ -1,15 +1,25 @@
 """Custom getters, which change how any module reads its variables."""
 
+from .chaining import chain
 from .context import Context
 from .freezing import non_trainable, stop_gradient
+from .low_rank import lora
 from .overriding import override_args, override_default_args
+from .precision import mixed_precision
 from .restoring import restore_initializer
+from .spectral_getter import spectral_norm
+from .weight_length import weight_norm
 
 __all__ = [
     "Context",
+    "chain",
+    "lora",
+    "mixed_precision",
     "non_trainable",
     "override_args",
     "override_default_args",
     "restore_initializer",
+    "spectral_norm",
     "stop_gradient",
+    "weight_norm",
 ]

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _tf_internals, initializers, naming, scopes, updates
-from ..frames import Getter
 
 
 def spectral_norm(
@@ -40,27 +39,7 @@ def spectral_norm(
     """
     name = naming.join(_tf_internals.current_scope().name, "u0")
     get_vector = functools.partial(tf.compat.v1.get_variable, "u0")
-    return _normalise(weight, get_vector, name, num_iters, eps, True, update_collection)
-
-
-def normalised_weight(
-    getter: Getter,
-    name: str,
-    *args: Any,
-    num_iters: int = 1,
-    eps: float | None = None,
-    update: bool = True,
-    update_collection: str | None = None,
-    **kwargs: Any,
-) -> tf.Tensor:
-    """A getter that normalises its weight. The vector of `w` is `u0`, and that of `x` is `x_u0`."""
-    weight = getter(name, *args, **kwargs)
-    scope_name, _, leaf = name.rpartition("/")
-    vector_name = naming.join(scope_name, "u0" if leaf == "w" else f"{leaf}_u0")
-    shared = {key: kwargs[key] for key in ("reuse", "use_resource") if key in kwargs}
-    get_vector = functools.partial(getter, vector_name, **shared)
-    result = _normalise(weight, get_vector, vector_name, num_iters, eps, update, update_collection)
-    return result["w_bar"]
+    return normalise(weight, get_vector, name, num_iters, eps, True, update_collection)
 
 
 def check_options(num_iters: int = 1, eps: float | None = None) -> None:
@@ -71,7 +50,7 @@ def check_options(num_iters: int = 1, eps: float | None = None) -> None:
         raise ValueError(f"Spectral norm: eps must not be negative, but got {eps!r}.")
 
 
-def _normalise(
+def normalise(
     weight: Any,
     get_vector: Callable[..., Any],
     vector_name: str,
@@ -80,6 +59,7 @@ def _normalise(
     update: bool,
     update_collection: str | None,
 ) -> dict[str, tf.Tensor]:
+    """`spectral_norm`, for a vector that `get_vector` makes under the name `vector_name`."""
     check_options(num_iters, eps)
     weight = tf.convert_to_tensor(weight)
     dtype = weight.dtype.base_dtype

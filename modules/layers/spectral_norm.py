@@ -1,5 +1,6 @@
 """A wrapper that spectrally normalises the weights of any module."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -7,8 +8,9 @@ from typing import Any
 
 from .. import _tf_internals
 from ..base import AbstractModule
-from ..custom_getters import spectral
 from ..custom_getters.context import Context
+from ..custom_getters.reading import Request
+from ..custom_getters.spectral_getter import SpectralNorm
 from ..frames import Getter
 
 _DEFAULT_PATTERN = r"(^|/)w$"
@@ -45,29 +47,19 @@ def wrap_with_spectral_norm(
 class _Selection:
     """Normalises the variables that match a pattern, and notes whether any has."""
 
-    def __init__(self, pattern: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, pattern: str) -> None:
         self.pattern = re.compile(pattern)
         self.matched = False
-        self._options = options
 
-    def get(
-        self,
-        update: bool,
-        collection: str | None,
-        getter: Getter,
-        name: str,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        if not self.pattern.search(name) or name.endswith(("/u0", "_u0")):
-            return getter(name, *args, **kwargs)
+    def get(self, norm: SpectralNorm, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
+        request = Request(getter, name, args, kwargs)
+        is_vector = name.endswith(("/u0", "_u0"))
+        if not self.pattern.search(name) or is_vector or request.is_companion:
+            return request.pass_on()
         self.matched = True
-        if collection is not None and _tf_internals.can_defer():
-            update = True
-        else:
-            collection = None
-        kwargs.update(self._options, update=update, update_collection=collection)
-        return spectral.normalised_weight(getter, name, *args, **kwargs)
+        if norm.update_collection is not None and not _tf_internals.can_defer():
+            norm = dataclasses.replace(norm, update=False)
+        return norm.normalised(request, request.read(norm.effect))
 
 
 class SpectralNormWrapper(AbstractModule):
@@ -97,13 +89,15 @@ class SpectralNormWrapper(AbstractModule):
                 f"snt.wrap_with_spectral_norm({type(module).__name__})(its arguments)."
             )
         options = dict(sn_kwargs or {})
-        self._selection = _Selection(options.pop("pattern", _DEFAULT_PATTERN), options)
+        self._selection = _Selection(options.pop("pattern", _DEFAULT_PATTERN))
         if unknown := sorted(options.keys() - {"num_iters", "eps"}):
             raise TypeError(f"sn_kwargs can have num_iters and eps, but has {unknown}.")
-        spectral.check_options(**options)
+        deferring = SpectralNorm(
+            **options, update_collection=pow_iter_collection, update=pow_iter_collection is not None
+        )
         self._not_iterating = Context(
-            functools.partial(self._selection.get, False, pow_iter_collection),
-            default_getter=functools.partial(self._selection.get, True, None),
+            functools.partial(self._selection.get, deferring),
+            default_getter=functools.partial(self._selection.get, SpectralNorm(**options)),
         )
         if "name" in kwargs and kwargs["name"] is None:
             del kwargs["name"]

@@ -1,0 +1,44 @@
+"""Mixed precision: weights that are stored in float32 and used in a narrower type."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ..frames import Getter
+from .reading import Request, RequestGetter
+
+
+def mixed_precision() -> Getter:
+    """Makes a getter that stores float32, and hands out the float16 or bfloat16 that was asked for.
+
+    Gradients, regularizers and checkpoints see float32. Variables of other types, and state that
+    a module assigns to, are left as they are.
+
+    >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.mixed_precision())
+    >>> linear(tf.ones([1, 3], tf.bfloat16)).dtype
+    tf.bfloat16
+    >>> [v.dtype for v in linear.variables]
+    [tf.float32, tf.float32]
+    """
+    return _MixedPrecision()
+
+
+class _MixedPrecision(RequestGetter):
+    effect = "mixed_precision"
+
+    def answer(self, request: Request) -> Any:
+        start = request.start
+        asked = request.options.get("dtype") if start is None else start.dtype
+        dtype = tf.as_dtype(asked or tf.float32).base_dtype
+        if dtype not in (tf.float16, tf.bfloat16) or not request.is_parameter:
+            return request.pass_on()
+        wide_start = {} if start is None else {"initializer": tf.cast(start, tf.float32)}
+        stored = request.read(self.effect, dtype=tf.float32, **wide_start)
+        narrow = tf.cast(tf.convert_to_tensor(stored), dtype)
+        narrow._before_mixed_precision = stored
+        return narrow
+
+
+def before_cast(value: Any) -> Any:
+    """What `mixed_precision` made `value` from, or else `value`."""
+    return getattr(value, "_before_mixed_precision", value)
