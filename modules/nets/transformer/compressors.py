@@ -77,6 +77,7 @@ class ConvCompressor(AbstractModule):
         self._episodic_memory_size = episodic_memory_size
         self._dilation_rates = tuple(dilation_rates or ())
         self._loss = loss
+        self._attention: MultiheadAttention | None = None
 
     def _build(
         self,
@@ -106,6 +107,7 @@ class ConvCompressor(AbstractModule):
                 "Without a transformer, use loss='ae'."
             )
         else:
+            self._attention = attention_module  # A deep copy needs a module to hold what it calls.
             queries = self._queries(attention_state, size(memory, 1))
             wanted, got = (_read(attention_module, queries, x) for x in (memory, compressed))
             error = got - wanted

@@ -1,5 +1,6 @@
 """A stack of attention layers."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -103,6 +104,7 @@ class TransformerTower(AbstractModule):
 
         The tower's first call asks for each layer's, in that layer's scope, and keeps them.
         """
+        init_std = 2 / math.sqrt(self._num_layers)  # Deeper towers start with smaller steps.
         if self._shared_attention and self._layers:
             attention = self.attention_module(0)
         else:
@@ -111,11 +113,14 @@ class TransformerTower(AbstractModule):
                 self._key_size,
                 self._num_heads,
                 use_relative_positions=self._use_relative_positions,
+                init_std=init_std,
             )
         return (
             ResidualDropoutWrapper(attention, self._dropout_rate, self._layer_norm),
             ResidualDropoutWrapper(
-                default_mlp(self._mlp_sizes), self._dropout_rate, self._layer_norm
+                default_mlp(self._mlp_sizes, init_std=init_std),
+                self._dropout_rate,
+                self._layer_norm,
             ),
         )
 
