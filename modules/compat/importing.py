@@ -22,7 +22,9 @@ _MODERN = frozenset(
     }
 )
 # Folders of TensorFlow that hold its implementation, which is the same for both APIs.
-_ON_DISK = frozenset({"_api", "compat", "compiler", "core", "dtensor", "lite", "python", "tools"})
+_ON_DISK = frozenset(
+    {"_api", "compat", "compiler", "core", "dtensor", "lite", "python", "security", "tools", "tsl"}
+)
 
 
 def _is_redirected(name: str) -> bool:
