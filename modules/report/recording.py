@@ -1,0 +1,196 @@
+"""Calling a module so as to see its calls and weights, and change none of them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .. import _tf_internals, naming, scopes, tracking
+from ..base import AbstractModule
+from ..call_time import use_getter
+from ..connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, observe_connections
+from ..frames import Call, Getter, state
+from .calls import ModuleCall, Weight, fold_repeats, tensors_in
+from .getter_names import getters_at_work
+
+
+class Recording(NamedTuple):
+    """The outermost call, and the tensors that were given to it, by argument."""
+
+    root: ModuleCall
+    arguments: dict[str, list[Any]]
+
+
+def record(caller: str, module: Any, args: Any, kwargs: Any, or_run: bool = False) -> Recording:
+    """Traces one call, and never runs the trace.
+
+    With `or_run`, a module that only works eagerly is run, and its variables are put back.
+    """
+    if not isinstance(module, AbstractModule):
+        raise TypeError(
+            f"{caller} takes a module and its inputs, but got {module!r}. Wrap a function in "
+            "snt.Module."
+        )
+    with scopes.inside(module.graph):
+        try:
+            return _trace(module, args, kwargs)
+        except Exception:
+            has_specs = any(isinstance(x, tf.TypeSpec) for x in tf.nest.flatten((args, kwargs)))
+            if has_specs or not (or_run and tf.executing_eagerly()):
+                raise
+        return _run_and_undo(module, args, kwargs)
+
+
+def _trace(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
+    leaves = tf.nest.flatten((args, kwargs))
+    specs = {index: spec for index, leaf in enumerate(leaves) if (spec := _spec(leaf)) is not None}
+    recorders: list[_Recorder] = []
+
+    @_tf_internals.hidden_from_autograph
+    def call(tensors: dict[int, Any]) -> None:
+        filled = [tensors.get(index, leaf) for index, leaf in enumerate(leaves)]
+        traced_args, traced_kwargs = tf.nest.pack_sequence_as((args, kwargs), filled)
+        recorders.append(_Recorder())  # A call that makes variables is traced twice.
+        with recorders[-1].watching():
+            module(*traced_args, **traced_kwargs)
+
+    try:
+        tf.function(call).get_concrete_function(specs)
+    finally:
+        for recorder in reversed(recorders):
+            recorder.forget_trace(module.graph)
+    return recorders[-1].finish()
+
+
+def _spec(leaf: Any) -> tf.TypeSpec | None:
+    if isinstance(leaf, tf.TypeSpec):
+        return leaf
+    if isinstance(leaf, np.ndarray | tf.Variable):
+        dtype = tf.string if getattr(leaf.dtype, "kind", "") in ("O", "S", "U") else leaf.dtype
+        return tf.TensorSpec(leaf.shape, tf.as_dtype(dtype).base_dtype)
+    return tf.type_spec_from_value(leaf) if tf.is_tensor(leaf) else None
+
+
+def _run_and_undo(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
+    before: dict[int, tuple[tf.Variable, tf.Tensor]] = {}
+
+    def keep(variable: Any) -> Any:
+        for part in _parts(variable):
+            before.setdefault(id(part), (part, part.read_value()))
+        return variable
+
+    for weight in tracking.weights(module, module._initialized_scope()):
+        keep(weight.variable)
+    recorder = _Recorder()
+    try:
+        with (
+            tf.variable_creator_scope(lambda create, **options: keep(create(**options))),
+            use_getter(lambda getter, *args, **kwargs: keep(getter(*args, **kwargs))),
+            recorder.watching(),
+        ):
+            module(*args, **kwargs)
+    finally:
+        for variable, value in before.values():
+            variable.assign(value)
+    return recorder.finish()
+
+
+def _parts(variable: Any) -> tuple[tf.Variable, ...]:
+    if isinstance(variable, tf.Variable):
+        return (variable,)
+    return () if tf.is_tensor(variable) else tuple(variable)
+
+
+class _Recorder:
+    """Builds the tree from the inside out, since a call is only reported when it returns."""
+
+    def __init__(self) -> None:
+        self._weights: dict[int, Weight] = {}  # By the id of the first variable.
+        self._pending: list[tuple[Call | None, Weight | ModuleCall]] = []
+        self._subgraphs: list[ConnectedSubGraph] = []
+        self._attributes: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        outer = state.getters
+        state.getters = (self._read, *outer)  # Next to the store, so that it sees the variables.
+        try:
+            with observe_connections(self._returned):
+                yield
+        finally:
+            state.getters = outer
+
+    def _read(self, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
+        variable = getter(name, *args, **kwargs)
+        weight = self._weight(name, _parts(variable), variable.shape)
+        weight.getters = list(dict.fromkeys([*weight.getters, *getters_at_work(name)]))
+        self._pending.append((state.call, weight))
+        owner = state.call and state.call.owner
+        if isinstance(owner, AbstractModule) and owner.is_connected:
+            self._attributes.setdefault(id(owner), (owner, dict(vars(owner))))
+        return variable
+
+    def _weight(self, name: str, parts: tuple[tf.Variable, ...], shape: Any) -> Weight:
+        first = parts[0]
+        is_state = first.synchronization == tf.VariableSynchronization.ON_READ
+        is_state = is_state or name.endswith(("/u0", "_u0", "/initialized"))
+        weight = Weight(name, parts, tf.TensorShape(shape), first.trainable, is_state)
+        return self._weights.setdefault(id(first), weight)
+
+    def _returned(self, subgraph: ConnectedSubGraph) -> None:
+        around = state.call
+        inside: list[Weight | ModuleCall] = []
+        while self._pending and _lies_below(self._pending[-1][0], around):
+            inside.append(self._pending.pop()[1])
+        inside.reverse()
+        weights = list(dict.fromkeys(each for each in inside if isinstance(each, Weight)))
+        for weight in weights:
+            weight.num_calls += 1
+        graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+        call = ModuleCall(
+            subgraph.module,
+            subgraph.name_scope.rstrip("/"),
+            graph,
+            len(self._subgraphs),
+            graph.num_operations() if graph else 0,
+            tensors_in(subgraph.inputs),
+            tensors_in(subgraph.outputs),
+            weights,
+            [each for each in inside if isinstance(each, ModuleCall)],
+        )
+        self._pending.append((around, call))
+        self._subgraphs.append(subgraph)
+
+    def forget_trace(self, graph: tf.Graph | None) -> None:
+        """Takes the trace's tensors, which nobody could use, out of the modules again."""
+        traced = {id(subgraph) for subgraph in self._subgraphs}
+        for info in graph.get_collection(SONNET_COLLECTION_NAME) if graph else ():
+            subgraphs = info.connected_subgraphs
+            subgraphs[:] = [each for each in subgraphs if id(each) not in traced]
+        for module, before in self._attributes.values():
+            now = vars(module)
+            now.update({key: before[key] for key in before if tf.is_symbolic_tensor(now.get(key))})
+
+    def finish(self) -> Recording:
+        """The tree, with the variables that no getter saw placed at the module that has them."""
+        root = self._pending[-1][1]
+        assert isinstance(root, ModuleCall)
+        placed = {id(part) for weight in root.all_weights() for part in weight.variables}
+        for call in reversed(list(root.walk())):
+            held = tracking.weights(call.module, call.module._shared_scope)
+            for variable, is_trainable, _ in held:
+                if id(variable) not in placed:
+                    placed.add(id(variable))
+                    name = naming.without_index(variable.name)
+                    weight = self._weight(name, (variable,), variable.shape)
+                    weight.is_trainable = is_trainable
+                    call.weights.append(weight)
+        fold_repeats(root)
+        inputs = {"input" if k == "args" else k: v for k, v in self._subgraphs[-1].inputs.items()}
+        return Recording(root, {name: tensors_in(value) for name, value in inputs.items()})
+
+
+def _lies_below(call: Call | None, around: Call | None) -> bool:
+    return call is not None and any(each.parent is around for each in call.stack())

@@ -1,0 +1,123 @@
+"""A table of the calls that a module makes."""
+
+import html
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .. import _tf_internals, naming
+from ..base import AbstractModule
+from ..tables import format_bytes
+from .calls import ModuleCall, Weight, describe, printable
+from .recording import record
+
+
+@_tf_internals.hidden_from_autograph
+def summary(module: AbstractModule, /, *example_inputs: Any, **kwargs: Any) -> "Summary":
+    """The tree of module calls for these inputs, with shapes, weights and their sizes.
+
+    Print the result, or let a notebook show it. No weight or statistic changes; a module that has
+    not been called yet makes its variables.
+
+    Args:
+        module: The module.
+        *example_inputs: The arguments of a call. A `tf.TensorSpec` can stand for a tensor.
+        **kwargs: Its keyword arguments.
+
+    >>> snt.summary(snt.nets.MLP([8, 2]), tf.zeros([1, 3])).num_parameters
+    50
+    """
+    return Summary(record("summary", module, example_inputs, kwargs, or_run=True).root)
+
+
+class _Row(NamedTuple):
+    name: str
+    inputs: str
+    outputs: str
+    parameters: str
+    size: str
+    notes: str
+
+
+_HEADINGS = _Row("Module", "Inputs", "Outputs", "Parameters", "Bytes", "Notes")
+_ALIGNMENTS = ("left", "left", "left", "right", "right", "left")
+
+
+class Summary:
+    """What `snt.summary` returns. Its `str` is a table, which a notebook shows as HTML.
+
+    Attributes:
+        num_parameters: The elements of all variables. A shared one counts once.
+        num_trainable: Those of the trainable variables.
+        num_bytes: The memory that all variables take.
+    """
+
+    def __init__(self, root: ModuleCall) -> None:
+        weights = root.all_weights()
+        self.num_parameters, self.num_bytes = _count(weights)
+        self.num_trainable, _ = _count([weight for weight in weights if weight.is_trainable])
+        self._rows = [_Row(*map(printable, row)) for row in _rows(root, None, "", "")]
+        groups = {
+            "Trainable": [weight for weight in weights if weight.is_trainable],
+            "Not trainable": [weight for weight in weights if not weight.is_trainable],
+            "Total": weights,
+        }
+        self._totals = [_Row(name, "", "", *_sizes(group), "") for name, group in groups.items()]
+
+    def __repr__(self) -> str:
+        rows = [_HEADINGS, *self._rows, *self._totals]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        pads = [str.ljust if side == "left" else str.rjust for side in _ALIGNMENTS]
+        lines = [
+            "  ".join(pad(cell, n) for pad, cell, n in zip(pads, row, widths, strict=True)).rstrip()
+            for row in rows
+        ]
+        rule, end = "─" * max(map(len, lines)), 1 + len(self._rows)
+        return "\n".join([lines[0], rule, *lines[1:end], rule, *lines[end:]])
+
+    def _repr_html_(self) -> str:
+        def section(tag: str, cell_tag: str, rows: list[_Row]) -> str:
+            lines = (
+                "".join(
+                    f'<{cell_tag} style="text-align: {side}; white-space: pre; padding: 0 0.7em">'
+                    f"{html.escape(cell)}</{cell_tag}>"
+                    for cell, side in zip(row, _ALIGNMENTS, strict=True)
+                )
+                for row in rows
+            )
+            return "\n".join([f"<{tag}>", *(f"<tr>{line}</tr>" for line in lines), f"</{tag}>"])
+
+        return "\n".join(
+            [
+                '<table style="font-family: monospace; border-collapse: collapse">',
+                section("thead", "th", [_HEADINGS]),
+                section("tbody", "td", self._rows),
+                section("tfoot", "th", self._totals),
+                "</table>",
+            ]
+        )
+
+
+def _rows(call: ModuleCall, parent: ModuleCall | None, branch: str, indent: str) -> Iterator[_Row]:
+    """The rows of `call`. The first starts with `branch`, and the others with `indent`."""
+    module = call.module
+    name = f"{branch}{module.module_name} ({type(module).__name__})"
+    shapes = describe(call.inputs), describe(call.outputs)
+    yield _Row(name, *shapes, *_sizes(call.all_weights()), call.how_often(parent))
+    members = [*call.weights, *call.children]
+    for member in members:
+        fork, below = ("└─ ", "   ") if member is members[-1] else ("├─ ", "│  ")
+        if isinstance(member, ModuleCall):
+            yield from _rows(member, call, indent + fork, indent + below)
+        else:
+            key = naming.relative(member.name, module.scope_name) or member.name
+            name = f"{indent}{fork}{key} {describe([member])}"
+            yield _Row(name, "", "", *_sizes([member]), ", ".join(member.marks))
+
+
+def _count(weights: list[Weight]) -> tuple[int, int]:
+    return sum(w.size for w in weights), sum(w.size * w.dtype.size for w in weights)
+
+
+def _sizes(weights: list[Weight]) -> tuple[str, str]:
+    parameters, size = _count(weights)
+    return f"{parameters:,}", format_bytes(size)
