@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
+from .. import checks
 from . import arguments
 from .core import RNNCore
 from .hidden import HighwayCore
@@ -46,6 +47,7 @@ class RecurrentDropoutWrapper(CoreWrapper):
 
     def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
         core_state, masks = arguments.parts(self, prev_state, ("core_state", "masks"))
+        masks = tf.nest.map_structure(checks.as_tensor, masks)
         output, core_state = self._core(inputs, core_state, **kwargs)
         flat = tf.nest.flatten(core_state)
         for index, mask in zip(self._keep_probs, masks, strict=True):
