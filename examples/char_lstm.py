@@ -3,6 +3,7 @@
 Usage: char_lstm.py [FILE]. With no file, it learns from its own source.
 """
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -30,15 +31,15 @@ SEED = flags.DEFINE_integer("seed", 0, "Seeds the weights, batches and samples."
 
 
 class CharacterModel(snt.AbstractModule):
-    """An embedding, stacked LSTMs and a linear read-out, which together are one recurrent core."""
+    """One-hot inputs, stacked LSTMs and a linear read-out, which together are one core."""
 
     def __init__(self, alphabet_size: int, hidden_size: int, layers: int) -> None:
         super().__init__()
         with self._enter_variable_scope():
-            embed = snt.Embed(alphabet_size, 32, densify_gradients=True)
+            one_hot = functools.partial(tf.one_hot, depth=alphabet_size)
             lstms = [snt.LSTM(hidden_size) for _ in range(layers)]
             read_out = snt.Linear(alphabet_size)
-            self._core = snt.DeepRNN([embed, *lstms, read_out], skip_connections=False)
+            self._core = snt.DeepRNN([one_hot, *lstms, read_out], skip_connections=False)
 
     def _build(self, characters: tf.Tensor) -> tf.Tensor:
         """Maps `[time, batch]` characters to the logits of those that follow them."""

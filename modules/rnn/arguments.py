@@ -60,10 +60,11 @@ def state(
     inputs: tf.Tensor,
     size: Sequence[int | None] | None,
     what: str = "state",
+    broadcasts: bool = True,
 ) -> tf.Tensor:
     """Returns `value` as a tensor, if it has the dtype and batch of `inputs`, and this `size`.
 
-    A batch of 1 is let through, to be broadcast. With no `size`, only the dtype is checked.
+    Where the core `broadcasts`, a batch of 1 fits any. With no `size`, only the dtype is checked.
     """
     if value is None:
         raise TypeError(
@@ -83,7 +84,7 @@ def state(
     batch = inputs.shape.as_list()[0]
     wanted = [batch, *size]
     if shape != wanted and not value.shape.is_compatible_with(
-        [None, *size] if batch == 1 or shape[:1] == [1] else wanted
+        [None, *size] if broadcasts and 1 in (batch, *shape[:1]) else wanted
     ):
         raise ValueError(
             f"{module.scope_name}: for inputs of shape {inputs.shape} the {what} must have shape "

@@ -89,7 +89,9 @@ class VanillaRNN(_HiddenStateCore):
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         input_ = arguments.floats(self, input_)
         prev_state = arguments.state(self, prev_state, input_, size=None)
-        hidden = self._activation(self._in_to_hidden(input_) + self._hidden_to_hidden(prev_state))
+        from_input, from_state = self._in_to_hidden(input_), self._hidden_to_hidden(prev_state)
+        arguments.state(self, from_state, input_, [self._hidden_size])
+        hidden = self._activation(from_input + from_state)
         return hidden, hidden
 
     @property

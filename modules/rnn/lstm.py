@@ -87,7 +87,9 @@ class DenseLSTM(WeightedModule, RNNCore):
         return {cls.W_GATES, cls.B_GATES, *peepholes}
 
     def _clipped_state(self, inputs: tf.Tensor, hidden: Any, cell: Any) -> LSTMState:
-        hidden = arguments.state(self, hidden, inputs, [self._output_width], "hidden state")
+        hidden = arguments.state(
+            self, hidden, inputs, [self._output_width], "hidden state", broadcasts=False
+        )
         cell = arguments.state(self, cell, inputs, [self._hidden_size], "cell state")
         return LSTMState(_clip(hidden, self._hidden_clip_value), _clip(cell, self._cell_clip_value))
 

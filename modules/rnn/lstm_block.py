@@ -79,7 +79,7 @@ class LSTMBlockCell(RNNCore):
                 "Cast them, or leave out dtype."
             )
         cell, hidden = (
-            arguments.state(self, part, inputs, [size])
+            arguments.state(self, part, inputs, [size], broadcasts=False)
             for part in arguments.parts(self, prev_state, LSTMStateTuple._fields)
         )
         with tf.compat.v1.variable_scope(self._cell_name, reuse=self._reuse):

@@ -128,7 +128,7 @@ class RelationalMemory(RNNCore):
                 f"{self.scope_name} takes inputs with at least {row_axes} axes, of static size "
                 f"after the batch, but got shape {inputs.shape}."
             )
-        memory = arguments.state(self, memory, inputs, [None, size], "memory")
+        memory = arguments.state(self, memory, inputs, [None, size], "memory", broadcasts=False)
         slots = (memory.shape.rank and memory.shape.as_list()[1]) or self._mem_slots
         input_rows = shape[1] if treat_input_as_matrix else 1
 

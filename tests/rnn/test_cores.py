@@ -34,6 +34,7 @@ def test_a_core_must_state_its_sizes():
     [
         (snt.LSTM, np.zeros((2, 2), np.float32), TypeError, r"a tuple \(hidden, cell\)"),
         (snt.LSTM, (normal(2, 2), normal(2, 1)), ValueError, r"cell state must have shape \[2, 2"),
+        (snt.LSTM, (normal(1, 2), normal(2, 2)), ValueError, "hidden state must have shape"),
         (snt.GRU, None, TypeError, "initial_state"),
         (snt.GRU, normal(3, 2), ValueError, r"gru: .* but has \[3, 2\]"),
     ],
@@ -43,6 +44,14 @@ def test_a_wrong_state_is_refused_eagerly_and_leaves_the_core_usable(make, state
     with pytest.raises(error, match=message):
         core(normal(2, 5), state)
     assert core(normal(2, 3), core.initial_state(2))[0].shape == [2, 2]
+
+
+@pytest.mark.parametrize("make", [snt.GRU, snt.VanillaRNN])
+def test_one_state_may_serve_a_whole_batch_but_another_batch_may_not(make):
+    core, x, state = make(2), normal(3, 4), normal(1, 2)
+    assert_allclose(core(x, state)[0], core(x, state.repeat(3, 0))[0], atol=1e-6)
+    with pytest.raises(ValueError, match="must have shape"):
+        core(x, normal(2, 2))
 
 
 def test_options_can_be_read():
