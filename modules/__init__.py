@@ -73,6 +73,7 @@ from .layers.structure import (
     split_leading_dim,
 )
 from .layers.trainable_variable import TrainableVariable
+from .report import summary, to_dot
 from .restoring import restore_initializer
 from .rnn import (
     GRU,
@@ -263,7 +264,9 @@ __all__ = [
     "split_leading_dim",
     "static_unroll",
     "summarize_variables",
+    "summary",
     "supports_kwargs",
+    "to_dot",
     "trainable_initial_state",
     "use_getter",
     "variable_map_items",
