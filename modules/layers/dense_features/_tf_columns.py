@@ -52,6 +52,13 @@ class _OwnedTable(tf.compat.v1.lookup.StaticHashTable):
         self._is_anonymous = tf.executing_eagerly()
         return super()._create_resource()
 
+    def _initialize(self) -> Any:
+        operation = super()._initialize()
+        if operation is None:  # It has run eagerly, yet TensorFlow has collected the None.
+            collected = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
+            collected[:] = [each for each in collected if each is not None]
+        return operation
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "_OwnedTable":
         return self  # It never changes.
 
