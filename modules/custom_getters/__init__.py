@@ -1,5 +1,6 @@
 """Custom getters, which change how any module reads its variables."""
 
+from . import bayes_by_backprop
 from .chaining import chain
 from .context import Context
 from .freezing import non_trainable, stop_gradient
@@ -12,6 +13,7 @@ from .weight_length import weight_norm
 
 __all__ = [
     "Context",
+    "bayes_by_backprop",
     "chain",
     "lora",
     "mixed_precision",

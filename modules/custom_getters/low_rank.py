@@ -73,7 +73,8 @@ class _Lora(RequestGetter):
             b_name, shape=(self.rank, shape[-1]), dtype=dtype, initializer=initializers.zeros
         )
         _note_term(scale, {request.name: weight, a_name: a, b_name: b})
-        return tf.cast(widened(weight) + _product(a, b, scale, shape), dtype)
+        with request.name_scope(self.effect):
+            return tf.cast(widened(weight) + _product(a, b, scale, shape), dtype)
 
 
 def _product(a: Any, b: Any, scale: float, shape: Any) -> tf.Tensor:

@@ -34,7 +34,8 @@ class _MixedPrecision(RequestGetter):
             return request.pass_on()
         wide_start = {} if start is None else {"initializer": tf.cast(start, tf.float32)}
         stored = request.read(self.effect, dtype=tf.float32, **wide_start)
-        narrow = tf.cast(tf.convert_to_tensor(stored), dtype)
+        with request.name_scope(self.effect):
+            narrow = tf.cast(tf.convert_to_tensor(stored), dtype)
         narrow._before_mixed_precision = stored
         return narrow
 

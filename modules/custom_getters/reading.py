@@ -118,8 +118,18 @@ class Request:
         unshared = dict.fromkeys(("regularizer", "partitioner", "caching_device"))
         if "constraint" in self.options:
             unshared["constraint"] = None
-        with _noting(Reading(name, None, is_companion=True)):
+        with _noting(Reading(name, None, is_companion=True)), _name_scope(None):
             return self._getter(name, **{**self.options, **unshared, **options})
+
+    def name_scope(self, effect: str) -> contextlib.AbstractContextManager[Any]:
+        """Groups a getter's ops with the variable. TensorFlow would leave them at the top level."""
+        return _name_scope(f"{self.name}/{effect}")
+
+
+def _name_scope(name: str | None) -> contextlib.AbstractContextManager[Any]:
+    if tf.executing_eagerly():
+        return contextlib.nullcontext()
+    return tf.compat.v1.get_default_graph().name_scope(name)
 
 
 def is_matrix(weight: Any) -> bool:

@@ -70,6 +70,6 @@ class SpectralNorm(RequestGetter):
         scope_name, _, leaf = request.name.rpartition("/")
         name = naming.join(scope_name, "u0" if leaf == "w" else f"{leaf}_u0")
         get_vector = functools.partial(request.companion, name, **_VECTOR_OPTIONS)
-        return spectral.normalise(
-            weight, get_vector, name, self.num_iters, self.eps, self.update, self.update_collection
-        )["w_bar"]
+        settings = self.num_iters, self.eps, self.update, self.update_collection
+        with request.name_scope(self.effect):
+            return spectral.normalise(weight, get_vector, name, *settings)["w_bar"]

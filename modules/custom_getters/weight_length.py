@@ -58,10 +58,11 @@ class _WeightNorm(RequestGetter):
             dtype=dtype,
             **_first_lengths(request, weight, summed, [shape[axis] for axis in units]),
         )
-        direction = widened(weight)
-        factor = widened(length) / _lengths(direction, summed)
         broadcast = [size if axis in units else 1 for axis, size in enumerate(shape)]
-        return tf.cast(direction * tf.reshape(factor, broadcast), dtype)
+        with request.name_scope(self.effect):
+            direction = widened(weight)
+            factor = widened(length) / _lengths(direction, summed)
+            return tf.cast(direction * tf.reshape(factor, broadcast), dtype)
 
 
 def _lengths(weight: Any, summed: list[int]) -> tf.Tensor:
