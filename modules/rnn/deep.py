@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import _tf_internals, signatures
-from . import arguments
+from . import arguments, whole_sequence
 from .core import RNNCore
 from .wrappers import concatenate, concatenated_size
 
@@ -74,24 +74,49 @@ class DeepRNN(RNNCore):
 
     def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
         """Takes one step; returns the output and the next state."""
+        takers = {keyword: self._layers_taking(keyword) for keyword in kwargs}
+
+        def call(index: int, *args: Any) -> Any:
+            options = {key: option for key, option in kwargs.items() if takers[key][index]}
+            return _tf_internals.autographed(self._cores[index])(*args, **options)
+
+        return self._climb(inputs, prev_state, call, leading_axes=1)
+
+    def _can_unroll(self) -> bool:
+        return all(
+            whole_sequence.can_unroll(c) or whole_sequence.is_stepwise(c) for c in self._cores
+        )
+
+    def _unroll(self, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[Any, tuple[Any, ...]]:
+        def call(index: int, value: tf.Tensor, *own_state: Any) -> Any:
+            if own_state:
+                return whole_sequence.unroll(self._cores[index], value, own_state[0], lengths)
+            return whole_sequence.to_each_step(self._cores[index], value)
+
+        return self._climb(inputs, state, call, leading_axes=2)
+
+    def _climb(
+        self, inputs: Any, prev_state: Any, call: Callable[..., Any], leading_axes: int
+    ) -> tuple[Any, tuple[Any, ...]]:
+        """Goes up the stack, where each layer is `call(index, value[, state])`."""
         names = [core.module_name for core in self._recurrent_cores]
         states = iter(arguments.parts(self, prev_state, names))
-        takers = {keyword: self._layers_taking(keyword) for keyword in kwargs}
         value, outputs, next_states = inputs, [], []
         for index, core in enumerate(self._cores):
-            options = {key: option for key, option in kwargs.items() if takers[key][index]}
             if self._skip_connections and index > 0:
                 value = concatenate(inputs, value)
             if isinstance(core, RNNCore):
-                value, state = core(value, next(states), **options)
+                value, state = call(index, value, next(states))
                 next_states.append(state)
             else:
-                value = _tf_internals.autographed(core)(value, **options)
+                value = call(index, value)
             outputs.append(value)
         if self._joins_outputs:
             value = concatenate(*outputs)
         elif self._cores and not hasattr(self._cores[-1], "output_size"):
-            self._last_output_size = tf.nest.map_structure(_example_shape, value)
+            self._last_output_size = tf.nest.map_structure(
+                lambda leaf: tf.TensorShape(getattr(leaf, "shape", None))[leading_axes:], value
+            )
         return value, tuple(next_states)
 
     def _layers_taking(self, keyword: str) -> list[bool]:
@@ -168,7 +193,3 @@ class DeepRNN(RNNCore):
         raise arguments.CountError(
             f"{self.scope_name} has no layer with an output_size. Call it once, to measure it."
         )
-
-
-def _example_shape(batch: Any) -> tf.TensorShape:
-    return tf.TensorShape(getattr(batch, "shape", None))[1:]

@@ -8,7 +8,7 @@ import tensorflow as tf
 from ..layers.linear import Linear
 from ..scopes import CustomGetter
 from ..weighted import ByKey, WeightedModule
-from . import arguments
+from . import arguments, cell_math, recurrence, whole_sequence
 from .core import RNNCore
 
 
@@ -165,6 +165,21 @@ class GRU(_HiddenStateCore):
         candidate = tf.tanh(mix(reset * hidden, self.WH, self.UH, self.BH))
         hidden = (1 - update) * hidden + update * candidate
         return hidden, hidden
+
+    def _can_unroll(self) -> bool:
+        return True
+
+    def _unroll(self, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        (first, width), size = arguments.matrix(self, inputs[0]), self._hidden_size
+        hidden = arguments.state(self, state, first, [size])
+        hidden = whole_sequence.for_whole_batch(hidden, inputs, size)
+        shapes = {"w": [width, size], "u": [size, size], "b": [size]}
+        weights = [self._weight(k + gate, shapes[k], inputs.dtype) for gate in "zrh" for k in "wub"]
+        w, u, b = weights[0::3], weights[1::3], weights[2::3]
+        drive = whole_sequence.drive(inputs, tf.concat(w, 1), tf.concat(b, 0))
+        from_hidden = [tf.concat(u[:2], 1), u[2]]
+        outputs, (hidden,) = recurrence.run(cell_math.GRU, drive, [hidden], from_hidden, lengths)
+        return outputs, hidden
 
 
 class HighwayCore(_HiddenStateCore):

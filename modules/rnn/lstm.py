@@ -8,7 +8,7 @@ from ..initializers import fan_in_normal
 from ..layers.normalization import LayerNorm
 from ..scopes import CustomGetter
 from ..weighted import ByKey, WeightedModule
-from . import arguments
+from . import arguments, cell_math, recurrence, whole_sequence
 from .core import RNNCore
 
 
@@ -193,9 +193,8 @@ class LSTM(DenseLSTM):
         hidden, cell = self._clipped_state(
             inputs, *arguments.parts(self, prev_state, LSTMState._fields)
         )
-        size, fan_in, dtype = self._hidden_size, width + self._output_width, inputs.dtype
-        w = self._weight(self.W_GATES, [fan_in, 4 * size], dtype, fan_in_normal(fan_in))
-        b = self._weight(self.B_GATES, [4 * size], dtype, fan_in_normal(fan_in))
+        size, dtype = self._hidden_size, inputs.dtype
+        w, b = self._gate_weights(width, dtype)
         if self._use_projection:
             projection = self._weight(
                 self.W_H_PROJECTION, [size, self._output_width], dtype, fan_in_normal(size)
@@ -209,6 +208,26 @@ class LSTM(DenseLSTM):
         if self._use_projection:
             hidden = tf.matmul(hidden, projection)
         return hidden, LSTMState(hidden, cell)
+
+    def _gate_weights(self, width: int, dtype: tf.DType) -> tuple[Any, Any]:
+        fan_in, gates = width + self._output_width, 4 * self._hidden_size
+        w = self._weight(self.W_GATES, [fan_in, gates], dtype, fan_in_normal(fan_in))
+        return w, self._weight(self.B_GATES, [gates], dtype, fan_in_normal(fan_in))
+
+    def _can_unroll(self) -> bool:
+        clips = self._hidden_clip_value is not None or self._cell_clip_value is not None
+        return not (clips or self._use_peepholes or self._use_layer_norm or self._use_projection)
+
+    def _unroll(self, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, LSTMState]:
+        (first, width), size = arguments.matrix(self, inputs[0]), self._hidden_size
+        state = self._clipped_state(first, *arguments.parts(self, state, LSTMState._fields))
+        state = [whole_sequence.for_whole_batch(each, inputs, size) for each in state]
+        w, b = self._gate_weights(width, inputs.dtype)
+        from_inputs, from_hidden = tf.split(w, [width, size])
+        forget_bias = tf.pad(self._forget_bias + tf.zeros([size], inputs.dtype), [[2 * size, size]])
+        drive = whole_sequence.drive(inputs, from_inputs, forget_bias + b)
+        outputs, state = recurrence.run(cell_math.LSTM, drive, state, [from_hidden], lengths)
+        return outputs, LSTMState(*state)
 
     @property
     def state_size(self) -> LSTMState:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base, template
+from . import whole_sequence
 
 Core = Callable[..., tuple[Any, Any]]
 
@@ -58,6 +59,8 @@ def dynamic_unroll(
     """
     with tf.name_scope("dynamic_unroll"):
         unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "dynamic_unroll")
+        if not kwargs and whole_sequence.applies(core, unroll.sequence):
+            return unroll.at_once(core, initial_state)
         if tf.executing_eagerly() or unroll.num_steps == 1:
             return unroll.in_python(initial_state)
         return unroll.in_while_loop(initial_state)
@@ -88,7 +91,7 @@ def _select(active: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
 
 
 class Unroll:
-    """A core and a checked sequence, with the two ways of looping over it.
+    """A core and a checked sequence, with the ways of looping over it.
 
     Attributes:
         num_steps: The length of the sequence, if it is static.
@@ -147,6 +150,21 @@ class Unroll:
             flat_outputs = [_select(active, leaf, tf.zeros_like(leaf)) for leaf in flat_outputs]
             new = [_select(active, *pair) for pair in zip(new, old, strict=True)]
         return _pack(outputs, flat_outputs), _pack(next_state, new)
+
+    @property
+    def sequence(self) -> Any:
+        """The input sequence, as tensors."""
+        return _pack(self._structure, self._inputs)
+
+    def at_once(self, core: Any, state: Any) -> tuple[Any, Any]:
+        """Returns the outputs and the final state, of a core that `whole_sequence` applies to."""
+        outputs, state = whole_sequence.unroll(
+            core, self.sequence, _as_tensors(state), self._lengths
+        )
+        if self._lengths is not None:
+            active = tf.range(tf.shape(outputs, tf.int64)[0])[:, None] < self._lengths
+            outputs = tf.where(active[:, :, None], outputs, tf.zeros([], outputs.dtype))
+        return outputs, state
 
     def in_python(self, state: Any) -> tuple[Any, Any]:
         """Returns the outputs and the final state. Needs `num_steps`."""

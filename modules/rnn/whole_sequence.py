@@ -1,0 +1,79 @@
+"""The protocol by which a core takes a whole sequence at once, where that gives the same answer.
+
+A class opts in by defining two methods. Its subclasses do not inherit that, since they may change
+what a step does.
+
+- `_can_unroll()` tells whether this instance's options allow it.
+- `_unroll(inputs, state, lengths)` maps a `[time, batch, features]` tensor to the outputs and the
+  final state. Past a sequence's length the state stays, and the outputs can be anything finite.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _tf_internals
+from ..base import AbstractModule
+from ..layers.linear import Linear
+from . import recurrence
+
+_FEWEST_STEPS = 8  # Shorter sequences would seldom repay a compilation.
+_ELEMENTWISE = (tf.nn.relu, tf.nn.elu, tf.tanh, tf.sigmoid, tf.identity)
+
+
+def applies(core: Any, sequence: Any) -> bool:
+    """Whether `core` can take `sequence` whole.
+
+    Graph mode is left out: its graphs get exported and run by TensorFlow 1.
+    """
+    if not (isinstance(sequence, tf.Tensor) and sequence.shape.rank == 3 and can_unroll(core)):
+        return False
+    steps = sequence.shape.as_list()[0]
+    return (
+        (steps is None or steps >= _FEWEST_STEPS)
+        and sequence.dtype in (tf.float32, tf.float64)
+        and _tf_internals.outermost_graph() is None
+        and recurrence.is_available()
+    )
+
+
+def _is_plain(module: AbstractModule) -> bool:
+    """Getters and observers expect to run at every step."""
+    return "_build" not in vars(module) and not module._initialized_scope().is_watched()
+
+
+def can_unroll(core: Any) -> bool:
+    """Whether `core` has opted in, and nothing stands in the way."""
+    return "_unroll" in vars(type(core)) and _is_plain(core) and core._can_unroll()
+
+
+def unroll(core: Any, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, Any]:
+    """Calls `_unroll` as a call of the module."""
+    return core._call_in_scope(core._unroll, (inputs, state, lengths), {})
+
+
+def is_stepwise(layer: Any) -> bool:
+    """Whether `layer` is known to treat each row by itself, so that steps can share a batch."""
+    return any(layer is f for f in _ELEMENTWISE) or (type(layer) is Linear and _is_plain(layer))
+
+
+def to_each_step(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
+    """Applies a function of `[batch, features]` to all steps at once."""
+    outputs = layer(tf.reshape(inputs, [-1, inputs.shape[2]]))
+    shape = tf.shape(inputs)
+    outputs = tf.reshape(outputs, [shape[0], shape[1], outputs.shape[1]])
+    outputs.set_shape(inputs.shape[:2].concatenate(outputs.shape[2:]))
+    return outputs
+
+
+def drive(inputs: tf.Tensor, w: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """The input's share of the gates, at every step."""
+    return to_each_step(lambda rows: tf.nn.bias_add(tf.matmul(rows, w), b), inputs)
+
+
+def for_whole_batch(state: tf.Tensor, inputs: tf.Tensor, size: int) -> tf.Tensor:
+    """`state`, which may be one row for all, as `[batch, size]`."""
+    shape = inputs.shape[1:2].concatenate([size])
+    if shape.is_fully_defined() and state.shape == shape:
+        return state
+    return tf.ensure_shape(tf.broadcast_to(state, [tf.shape(inputs)[1], size]), shape)
