@@ -9,6 +9,7 @@ from .checkpoints import load_weights, save_weights
 from .checks import check_initializers, check_partitioners, check_regularizers
 from .connections import SONNET_COLLECTION_NAME, observe_connections
 from .copying import copy_variables
+from .custom_getters.low_rank import merge_lora
 from .custom_getters.spectral import spectral_norm
 from .errors import (
     DifferentGraphError,
@@ -21,19 +22,13 @@ from .errors import (
     ParentNotBuiltError,
     UnderspecifiedError,
 )
+from .gradients import clip_gradient, scale_gradient
 from .keras_layer import as_keras_layer
-from .layers._more import (
-    AddBias,
-    AttentiveRead,
-    BlockDiagonalMatrix,
-    BlockTriangularMatrix,
-    ConcatLinear,
-    Embed,
-    OptimizationConstraints,
-    clip_gradient,
-    get_lagrange_multiplier,
-    scale_gradient,
-)
+from .layers.attention import AttentiveRead
+from .layers.bias import AddBias
+from .layers.block_matrix import BlockDiagonalMatrix, BlockTriangularMatrix
+from .layers.concat_linear import ConcatLinear
+from .layers.constraints import OptimizationConstraints, get_lagrange_multiplier
 from .layers.conv import (
     CAUSAL,
     CONSTANT_PADDING,
@@ -56,6 +51,7 @@ from .layers.conv import (
     SeparableConv2D,
 )
 from .layers.dense_features import DenseFeatures
+from .layers.embed import Embed
 from .layers.linear import Linear
 from .layers.normalization import BatchNorm, BatchNormV2, LayerNorm, MovingAverage
 from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
@@ -247,6 +243,7 @@ __all__ = [
     "lstm_with_zoneout",
     "make_template",
     "merge_leading_dims",
+    "merge_lora",
     "nest",
     "nets",
     "observe_connections",

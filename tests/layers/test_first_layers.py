@@ -172,3 +172,10 @@ def test_mlp_properties():
         True,
         False,
     )
+
+
+def test_a_bfloat16_bias_gets_the_gradient_of_a_large_batch():
+    linear = snt.Linear(2)
+    with tf.GradientTape() as tape:
+        outputs = linear(tf.ones([1024, 1], tf.bfloat16))
+    np.testing.assert_array_equal(tf.cast(tape.gradient(outputs, linear.b), tf.float32), [1024] * 2)
