@@ -41,7 +41,7 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         """An independent module with equal weights."""
         scope = self._shared_scope
-        if scope is not None and id(scope) not in memo:  # A module's template has its scope.
+        if scope is not None and id(scope.store) not in memo:  # Or its parent was checked.
             _check_copyable(self, scope)
         attributes = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
         # What a getter last returned in a traced function is of no use, and cannot be copied.

@@ -111,3 +111,18 @@ def test_copy_variables_refuses_other_structures_and_changes_nothing():
         snt.copy_variables(source, source, 2)
     with pytest.raises(TypeError, match="modules"):
         snt.copy_variables(source.variables, target)
+
+
+def test_a_child_may_call_a_sibling_that_it_is_given():
+    class Parent(snt.AbstractModule):
+        def __init__(self):
+            super().__init__()
+            with self._enter_variable_scope():
+                self.apply, self.linear = snt.Module(lambda f, x: f(x)), snt.Linear(2)
+
+        def _build(self, x):
+            return self.apply(self.linear, x)
+
+    parent = Parent()
+    expected = parent(X)
+    np.testing.assert_array_equal(copy.deepcopy(parent)(X), expected)
