@@ -1,5 +1,6 @@
 """What an old program gets for `import tensorflow`."""
 
+import contextlib
 import importlib
 import sys
 import types
@@ -8,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..call_time import use_getter
 from . import _tf_internals, contrib, old_keras
 from .namespaces import Namespace, gone
 
@@ -16,14 +18,24 @@ GONE = {
     "estimator": "In place of an Estimator, train with tf.train.MonitoredTrainingSession.",
     "examples": "Load MNIST with tf.keras.datasets.mnist.load_data().",
 }
+_GET_VARIABLE = tf.compat.v1.get_variable
+_while_mocked = contextlib.ExitStack()
 
 
 class _TensorFlow1(Namespace):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        # Learned optimizers mock `tf.get_variable`, and expect that to reach inside modules.
         if name == "get_variable":
-            tf.compat.v1.get_variable = value
+            _replace_get_variable(value)
+
+
+def _replace_get_variable(function: Any) -> None:
+    """Learned optimizers mock `tf.get_variable`, and expect that to reach inside modules."""
+    tf.compat.v1.get_variable = function
+    _while_mocked.close()
+    if function is not _GET_VARIABLE:
+        # With no getter at all, a module would take its variables from its cache.
+        _while_mocked.enter_context(use_getter(lambda get, *args, **kwargs: get(*args, **kwargs)))
 
 
 def _missing(name: str) -> Any:

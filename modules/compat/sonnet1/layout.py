@@ -14,8 +14,14 @@ _IMAGE_FORMATS = "DATA_FORMAT_NCHW DATA_FORMAT_NHWC SUPPORTED_2D_DATA_FORMATS"
 
 FILES: dict[str, dict[str, str]] = {
     "custom_getters": {
-        "custom_getters": "Context bayes_by_backprop non_trainable override_args "
-        "override_default_args restore_initializer stop_gradient"
+        "custom_getters": "Context non_trainable override_args override_default_args "
+        "restore_initializer stop_gradient"
+    },
+    "custom_getters.bayes_by_backprop": {
+        "custom_getters.bayes_by_backprop": "EstimatorModes adaptive_gaussian_prior_builder "
+        "analytic_kl_builder bayes_by_backprop_getter diagonal_gaussian_posterior_builder "
+        "fixed_gaussian_prior_builder get_total_kl_cost get_variable_metadata inverse_softplus "
+        "scale_variable_initializer stochastic_kl_builder"
     },
     "custom_getters.context": {"custom_getters": "Context"},
     "custom_getters.non_trainable": {"custom_getters": "non_trainable"},

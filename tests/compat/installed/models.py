@@ -143,6 +143,7 @@ def distributions():
     assert a.sample(4).shape == [4, 2, 3]
     return [
         [a.log_prob(scale), a.entropy(), a.mean(), a.stddev(), a.variance(), a.covariance()],
+        [tf.constant(a.batch_shape.as_list() + a.event_shape.as_list())],
         [a.batch_shape_tensor(), a.event_shape_tensor(), tfd.kl_divergence(a, b), c.prob(loc)],
         tfd.kl_divergence(tfd.Normal(loc, scale), tfd.Normal(0.0, 1.0)),
         tfd.kl_divergence(tfd.Categorical(logits=loc), tfd.Categorical(logits=scale)),

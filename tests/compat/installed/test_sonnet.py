@@ -69,10 +69,7 @@ def test_sestets_own_spectral_norm_keeps_its_default():
         assert session.run(sigma) == pytest.approx(0.01)
 
 
-CACHED = pytest.mark.xfail(strict=True, reason="add_variable's cache goes around get_variable.")
-
-
-@pytest.mark.parametrize("earlier_calls", [0, pytest.param(1, marks=CACHED)])
+@pytest.mark.parametrize("earlier_calls", [0, 1])
 def test_mocking_get_variable_reaches_inside_modules(earlier_calls):
     plain = tf.get_variable
     with tf.Graph().as_default(), tf.Session() as session:
