@@ -21,6 +21,17 @@ class Wanted:
     key: str
     shape: tuple[int, ...]
     dtype: tf.DType
+    # What comes before and after the module's own name, in a key that repeats it.
+    around_own_name: tuple[str, str] | None = None
+
+    def key_in(self, file: WeightFile, prefix: str) -> str:
+        """The key under `prefix`, with the name that the module had when the file was written."""
+        if self.around_own_name is not None and prefix + self.key not in file.shapes:
+            head, tail = self.around_own_name
+            found = [k for k in file.shapes if k.startswith(prefix + head) and k.endswith(tail)]
+            if len(found) == 1:
+                return found[0]
+        return prefix + self.key
 
     def misfit(self, file: WeightFile, key: str) -> str | None:
         """Says why the array at `key` will not do, if it will not."""
@@ -54,7 +65,7 @@ def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
                 f"name_fn=lambda key: {prefix!r} + key"
             )
         for wanted in group:
-            key = prefix + wanted.key
+            key = wanted.key_in(file, prefix)
             if key not in file.shapes:
                 result.missing[wanted.name] = key
             elif misfit := wanted.misfit(file, key):

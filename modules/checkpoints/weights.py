@@ -1,5 +1,6 @@
 """Loading and saving a module's weights by name."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +59,8 @@ def load_weights(
             raise TypeError(f"name_fn must return a string or None, but gave {key!r} for {name!r}.")
         if key is not None:
             shape = tuple(_tf_internals.slice_of(first)[0])
-            wanted[name] = matching.Wanted(name, key, shape, first.dtype.base_dtype)
+            around = _around_own_name(first.name, key)
+            wanted[name] = matching.Wanted(name, key, shape, first.dtype.base_dtype, around)
     groups = [[w for w in wanted.values() if (w.name in outside) == far] for far in (False, True)]
     found = matching.match(groups, file)
     for name in pairs_of_factors(found.missing):
@@ -74,6 +76,14 @@ def load_weights(
     if found.missing:
         logging.warning("%s has no %s for %s", file.path, list(found.missing), module.scope_name)
     return [name for name in parts if name not in found.keys]
+
+
+def _around_own_name(variable_name: str, key: str) -> tuple[str, str] | None:
+    """`VectorQuantizerEMA` has variables such as `vq/vq/ema_dw/biased`, as Sonnet 1 named them."""
+    repeated = re.fullmatch(r"(.+)/\1(/[^/]+/(?:biased|local_step)):0", variable_name)
+    if repeated is None or not key.endswith(repeated[1] + repeated[2]):
+        return None
+    return key.removesuffix(repeated[1] + repeated[2]), repeated[2]
 
 
 def _check(found: matching.Match, file: files.WeightFile, owner: str, strict: bool) -> None:

@@ -127,6 +127,20 @@ def test_children_from_elsewhere_keep_their_full_names(linear, tmp_path):
     assert_loaded(parent)
 
 
+def test_a_quantizer_whose_variable_names_repeat_its_own(tmp_path):
+    def make():
+        module = snt.Module(lambda x: snt.nets.VectorQuantizerEMA(3, 2, 0.25, 0.9)(x, True))
+        module(X)
+        return module
+
+    source, target = make(), make()
+    source(2 * X)
+    snt.load_weights(target, snt.save_weights(source, tmp_path / "m"))
+    np.testing.assert_array_equal(*(m(-X)["quantize"] for m in (source, target)))
+    for ours, theirs in zip(source.variables, target.variables, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
 TWO = {"linear/w": W, "linear/b": B, "target/w": 0 * W, "target/b": B}
 
 

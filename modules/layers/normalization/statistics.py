@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from ... import replicas
+
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 
 # Each replica assigns to its own copy. Unlike an assignment to a mirrored variable, that works
@@ -72,11 +74,8 @@ def mean_over_replicas(values: list[tf.Tensor]) -> list[tf.Tensor]:
     Replicas cannot meet inside a loop, branch or nested function. There each keeps its own values,
     and a `PER_REPLICA` variable still has the right mean when it is read or saved.
     """
-    context = tf.distribute.get_replica_context()
-    if context is None or context.num_replicas_in_sync == 1:
-        return values
     try:
-        return list(context.all_reduce("MEAN", [tf.stop_gradient(value) for value in values]))
+        return replicas.combine("MEAN", values)
     except RuntimeError as error:
         if "merge_call" not in str(error):
             raise

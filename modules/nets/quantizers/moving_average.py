@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import initializers, updates, util
+from ... import initializers, replicas, updates, util
 from .codebook import Quantizer, like
 
 
@@ -89,7 +89,7 @@ class VectorQuantizerEMA(Quantizer):
         self._codebook()
         average_counts, average_sums = self._averages()
         batch = [tf.reduce_sum(encodings, 0), tf.matmul(vectors, encodings, transpose_a=True)]
-        batch = _sum_over_replicas(batch)  # Each then writes the same values to its own copy.
+        batch = replicas.combine("SUM", batch)  # Each then writes the same values to its copy.
 
         writes: list[tuple[Any, tf.Tensor]] = []
         counts = self._debiased("ema_cluster_size", average_counts, batch[0], writes)
@@ -119,19 +119,6 @@ class VectorQuantizerEMA(Quantizer):
         result = next_biased / (1 - (1 - rate) ** next_step)
         writes += [(biased, next_biased), (step, next_step), (average, result)]
         return result
-
-
-def _sum_over_replicas(tensors: list[tf.Tensor]) -> Any:
-    replica = tf.distribute.get_replica_context()
-    if replica is None or replica.num_replicas_in_sync == 1:
-        return tensors
-    if not all("CPU" in device.upper() for device in replica.strategy.extended.worker_devices):
-        return replica.all_reduce("SUM", tensors)
-    # On CPUs, `all_reduce` fails once a second MirroredStrategy in the process uses other shapes.
-    return replica.merge_call(
-        lambda strategy, *parts: [strategy.reduce("SUM", part, axis=None) for part in parts],
-        tuple(tensors),
-    )
 
 
 def _normal(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
