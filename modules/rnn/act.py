@@ -138,6 +138,10 @@ class ACTCore(CoreWrapper):
         output = self._output_linear(mean_output)
         return (output, cost), tf.nest.pack_sequence_as(next_structure, state)
 
+    def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
+        """Returns the wrapped core's state of zeros."""
+        return self._core.zero_state(batch_size, dtype)
+
     @property
     def output_size(self) -> tuple[tf.TensorShape, tuple[tf.TensorShape, tf.TensorShape]]:
         """The shapes of one example's output, number of steps and remainder."""

@@ -218,7 +218,7 @@ class TestACT:
 
     def test_half_precision_counts_small_probabilities(self):
         core = self.halting_at(0.02)
-        (_, (steps, _)), _ = core(tf.ones([1, 1], tf.bfloat16), core.initial_state(1, tf.bfloat16))
+        (_, (steps, _)), _ = core(tf.ones([1, 1], tf.bfloat16), core.zero_state(1, tf.bfloat16))
         assert float(steps[0, 0]) == pytest.approx(46, abs=1)
         assert (core.batch_size, core.dtype) == (1, tf.bfloat16)
 
