@@ -54,8 +54,9 @@ class _Drawing:
 
     def lines(self) -> Iterator[str]:
         yield from _HEADER
-        for node in self._members[None]:
-            yield f"{self._ids[node]} [shape=plaintext, label=<<i>{_text(node.names[0])}</i>>]"
+        yield from map(self._plain_node, self._members[None])
+        inputs = (self._ids[node] for node in self._members[None] if node.kind == "input")
+        yield f"{{ rank=source {' '.join(inputs)} }}"
         yield from self._call(self._root, None, 0)
         for node, target in self._ids.items():
             for source, shapes in node.sources.items():
@@ -70,30 +71,36 @@ class _Drawing:
         if not call.children:
             (node,) = self._members[call]
             fill = shared_fill or ("#d8e8fb" if call.weights else "white")
-            yield f'{self._ids[node]} [shape=box, width=2.4, fillcolor="{fill}", {box}]'
+            yield f'{self._ids[node]} [shape=box, width=2.7, fillcolor="{fill}", {box}]'
             return
         fill = shared_fill or _CLUSTER_FILLS[depth % 2]
         yield f"subgraph cluster_{call.serial} {{"
         yield f'  graph [color="#aab4c0", margin=12, fillcolor="{fill}", {box}]'
         for child in call.children:
             yield from _indented(self._call(child, call, depth + 1))
-        for node in self._members[call]:
-            names = node.names
-            if len(names) > _MOST_OP_NAMES:
-                names = [*names[: _MOST_OP_NAMES - 2], "...", names[-1]]
-            label = _text(", ".join(names))
-            look = 'style=filled, fillcolor=white, fontsize=9, margin="0.04,0.02", height=0.25'
-            yield f"  {self._ids[node]} [{look}, label=<{label}>]"
+        yield from _indented(map(self._plain_node, self._members[call]))
         yield "}"
+
+    def _plain_node(self, node: Node) -> str:
+        names = node.names
+        if len(names) > _MOST_OP_NAMES:
+            names = [*names[: _MOST_OP_NAMES - 2], "...", names[-1]]
+        label = _text(", ".join(names))
+        if node.kind != "ops":
+            return f"{self._ids[node]} [shape=plaintext, label=<<i>{label}</i>>]"
+        look = 'style=filled, fillcolor=white, fontsize=9, margin="0.04,0.02", height=0.25'
+        return f"{self._ids[node]} [{look}, label=<{label}>]"
 
 
 def _caption(call: ModuleCall, parent: ModuleCall | None, is_shared: bool) -> str:
     """The label of a box. That of an outer box is narrow, to keep out of the edges' way."""
     size = sum(weight.size for weight in call.all_weights())
     getters = dict.fromkeys(getter for weight in call.weights for getter in weight.getters)
-    is_frozen = any("frozen" in weight.marks for weight in call.weights)
+    frozen = sum(weight.size for weight in call.weights if "frozen" in weight.marks)
+    is_frozen = frozen > sum(weight.size for weight in call.weights if weight.is_trainable)
     facts = [type(call.module).__name__, size and f"{size:,} parameter{'s' * (size > 1)}"]
     notes = [call.how_often(parent), is_shared and "shared", is_frozen and "frozen", *getters]
+    groups: list[list[Any]]
     groups = [[each] for each in (*facts, *notes)] if call.children else [facts, notes]
     details = (", ".join(str(each) for each in group if each) for group in groups)
     lines = [f"<b>{_text(call.module.module_name or ' ')}</b>"]

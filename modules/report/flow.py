@@ -54,6 +54,14 @@ def _dense(tensors: list[Any]) -> list[tf.Tensor]:
     return [part for part in parts if tf.is_symbolic_tensor(part)]
 
 
+def _handles(values: list[Any], graph: Any) -> list[tf.Tensor]:
+    """What stands in `graph` for the variables among `values`."""
+    copies = tf.distribute.get_strategy().experimental_local_results
+    variables = (copies(each)[0] for each in values if isinstance(each, tf.Variable))
+    handles = {id(getattr(variable, "handle", None)) for variable in variables}
+    return [inner for outer, inner in getattr(graph, "captures", ()) if id(outer) in handles]
+
+
 def _numbered(name: str, tensors: list[Any]) -> list[tuple[str, Any]]:
     return [(name if len(tensors) == 1 else f"{name}[{i}]", t) for i, t in enumerate(tensors)]
 
@@ -66,6 +74,7 @@ class _Tracer:
         self._shown: dict[ModuleCall, ModuleCall] = {}  # The call that stands for a folded one.
         self._note_shown(root, root)
         self._by_scope = {(call.graph, call.name_scope): call for call in self._shown}
+        self._variable_names = {weight.name for weight in root.all_weights()}
         self._callers: dict[tf.Graph, tf.Operation] = {}
         self._bodies: dict[tf.Operation, list[tf.Graph]] = collections.defaultdict(list)
         for call in self._shown:
@@ -85,8 +94,8 @@ class _Tracer:
         self._add_calls()
         for label, tensor in _numbered("output", self._root.outputs):
             node = self._nodes[label] = Node("output", None, [label])
-            for part in _dense([tensor]):
-                self._connect(node, part, None)
+            for part in (*_dense([tensor]), *_handles([tensor], self._root.graph)):
+                self._connect(node, part, None, shown_as=tensor)
         while self._unvisited:
             node, op = self._unvisited.pop()
             for tensor in () if op.type in _SHAPE_ONLY and node.kind == "ops" else op.inputs:
@@ -109,6 +118,8 @@ class _Tracer:
                 if any(tensor is returned for returned in _dense(call.outputs)):
                     self._connect(node, tensor, None)
                     self._handed_on[tensor.ref()].append(call)
+            for handle in _handles(call.outputs, call.graph):
+                self._handed_on[handle.ref()].append(call)
         for op in self._places:
             owner = self._owner(op)
             if owner is not None and not owner.children:
@@ -137,20 +148,23 @@ class _Tracer:
 
     def _owner(self, op: tf.Operation) -> ModuleCall | None:
         """The innermost call that made `op`."""
-        scope = op.name
+        scope = "" if op.type == "Placeholder" else op.name  # A capture is named after its user.
         while scope := scope.rpartition("/")[0]:
             if (op.graph, scope) in self._by_scope:
                 return self._by_scope[op.graph, scope]
+            if scope in self._variable_names:  # A getter's op, whose name says nothing of the call.
+                return None
         return self._owner(self._callers[op.graph]) if op.graph in self._callers else None
 
     def _node_of(self, op: tf.Operation) -> Node:
-        owner = self._owner(op) or self._root
-        shown = self._shown[owner]
-        if owner.children:
-            name = _PLAIN_NAMES.get(op.type) or re.sub(r"V\d$", "", op.type)
-            node = self._nodes.setdefault(self._key(op, owner), Node("ops", shown, [name]))
+        owner = self._owner(op)
+        if owner is not None and not owner.children:
+            node = self._nodes[self._shown[owner]]
         else:
-            node = self._nodes[shown]
+            owner = owner or self._root
+            name = _PLAIN_NAMES.get(op.type) or re.sub(r"V\d$", "", op.type)
+            box = self._shown[owner] if owner.children else None
+            node = self._nodes.setdefault(self._key(op, owner), Node("ops", box, [name]))
         if op not in self._visited:
             self._visited.add(op)
             self._unvisited.append((node, op))
@@ -168,8 +182,9 @@ class _Tracer:
         inner_graph = None if op.graph is owner.graph else op.graph
         return self._shown[owner], inner_graph, op.name.removeprefix(owner.name_scope)
 
-    def _connect(self, node: Node, tensor: tf.Tensor, user: Any) -> None:
-        shapes = {} if tensor.dtype == tf.variant else {describe([tensor]): None}
+    def _connect(self, node: Node, tensor: tf.Tensor, user: Any, shown_as: Any = None) -> None:
+        shown = tensor if shown_as is None else shown_as
+        shapes = {} if shown.dtype in (tf.variant, tf.resource) else {describe([shown]): None}
         for source in self._origins(tensor, user, set()):
             node.connect(source, shapes)
 

@@ -1,7 +1,7 @@
 """Calling a module so as to see its calls and weights, and change none of them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,11 +57,33 @@ def _trace(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
             module(*traced_args, **traced_kwargs)
 
     try:
-        tf.function(call).get_concrete_function(specs)
+        if _has_reference_variables(module):
+            with _restoring_collections(module.graph), tf.name_scope("report"):
+                call({i: tf.compat.v1.placeholder(s.dtype, s.shape) for i, s in specs.items()})
+        else:
+            tf.function(call).get_concrete_function(specs)
     finally:
         for recorder in reversed(recorders):
             recorder.forget_trace(module.graph)
-    return recorders[-1].finish()
+    return recorders[0].finish()
+
+
+def _has_reference_variables(module: AbstractModule) -> bool:
+    """A function cannot assign to those, so their module is traced into its own graph."""
+    weights = tracking.weights(module, module._initialized_scope())
+    return any(variable.dtype != variable.dtype.base_dtype for variable, _, _ in weights)
+
+
+@contextlib.contextmanager
+def _restoring_collections(graph: Any) -> Iterator[None]:
+    """Keeps update ops and the like from being run with the model's own."""
+    sizes = {key: len(graph.get_collection(key)) for key in graph.get_all_collection_keys()}
+    try:
+        yield
+    finally:
+        for key in graph.get_all_collection_keys():
+            members, size = graph.get_collection_ref(key), sizes.get(key, 0)
+            members[size:] = [each for each in members[size:] if isinstance(each, tf.Variable)]
 
 
 def _spec(leaf: Any) -> tf.TypeSpec | None:
@@ -110,6 +132,7 @@ class _Recorder:
         self._weights: dict[int, Weight] = {}  # By the id of the first variable.
         self._pending: list[tuple[Call | None, Weight | ModuleCall]] = []
         self._subgraphs: list[ConnectedSubGraph] = []
+        self._traces: dict[Hashable, tf.Graph] = {}
         self._attributes: dict[int, tuple[Any, dict[str, Any]]] = {}
 
     @contextlib.contextmanager
@@ -146,9 +169,8 @@ class _Recorder:
             inside.append(self._pending.pop()[1])
         inside.reverse()
         weights = list(dict.fromkeys(each for each in inside if isinstance(each, Weight)))
-        for weight in weights:
-            weight.num_calls += 1
         graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+        self._note_graph(graph)
         call = ModuleCall(
             subgraph.module,
             subgraph.name_scope.rstrip("/"),
@@ -162,6 +184,14 @@ class _Recorder:
         )
         self._pending.append((around, call))
         self._subgraphs.append(subgraph)
+
+    def _note_graph(self, graph: Any) -> None:
+        """An inner `tf.function` that makes variables is traced twice for one call."""
+        if getattr(graph, "outer_graph", None) is not None:
+            occasion = graph.name, graph.outer_graph, graph.outer_graph.num_operations()
+            first = self._traces.setdefault(occasion, graph)
+            if first is not graph:
+                self._pending = [p for p in self._pending if getattr(p[1], "graph", None) != first]
 
     def forget_trace(self, graph: tf.Graph | None) -> None:
         """Takes the trace's tensors, which nobody could use, out of the modules again."""
@@ -187,8 +217,12 @@ class _Recorder:
                     weight = self._weight(name, (variable,), variable.shape)
                     weight.is_trainable = is_trainable
                     call.weights.append(weight)
+        for weight in (weight for call in root.walk() for weight in call.weights):
+            weight.num_calls += 1
         fold_repeats(root)
         inputs = {"input" if k == "args" else k: v for k, v in self._subgraphs[-1].inputs.items()}
+        if isinstance(inputs.get("kwargs"), dict):
+            inputs.update(inputs.pop("kwargs"))
         return Recording(root, {name: tensors_in(value) for name, value in inputs.items()})
 
 

@@ -103,7 +103,7 @@ def _rows(call: ModuleCall, parent: ModuleCall | None, branch: str, indent: str)
     name = f"{branch}{module.module_name} ({type(module).__name__})"
     shapes = describe(call.inputs), describe(call.outputs)
     yield _Row(name, *shapes, *_sizes(call.all_weights()), call.how_often(parent))
-    members = [*call.weights, *call.children]
+    members: list[Weight | ModuleCall] = [*call.weights, *call.children]
     for member in members:
         fork, below = ("└─ ", "   ") if member is members[-1] else ("├─ ", "│  ")
         if isinstance(member, ModuleCall):
