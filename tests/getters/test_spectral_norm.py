@@ -86,6 +86,12 @@ def test_without_power_iteration_the_vector_does_not_move(mode, collection):
         np.testing.assert_allclose(after, u / np.linalg.norm(u), rtol=1e-4)
 
 
+def after_60_calls(mode, layer):
+    """XLA takes many seconds to compile as many iterations in one call."""
+    step = mode.compile(layer)
+    return [step(EYE) for _ in range(60)][-1]
+
+
 def two_weights(x):
     return (
         x @ v1.get_variable("first", initializer=5 * EYE) @ v1.get_variable("second", initializer=W)
@@ -93,9 +99,9 @@ def two_weights(x):
 
 
 def test_each_selected_weight_has_its_own_vector(mode):
-    wrap = snt.wrap_with_spectral_norm(snt.Module, {"num_iters": 60}, pattern="first|second")
+    wrap = snt.wrap_with_spectral_norm(snt.Module, pattern="first|second")
     layer = wrap(two_weights, name=None)
-    np.testing.assert_allclose(mode.run(layer, EYE), W / top(W), rtol=1e-4)
+    np.testing.assert_allclose(after_60_calls(mode, layer), W / top(W), rtol=1e-4)
     assert [v.name for v in layer.non_trainable_variables] == [
         "sn_wrapper/two_weights/first_u0:0",
         "sn_wrapper/two_weights/second_u0:0",
@@ -112,12 +118,12 @@ def test_nothing_to_normalise(mode):
 
 def test_it_composes_with_getters_inside_and_around_it(mode):
     with v1.variable_scope("s", custom_getter=snt.custom_getters.stop_gradient):
-        layer = snt.wrap_with_spectral_norm(snt.Linear, {"num_iters": 60})(
+        layer = snt.wrap_with_spectral_norm(snt.Linear)(
             3,
             initializers={"w": v1.constant_initializer(W)},
             custom_getter=lambda getter, **kwargs: 2 * getter(**kwargs),
         )
-    np.testing.assert_allclose(mode.run(layer, EYE), 2 * W / top(W), rtol=1e-4)
+    np.testing.assert_allclose(after_60_calls(mode, layer), 2 * W / top(W), rtol=1e-4)
 
 
 def test_a_getter_that_leaves_no_vector_to_update():
