@@ -1,0 +1,85 @@
+"""Stands in for a cluster's scheduler, by starting workers on this machine.
+
+Call it before TensorFlow has run any op: on Linux the workers are forks of the caller, which saves
+each of them importing TensorFlow again.
+"""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+_HOST = "127.0.0.1"
+_PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+
+
+class WorkerError(Exception):
+    """A worker failed."""
+
+
+def run_workers(work: Callable[[], object], count: int) -> None:
+    """Calls `work` in `count` processes, each with its `TF_CONFIG`. None outlives this call.
+
+    Raises:
+        WorkerError: As soon as one fails, since the others would wait for it.
+    """
+    with contextlib.ExitStack() as stack:
+        addresses = stack.enter_context(reserved_addresses(count))
+        workers = []
+        for index, address in enumerate(addresses):
+            config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
+            workers.append(stack.enter_context(running(work, config)))
+            print(f"worker {index}: process {workers[-1].pid} at {address}", flush=True)
+
+        while (codes := [worker.exitcode for worker in workers]) != [0] * count:
+            if any(codes):
+                failures = [f"worker {i} {_ending(code)}" for i, code in enumerate(codes) if code]
+                raise WorkerError(" and ".join(failures))
+            time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def reserved_addresses(count: int) -> Iterator[list[str]]:
+    """Yields free loopback addresses, and keeps the system from handing them out again."""
+    with contextlib.ExitStack() as stack:
+        holders = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for holder in holders:
+            # A server can still take the port, because this socket never listens.
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind((_HOST, 0))
+        yield [f"{_HOST}:{holder.getsockname()[1]}" for holder in holders]
+
+
+@contextlib.contextmanager
+def running(work: Callable[[], object], config: dict) -> Iterator[multiprocessing.Process]:
+    """Calls `work` in a process whose `TF_CONFIG` is `config`, and ends that with the block."""
+    process = _PROCESSES.Process(target=_run_task, args=(work, config))
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()  # TensorFlow takes SIGTERM as a notice of preemption, and carries on.
+        process.join()
+
+
+def _run_task(work: Callable[[], object], config: dict) -> None:
+    os.environ.update(TF_CONFIG=json.dumps(config), no_grpc_proxy=_HOST)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle.
+    threading.Thread(target=_end_with_launcher, daemon=True).start()
+    work()
+
+
+def _end_with_launcher() -> None:
+    """Covers a launcher that is killed before it can clean up."""
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
+def _ending(code: int) -> str:
+    return f"exited with status {code}" if code > 0 else f"was ended by signal {-code}"
