@@ -117,13 +117,14 @@ def _compiled(cell: Cell, dtype: tf.DType, masked: bool) -> tuple[Any, Any]:
     @compiled(input_signature=[steps, sequence, state, weights, mask])
     def forward(steps: Any, drive: Any, state: Any, weights: Any, mask: Any) -> Any:
         def body(time: Any, buffer: Any, states: Any, old: Any) -> Any:
-            gates, new = cell.forward(buffer.read(time), old, weights)
+            gates, new = cell.forward(source.read(time), old, weights)
             new = _where_active(time, mask, new, old)
             states = [each.write(time + 1, x) for each, x in zip(states, new, strict=True)]
             return time + 1, buffer.write(time, gates), states, new
 
         room = [[0, tf.shape(drive)[0]], [0, 0], [0, 0]]
-        start = 0, _array(drive), [_array(tf.pad(each[None], room)) for each in state], state
+        source, blank = _array(drive), _array(tf.zeros_like(drive))
+        start = 0, blank, [_array(tf.pad(each[None], room)) for each in state], state
         _, gates, states, final = tf.while_loop(lambda time, *_: time < steps, body, start)
         return gates.stack(), [each.stack() for each in states], final
 
@@ -150,13 +151,14 @@ def _compiled(cell: Cell, dtype: tf.DType, masked: bool) -> tuple[Any, Any]:
         def body(time: Any, buffer: Any, d_new: Any) -> Any:
             old, new = ([each.read(at) for each in saved] for at in (time, time + 1))
             d_new = [d_new[0] + upstream.read(time), *d_new[1:]]
-            d_drive, d_old = cell.backward(buffer.read(time), old, new, d_new, transposed)
+            d_drive, d_old = cell.backward(source.read(time), old, new, d_new, transposed)
             skipped = [tf.zeros_like(d_drive), *d_new]
             d_drive, *d_old = _where_active(time, mask, [d_drive, *d_old], skipped)
             return time - 1, buffer.write(time, d_drive), d_old
 
         saved, upstream = [_array(each) for each in states], _array(d_outputs)
-        start = steps - 1, _array(gates), d_final
+        # Writing over `gates` would save memory, but XLA then copies all of it at every step.
+        source, start = _array(gates), (steps - 1, _array(tf.zeros_like(gates)), d_final)
         _, d_drive, d_state = tf.while_loop(lambda time, *_: time >= 0, body, start)
         return d_drive.stack(), d_state
 
