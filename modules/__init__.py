@@ -3,7 +3,7 @@
 import importlib as _importlib
 
 from . import batched, custom_getters, nest, nets
-from .base import AbstractModule, Module, Transposable, regularization_losses
+from .base import AbstractModule, Module, Transposable
 from .call_time import call_with, use_getter
 from .checkpoints import load_weights, save_weights
 from .checks import check_initializers, check_partitioners, check_regularizers
@@ -69,6 +69,7 @@ from .layers.structure import (
     split_leading_dim,
 )
 from .layers.trainable_variable import TrainableVariable
+from .regularization import regularization_losses
 from .report import summary, to_dot
 from .restoring import restore_initializer
 from .rnn import (

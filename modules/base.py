@@ -2,11 +2,9 @@
 
 import abc
 import contextlib
-import copy
 import inspect
 import sys
 import types
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +13,7 @@ import tensorflow as tf
 from . import _tf_internals, errors, meta_graph, naming, scopes, signatures, tracking, util
 from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from .construction import Construction
+from .descriptors import DocumentedCall, WeakBuild, assignable
 from .frames import state
 from .scopes import CustomGetter, SharedScope
 from .template import GraphFunction, Template
@@ -22,26 +21,6 @@ from .template import GraphFunction, Template
 _KEYS = tf.compat.v1.GraphKeys
 
 meta_graph.register()
-
-
-class assignable:
-    """A property that gives way to an instance attribute, for names that subclasses assign."""
-
-    def __init__(self, read: Callable[[Any], Any]) -> None:
-        self._read = read
-        self.__doc__ = read.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else self._read(instance)
-
-
-class _DocumentedCall:
-    """A `__call__` that shows the signature and docstring of each subclass's `_build`."""
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        if instance is None:
-            return owner._documented_call
-        return instance._documented_call
 
 
 def _document_call(build: Callable[..., Any], is_leaf: bool = False) -> Callable[..., Any]:
@@ -60,19 +39,6 @@ def _document_call(build: Callable[..., Any], is_leaf: bool = False) -> Callable
     with contextlib.suppress(TypeError, ValueError):
         __call__.__signature__ = inspect.signature(build)  # type: ignore[attr-defined]
     return __call__
-
-
-class _WeakBuild:
-    """A module's `_build`, held weakly so that dropping the module frees its variables at once."""
-
-    def __init__(self, module: "AbstractModule") -> None:
-        self._module = weakref.ref(module)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._module()._build(*args, **kwargs)  # type: ignore[union-attr]
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_WeakBuild":
-        return _WeakBuild(copy.deepcopy(self._module(), memo))  # type: ignore[arg-type]
 
 
 class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
@@ -114,7 +80,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             )
         if name is None:
             name = naming.to_snake_case(type(self).__name__)
-        self._template = Template(name, _WeakBuild(self), True, custom_getter=custom_getter)
+        self._template = Template(name, WeakBuild(self), True, custom_getter=custom_getter)
         self._shared_scope = self._template._shared_scope
         self._custom_getter = custom_getter
         self._original_name = name
@@ -145,7 +111,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     else:
         _documented_call = _document_call(_build)
-        __call__ = _DocumentedCall()
+        __call__ = DocumentedCall()
 
     def _call_in_scope(
         self,
@@ -476,25 +442,3 @@ class Module(AbstractModule):
 
     def _forwards_to(self) -> list[Callable[..., Any]]:
         return [self._build_function]
-
-
-def regularization_losses(module: AbstractModule | Template) -> list[tf.Tensor]:
-    """The penalties on all variables that `module` uses, in order of name, computed now.
-
-    It works in every mode. In graph mode they are in the usual collection as well.
-
-    >>> linear = snt.Linear(2, initializers={"w": tf.ones_initializer()},
-    ...                     regularizers={"w": tf.reduce_sum})
-    >>> _ = linear(tf.ones([1, 3]))
-    >>> [float(loss) for loss in snt.regularization_losses(linear)]
-    [6.0]
-    """
-    if not isinstance(module, tracking.ScopeOwner):
-        raise TypeError(f"regularization_losses takes a module, but got {module!r}.")
-    scope = module._shared_scope
-    weights = tracking.weights(module, scope) if scope else []
-    if isinstance(module, AbstractModule) and not weights:
-        module._ensure_is_connected()
-    with scopes.inside(module._graph):
-        losses = [penalty(variable) for variable, _, penalty in weights if penalty is not None]
-    return [loss for loss in losses if loss is not None]

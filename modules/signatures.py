@@ -5,7 +5,7 @@ import importlib
 import inspect
 import types
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 SUPPORTED = "supported"
@@ -62,6 +62,30 @@ def _forwarded_to(wrapper: Any) -> Iterable[Callable[..., Any]] | None:
 def takes(module_or_fn: Callable[..., Any], keyword: str) -> bool:
     """Whether `keyword` can be passed, as far as one can tell."""
     return supports_kwargs(module_or_fn, keyword) != NOT_SUPPORTED
+
+
+class KeywordRouter:
+    """Hands each keyword argument to those of a stack's layers that take it."""
+
+    def __init__(self, layers: Sequence[Callable[..., Any]], owner: str) -> None:
+        self._layers = layers
+        self._owner = owner
+        self._takers: dict[str, list[bool]] = {}
+
+    def route(self, kwargs: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The keyword arguments for each layer."""
+        for keyword in kwargs:
+            if keyword not in self._takers:
+                self._takers[keyword] = [takes(layer, keyword) for layer in self._layers]
+            if not any(self._takers[keyword]):
+                raise TypeError(
+                    f"{self._owner} got the keyword argument {keyword!r}, which none of its layers "
+                    "takes. Check its spelling, or leave it out."
+                )
+        return [
+            {key: value for key, value in kwargs.items() if self._takers[key][index]}
+            for index in range(len(self._layers))
+        ]
 
 
 def remove_unsupported_kwargs(

@@ -24,6 +24,7 @@ class Entry:
     maker: tuple[Hashable, str, int] | None
     regularizer: Callable[[Any], Any] | None
     collections: Iterable[str] | None
+    lora: Any = None  # On a low-rank factor, what `merge_lora` needs to know.
 
     def __post_init__(self) -> None:
         whole = isinstance(self.value, tf.Variable)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import checks
-from .base import AbstractModule, assignable
+from .base import AbstractModule
+from .descriptors import assignable
 from .scopes import CustomGetter
 
 ByKey = Mapping[str, Any] | None

@@ -85,10 +85,10 @@ def _note_term(scale: float, answers: dict[str, Any]) -> None:
     entries = [stored_entry(name) for name in answers]
     holder = entries[-1]
     # What `use_getter` and `call_with` put in place of the variables does not last.
-    if holder is not None and not (state.getters and "lora" in vars(holder)):
+    if holder is not None and not (state.getters and holder.lora is not None):
         pairs = zip(entries, answers.values(), strict=True)
         as_stored = all(entry and before_cast(answer) is entry.value for entry, answer in pairs)
-        vars(holder)["lora"] = _Term(scale, as_stored)
+        holder.lora = _Term(scale, as_stored)
 
 
 @_tf_internals.hidden_from_autograph
@@ -119,14 +119,14 @@ def merge_lora(module: AbstractModule) -> Any:
         entry: site.store
         for site in module._initialized_scope().site.reachable()
         for entry in site.entries.values()
-        if "lora" in vars(entry) and site.store.entries.get(entry.name) is entry
+        if entry.lora is not None and site.store.entries.get(entry.name) is entry
     }
     if not terms:
         raise ValueError(
             f"{module.scope_name} has no LoRA factors to merge. Construct it with "
             "custom_getter=snt.custom_getters.lora(rank), routed to a matrix or kernel."
         )
-    blocked = [_weight_name(entry.name) for entry in terms if not vars(entry)["lora"].is_mergeable]
+    blocked = [_weight_name(entry.name) for entry in terms if not entry.lora.is_mergeable]
     if blocked:
         raise ValueError(
             f"Cannot merge {blocked} and keep the output of {module.scope_name}: another getter "
@@ -141,7 +141,7 @@ def merge_lora(module: AbstractModule) -> Any:
 def _merge(b: Entry, entries: dict[str, Entry]) -> Any:
     name = _weight_name(b.name)
     weight, a = entries[name], entries[name + _SUFFIXES[0]]
-    product = _product(a.value, b.value, vars(b)["lora"].scale, weight.shape)
+    product = _product(a.value, b.value, b.lora.scale, weight.shape)
     added = []
     for part in weight.variables:
         _, where = _tf_internals.slice_of(part)

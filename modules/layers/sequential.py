@@ -34,27 +34,15 @@ class Sequential(AbstractModule):
                     f"{self.scope_name}: layer {index} must be a module or a function, but is "
                     f"{layer!r}."
                 )
-        self._takers: dict[str, list[bool]] = {}
+        self._keywords = signatures.KeywordRouter(self._layers, self.scope_name)
 
     def _build(self, *args: Any, **kwargs: Any) -> Any:
         """Gives `args` to the first layer, and returns what the last one does."""
-        takers = {keyword: self._layers_taking(keyword) for keyword in kwargs}
         value = args[0] if len(args) == 1 and not self._layers else args
-        for index, layer in enumerate(self._layers):
-            options = {key: option for key, option in kwargs.items() if takers[key][index]}
+        for layer, options in zip(self._layers, self._keywords.route(kwargs), strict=True):
             inputs = value if isinstance(value, tuple) else (value,)
             value = _tf_internals.autographed(layer)(*inputs, **options)
         return value
-
-    def _layers_taking(self, keyword: str) -> list[bool]:
-        if keyword not in self._takers:
-            self._takers[keyword] = [signatures.takes(layer, keyword) for layer in self._layers]
-        if not any(self._takers[keyword]):
-            raise TypeError(
-                f"{self.scope_name} got the keyword argument {keyword!r}, which none of its layers "
-                "takes. Check its spelling, or leave it out."
-            )
-        return self._takers[keyword]
 
     def _forwards_to(self) -> Iterable[Callable[..., Any]]:
         return self._layers

@@ -4,7 +4,7 @@ A step starts from `drive`: the input's share of the gates, with the biases in i
 of a state is the output.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 import tensorflow as tf
@@ -12,7 +12,7 @@ import tensorflow as tf
 Tensors = Sequence[tf.Tensor]
 
 
-class Cell(Protocol):
+class Cell(Hashable, Protocol):
     """The arithmetic of a core. Backward products take the weights transposed."""
 
     num_states: int

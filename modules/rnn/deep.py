@@ -42,7 +42,7 @@ class DeepRNN(RNNCore):
         self._cores: tuple[Any, ...] = tuple(cores)
         self._skip_connections = skip_connections
         self._joins_outputs = skip_connections and concat_final_output_if_skip
-        self._takers: dict[str, list[bool]] = {}
+        self._keywords = signatures.KeywordRouter(self._cores, self.scope_name)
         self._last_output_size: Any = None
         for index, core in enumerate(self._cores):
             if skip_connections and not isinstance(core, RNNCore):
@@ -74,11 +74,10 @@ class DeepRNN(RNNCore):
 
     def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
         """Takes one step; returns the output and the next state."""
-        takers = {keyword: self._layers_taking(keyword) for keyword in kwargs}
+        options = self._keywords.route(kwargs)
 
         def call(index: int, *args: Any) -> Any:
-            options = {key: option for key, option in kwargs.items() if takers[key][index]}
-            return _tf_internals.autographed(self._cores[index])(*args, **options)
+            return _tf_internals.autographed(self._cores[index])(*args, **options[index])
 
         return self._climb(inputs, prev_state, call, leading_axes=1)
 
@@ -118,15 +117,6 @@ class DeepRNN(RNNCore):
                 lambda leaf: tf.TensorShape(getattr(leaf, "shape", None))[leading_axes:], value
             )
         return value, tuple(next_states)
-
-    def _layers_taking(self, keyword: str) -> list[bool]:
-        if keyword not in self._takers:
-            self._takers[keyword] = [signatures.takes(core, keyword) for core in self._cores]
-        if not any(self._takers[keyword]):
-            raise TypeError(
-                f"{self.scope_name}: no layer takes the keyword argument {keyword!r}. Leave it out."
-            )
-        return self._takers[keyword]
 
     def _forwards_to(self) -> Iterable[Callable[..., Any]]:
         return self._cores
