@@ -1,4 +1,4 @@
-# Each target sets up .venv first. ARGS goes to the demo or to pytest: make test ARGS=tests/core
+# Each target sets up .venv first. ARGS goes to the demo, pytest or the benchmarks: make test ARGS=tests/core
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 # `make test COVERAGE=1` also fails if branch coverage is under the floor in pyproject.toml.
 PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal $(if $(COVERAGE),--cov)
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/train_classifier.py $(ARGS)
@@ -24,8 +24,14 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-$(INSTALLED): requirements-dev.txt pyproject.toml
+bench: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements-dev.txt -r benchmarks/requirements.txt
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+$(INSTALLED): requirements-dev.txt tests/compat/requirements-legacy.txt pyproject.toml
 	@echo "Installing TensorFlow and the development tools into .venv"
 	.dev/make-venv $(PYTHON) .venv requirements-dev.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	@# Kept apart, since most tests are of Sestet without its `legacy` extra.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target .venv/legacy -r tests/compat/requirements-legacy.txt
 	@touch $@

@@ -1,0 +1,84 @@
+"""Eager calls, where the framework's own overhead shows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import sonnet
+import tensorflow as tf
+
+import sestet as snt
+from timing import OURS, Result, assign, race, random_arrays
+
+LAYERS, WIDTH, BATCH = 8, 64, 32
+
+
+def _mlps(x: tf.Tensor) -> dict[str, tuple[Callable[..., Any], list[Any]]]:
+    """Each library's MLP, and its variables in the order w, b, w, b."""
+    values = random_arrays(*[(WIDTH, WIDTH), (WIDTH,)] * LAYERS)
+    ours, theirs = snt.nets.MLP([WIDTH] * LAYERS), sonnet.nets.MLP([WIDTH] * LAYERS)
+    dense = [keras.layers.Dense(WIDTH, "relu") for _ in range(LAYERS - 1)]
+    model = keras.Sequential([*dense, keras.layers.Dense(WIDTH)])
+    plain = [tf.Variable(value) for value in values]
+
+    def raw_ops(x: tf.Tensor) -> tf.Tensor:
+        for index, (w, b) in enumerate(zip(plain[::2], plain[1::2], strict=True)):
+            x = tf.raw_ops.Relu(features=x) if index else x
+            x = tf.raw_ops.BiasAdd(value=tf.raw_ops.MatMul(a=x, b=w), bias=b)
+        return x
+
+    ours(x), theirs(x), model(x)
+    mlps = {
+        OURS: (ours, [v for layer in ours.layers for v in (layer.w, layer.b)]),
+        "Sonnet 2": (theirs, [v for layer in theirs.submodules for v in (layer.w, layer.b)]),
+        "Keras": (model, model.weights),
+        "raw ops": (raw_ops, plain),
+    }
+    for _, variables in mlps.values():
+        assign(variables, values)
+    return mlps
+
+
+def mlp(budget: float) -> Iterator[Result]:
+    """An MLP of small layers, without and with gradients."""
+    (x,) = random_arrays((BATCH, WIDTH))
+    mlps, peers = _mlps(x), ("Sonnet 2", "Keras")
+
+    def gradients(network: Callable[..., Any], variables: list[Any]) -> Any:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(network(x))
+        return tape.gradient(loss, variables)
+
+    forward = {name: lambda net=net: net(x) for name, (net, _) in mlps.items()}
+    backward = {name: lambda pair=pair: gradients(*pair) for name, pair in mlps.items()}
+    yield race("eager MLP, forward", forward, peers, 0.5, budget)
+    yield race("eager MLP, with gradients", backward, peers, 0.65, budget)
+
+
+class _Ours(snt.AbstractModule):
+    def _build(self, x: tf.Tensor) -> tf.Tensor:
+        w = self.add_variable("w", [x.shape[-1], WIDTH], initializer=tf.ones)
+        return tf.matmul(x, w) + self.add_variable("b", [WIDTH], initializer=tf.ones)
+
+
+class _Theirs(sonnet.Module):
+    @sonnet.once
+    def _initialize(self, x: tf.Tensor) -> None:
+        self.w = tf.Variable(tf.ones([x.shape[-1], WIDTH]))
+        self.b = tf.Variable(tf.ones([WIDTH]))
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        self._initialize(x)
+        return tf.matmul(x, self.w) + self.b
+
+
+def own_module(budget: float) -> Iterator[Result]:
+    """A layer that a user wrote, alone and among many other modules."""
+    (x,) = random_arrays((BATCH, WIDTH))
+    ours, theirs = _Ours(), _Theirs()
+    contenders = {OURS: lambda: ours(x), "Sonnet 2": lambda: theirs(x)}
+    yield race("own eager module", contenders, ("Sonnet 2",), 1.1, budget)
+    others = [_Ours() for _ in range(10_000)]
+    for other in others:
+        other(x[:1, :1])
+    yield race("own eager module, 10,000 others alive", contenders, ("Sonnet 2",), 1.1, budget)
