@@ -3,6 +3,8 @@
 Run it on each machine with that machine's TF_CONFIG, and an --output folder that all of them see.
 --local_workers=2 does so on this machine, and with neither it trains alone. If a worker dies, run
 the same command again: training goes on from the last checkpoint, with the same batches.
+
+TensorFlow's servers listen on every interface and authenticate nobody, so use a trusted network.
 """
 
 import functools
@@ -152,6 +154,8 @@ def work(argv: list[str]) -> None:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()  # Waits for the other workers.
     except (ValueError, TypeError, AttributeError, tf.errors.OpError) as error:
         sys.exit(f"error: cannot join the cluster in TF_CONFIG: {error}")
+    if os.environ.get("TF_CONFIG", "{}") != "{}" and not strategy.cluster_resolver.cluster_spec():
+        sys.exit('error: TF_CONFIG has no "cluster"; unset it to train alone')
     try:
         train(strategy, Path(OUTPUT.value).expanduser())
     except tf.errors.UnavailableError:

@@ -61,7 +61,7 @@ class Program:
 
 @pytest.fixture(scope="session")
 def start():
-    """`with start(*arguments) as program` runs Python, and ends all that it starts."""
+    """Makes contexts that run Python with some arguments, and end all that it starts."""
 
     @contextlib.contextmanager
     def started(*arguments):
