@@ -1,5 +1,6 @@
 """The class behind `as_keras_layer`."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -89,9 +90,14 @@ def _is_array(value: Any) -> bool:
 
 
 def _as_keras(path: str, weight: tracking.Weight) -> keras.Variable:
-    shared = keras.Variable(
-        weight.variable, trainable=weight.trainable, autocast=False, name=path.replace("/", ".")
-    )
+    # An optimizer names its slots after this, and older TensorFlow allows no "@" or "[" there.
+    name = ".".join(re.findall(r"[A-Za-z0-9_-]+", path))
+    shared = keras.Variable(weight.variable, trainable=weight.trainable, autocast=False, name=name)
+    if shared.value is not weight.variable:
+        raise errors.NotSupportedError(
+            f"Keras {keras.__version__} would train a copy of {weight.variable.name}, not the "
+            'variable itself. Run: pip install "keras>=3.10"'
+        )
     shared.constraint = (
         _Constraint(weight.variable.constraint) if weight.variable.constraint else None
     )

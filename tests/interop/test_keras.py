@@ -90,10 +90,24 @@ def test_misuse(monkeypatch):
         snt.as_keras_layer(snt.Linear(1))
 
 
+def test_a_keras_that_copies_variables_is_refused(monkeypatch):
+    def initialize_as_before_3_10(self, value):
+        self._value = tf.Variable(value)
+
+    monkeypatch.setattr(type(keras.Variable(0.0)), "_initialize", initialize_as_before_3_10)
+    with pytest.raises(snt.NotSupportedError, match=r"keras>=3\.10"):
+        snt.as_keras_layer(snt.Linear(1))(X32)
+
+
+class Seven(keras.regularizers.Regularizer):
+    def __call__(self, weight):
+        return 7.0 + 0 * weight[0, 0]
+
+
 class Holder(snt.AbstractModule):
     def __init__(self):
         super().__init__()
-        self.built = keras.layers.Dense(3, kernel_regularizer=lambda w: 7.0 + 0 * w[0, 0])
+        self.built = keras.layers.Dense(3, kernel_regularizer=Seven())
         self.built.build((None, 3))
         self.lazy = [keras.layers.Dense(3)]
         self.plain = tf.Module()
