@@ -214,3 +214,8 @@ def outside_keras_stateless_scope() -> Iterator[None]:
         yield
     finally:
         global_state.set_global_attribute("stateless_scope", scope)
+
+
+def set_keras_storage(keras_variable: Any, variable: tf.Variable) -> None:
+    """Makes a Keras 3 variable read and write `variable`."""
+    keras_variable._value = variable

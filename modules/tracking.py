@@ -48,6 +48,8 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
         memo.update((id(v), None) for v in attributes.values() if tf.is_symbolic_tensor(v))
         copied = memo[id(self)] = object.__new__(type(self))
         with tf.compat.v1.name_scope(None):  # Keeps the variables' names.
+            if scope is not None and id(scope) not in memo:
+                _copy_keras_layers(self, memo)
             copy.deepcopy(scope, memo)
             copied.__dict__.update(copy.deepcopy(attributes, memo))
         return copied
@@ -163,6 +165,15 @@ def _check_copyable(owner: ScopeOwner, scope: SharedScope) -> None:
                 f"A copy of {scope.name} would share {entry.name!r} with it, because it calls "
                 "that variable's module without holding it. Keep that module in an attribute."
             )
+
+
+def _copy_keras_layers(owner: ScopeOwner, memo: dict[int, Any]) -> None:
+    """Keras copies a layer by rebuilding it. This gives it the variables that the store gets."""
+    for _, held in _held(owner, lambda _: True):
+        is_keras = _is_foreign_layer(held) and any(_plain(v) is not v for v in held.variables)
+        if is_keras and id(held) not in memo:
+            for old, new in zip(held.variables, copy.deepcopy(held, memo).variables, strict=False):
+                _tf_internals.set_keras_storage(new, copy.deepcopy(_plain(old), memo))
 
 
 class Weight(NamedTuple):

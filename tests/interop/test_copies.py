@@ -126,3 +126,13 @@ def test_a_child_may_call_a_sibling_that_it_is_given():
     parent = Parent()
     expected = parent(X)
     np.testing.assert_array_equal(copy.deepcopy(parent)(X), expected)
+
+
+def test_a_deep_copy_with_keras_layers_inside_can_be_a_target_network():
+    net = Net()
+    net(X)
+    twin = copy.deepcopy(net)
+    assert len(twin.variables) == len(net.variables)
+    net.dense.kernel.assign(2 * net.dense.kernel)
+    snt.copy_variables(net, twin)
+    np.testing.assert_array_equal(twin(X), net(X))
