@@ -1,13 +1,34 @@
 """Identity functions that change the gradient on its way back."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from . import _tf_internals
 
-def with_gradient(value: tf.Tensor, change: Callable[[Any], Any]) -> tf.Tensor:
-    """`value`, whose gradient goes through `change` on its way back."""
+
+def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
+    """For `tf.custom_gradient`: a gradient function that refers to tensors of the current graph.
+
+    TensorFlow registers such a function for good, which would keep a traced function, and all the
+    variables that it uses, alive. So the graph holds it, and the registry gets a weak reference.
+    """
+    if not tf.inside_function():
+        return gradient
+    graph = tf.compat.v1.get_default_graph()
+    if not hasattr(graph, "_owned_gradients"):
+        graph._owned_gradients = []
+    graph._owned_gradients.append(gradient)
+    weak = weakref.proxy(gradient)
+    return lambda *upstream: weak(*upstream)
+
+
+def with_gradient(value: tf.Tensor, change: Callable[[Any], Any], *operands: Any) -> tf.Tensor:
+    """`value`, whose gradient goes through `change` on its way back. That uses `operands`."""
+    if any(map(tf.is_tensor, operands)):
+        change = owned_by_graph(change)
 
     @tf.custom_gradient
     def identity(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[Any], Any]]:
@@ -30,6 +51,7 @@ def _operand(value: Any, like: tf.Tensor) -> Any:
     return tf.cast(value, like.dtype.base_dtype) if tf.is_tensor(value) else value
 
 
+@_tf_internals.hidden_from_autograph
 def clip_gradient(
     net: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
 ) -> tf.Tensor:
@@ -44,9 +66,10 @@ def clip_gradient(
     with tf.name_scope(name or "clip_gradient"):
         net = _floating(net, "clip_gradient")
         low, high = _operand(clip_value_min, net), _operand(clip_value_max, net)
-        return with_gradient(net, lambda gradient: tf.clip_by_value(gradient, low, high))
+        return with_gradient(net, lambda gradient: tf.clip_by_value(gradient, low, high), low, high)
 
 
+@_tf_internals.hidden_from_autograph
 def scale_gradient(net: Any, scale: Any, name: str = "scale_gradient") -> tf.Tensor:
     """Returns `net`, and multiplies the gradient that flows back through it by `scale`.
 
@@ -63,7 +86,7 @@ def scale_gradient(net: Any, scale: Any, name: str = "scale_gradient") -> tf.Ten
     with tf.name_scope(name or "scale_gradient"):
         net = _floating(net, "scale_gradient")
         factor = _operand(scale, net)
-        return with_gradient(net, lambda gradient: tf.convert_to_tensor(gradient) * factor)
+        return with_gradient(net, lambda gradient: tf.convert_to_tensor(gradient) * factor, factor)
 
 
 def convert_gradient_to_tensor(x: Any) -> tf.Tensor:

@@ -101,7 +101,7 @@ def _keep_within(value: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
             strays = tf.where(gradient > 0, inner > high, inner < low)
             return tf.where(strays, tf.zeros_like(gradient), gradient)
 
-        return tf.clip_by_value(inner, low, high), towards_range
+        return tf.clip_by_value(inner, low, high), gradients.owned_by_graph(towards_range)
 
     return clip(value)
 

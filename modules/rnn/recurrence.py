@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..gradients import owned_by_graph
 from .cell_math import Cell, Tensors
 
 _CAPACITIES = [2**power for power in range(5, 31)]
@@ -55,7 +56,8 @@ def run(
             return _shaped_like([d_drive, *d_state, *cell.weight_gradients(*rows)], inputs)
 
         results[1:] = _shaped_like(results[1:], state)
-        return results, functools.partial(_with_second_order, first_order, cell, inputs, mask)
+        gradient = functools.partial(_with_second_order, first_order, cell, inputs, mask)
+        return results, owned_by_graph(gradient)
 
     outputs, *final = recur(*map(tf.convert_to_tensor, (drive, *state, *weights)))
     return outputs, final
@@ -83,7 +85,7 @@ def _with_second_order(
             dense = [tf.convert_to_tensor(each) for each in d_gradients]
             return _shaped_like(_plain_second_order(cell)(inputs, given, dense, mask), both)
 
-        return first_order(*given), second_order
+        return first_order(*given), owned_by_graph(second_order)
 
     return list(gradients(*inputs, *map(tf.convert_to_tensor, upstream)))
 

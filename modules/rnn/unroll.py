@@ -6,12 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import base, template
+from .. import _tf_internals, base, template
 from . import whole_sequence
 
 Core = Callable[..., tuple[Any, Any]]
 
 
+@_tf_internals.hidden_from_autograph
 def static_unroll(
     core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
 ) -> tuple[Any, Any]:
@@ -34,6 +35,7 @@ def static_unroll(
         return unroll.in_python(initial_state)
 
 
+@_tf_internals.hidden_from_autograph
 def dynamic_unroll(
     core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
 ) -> tuple[Any, Any]:
