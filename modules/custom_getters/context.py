@@ -1,21 +1,22 @@
 """A getter that a `with` block switches on."""
 
 import contextvars
+import itertools
 from typing import Any
 
 from absl import logging
 
 from ..frames import Getter
 
-_entered: contextvars.ContextVar[tuple["Context", ...]] = contextvars.ContextVar(
-    "entered", default=()
-)
+_entered: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("entered", default=())
+_switches = itertools.count()
 
 
 class Context:
     """A getter that acts as `getter` inside its own `with` block, in the thread that entered it.
 
-    A `tf.function` keeps the choice that it was traced with, so enter the block inside it.
+    A `tf.function` keeps the choice that it was traced with, so enter the block inside it. The
+    block also acts on deep copies of the module.
 
     Args:
         getter: The getter to use inside the block.
@@ -38,10 +39,11 @@ class Context:
         self._getter = getter
         self._verbose = verbose
         self._default_getter = default_getter
+        self._switch = next(_switches)  # Unlike the object's identity, this survives a copy.
 
     def __call__(self, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
         """Answers one request for a variable."""
-        inside = self in _entered.get()
+        inside = self._switch in _entered.get()
         if self._verbose:
             logging.info("%s is read %s the context", name, "inside" if inside else "outside")
         chosen = self._getter if inside else self._default_getter
@@ -50,9 +52,9 @@ class Context:
         return chosen(getter, name, *args, **kwargs)
 
     def __enter__(self) -> None:
-        _entered.set((*_entered.get(), self))
+        _entered.set((*_entered.get(), self._switch))
 
     def __exit__(self, *error: object) -> None:
         entered = list(_entered.get())
-        entered.remove(self)
+        entered.remove(self._switch)
         _entered.set(tuple(entered))

@@ -64,7 +64,7 @@ class _Lora(RequestGetter):
         if not is_matrix(weight):
             return weight
 
-        shape, dtype = list(weight.shape), tf.as_dtype(weight.dtype).base_dtype
+        shape, dtype = tf.TensorShape(weight.shape).as_list(), tf.as_dtype(weight.dtype).base_dtype
         rows, scale = math.prod(shape[:-1]), self.alpha / self.rank
         a_name, b_name = (request.name + suffix for suffix in _SUFFIXES)
         random = initializers.fan_in_normal(rows)

@@ -47,7 +47,7 @@ class _WeightNorm(RequestGetter):
         weight = request.read(self.effect)
         if not is_matrix(weight):
             return weight
-        shape, dtype = list(weight.shape), tf.as_dtype(weight.dtype).base_dtype
+        shape, dtype = tf.TensorShape(weight.shape).as_list(), tf.as_dtype(weight.dtype).base_dtype
         if not all(-len(shape) <= axis < len(shape) for axis in self.axis):
             raise ValueError(f"{self!r} does not fit {request.name!r}, of shape {tuple(shape)}.")
         units = sorted({axis % len(shape) for axis in self.axis})
