@@ -23,6 +23,13 @@ def in_modes(*names):
     return pytest.mark.parametrize("mode", names, indirect=True)
 
 
+def assert_alike(actual, expected, atol):
+    """Asserts equal shapes and types, and close values. NumPy 1 has no `strict` to do that."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, atol=atol)
+
+
 class Mode:
     """A way to run TensorFlow code. In graph mode, entering it opens a new graph and session.
 

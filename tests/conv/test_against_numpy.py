@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import sestet as snt
 from tests.conv import reference
+from tests.support import assert_alike
 
 KINDS = [snt.SAME, snt.VALID, snt.FULL, snt.CAUSAL, snt.REVERSE_CAUSAL]
 VALUES = [snt.CONSTANT_PADDING, snt.REFLECT_PADDING, snt.SYMMETRIC_PADDING]
@@ -66,7 +67,7 @@ def check(module, setup, dense_filter):
         y = channels_last(module, x)
     w = [each.numpy() for each in tf.nest.flatten(module.w)]
     expected = setup.convolve(setup.x, dense_filter(*w))
-    np.testing.assert_allclose(y, expected + module.b.numpy(), atol=1e-9, strict=True)
+    assert_alike(y, expected + module.b.numpy(), atol=1e-9)
 
     dy, dx, dw = (setup.generator.normal(size=each.shape) for each in (y, x, w[0]))
     by_x, by_w = tape.gradient(y, [x, tf.nest.flatten(module.w)[0]], tf.constant(dy))

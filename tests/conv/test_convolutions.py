@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet.layers.conv import engine
-from tests.support import in_modes
+from tests.support import assert_alike, in_modes
 
 LAYERS = {
     "conv1d": (1, functools.partial(snt.Conv1D, 2, 3, rate=2, padding_value="REFLECT")),
@@ -76,7 +76,7 @@ def wanted(kind):
 def assert_close(results, wanted, tolerance):
     for result, value in zip(results, wanted, strict=True):
         error = tolerance * np.abs(value).max()
-        np.testing.assert_allclose(np.asarray(result, np.float32), value, atol=error, strict=True)
+        assert_alike(np.asarray(result, np.float32), value, atol=error)
 
 
 def doubled(getter, *args, **kwargs):

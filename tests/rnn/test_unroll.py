@@ -6,7 +6,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sestet as snt
-from tests.support import Mode, in_modes
+from tests.support import Mode, assert_alike, in_modes
 
 tf1 = tf.compat.v1
 both_unrolls = pytest.mark.parametrize("unroll", [snt.dynamic_unroll, snt.static_unroll])
@@ -60,7 +60,7 @@ def test_agrees_with_a_python_loop(unroll, mode_name, steps, width, lengths, mas
             state,
         )
     want = one_sequence_at_a_time(sequence, state, lengths if masked else [steps] * batch, 0.5)
-    tf.nest.map_structure(lambda a, b: assert_allclose(a, b, atol=1e-5, strict=True), got, want)
+    tf.nest.map_structure(lambda a, b: assert_alike(a, b, atol=1e-5), got, want)
 
 
 def test_gradients_are_those_of_a_python_loop(mode):
