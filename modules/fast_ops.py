@@ -21,6 +21,7 @@ def matmul(inputs: tf.Tensor, w: Any) -> tf.Tensor:
 def add_bias(inputs: tf.Tensor, b: Any) -> tf.Tensor:
     """`inputs + b`, for a bias along the last of two or more axes."""
     # A getter may give any shape that broadcasts, and the kernel's 16-bit gradient loses long sums.
-    if isinstance(b, tf.Variable) and inputs.dtype is tf.float32:
+    # In a graph, constant folding breaks the kernel if a constant is broadcast against its output.
+    if isinstance(b, tf.Variable) and inputs.dtype is tf.float32 and tf.executing_eagerly():
         return _tf_internals.bias_add(inputs, b, name="add")
     return inputs + b
