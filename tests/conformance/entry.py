@@ -1,0 +1,89 @@
+"""What an entry of the catalogue is made of."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+BATCH = None  # Stands for the batch size in a shape.
+
+
+class Input:
+    """An example input: normal float32 values, or draws from `among`."""
+
+    def __init__(self, *shape, among=None):
+        self.shape, self._among = shape, among
+
+    def draw(self, rng, batch_size):
+        shape = [batch_size if size is BATCH else size for size in self.shape]
+        if self._among is None:
+            return rng.standard_normal(shape, np.float32)
+        values = rng.choice(self._among, shape)
+        return values.astype(object if values.dtype.kind == "U" else np.int32)
+
+
+def directly(module, *inputs, **options):
+    return module(*inputs, **options)
+
+
+@dataclasses.dataclass(eq=False)
+class Entry:
+    """A module, and a way to call it that draws no random numbers.
+
+    Attributes:
+        make: Constructs the module.
+        inputs: The positional arguments, as nests of `Input`.
+        call: Takes the module, the inputs and `options`, and returns a nest of tensors.
+        options: Keyword arguments of the call.
+        preset: Variables whose initial values are part of what is checked.
+        foreign: Whether another library names the variables, so only the last part counts.
+        tolerance: For each array, as a share of its largest element or of 1, whichever is more.
+    """
+
+    make: Callable
+    inputs: list
+    call: Callable = directly
+    options: dict = dataclasses.field(default_factory=dict)
+    preset: tuple = ()
+    foreign: bool = False
+    tolerance: float = 2e-5
+
+    def example(self, batch_size=2, seed=0):
+        rng = np.random.default_rng(seed)
+        return tf.nest.map_structure(lambda each: each.draw(rng, batch_size), self.inputs)
+
+    def specs(self, batch_size=2):
+        def spec(each, array):
+            shape = [batch_size if size is BATCH else size for size in each.shape]
+            return tf.TensorSpec(shape, tf.as_dtype(array.dtype))
+
+        return tf.nest.map_structure(spec, self.inputs, self.example())
+
+    def outputs(self, module, inputs):
+        outputs = tf.nest.flatten(self.call(module, *inputs, **self.options))
+        return [tf.convert_to_tensor(each) for each in outputs if each is not None]
+
+    def by_name(self, variables):
+        named = {v.name.rpartition("/")[2] if self.foreign else v.name: v for v in variables}
+        assert len(named) == len(variables)
+        return named
+
+    def weights(self, module):
+        """Pairs each variable with a value that depends only on its name and shape."""
+        named = self.by_name(module.variables).items()
+        return [(v, _value_for(name, v)) for name, v in named if name not in self.preset]
+
+
+def _value_for(name, variable):
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    shape, dtype = tuple(variable.shape.as_list()), variable.dtype.base_dtype
+    if not dtype.is_floating:
+        values = np.ones(shape)
+    elif len(shape) < 2 or not variable.trainable:  # Variances and counts are among these.
+        values = rng.uniform(0.1, 0.6, shape)
+    else:
+        values = rng.normal(size=shape) / math.sqrt(math.prod(shape[:-1]))
+    return np.asarray(values, dtype.as_numpy_dtype)
