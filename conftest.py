@@ -1,8 +1,13 @@
 """Set-up shared by the tests and the docstring examples."""
 
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The models are tiny, and there is a test process on every core: more threads would only spin.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import hypothesis
 import numpy as np
@@ -28,6 +33,21 @@ hypothesis.settings.register_profile(
     ],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from walking all of TensorFlow again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _measure_subprocesses_of_compat_only(request):
+    """Only `compat` cannot be tested in this process, and measuring makes imports far slower."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "compat":
+            patch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import six
 import tensorflow as tf
 
 from . import naming
@@ -21,7 +22,7 @@ class restore_initializer:
 
     def __init__(self, filename: Any, var_name: str, scope: Any = None) -> None:
         self._filename = os.fspath(filename) if isinstance(filename, os.PathLike) else filename
-        self._var_name = var_name
+        self._var_name = six.ensure_str(var_name)  # Keys read from a checkpoint may be bytes.
         self._scope = scope
 
     def __call__(

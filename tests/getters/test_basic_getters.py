@@ -79,7 +79,7 @@ def test_restore_initializer(checkpoint, mode):
     path, w = checkpoint
 
     def build():
-        here = snt.restore_initializer(path, "w")
+        here = snt.restore_initializer(path, b"w")
         absolute = snt.restore_initializer.from_config(
             snt.restore_initializer(path, "w", scope="old").get_config()
         )

@@ -1,6 +1,7 @@
 """Sestet gives the answers that Sonnet 1.36 gave."""
 
 import functools
+import os
 
 import pytest
 import tensorflow as tf
@@ -19,6 +20,13 @@ def recorded(entry):
     return read_once(entry.name.partition(".")[0])[entry.name]
 
 
+def modes_of(case):
+    """By default, tracing and compiling the largest groups is left to the conformance suite."""
+    if os.environ.get("PARITY_ALL_MODES") or not case.name.startswith(("layers.", "rnn.", "nets.")):
+        return case.modes
+    return ["eager"] if case.name == "nets.alexnet_mini" else ["graph", "eager"]
+
+
 def in_mode(case, mode):
     marks = []
     if mode == "xla" and case.no_xla:
@@ -28,7 +36,7 @@ def in_mode(case, mode):
 
 @pytest.mark.parametrize(
     ("case", "mode"),
-    [in_mode(e, mode) for e in ENTRIES if isinstance(e, catalog.Case) for mode in e.modes],
+    [in_mode(e, mode) for e in ENTRIES if isinstance(e, catalog.Case) for mode in modes_of(e)],
 )
 def test_case(case, mode):
     expected = recorded(case)
