@@ -38,13 +38,15 @@ def test_the_weights_load():
 
 
 def test_the_saved_model_predicts():
-    (outputs,) = tf.saved_model.load(str(FIXTURES / "saved_model")).predict([tf.constant(X)])
+    loaded = tf.saved_model.load(str(FIXTURES / "saved_model"))
+    (outputs,) = loaded.predict([tf.constant(X)])
     np.testing.assert_allclose(outputs, ANSWERS["training"], atol=1e-5)
 
 
 def test_the_variables_of_the_saved_model_restore_into_a_module():
     module = critic()
-    status = tf.train.Checkpoint(model=module).restore(str(FIXTURES / "saved_model"))
+    path = FIXTURES / "saved_model" / "variables" / "variables"
+    status = tf.train.Checkpoint(model=module).read(str(path))
     assert_gives_the_answers(module)
     status.expect_partial().assert_existing_objects_matched()
 
