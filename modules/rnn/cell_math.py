@@ -24,12 +24,12 @@ class Cell(Hashable, Protocol):
         """Returns the gates after their activations, and the new state."""
 
     def backward(
-        self, gates: tf.Tensor, old: Tensors, new: Tensors, d_new: Tensors, transposed: Tensors
+        self, gates: tf.Tensor, old: Tensors, d_new: Tensors, transposed: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
         """Returns the gradients of the drive and of the old state."""
 
     def weight_gradients(self, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor) -> Tensors:
-        """From all steps at once, each argument as `[time * batch, size]`."""
+        """From many steps at once, each argument as `[time * batch, size]`."""
 
 
 class LSTMCell:
@@ -49,11 +49,11 @@ class LSTMCell:
         return gates, [o * tf.tanh(cell), cell]
 
     def backward(
-        self, gates: tf.Tensor, old: Tensors, new: Tensors, d_new: Tensors, transposed: Tensors
+        self, gates: tf.Tensor, old: Tensors, d_new: Tensors, transposed: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
         """See `Cell`."""
         i, g, f, o = tf.split(gates, 4, axis=1)
-        squashed = tf.tanh(new[1])
+        squashed = tf.tanh(f * old[1] + i * g)
         d_cell = d_new[1] + d_new[0] * o * (1 - squashed * squashed)
         d_drive = tf.concat(
             [
@@ -88,7 +88,7 @@ class GRUCell:
         return tf.concat([z, r, candidate], 1), [(1 - z) * hidden + z * candidate]
 
     def backward(
-        self, gates: tf.Tensor, old: Tensors, new: Tensors, d_new: Tensors, transposed: Tensors
+        self, gates: tf.Tensor, old: Tensors, d_new: Tensors, transposed: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
         """See `Cell`."""
         (z, r, candidate), hidden, d_hidden = tf.split(gates, 3, axis=1), old[0], d_new[0]

@@ -176,9 +176,8 @@ class GRU(_HiddenStateCore):
         shapes = {"w": [width, size], "u": [size, size], "b": [size]}
         weights = [self._weight(k + gate, shapes[k], inputs.dtype) for gate in "zrh" for k in "wub"]
         w, u, b = weights[0::3], weights[1::3], weights[2::3]
-        drive = whole_sequence.drive(inputs, tf.concat(w, 1), tf.concat(b, 0))
-        from_hidden = [tf.concat(u[:2], 1), u[2]]
-        outputs, (hidden,) = recurrence.run(cell_math.GRU, drive, [hidden], from_hidden, lengths)
+        joined = [tf.concat(w, 1), tf.concat(b, 0), tf.concat(u[:2], 1), u[2]]
+        outputs, (hidden,) = recurrence.run(cell_math.GRU, inputs, [hidden], joined, lengths)
         return outputs, hidden
 
 

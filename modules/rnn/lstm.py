@@ -225,8 +225,8 @@ class LSTM(DenseLSTM):
         w, b = self._gate_weights(width, inputs.dtype)
         from_inputs, from_hidden = tf.split(w, [width, size])
         forget_bias = tf.pad(self._forget_bias + tf.zeros([size], inputs.dtype), [[2 * size, size]])
-        drive = whole_sequence.drive(inputs, from_inputs, forget_bias + b)
-        outputs, state = recurrence.run(cell_math.LSTM, drive, state, [from_hidden], lengths)
+        weights = [from_inputs, forget_bias + b, from_hidden]
+        outputs, state = recurrence.run(cell_math.LSTM, inputs, state, weights, lengths)
         return outputs, LSTMState(*state)
 
     @property

@@ -1,12 +1,13 @@
 """Runs a cell over a whole sequence, with both passes written by hand and compiled by XLA.
 
-Only the part that has to go step by step is here. The input's share of the gates, and the weights'
-gradients, are one large product each. XLA needs static sizes, so its buffers are rounded up to a
-power of two in time, while its loops stop at the true length: one compilation serves many lengths.
+Only the state's share of the gates has to go step by step. The input's share, and the weights'
+gradients, are one large product for each block of steps: large enough to be efficient, and small
+enough to stay in the cache. XLA needs static sizes, so its buffers are rounded up to a power of two
+in time, while its loops stop at the true length. One compilation thus serves many lengths.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ import tensorflow as tf
 from ..gradients import owned_by_graph
 from .cell_math import Cell, Tensors
 
+_BLOCK = 16
 _CAPACITIES = [2**power for power in range(5, 31)]
 
 
@@ -29,42 +31,39 @@ def is_available() -> bool:
 
 
 def run(
-    cell: Cell, drive: tf.Tensor, state: Tensors, weights: Tensors, lengths: tf.Tensor | None
+    cell: Cell, sequence: tf.Tensor, state: Tensors, weights: Tensors, lengths: tf.Tensor | None
 ) -> tuple[tf.Tensor, Tensors]:
-    """Returns the outputs of all steps and the final state. `drive` is `[time, batch, gates]`.
+    """Returns the outputs of all steps and the final state. `sequence` is `[time, batch, size]`.
 
-    Past its length a sequence keeps its state, and repeats its last output.
+    `weights` are the input's matrix, the bias, and then the cell's own. Past its length a sequence
+    keeps its state, and repeats its last output.
     """
-    forward, backward = _compiled(cell, drive.dtype, lengths is not None)
+    forward, backward = _compiled(cell, sequence.dtype, lengths is not None)
     mask = [] if lengths is None else [lengths]
 
     @tf.custom_gradient
     def recur(*inputs: tf.Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
-        drive, state, weights = _split(cell, inputs)
-        steps = tf.shape(drive)[0]
-        gates, states, final = forward(steps, _padded(drive), list(state), list(weights), mask)
-        results = [states[0][1 : steps + 1], *final]
-        results[0].set_shape(drive.shape[:1].concatenate(state[0].shape))
+        sequence, state, weights = _split(cell, inputs)
+        steps, padded = tf.shape(sequence)[0], _padded(sequence)
+        gates, olds, final = forward(steps, padded, state, weights, mask)
+        outputs = tf.concat([olds[0][:steps], final[0][None]], 0)[1:]
+        outputs.set_shape(sequence.shape[:1].concatenate(state[0].shape))
 
         def first_order(d_outputs: tf.Tensor, *d_final: tf.Tensor) -> Tensors:
-            transposed = [tf.transpose(weight) for weight in weights]
-            d_drive, d_state = backward(
-                steps, gates, states, _padded(d_outputs), list(d_final), transposed, mask
+            d_sequence, *others = backward(
+                steps, padded, gates, olds, _padded(d_outputs), list(d_final), weights, mask
             )
-            d_drive = d_drive[:steps]
-            rows = [_rows(each) for each in (gates[:steps], states[0][:steps], d_drive)]
-            return _shaped_like([d_drive, *d_state, *cell.weight_gradients(*rows)], inputs)
+            return _shaped_like([d_sequence[:steps], *others], inputs)
 
-        results[1:] = _shaped_like(results[1:], state)
         gradient = functools.partial(_with_second_order, first_order, cell, inputs, mask)
-        return results, owned_by_graph(gradient)
+        return [outputs, *_shaped_like(final, state)], owned_by_graph(gradient)
 
-    outputs, *final = recur(*map(tf.convert_to_tensor, (drive, *state, *weights)))
+    outputs, *final = recur(*map(tf.convert_to_tensor, (sequence, *state, *weights)))
     return outputs, final
 
 
 def _split(cell: Cell, inputs: Tensors) -> tuple[tf.Tensor, Tensors, Tensors]:
-    return inputs[0], inputs[1 : 1 + cell.num_states], inputs[1 + cell.num_states :]
+    return inputs[0], list(inputs[1 : 1 + cell.num_states]), list(inputs[1 + cell.num_states :])
 
 
 def _with_second_order(
@@ -95,86 +94,111 @@ def _plain_second_order(cell: Cell) -> Any:
     # Not with tapes: they record nothing while forward-mode differentiation is calling this.
     @tf.function(autograph=False, reduce_retracing=True)
     def second_order(inputs: Any, upstream: Any, d_gradients: Any, mask: Any) -> Any:
-        drive, state, weights = _split(cell, inputs)
+        sequence, state, (w, b, *own) = _split(cell, inputs)
 
         def step(old: Tensors, now: Tensors) -> Tensors:
-            new = _where_active(now[0], mask, cell.forward(now[1], old, weights)[1], old)
+            new = _where_active(now[0], mask, cell.forward(now[1], old, own)[1], old)
             return _shaped_like(new, old)
 
-        states = tf.scan(step, [tf.range(tf.shape(drive)[0]), drive], list(state))
+        states = tf.scan(step, [tf.range(tf.shape(sequence)[0]), tf.matmul(sequence, w) + b], state)
         gradients = tf.gradients([states[0], *(each[-1] for each in states)], inputs, upstream)
         return tf.gradients(gradients, [*inputs, *upstream], d_gradients)
 
     return second_order
 
 
-@functools.cache
-def _compiled(cell: Cell, dtype: tf.DType, masked: bool) -> tuple[Any, Any]:
-    """Traced once for all sizes, which XLA only needs when it compiles."""
-    steps, mask = tf.TensorSpec([], tf.int32), [tf.TensorSpec([None], tf.int64)] * masked
-    matrix, sequence = tf.TensorSpec([None] * 2, dtype), tf.TensorSpec([None] * 3, dtype)
-    state, weights = [matrix] * cell.num_states, [matrix] * cell.num_weights
-    compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
+def _forward(cell: Cell, steps: Any, sequence: Any, state: Any, weights: Any, mask: Any) -> Any:
+    """Returns the gates and the old state of each step, and the final state."""
+    w, b, *own = weights
+    capacity, batch, _ = tf.unstack(tf.shape(sequence))
+    blocks = _blocks(sequence)
 
-    @compiled(input_signature=[steps, sequence, state, weights, mask])
-    def forward(steps: Any, drive: Any, state: Any, weights: Any, mask: Any) -> Any:
-        def body(time: Any, buffer: Any, states: Any, old: Any) -> Any:
-            gates, new = cell.forward(source.read(time), old, weights)
-            new = _where_active(time, mask, new, old)
-            states = [each.write(time + 1, x) for each, x in zip(states, new, strict=True)]
-            return time + 1, buffer.write(time, gates), states, new
+    def block(start: Any, *carried: Any) -> Any:
+        product = tf.matmul(blocks.read(start // _BLOCK), w)
+        drive = _array(tf.reshape(product, [_BLOCK, batch, tf.size(b)]))
 
-        room = [[0, tf.shape(drive)[0]], [0, 0], [0, 0]]
-        source, blank = _array(drive), _array(tf.zeros_like(drive))
-        start = 0, blank, [_array(tf.pad(each[None], room)) for each in state], state
-        _, gates, states, final = tf.while_loop(lambda time, *_: time < steps, body, start)
-        return gates.stack(), [each.stack() for each in states], final
+        def step(time: Any, all_gates: Any, olds: Any, old: Any) -> Any:
+            gates, new = cell.forward(drive.read(time - start) + b, old, own)
+            olds = [each.write(time, x) for each, x in zip(olds, old, strict=True)]
+            return time + 1, all_gates.write(time, gates), olds, _where_active(time, mask, new, old)
 
-    @compiled(
-        input_signature=[
-            steps,
-            sequence,
-            [sequence] * cell.num_states,
-            sequence,
-            state,
-            weights,
-            mask,
-        ]
-    )
-    def backward(
-        steps: Any,
-        gates: Any,
-        states: Any,
-        d_outputs: Any,
-        d_final: Any,
-        transposed: Any,
-        mask: Any,
-    ) -> Any:
-        def body(time: Any, buffer: Any, d_new: Any) -> Any:
-            old, new = ([each.read(at) for each in saved] for at in (time, time + 1))
-            d_new = [d_new[0] + upstream.read(time), *d_new[1:]]
-            d_drive, d_old = cell.backward(source.read(time), old, new, d_new, transposed)
+        end = tf.minimum(start + _BLOCK, steps)
+        return tf.while_loop(lambda time, *_: time < end, step, (start, *carried))
+
+    def blank(width: Any) -> tf.TensorArray:
+        return _array(tf.zeros([capacity, batch, width], sequence.dtype))
+
+    first = 0, blank(tf.size(b)), [blank(tf.shape(each)[1]) for each in state], state
+    _, gates, olds, final = tf.while_loop(lambda time, *_: time < steps, block, first)
+    return gates.stack(), [each.stack() for each in olds], final
+
+
+def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
+    """Returns the gradients of the sequence, the initial state and the weights, in one list."""
+    sequence, gates, olds, d_outputs, d_final, weights, mask = tensors
+    w, _, *own = weights
+    transposed = [tf.transpose(each) for each in own]
+    each_step = [_array(each) for each in (gates, d_outputs, *olds)]
+    each_block = [_blocks(each) for each in (sequence, gates, olds[0])]
+
+    def block(index: Any, d_state: Any, d_sequence: Any, sums: Any) -> Any:
+        start = index * _BLOCK
+
+        def step(time: Any, d_drives: Any, d_new: Any) -> Any:
+            now, d_output, *old = (each.read(time) for each in each_step)
+            d_new = [d_new[0] + d_output, *d_new[1:]]
+            d_drive, d_old = cell.backward(now, old, d_new, transposed)
             skipped = [tf.zeros_like(d_drive), *d_new]
             d_drive, *d_old = _where_active(time, mask, [d_drive, *d_old], skipped)
-            return time - 1, buffer.write(time, d_drive), d_old
+            return time - 1, d_drives.write(time - start, d_drive), d_old
 
-        saved, upstream = [_array(each) for each in states], _array(d_outputs)
-        # Writing over `gates` would save memory, but XLA then copies all of it at every step.
-        source, start = _array(gates), (steps - 1, _array(tf.zeros_like(gates)), d_final)
-        _, d_drive, d_state = tf.while_loop(lambda time, *_: time >= 0, body, start)
-        return d_drive.stack(), d_state
+        last = tf.minimum(start + _BLOCK, steps) - 1, _array(tf.zeros_like(gates[:_BLOCK])), d_state
+        _, d_drives, d_state = tf.while_loop(lambda time, *_: time >= start, step, last)
+        d_drive = tf.reshape(d_drives.stack(), [-1, tf.shape(w)[1]])
+        rows, its_gates, hidden = (each.read(index) for each in each_block)
+        shares = [tf.matmul(rows, d_drive, transpose_a=True), tf.reduce_sum(d_drive, 0)]
+        shares += cell.weight_gradients(its_gates, hidden, d_drive)
+        sums = [total + share for total, share in zip(sums, shares, strict=True)]
+        d_rows = tf.matmul(d_drive, w, transpose_b=True)
+        return index - 1, d_state, d_sequence.write(index, d_rows), sums
 
-    return _opaque(forward), _opaque(backward)
+    zeros = _blocks(tf.zeros_like(sequence)), [tf.zeros_like(each) for each in weights]
+    last = (steps - 1) // _BLOCK, d_final, *zeros
+    _, d_state, d_sequence, sums = tf.while_loop(lambda index, *_: index >= 0, block, last)
+    return [tf.reshape(d_sequence.stack(), tf.shape(sequence)), *d_state, *sums]
 
 
-def _opaque(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps automatic differentiation out: it would add outputs that XLA cannot compile."""
-    stopped = functools.partial(tf.nest.map_structure, tf.stop_gradient)
-    return lambda *args: stopped(function(*stopped(args)))
+@functools.cache
+def _compiled(cell: Cell, dtype: tf.DType, masked: bool) -> tuple[Any, Any]:
+    """The two passes, traced once for all sizes: XLA only needs those when it compiles."""
+    steps, mask = tf.TensorSpec([], tf.int32), [tf.TensorSpec([None], tf.int64)] * masked
+    vector, matrix, sequence = (tf.TensorSpec([None] * rank, dtype) for rank in (1, 2, 3))
+    state, weights = [matrix] * cell.num_states, [matrix, vector, *[matrix] * cell.num_weights]
+    olds = [sequence] * cell.num_states
+
+    def compile_pass(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+        @tf.function(input_signature=signature, jit_compile=True, autograph=False)
+        def recurrence(*args: Any) -> Any:
+            return function(cell, *args)
+
+        # Automatic differentiation must keep out: it would add outputs that XLA cannot compile.
+        stopped = functools.partial(tf.nest.map_structure, tf.stop_gradient)
+        return lambda *args: stopped(recurrence(*stopped(args)))
+
+    return (
+        compile_pass(_forward, steps, sequence, state, weights, mask),
+        compile_pass(_backward, steps, sequence, sequence, olds, sequence, state, weights, mask),
+    )
 
 
 def _array(sequence: tf.Tensor) -> tf.TensorArray:
     return tf.TensorArray(sequence.dtype, tf.shape(sequence)[0]).unstack(sequence)
+
+
+def _blocks(sequence: tf.Tensor) -> tf.TensorArray:
+    """For each block, the rows of all its steps."""
+    capacity, batch, width = tf.unstack(tf.shape(sequence))
+    return _array(tf.reshape(sequence, [capacity // _BLOCK, _BLOCK * batch, width]))
 
 
 def _where_active(time: tf.Tensor, mask: Tensors, new: Tensors, old: Tensors) -> list[tf.Tensor]:
@@ -191,11 +215,7 @@ def _padded(sequence: tf.Tensor) -> tf.Tensor:
     return tf.concat([sequence, spare], 0)
 
 
-def _rows(sequence: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(sequence, [-1, tf.shape(sequence)[2]])
-
-
-def _shaped_like(tensors: Sequence[tf.Tensor], models: Tensors) -> list[tf.Tensor]:
+def _shaped_like(tensors: Tensors, models: Tensors) -> list[tf.Tensor]:
     for tensor, model in zip(tensors, models, strict=True):
         tensor.set_shape(model.shape)
     return list(tensors)

@@ -66,11 +66,6 @@ def to_each_step(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
     return outputs
 
 
-def drive(inputs: tf.Tensor, w: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """The input's share of the gates, at every step."""
-    return to_each_step(lambda rows: tf.nn.bias_add(tf.matmul(rows, w), b), inputs)
-
-
 def for_whole_batch(state: tf.Tensor, inputs: tf.Tensor, size: int) -> tf.Tensor:
     """`state`, which may be one row for all, as `[batch, size]`."""
     shape = inputs.shape[1:2].concatenate([size])

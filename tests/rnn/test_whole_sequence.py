@@ -57,6 +57,15 @@ def test_values_and_gradients(make, lengths, runs):
     assert_same(fast, derivatives(snt.static_unroll, core, X, lengths, 1))
 
 
+@pytest.mark.parametrize("steps", [16, 17, 32])
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_sequences_that_end_at_and_cross_the_edge_of_a_block(name, steps):
+    core, lengths = CORES[name](), [steps, 16, 15]
+    x = tf.constant(np.random.default_rng(0).normal(size=(steps, 3, 2)))
+    fast = derivatives(snt.dynamic_unroll, core, x, lengths, 1)
+    assert_same(fast, derivatives(snt.static_unroll, core, x, lengths, 1))
+
+
 @pytest.mark.parametrize(("name", "traced"), [("lstm", False), ("gru", False), ("lstm", True)])
 def test_second_order_gradients(name, traced, runs):
     core = CORES[name]()
@@ -125,7 +134,7 @@ def test_lengths_share_the_shapes_that_xla_compiles_for(monkeypatch):
 
     def spy(*key):
         forward, backward = compiled(*key)
-        return lambda n, drive, *rest: shapes.add(len(drive)) or forward(n, drive, *rest), backward
+        return lambda n, x, *rest: shapes.add(len(x)) or forward(n, x, *rest), backward
 
     monkeypatch.setattr(recurrence, "_compiled", spy)
     for steps in range(8, 65):
