@@ -6,6 +6,7 @@ state, `FAST_SCOPES` is false and the public API does the same work.
 """
 
 import contextlib
+import inspect
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -23,8 +24,10 @@ assert_shallow_structure = private_nest.assert_shallow_structure
 flatten_dict_items = private_nest.flatten_dict_items
 flatten_up_to = private_nest.flatten_up_to
 map_structure_up_to = private_nest.map_structure_up_to
-mat_mul = gen_math_ops.mat_mul
-bias_add = gen_nn_ops.bias_add
+# The generated functions, without the decorators that dispatch on extension types.
+mat_mul = inspect.unwrap(gen_math_ops.mat_mul)
+bias_add = inspect.unwrap(gen_nn_ops.bias_add)
+relu = inspect.unwrap(gen_nn_ops.relu)
 
 FAST_SCOPES = (
     hasattr(variable_scope, "get_variable_scope_store")
@@ -142,6 +145,11 @@ def claim_scope_name(name: str, unique: bool) -> str:
         counts[hint] = index + 1
     counts[claimed] = counts.get(claimed, 0) + 1
     return str(claimed)
+
+
+def in_xla_context() -> bool:
+    """Whether the ops made now will be compiled by XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def hidden_from_autograph(function: Function) -> Function:

@@ -11,17 +11,22 @@ import tensorflow as tf
 from . import _tf_internals
 
 
-def matmul(inputs: tf.Tensor, w: Any) -> tf.Tensor:
-    """`inputs @ w`."""
-    if isinstance(w, tf.Variable) and len(_tf_internals.static_shape(inputs)) == 2:
-        return _tf_internals.mat_mul(inputs, w)
-    return tf.matmul(inputs, w)
+def affine(inputs: tf.Tensor, w: Any, b: Any) -> tf.Tensor:
+    """`inputs @ w + b`, where `b` may be None."""
+    # A getter may give any shape that broadcasts. In a graph, constant folding breaks the bias
+    # kernel if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
+    if (
+        tf.executing_eagerly()
+        and isinstance(w, tf.Variable)
+        and isinstance(b, tf.Variable)
+        and inputs.dtype is tf.float32
+        and inputs.ndim == 2
+    ):
+        return _tf_internals.bias_add(_tf_internals.mat_mul(inputs, w), b)
+    outputs = tf.matmul(inputs, w)
+    return outputs if b is None else outputs + b
 
 
-def add_bias(inputs: tf.Tensor, b: Any) -> tf.Tensor:
-    """`inputs + b`, for a bias along the last of two or more axes."""
-    # A getter may give any shape that broadcasts, and the kernel's 16-bit gradient loses long sums.
-    # In a graph, constant folding breaks the kernel if a constant is broadcast against its output.
-    if isinstance(b, tf.Variable) and inputs.dtype is tf.float32 and tf.executing_eagerly():
-        return _tf_internals.bias_add(inputs, b, name="add")
-    return inputs + b
+def activate(activation: Any, inputs: tf.Tensor) -> tf.Tensor:
+    """`activation(inputs)`, for any function."""
+    return _tf_internals.relu(inputs) if activation is tf.nn.relu else activation(inputs)

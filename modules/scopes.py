@@ -106,11 +106,14 @@ class SharedScope:
     def call_unscoped(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A later call of a module whose `_build` has no use for its scope."""
         note_call(self.site)
+        state.unscoped = self.site
         try:
             return function(*args, **kwargs)
         except Exception as error:
             self.annotate(error)
             raise
+        finally:
+            state.unscoped = None
 
     def visit(self, owner: Any, reuse: Any = None, switch_scope: bool = True) -> "Frame":
         """The context for work outside any call, such as a constructor's."""
@@ -127,6 +130,10 @@ class SharedScope:
 
     def known_variable(self, name: str, shape: Any, dtype: Any) -> Any:
         """The short cut for `add_variable`: the variable if no getter or check is due, or None."""
+        if state.unscoped is self.site:  # All but the request itself has been checked.
+            entry = self.site.entries.get(f"{self.name}/{name}")
+            if entry is not None and entry.dtype is dtype and entry.shape == shape:
+                return entry.value
         call = state.call
         running = call if call is not None and call.site is self.site else None
         scope = _tf_internals.current_scope() if running else self.variable_scope

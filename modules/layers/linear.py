@@ -71,12 +71,9 @@ class Linear(WeightedModule, Transposable):
         input_size, output_size = shape[-1], self.output_size
         default = initializers.fan_in_normal(input_size)
         w = self._weight("w", (input_size, output_size), dtype, default)
-        outputs = fast_ops.matmul(inputs, w)
-        if self._use_bias:
-            b = self._weight("b", (output_size,), dtype, initializers.zeros)
-            outputs = fast_ops.add_bias(outputs, b)
-            self._b = b
-        self._w, self._input_shape = w, shape
+        b = self._weight("b", (output_size,), dtype, initializers.zeros) if self._use_bias else None
+        outputs = fast_ops.affine(inputs, w, b)
+        self._w, self._b, self._input_shape = w, b, shape
         return outputs
 
     def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:

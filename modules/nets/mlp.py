@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .. import fast_ops
 from ..base import Transposable
 from ..layers.linear import Linear
 from ..scopes import CustomGetter
@@ -88,7 +89,7 @@ class MLP(WeightedModule, Transposable):
             if layer is not last or self._activate_final:
                 if self._use_dropout:
                     outputs = _dropout(outputs, is_training, dropout_keep_prob)
-                outputs = self._activation(outputs)
+                outputs = fast_ops.activate(self._activation, outputs)
         return outputs
 
     @property

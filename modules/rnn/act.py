@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from .. import _tf_internals
 from ..layers.linear import Linear
 from . import arguments
 from .wrappers import CoreWrapper
@@ -120,7 +121,7 @@ class ACTCore(CoreWrapper):
             ]
             return [_Pondering(halted, steps, remainder, flat_state, mean_output, mean_state)]
 
-        capped = not self._max_steps and tf.__internal__.get_enclosing_xla_context() is not None
+        capped = not self._max_steps and _tf_internals.in_xla_context()
         (end,) = tf.while_loop(
             lambda now: tf.reduce_any(now.halted < 1),
             ponder,
