@@ -12,6 +12,7 @@ A module's attributes are never wrapped or watched. Its children in a checkpoint
 
 import collections
 import copy
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -51,6 +52,8 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
             if scope is not None and id(scope) not in memo:
                 _copy_keras_layers(self, memo)
             copy.deepcopy(scope, memo)
+            for value in attributes.values():
+                _rebind_closures(value, memo)
             copied.__dict__.update(copy.deepcopy(attributes, memo))
         return copied
 
@@ -150,6 +153,31 @@ def _from_elsewhere(owner: ScopeOwner, scope: SharedScope) -> dict[str, Any]:
     for index, (_, site) in enumerate(sorted(called, key=lambda pair: pair[0])):
         children[f"@{index}"] = site.store.node(site.scope_name)
     return children
+
+
+def _rebind_closures(value: Any, memo: dict[int, Any]) -> None:
+    """Has functions such as `lambda x: self.child(x)` refer to the copies of their modules.
+
+    `copy.deepcopy` keeps a function as it is, so the copy would silently run the original.
+    """
+    if isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            if item is not value:
+                _rebind_closures(item, memo)
+    elif isinstance(value, types.FunctionType) and id(value) not in memo:
+        old = value.__closure__ or ()
+        if any(map(_holds_module, old)):
+            cells = tuple(types.CellType() if _holds_module(cell) else cell for cell in old)
+            parts = value.__code__, value.__globals__, value.__name__, value.__defaults__, cells
+            rebound = memo[id(value)] = types.FunctionType(*parts)
+            rebound.__kwdefaults__ = value.__kwdefaults__
+            for cell, original in zip(cells, old, strict=True):
+                if cell is not original:
+                    cell.cell_contents = copy.deepcopy(original.cell_contents, memo)
+
+
+def _holds_module(cell: types.CellType) -> bool:
+    return cell != types.CellType() and isinstance(cell.cell_contents, ScopeOwner)
 
 
 def _check_copyable(owner: ScopeOwner, scope: SharedScope) -> None:

@@ -136,3 +136,19 @@ def test_a_deep_copy_with_keras_layers_inside_can_be_a_target_network():
     net.dense.kernel.assign(2 * net.dense.kernel)
     snt.copy_variables(net, twin)
     np.testing.assert_array_equal(twin(X), net(X))
+
+
+def test_functions_that_close_over_the_module_follow_the_copy():
+    class Closing(snt.AbstractModule):
+        def __init__(self, scale):
+            super().__init__()
+            self.linear = snt.Linear(2)
+            self.chain = snt.Sequential([lambda x, *, shift=1: scale * self.linear(x) + shift])
+
+        def _build(self, x):
+            return self.chain(x)
+
+    module = Closing(tf.constant([2.0, 3.0]))
+    expected, twin = module(X), copy.deepcopy(module)
+    module.linear.b.assign([5.0, 5.0])
+    np.testing.assert_array_equal(twin(X), expected)
