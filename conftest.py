@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The models are tiny, and there is a test process on every core: more threads would only spin.
@@ -56,13 +57,30 @@ def _fresh_names():
     tf.compat.v1.reset_default_graph()
 
 
+@pytest.fixture(autouse=True)
+def _same_random_numbers(_fresh_names):
+    """Gives a test the same initial weights in every run, also in the graphs that it makes."""
+    make_graph = tf.Graph.__init__
+
+    def make_seeded_graph(graph):
+        make_graph(graph)
+        graph.seed = 1
+
+    random.seed(1)
+    np.random.seed(1)
+    tf.random.set_seed(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tf.Graph, "__init__", make_seeded_graph)
+        yield
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(np=np, snt=snt, tf=tf)
 
 
 @pytest.fixture(params=MODES)
-def mode(request, _fresh_names):
+def mode(request, _same_random_numbers):
     """Runs the test once in each mode, inside that `Mode`."""
     with Mode(request.param) as entered:
         yield entered
