@@ -19,6 +19,7 @@ from tensorflow.python.util import nest as private_nest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+EagerTensor = ops.EagerTensor
 Trackable = tf.__internal__.tracking.Trackable
 assert_shallow_structure = private_nest.assert_shallow_structure
 flatten_dict_items = private_nest.flatten_dict_items

@@ -6,11 +6,21 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import tensorflow as tf
 
-from . import _tf_internals, errors, meta_graph, naming, scopes, signatures, tracking, util
+from . import (
+    _tf_internals,
+    errors,
+    fast_ops,
+    meta_graph,
+    naming,
+    scopes,
+    signatures,
+    tracking,
+    util,
+)
 from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from .construction import Construction
 from .descriptors import DocumentedCall, WeakBuild, assignable
@@ -23,16 +33,17 @@ _KEYS = tf.compat.v1.GraphKeys
 meta_graph.register()
 
 
-def _document_call(build: Callable[..., Any], is_leaf: bool = False) -> Callable[..., Any]:
+def _document_call(build: Callable[..., Any], short_cut: Any = None) -> Callable[..., Any]:
     @_tf_internals.hidden_from_autograph
     def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:
         if self._graph_function is not None and not state.getters:  # Its trace lacks those.
             scopes.note_call(self._initialized_scope().site)
             return self._graph_function.run(*args, **kwargs)
-        if is_leaf and self._is_connected and self._graph is None and tf.executing_eagerly():
-            scope = self._initialized_scope()
-            if not scope.is_watched():
-                return scope.call_unscoped(self._build, args, kwargs)
+        if short_cut and not kwargs and fast_ops.may_cut_short(self, args):
+            outputs = short_cut(self, *args)
+            if outputs is not None:
+                scopes.note_call(self._initialized_scope().site)
+                return outputs
         return self._call_in_scope(self._build, args, kwargs)
 
     __call__.__doc__ = build.__doc__
@@ -63,9 +74,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     """
 
     __construction: Construction
-    # A class that sets this, and not its subclasses, skips its scope in later eager calls. It must
-    # get the same variables from `add_variable` in every call, and run none of the user's code.
-    _IS_LEAF = False
+    _original_build: ClassVar[Callable[..., Any]]  # Tells a fast path if `_build` was patched.
     _is_connected = False
     _graph_function: GraphFunction | None = None
 
@@ -98,7 +107,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls._documented_call = _document_call(cls._build, vars(cls).get("_IS_LEAF", False))
+        cls._original_build = cls._build
+        cls._documented_call = _document_call(cls._build, vars(cls).get("_eager_short_cut"))
 
     @abc.abstractmethod
     def _build(self, *args: Any, **kwargs: Any) -> Any:

@@ -72,7 +72,6 @@ class Call:
 
 class _ThreadState(threading.local):
     call: Call | None = None
-    unscoped: Site | None = None  # That of a leaf module which is running without a call.
     creating = False  # A variable is being made, and is already accounted for.
     getters: tuple[Getter, ...] = ()  # Those of `use_getter`, the outermost block first.
     observers: tuple[Callable[..., Any], ...] = ()

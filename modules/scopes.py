@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -103,18 +103,6 @@ class SharedScope:
         """Whether a getter or an observer has a part in a call made now."""
         return bool(self.variable_scope.has_getters or state.getters or state.observers)
 
-    def call_unscoped(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """A later call of a module whose `_build` has no use for its scope."""
-        note_call(self.site)
-        state.unscoped = self.site
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            self.annotate(error)
-            raise
-        finally:
-            state.unscoped = None
-
     def visit(self, owner: Any, reuse: Any = None, switch_scope: bool = True) -> "Frame":
         """The context for work outside any call, such as a constructor's."""
         scope = self.variable_scope.copy(reuse) if switch_scope else _tf_internals.current_scope()
@@ -130,10 +118,6 @@ class SharedScope:
 
     def known_variable(self, name: str, shape: Any, dtype: Any) -> Any:
         """The short cut for `add_variable`: the variable if no getter or check is due, or None."""
-        if state.unscoped is self.site:  # All but the request itself has been checked.
-            entry = self.site.entries.get(f"{self.name}/{name}")
-            if entry is not None and entry.dtype is dtype and entry.shape == shape:
-                return entry.value
         call = state.call
         running = call if call is not None and call.site is self.site else None
         scope = _tf_internals.current_scope() if running else self.variable_scope

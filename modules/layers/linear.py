@@ -29,8 +29,6 @@ class Linear(WeightedModule, Transposable):
     TensorShape([3, 4])
     """
 
-    _IS_LEAF = True
-
     def __init__(
         self,
         output_size: int | Callable[[], int],
@@ -56,6 +54,7 @@ class Linear(WeightedModule, Transposable):
         self._input_shape: Any = None
         self._w: Any = None
         self._b: Any = None
+        self._plain_weights: tuple[Any, Any] | None = None
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
@@ -72,9 +71,23 @@ class Linear(WeightedModule, Transposable):
         default = initializers.fan_in_normal(input_size)
         w = self._weight("w", (input_size, output_size), dtype, default)
         b = self._weight("b", (output_size,), dtype, initializers.zeros) if self._use_bias else None
-        outputs = fast_ops.affine(inputs, w, b)
+        outputs = tf.matmul(inputs, w)
+        # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
+        # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
+        outputs = outputs if b is None else outputs + b
         self._w, self._b, self._input_shape = w, b, shape
+        if dtype is tf.float32 and fast_ops.are_plain(self, w, b):
+            self._plain_weights = w, b
         return outputs
+
+    def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
+        """A call like an earlier one, in which no getter had a part. See `fast_ops`."""
+        shape = _tf_internals.static_shape(inputs)
+        if self._plain_weights is None or shape[1:] != self._input_shape[-1:]:
+            return None
+        w, b = self._w, self._b = self._plain_weights
+        self._input_shape = shape
+        return fast_ops.affine(inputs, w, b)
 
     def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:
         if sizes is None:

@@ -92,6 +92,19 @@ class MLP(WeightedModule, Transposable):
                 outputs = fast_ops.activate(self._activation, outputs)
         return outputs
 
+    def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
+        """A row of the layers' short cuts. Another activation might need the scope."""
+        if self._activation is not tf.nn.relu or self._use_dropout:
+            return None
+        outputs, last = inputs, self._layers[-1]
+        for layer in self._layers:
+            plain = type(layer) is Linear and fast_ops.is_untouched(layer)
+            if not plain or (outputs := layer._eager_short_cut(outputs)) is None:
+                return None
+            if layer is not last or self._activate_final:
+                outputs = fast_ops.activate(tf.nn.relu, outputs)
+        return outputs
+
     @property
     def layers(self) -> list[Linear]:
         """The `Linear` layers."""

@@ -12,8 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals
-from ..base import AbstractModule
+from .. import _tf_internals, fast_ops
 from ..layers.linear import Linear
 from . import recurrence
 
@@ -37,14 +36,9 @@ def applies(core: Any, sequence: Any) -> bool:
     )
 
 
-def _is_plain(module: AbstractModule) -> bool:
-    """Getters and observers expect to run at every step."""
-    return "_build" not in vars(module) and not module._initialized_scope().is_watched()
-
-
 def can_unroll(core: Any) -> bool:
-    """Whether `core` has opted in, and nothing stands in the way."""
-    return "_unroll" in vars(type(core)) and _is_plain(core) and core._can_unroll()
+    """Whether `core` has opted in, and no getter or observer expects to run at every step."""
+    return "_unroll" in vars(type(core)) and fast_ops.is_untouched(core) and core._can_unroll()
 
 
 def unroll(core: Any, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, Any]:
@@ -54,7 +48,9 @@ def unroll(core: Any, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.T
 
 def is_stepwise(layer: Any) -> bool:
     """Whether `layer` is known to treat each row by itself, so that steps can share a batch."""
-    return any(layer is f for f in _ELEMENTWISE) or (type(layer) is Linear and _is_plain(layer))
+    return any(layer is f for f in _ELEMENTWISE) or (
+        type(layer) is Linear and fast_ops.is_untouched(layer)
+    )
 
 
 def to_each_step(layer: Any, inputs: tf.Tensor) -> tf.Tensor:

@@ -176,6 +176,12 @@ def test_cores_that_go_step_by_step(make, runs):
     assert not runs
 
 
+def test_a_build_that_was_patched_into_the_class_runs(monkeypatch):
+    core = snt.GRU(4)
+    monkeypatch.setattr(snt.GRU, "_build", lambda self, inputs, state: (-inputs, state))
+    assert_same([snt.dynamic_unroll(core, X, start(core))[0]], [-X])
+
+
 def test_observers_and_call_time_getters_see_every_step():
     core, calls, reads = snt.GRU(4), [], []
     with snt.observe_connections(calls.append):

@@ -1,0 +1,161 @@
+"""Later eager calls of `Linear` and `MLP` take a short cut, which changes no answer."""
+
+import copy
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import sestet as snt
+from sestet import fast_ops
+
+X = tf.constant(np.random.default_rng(0).normal(size=(4, 3)), tf.float32)
+RANDOM_BIAS = {"b": tf.random_normal_initializer()}
+
+
+@pytest.fixture
+def short_cuts(monkeypatch):
+    """Has an entry for each use of the short cut."""
+    calls, affine = [], fast_ops.affine
+    monkeypatch.setattr(fast_ops, "affine", lambda *args: calls.append(1) or affine(*args))
+    return calls
+
+
+def called(cls=snt.Linear, **options):
+    linear = cls(2, **{"initializers": RANDOM_BIAS, **options})
+    linear(X)
+    return linear
+
+
+def by_numpy(linear, x):
+    b, w = (variable.numpy() for variable in linear.variables)
+    return np.asarray(x) @ w + b
+
+
+def double(getter, *args, **kwargs):
+    return 2 * getter(*args, **kwargs)
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_it_follows_the_weights_and_the_batch_size(short_cuts):
+    linear = called()
+    linear.w.assign(linear.w + 1)
+    assert_close(linear(X[:1]), by_numpy(linear, X[:1]))
+    assert (linear.input_shape, len(short_cuts)) == ((1, 3), 1)
+
+
+def test_without_a_bias(short_cuts):
+    linear = called(use_bias=False, initializers=None)
+    assert_close(linear(X), X.numpy() @ linear.w.numpy())
+    assert short_cuts
+
+
+def test_first_and_second_derivatives(short_cuts):
+    linear, results = called(), []
+    for call in (linear, lambda x: tf.matmul(x, linear.w) + linear.b):
+        with tf.GradientTape() as outer:
+            outer.watch(X)
+            with tf.GradientTape() as inner:
+                inner.watch(X)
+                loss = tf.reduce_sum(tf.sin(call(X)))
+            first = inner.gradient(loss, [X, *linear.variables])
+            norm = tf.linalg.global_norm(first)
+        results.append(first + outer.gradient(norm, [X, *linear.variables]))
+    for fast, plain in zip(*results, strict=True):
+        assert_close(fast, plain)
+    assert short_cuts
+
+
+def test_a_getter_acts_in_its_block_and_no_longer(short_cuts):
+    linear = snt.Linear(2, initializers=RANDOM_BIAS)
+    for _ in range(2):
+        with snt.use_getter(double):
+            doubled = linear(X)
+        assert_close(doubled, 2 * by_numpy(linear, X))
+        assert_close(linear(X), by_numpy(linear, X))
+        assert isinstance(linear.w, tf.Variable)
+    assert len(short_cuts) == 1
+
+
+def test_a_getter_that_is_set_on_the_scope_later():
+    linear = called()
+    linear.variable_scope.set_custom_getter(double)
+    assert_close(linear(X), 2 * by_numpy(linear, X))
+
+
+def test_observers_see_the_call():
+    linear, seen = called(), []
+    with snt.observe_connections(seen.append):
+        linear(X)
+    assert [subgraph.module for subgraph in seen] == [linear]
+
+
+def test_a_parent_counts_the_variables_of_a_child_that_was_called_before(short_cuts):
+    linear = called()
+    parent = snt.Module(lambda x: linear(x))
+    parent(X)
+    assert [v.name for v in parent.variables] == ["linear/b:0", "linear/w:0"]
+    assert short_cuts
+
+
+def test_another_build_runs_in_every_call(monkeypatch):
+    class Negated(snt.Linear):
+        def _build(self, inputs):
+            return -super()._build(inputs)
+
+    subclass, patched, plain = called(Negated), called(), called()
+    assert_close(subclass(X), -by_numpy(subclass, X))
+    patched._build = tf.negative
+    assert_close(patched(X), -X)
+    monkeypatch.setattr(snt.Linear, "_build", lambda self, x: -x)
+    assert_close(plain(X), -X)
+
+
+def test_a_copy_uses_its_own_weights(short_cuts):
+    linear = called()
+    twin, expected = copy.deepcopy(linear), by_numpy(linear, X)
+    linear.w.assign(tf.zeros_like(linear.w))
+    assert_close(twin(X), expected)
+    assert short_cuts
+
+
+def test_other_inputs_go_the_long_way(short_cuts):
+    linear = called(allow_many_batch_dims=True)
+    for x in (X[None, :3], X.numpy()):
+        assert_close(linear(x), by_numpy(linear, x))
+    assert_close(linear(inputs=X), by_numpy(linear, X))
+    for x in (X[0], X[:, :2], tf.cast(X, tf.float64)):
+        with pytest.raises((ValueError, snt.IncompatibleShapeError), match="linear"):
+            linear(x)
+    assert not short_cuts
+
+
+@pytest.mark.parametrize("activate_final", [False, True])
+@pytest.mark.parametrize(
+    ("activation", "in_numpy"), [(tf.nn.relu, lambda x: np.maximum(x, 0)), (tf.tanh, np.tanh)]
+)
+def test_mlp(activation, in_numpy, activate_final, short_cuts):
+    mlp = snt.nets.MLP([5, 6], activation, activate_final, RANDOM_BIAS)
+    mlp(X)
+    expected = by_numpy(mlp.layers[1], in_numpy(by_numpy(mlp.layers[0], X[:2])))
+    assert_close(mlp(X[:2]), in_numpy(expected) if activate_final else expected)
+    assert (mlp.input_shape, len(short_cuts)) == ((2, 3), 2)
+    with pytest.raises(snt.IncompatibleShapeError, match="mlp/linear_0"):
+        mlp(X[:, :2])
+
+
+def test_mlp_keeps_its_dropout():
+    mlp = snt.nets.MLP([100, 1], use_dropout=True)
+    assert len({float(mlp(X)[0, 0]) for _ in range(3)}) == 3
+
+
+def test_mlp_notices_a_change_to_one_of_its_layers():
+    mlp = snt.nets.MLP([5, 6])
+    before = mlp(X)
+    mlp.layers[1].variable_scope.set_custom_getter(double)
+    assert_close(mlp(X), 2 * before)
+    mlp.layers[1] = tf.negative
+    assert_close(mlp(X), -np.maximum(by_numpy(mlp.layers[0], X), 0))
