@@ -15,6 +15,7 @@ Tensors = Sequence[tf.Tensor]
 class Cell(Hashable, Protocol):
     """The arithmetic of a core. Backward products take the weights transposed."""
 
+    num_gates: int
     num_states: int
     num_weights: int
 
@@ -24,17 +25,23 @@ class Cell(Hashable, Protocol):
         """Returns the gates after their activations, and the new state."""
 
     def backward(
-        self, gates: tf.Tensor, old: Tensors, d_new: Tensors, transposed: Tensors
+        self, gates: Tensors, old: Tensors, d_new: Tensors, transposed: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
-        """Returns the gradients of the drive and of the old state."""
+        """Takes the gates one by one. Returns the gradients of the drive and of the old state."""
 
-    def weight_gradients(self, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor) -> Tensors:
-        """From many steps at once, each argument as `[time * batch, size]`."""
+    def weight_gradients(
+        self, inputs: tf.Tensor, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor
+    ) -> Tensors:
+        """Those of the input's matrix, the bias and the cell's own weights, from many steps.
+
+        Each argument is `[time * batch, size]`.
+        """
 
 
 class LSTMCell:
     """The gates are input, candidate, forget and output. The state is `(hidden, cell)`."""
 
+    num_gates = 4
     num_states = 2
     num_weights = 1
 
@@ -49,10 +56,10 @@ class LSTMCell:
         return gates, [o * tf.tanh(cell), cell]
 
     def backward(
-        self, gates: tf.Tensor, old: Tensors, d_new: Tensors, transposed: Tensors
+        self, gates: Tensors, old: Tensors, d_new: Tensors, transposed: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
         """See `Cell`."""
-        i, g, f, o = tf.split(gates, 4, axis=1)
+        i, g, f, o = gates
         squashed = tf.tanh(f * old[1] + i * g)
         d_cell = d_new[1] + d_new[0] * o * (1 - squashed * squashed)
         d_drive = tf.concat(
@@ -66,14 +73,17 @@ class LSTMCell:
         )
         return d_drive, [tf.matmul(d_drive, transposed[0]), d_cell * f]
 
-    def weight_gradients(self, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor) -> Tensors:
+    def weight_gradients(
+        self, inputs: tf.Tensor, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor
+    ) -> Tensors:
         """See `Cell`."""
-        return [tf.matmul(hidden, d_drive, transpose_a=True)]
+        return _affine_gradients(inputs, hidden, d_drive)
 
 
 class GRUCell:
     """The gates are update, reset and candidate. One weight serves the first two."""
 
+    num_gates = 3
     num_states = 1
     num_weights = 2
 
@@ -88,10 +98,10 @@ class GRUCell:
         return tf.concat([z, r, candidate], 1), [(1 - z) * hidden + z * candidate]
 
     def backward(
-        self, gates: tf.Tensor, old: Tensors, d_new: Tensors, transposed: Tensors
+        self, gates: Tensors, old: Tensors, d_new: Tensors, transposed: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
         """See `Cell`."""
-        (z, r, candidate), hidden, d_hidden = tf.split(gates, 3, axis=1), old[0], d_new[0]
+        (z, r, candidate), hidden, d_hidden = gates, old[0], d_new[0]
         d_candidate = d_hidden * z * (1 - candidate * candidate)
         d_reset_hidden = tf.matmul(d_candidate, transposed[1])
         d_z = d_hidden * (candidate - hidden) * z * (1 - z)
@@ -99,15 +109,27 @@ class GRUCell:
         d_old = d_hidden * (1 - z) + d_reset_hidden * r + tf.matmul(d_both, transposed[0])
         return tf.concat([d_both, d_candidate], 1), [d_old]
 
-    def weight_gradients(self, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor) -> Tensors:
+    def weight_gradients(
+        self, inputs: tf.Tensor, gates: tf.Tensor, hidden: tf.Tensor, d_drive: tf.Tensor
+    ) -> Tensors:
         """See `Cell`."""
         size = tf.shape(hidden)[1]
         d_both, d_candidate = tf.split(d_drive, [2 * size, size], axis=1)
-        reset_hidden = gates[:, size : 2 * size] * hidden
-        return [
-            tf.matmul(hidden, d_both, transpose_a=True),
-            tf.matmul(reset_hidden, d_candidate, transpose_a=True),
-        ]
+        d_w, d_b, d_u = zip(
+            _affine_gradients(inputs, hidden, d_both),
+            _affine_gradients(inputs, gates[:, size : 2 * size] * hidden, d_candidate),
+            strict=True,
+        )
+        return [tf.concat(d_w, 1), tf.concat(d_b, 0), *d_u]
+
+
+def _affine_gradients(inputs: tf.Tensor, hidden: tf.Tensor, d_sum: tf.Tensor) -> Tensors:
+    """The gradients of `w`, `b` and `u` in `inputs @ w + b + hidden @ u`, as one product."""
+    rows, width = tf.unstack(tf.shape(inputs))
+    # XLA would fold a lone transpose into the product, which then gets a slower kernel.
+    factors = [tf.transpose(inputs), tf.ones([1, rows], d_sum.dtype), tf.transpose(hidden)]
+    d_w, d_b, d_u = tf.split(tf.matmul(tf.concat(factors, 0), d_sum), [width, 1, -1])
+    return [d_w, d_b[0], d_u]
 
 
 LSTM = LSTMCell()

@@ -138,14 +138,18 @@ def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
     sequence, gates, olds, d_outputs, d_final, weights, mask = tensors
     w, _, *own = weights
     transposed = [tf.transpose(each) for each in own]
-    each_step = [_array(each) for each in (gates, d_outputs, *olds)]
+    each_step = [_array(each) for each in (d_outputs, *olds)]
     each_block = [_blocks(each) for each in (sequence, gates, olds[0])]
 
     def block(index: Any, d_state: Any, d_sequence: Any, sums: Any) -> Any:
         start = index * _BLOCK
 
         def step(time: Any, d_drives: Any, d_new: Any) -> Any:
-            now, d_output, *old = (each.read(time) for each in each_step)
+            d_output, *old = (each.read(time) for each in each_step)
+            # XLA vectorises no loop that splits what it has just sliced, so slice gate by gate.
+            batch, size = tf.unstack(tf.shape(d_output))
+            corners = ([time, 0, gate * size] for gate in range(cell.num_gates))
+            now = [tf.slice(gates, corner, [1, batch, size])[0] for corner in corners]
             d_new = [d_new[0] + d_output, *d_new[1:]]
             d_drive, d_old = cell.backward(now, old, d_new, transposed)
             skipped = [tf.zeros_like(d_drive), *d_new]
@@ -155,9 +159,7 @@ def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
         last = tf.minimum(start + _BLOCK, steps) - 1, _array(tf.zeros_like(gates[:_BLOCK])), d_state
         _, d_drives, d_state = tf.while_loop(lambda time, *_: time >= start, step, last)
         d_drive = tf.reshape(d_drives.stack(), [-1, tf.shape(w)[1]])
-        rows, its_gates, hidden = (each.read(index) for each in each_block)
-        shares = [tf.matmul(rows, d_drive, transpose_a=True), tf.reduce_sum(d_drive, 0)]
-        shares += cell.weight_gradients(its_gates, hidden, d_drive)
+        shares = cell.weight_gradients(*(each.read(index) for each in each_block), d_drive)
         sums = [total + share for total, share in zip(sums, shares, strict=True)]
         d_rows = tf.matmul(d_drive, w, transpose_b=True)
         return index - 1, d_state, d_sequence.write(index, d_rows), sums
