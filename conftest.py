@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import zlib
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The models are tiny, and there is a test process on every core: more threads would only spin.
@@ -14,6 +15,7 @@ import hypothesis
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 
 import sestet as snt
 from tests.support import MODES, Mode
@@ -58,7 +60,7 @@ def _fresh_names():
 
 
 @pytest.fixture(autouse=True)
-def _same_random_numbers(_fresh_names):
+def _same_random_numbers(_fresh_names, request):
     """Gives a test the same initial weights in every run, also in the graphs that it makes."""
     make_graph = tf.Graph.__init__
 
@@ -68,7 +70,11 @@ def _same_random_numbers(_fresh_names):
 
     random.seed(1)
     np.random.seed(1)
-    tf.random.set_seed(1)
+    # `set_seed` drops every kernel to restart the random ones, and making the rest again is slow.
+    # With a seed of its own, a test gets new random kernels anyway.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pywrap_tfe, "TFE_ContextClearCaches", lambda context: None)
+        tf.random.set_seed(zlib.crc32(f"{request.path.name} {request.node.name}".encode()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tf.Graph, "__init__", make_seeded_graph)
         yield

@@ -1,5 +1,6 @@
 import gzip
 import os
+import runpy
 import struct
 import subprocess
 import sys
@@ -7,15 +8,35 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from absl import flags, logging
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def run_example(tmp_path):
-    """Runs a program of examples/ in `tmp_path`. Flags are global, so each needs a process."""
+def run_example(tmp_path, monkeypatch, capsys):
+    """Runs the `main` of a program of examples/ in `tmp_path`, and returns what it printed.
+
+    A process for each would spend most of its time importing TensorFlow.
+    """
+    monkeypatch.chdir(tmp_path)
+    known_flags, verbosity = set(flags.FLAGS), logging.get_verbosity()
 
     def run(name, *arguments):
+        main = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]
+        main(flags.FLAGS([name, *arguments]))
+        return capsys.readouterr()
+
+    yield run
+    flags.FLAGS.remove_flag_values(set(flags.FLAGS) - known_flags)
+    logging.set_verbosity(verbosity)
+
+
+@pytest.fixture
+def launch_example(tmp_path):
+    """Runs a program of examples/ in `tmp_path` as a user does, in a process of its own."""
+
+    def launch(name, *arguments):
         return subprocess.run(
             [sys.executable, ROOT / "examples" / f"{name}.py", *arguments],
             cwd=tmp_path,
@@ -25,7 +46,7 @@ def run_example(tmp_path):
             timeout=300,
         )
 
-    return run
+    return launch
 
 
 @pytest.fixture

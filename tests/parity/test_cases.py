@@ -24,7 +24,7 @@ def modes_of(case):
     """By default, tracing and compiling the largest groups is left to the conformance suite."""
     if os.environ.get("PARITY_ALL_MODES") or not case.name.startswith(("layers.", "rnn.", "nets.")):
         return case.modes
-    return ["eager"] if case.name == "nets.alexnet_mini" else ["graph", "eager"]
+    return ["graph", "eager"]
 
 
 def in_mode(case, mode):

@@ -100,13 +100,14 @@ def test_gradient_tapes_around_a_traced_function(order):
 
 def test_jacobians_and_forward_mode():
     core, results = snt.GRU(4), []
-    for unroll in (snt.dynamic_unroll, snt.static_unroll):
-        with tf.GradientTape() as tape:
+    for unroll, vectorised in [(snt.dynamic_unroll, True), (snt.static_unroll, False)]:
+        with tf.GradientTape(persistent=True) as tape:
             tape.watch(X)
             row = unroll(core, X, start(core))[1][0]
         with tf.autodiff.ForwardAccumulator(X, tf.ones_like(X)) as forward:
             outputs = unroll(core, X, start(core))[0]
-        results.append([tape.jacobian(row, X), forward.jvp(outputs)])
+        jacobian = tape.jacobian(row, X, experimental_use_pfor=vectorised)
+        results.append([jacobian, forward.jvp(outputs)])
     assert_same(*results)
 
 

@@ -46,7 +46,7 @@ def define(snt, case):
     case(
         "alexnet_mini",
         snt.nets.AlexNetMini,
-        [(1, 64, 64, 3)],
+        [(1, 18, 18, 3)],
         lambda m, x: m(x, is_training=False),
         gradients=False,
     )
