@@ -172,6 +172,19 @@ def autographed(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.__internal__.autograph.tf_convert(function, status, user_requested=outright)
 
 
+def python_function(function: Any) -> Any:
+    """What a `tf.function` runs. For a decorated method, that is an ordinary bound method."""
+    method: Any = getattr(function, "__wrapped__", None)
+    if type(getattr(method, "__self__", None)).__name__ == "TfMethodTarget":
+        return types.MethodType(method.__func__, method.__self__.target)
+    return function.python_function
+
+
+def untraced_like(function: Any, python_function: Callable[..., Any]) -> Any:
+    """A new `tf.function` of `python_function`, with the options of `function`."""
+    return function._clone(python_function)
+
+
 def register_collection(
     name: str, proto_type: type, to_proto: Callable[..., Any], from_proto: Callable[..., Any]
 ) -> None:

@@ -23,6 +23,7 @@ from . import (
 )
 from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from .construction import Construction
+from .deep_copy import independent_copy
 from .descriptors import DocumentedCall, WeakBuild, assignable
 from .frames import state
 from .scopes import CustomGetter, SharedScope
@@ -400,6 +401,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     def get_possible_initializer_keys(cls) -> set[str]:
         """The keys that the module's `initializers` may have."""
         return set(getattr(cls, "POSSIBLE_INITIALIZER_KEYS", ()))
+
+    __deepcopy__ = independent_copy
 
     def __getstate__(self) -> Any:
         raise errors.NotSupportedError(

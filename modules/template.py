@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from . import _tf_internals, naming
+from .deep_copy import independent_copy
 from .frames import state
 from .scopes import CustomGetter, SharedScope, caller_location, check_custom_getter, note_call
 from .tracking import ScopeOwner
@@ -62,6 +63,8 @@ class Template(ScopeOwner):
         self._runner = GraphFunction(self._run) if create_graph_function else None
         if create_scope_now:
             self._open_scope()
+
+    __deepcopy__ = independent_copy
 
     def _open_scope(self) -> SharedScope:
         with _scope_lock:

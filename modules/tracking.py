@@ -11,14 +11,12 @@ A module's attributes are never wrapped or watched. Its children in a checkpoint
 """
 
 import collections
-import copy
-import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from . import _tf_internals, errors, naming
+from . import _tf_internals, naming
 from .frames import Site
 from .scopes import SharedScope
 from .store import Node
@@ -39,31 +37,13 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
     _graph: tf.Graph | None = None
     _awaited_keys: frozenset[str] = frozenset()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        """An independent module with equal weights."""
-        scope = self._shared_scope
-        if scope is not None and id(scope.store) not in memo:  # Or its parent was checked.
-            _check_copyable(self, scope)
-        attributes = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
-        # What a getter last returned in a traced function is of no use, and cannot be copied.
-        memo.update((id(v), None) for v in attributes.values() if tf.is_symbolic_tensor(v))
-        copied = memo[id(self)] = object.__new__(type(self))
-        with tf.compat.v1.name_scope(None):  # Keeps the variables' names.
-            if scope is not None and id(scope) not in memo:
-                _copy_keras_layers(self, memo)
-            copy.deepcopy(scope, memo)
-            for value in attributes.values():
-                _rebind_closures(value, memo)
-            copied.__dict__.update(copy.deepcopy(attributes, memo))
-        return copied
-
     def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         self._maybe_initialize_trackable()
         functions = super()._trackable_children(save_type, **kwargs)
         scope = self._shared_scope
         if scope is None:
             return dict(functions)
-        return {**scope.node.members, **_from_elsewhere(self, scope), **functions}
+        return {**scope.node.members, **from_elsewhere(self, scope), **functions}
 
     @property
     def _deferred_dependencies(self) -> dict[str, Any]:
@@ -85,7 +65,7 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
 
     def _resume_restore(self) -> None:
         if self._awaited_keys and self._shared_scope is not None:
-            children = _from_elsewhere(self, self._shared_scope)
+            children = from_elsewhere(self, self._shared_scope)
             arrived = self._awaited_keys & children.keys()
             self._awaited_keys -= arrived
             with tf.init_scope():
@@ -93,7 +73,7 @@ class ScopeOwner(tf.__internal__.tracking.AutoTrackable):
                     self._handle_deferred_dependencies(key, children[key])
 
 
-def _held(owner: object, enter: Callable[[SharedScope], bool]) -> Iterator[tuple[str, Any]]:
+def held_by(owner: object, enter: Callable[[SharedScope], bool]) -> Iterator[tuple[str, Any]]:
     """The trackable objects in `owner`'s attributes, and in those of the modules to `enter`."""
     visited = {id(owner)}
     pending = collections.deque(_attributes(owner, ""))
@@ -124,12 +104,12 @@ def _lies_in(site: Site, outer: Site) -> bool:
     return below and site.store is outer.store
 
 
-def _from_elsewhere(owner: ScopeOwner, scope: SharedScope) -> dict[str, Any]:
+def from_elsewhere(owner: ScopeOwner, scope: SharedScope) -> dict[str, Any]:
     """The children whose keys start with `@`."""
     own = {id(variable) for entry in scope.node.walk() for variable in entry.variables}
     children = {
         f"@{path}": value
-        for path, value in _held(owner, lambda other: _lies_in(other.site, scope.site))
+        for path, value in held_by(owner, lambda other: _lies_in(other.site, scope.site))
         if id(value) not in own
     }
     modules = (each._shared_scope for each in children.values() if isinstance(each, ScopeOwner))
@@ -155,55 +135,6 @@ def _from_elsewhere(owner: ScopeOwner, scope: SharedScope) -> dict[str, Any]:
     return children
 
 
-def _rebind_closures(value: Any, memo: dict[int, Any]) -> None:
-    """Has functions such as `lambda x: self.child(x)` refer to the copies of their modules.
-
-    `copy.deepcopy` keeps a function as it is, so the copy would silently run the original.
-    """
-    if isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            if item is not value:
-                _rebind_closures(item, memo)
-    elif isinstance(value, types.FunctionType) and id(value) not in memo:
-        old = value.__closure__ or ()
-        if any(map(_holds_module, old)):
-            cells = tuple(types.CellType() if _holds_module(cell) else cell for cell in old)
-            parts = value.__code__, value.__globals__, value.__name__, value.__defaults__, cells
-            rebound = memo[id(value)] = types.FunctionType(*parts)
-            rebound.__kwdefaults__ = value.__kwdefaults__
-            for cell, original in zip(cells, old, strict=True):
-                if cell is not original:
-                    cell.cell_contents = copy.deepcopy(original.cell_contents, memo)
-
-
-def _holds_module(cell: types.CellType) -> bool:
-    return cell != types.CellType() and isinstance(cell.cell_contents, ScopeOwner)
-
-
-def _check_copyable(owner: ScopeOwner, scope: SharedScope) -> None:
-    if owner._graph is not None or not tf.executing_eagerly():
-        raise errors.NotSupportedError(
-            f"{scope.name} can only be copied eagerly. Construct a second module, call it, and "
-            "use snt.copy_variables."
-        )
-    for child in _from_elsewhere(owner, scope).values():
-        entry = next(child.walk(), None) if isinstance(child, Node) else None
-        if entry is not None:
-            raise errors.NotSupportedError(
-                f"A copy of {scope.name} would share {entry.name!r} with it, because it calls "
-                "that variable's module without holding it. Keep that module in an attribute."
-            )
-
-
-def _copy_keras_layers(owner: ScopeOwner, memo: dict[int, Any]) -> None:
-    """Keras copies a layer by rebuilding it. This gives it the variables that the store gets."""
-    for _, held in _held(owner, lambda _: True):
-        is_keras = _is_foreign_layer(held) and any(_plain(v) is not v for v in held.variables)
-        if is_keras and id(held) not in memo:
-            for old, new in zip(held.variables, copy.deepcopy(held, memo).variables, strict=False):
-                _tf_internals.set_keras_storage(new, copy.deepcopy(_plain(old), memo))
-
-
 class Weight(NamedTuple):
     """A variable of a module. A Keras layer keeps the last two apart from the `tf.Variable`."""
 
@@ -220,26 +151,28 @@ def weights(owner: ScopeOwner, scope: SharedScope) -> list[Weight]:
         for variable in entry.variables
     }
     called = set(scope.site.reachable())
-    for _, held in _held(owner, lambda other: other.site in called):
+    for _, held in held_by(owner, lambda other: other.site in called):
         if isinstance(held, tf.Variable):
             # Old programs hand variables such as the global step to modules that do not own them.
             if owner._graph is None:
                 found.setdefault(id(held), Weight(held, held.trainable, None))
-        elif _is_foreign_layer(held):
+        elif is_foreign_layer(held):
             trainable = {id(variable) for variable in held.trainable_variables}
             for variable in held.variables:
-                plain, regularizer = _plain(variable), getattr(variable, "regularizer", None)
-                if regularizer is None and id(plain) in found:
-                    regularizer = found[id(plain)].regularizer
-                found[id(plain)] = Weight(plain, id(variable) in trainable, regularizer)
+                value, regularizer = plain(variable), getattr(variable, "regularizer", None)
+                if regularizer is None and id(value) in found:
+                    regularizer = found[id(value)].regularizer
+                found[id(value)] = Weight(value, id(variable) in trainable, regularizer)
     return sorted(found.values(), key=lambda weight: weight.variable.name)
 
 
-def _is_foreign_layer(value: object) -> bool:
+def is_foreign_layer(value: object) -> bool:
+    """Whether `value` is a Keras layer, or a `tf.Module` that is not one of ours."""
     return not isinstance(value, ScopeOwner) and hasattr(type(value), "non_trainable_variables")
 
 
-def _plain(variable: Any) -> tf.Variable:
+def plain(variable: Any) -> tf.Variable:
+    """The `tf.Variable` of a variable that may be a Keras one."""
     return variable if isinstance(variable, tf.Variable) else variable.value
 
 
@@ -255,8 +188,8 @@ def variables_by_path(owner: ScopeOwner, variables: Iterable[tf.Variable]) -> di
         visited.add(id(value))
         if id(value) in unplaced:
             found[path] = value
-        elif _is_foreign_layer(value):
-            pending.extend((f"{path}/{i}", _plain(v)) for i, v in enumerate(value.variables))
+        elif is_foreign_layer(value):
+            pending.extend((f"{path}/{i}", plain(v)) for i, v in enumerate(value.variables))
         elif isinstance(value, (ScopeOwner, Node)):
             children = value._trackable_children().items()
             pending.extend((naming.join(path, key), child) for key, child in children)

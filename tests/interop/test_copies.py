@@ -1,6 +1,7 @@
 """`copy.deepcopy` and `copy_variables`."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -152,3 +153,70 @@ def test_functions_that_close_over_the_module_follow_the_copy():
     expected, twin = module(X), copy.deepcopy(module)
     module.linear.b.assign([5.0, 5.0])
     np.testing.assert_array_equal(twin(X), expected)
+
+
+class Indirect(snt.AbstractModule):
+    """Reaches its weights only through what `reach` makes."""
+
+    def __init__(self, reach):
+        super().__init__()
+        self.linear, self.dense = snt.Linear(2), tf.keras.layers.Dense(2)
+        self.gain = tf.Variable(3.0)
+        self.linear(X), self.dense(X)
+        self.function = reach(self)
+
+    def _build(self, x):
+        return self.function(x)
+
+    def method(self, x):
+        return self.linear(x)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+    def decorated(self, x):
+        return self.linear(x)
+
+
+def closing_over(value, use):
+    return lambda x: use(value, x)
+
+
+def recursive(module):
+    def descend(x, depth=1):
+        return descend(x, depth - 1) if depth else module.linear(x)
+
+    return descend
+
+
+REACHES = {
+    "list": lambda m: closing_over([m.linear], lambda layers, x: layers[0](x)),
+    "method": lambda m: closing_over(m.method, lambda method, x: method(x)),
+    "function": lambda m: closing_over(lambda x: m.linear(x), lambda inner, x: inner(x)),
+    "recursive": recursive,
+    "variable": lambda m: closing_over(m.gain, tf.multiply),
+    "stored variable": lambda m: closing_over(m.add_variable("w", [], initializer=2), tf.multiply),
+    "keras": lambda m: closing_over(m.dense, lambda dense, x: dense(x)),
+    "default": lambda m: lambda x, linear=m.linear: linear(x),
+    "keyword default": lambda m: lambda x, *, linear=m.linear: linear(x),
+    "partial": lambda m: functools.partial(lambda scale, x: scale * m.linear(x), 2),
+    "traced module": lambda m: tf.function(m.linear),
+    "traced method": lambda m: tf.function(m.method),
+    "traced closure": lambda m: tf.function(lambda x: m.linear(x), autograph=False),
+    "decorated method": lambda m: m.decorated,
+}
+
+
+@pytest.mark.parametrize("reach", REACHES.values(), ids=REACHES)
+def test_a_copy_reads_its_own_weights_however_it_reaches_them(reach):
+    module = Indirect(reach)
+    expected, twin = module(X), copy.deepcopy(module)
+    for variable in module.variables:
+        variable.assign(0 * variable)
+    assert not np.any(module(X))
+    np.testing.assert_allclose(twin(X), expected, rtol=1e-6)
+    assert np.any(expected)
+
+
+def test_a_concrete_function_cannot_follow_a_copy():
+    module = Indirect(lambda m: m.decorated.get_concrete_function())
+    with pytest.raises(snt.NotSupportedError, match=r"Hold the tf\.function"):
+        copy.deepcopy(module)
