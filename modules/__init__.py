@@ -1,8 +1,9 @@
 """Sestet: neural network modules for TensorFlow."""
 
 import importlib as _importlib
+import typing as _typing
 
-from . import batched, custom_getters, nest, nets
+from . import custom_getters, nest
 from .base import AbstractModule, Module, Transposable
 from .call_time import call_with, use_getter
 from .checkpoints import load_weights, save_weights
@@ -127,11 +128,18 @@ from .util import (
     variable_map_items,
 )
 
+if _typing.TYPE_CHECKING:
+    from . import batched, nets
+
 
 def __getattr__(name: str) -> object:
-    if name == "compat":  # Only old programs pay for importing it.
-        return _importlib.import_module(".compat", __name__)
+    if name in ("batched", "compat", "nets"):  # Only programs that use them pay for importing them.
+        return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 __all__ = [

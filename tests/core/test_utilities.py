@@ -132,6 +132,8 @@ assert not said.getvalue(), said.getvalue()
 for namespace, old in zip((tf, tf.compat.v1), before):
     assert all(vars(namespace)[name] is value for name, value in old.items())
 assert tf.executing_eagerly() and "sonnet" not in sys.modules
+assert "sestet.nets" not in sys.modules and {"batched", "nets"} <= set(dir(sestet))
+assert sestet.nets.MLP and sestet.batched.__all__
 tf.config.threading.set_inter_op_parallelism_threads(1)  # Raises once TensorFlow has started.
 """
     path = f"import sys; sys.path[:0] = {sys.path!r}"
