@@ -1,5 +1,6 @@
 """The cost of building a large graph, and of importing the library."""
 
+import compileall
 import gc
 import statistics
 import subprocess
@@ -60,6 +61,7 @@ def graphs(budget: float) -> Iterator[Result]:
 
 def importing(budget: float) -> Iterator[Result]:
     """`import sestet` in new processes that have imported TensorFlow."""
+    compileall.compile_dir(snt.__path__[0], quiet=1)  # As installing it does.
     program = "import tensorflow, time; t = time.perf_counter(); import sestet; "
     program += "print(time.perf_counter() - t)"
     runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)]

@@ -8,6 +8,7 @@ import importlib.metadata
 import platform
 
 import matplotlib.figure
+import tensorflow as tf
 from absl import app, flags
 
 import building
@@ -60,6 +61,8 @@ def plot(results: list[Result], path: str) -> None:
 
 def main(argv: list[str]) -> int:
     """Returns 1 if a target is missed."""
+    # Its warning about retracing takes the contenders' functions for one.
+    tf.get_logger().setLevel("ERROR")
     packages = ("tensorflow", "keras", "dm-sonnet")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     machine = f"{os.cpu_count()} cores, {platform.machine()}"
