@@ -159,7 +159,8 @@ def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
         last = tf.minimum(start + _BLOCK, steps) - 1, _array(tf.zeros_like(gates[:_BLOCK])), d_state
         _, d_drives, d_state = tf.while_loop(lambda time, *_: time >= start, step, last)
         d_drive = tf.reshape(d_drives.stack(), [-1, tf.shape(w)[1]])
-        shares = cell.weight_gradients(*(each.read(index) for each in each_block), d_drive)
+        rows, its_gates, hidden = (each.read(index) for each in each_block)
+        shares = cell.weight_gradients(rows, its_gates, hidden, d_drive)
         sums = [total + share for total, share in zip(sums, shares, strict=True)]
         d_rows = tf.matmul(d_drive, w, transpose_b=True)
         return index - 1, d_state, d_sequence.write(index, d_rows), sums

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sestet.__main__ import main
+from tests.processes import environment
 
 HERE = Path(__file__).parent
 EXTRA = Path(os.environ.get("SESTET_LEGACY_PACKAGES", Path(sys.prefix, "legacy")))
@@ -38,15 +39,9 @@ main(["run", "leave.py"])
 
 
 def python(*arguments, cwd, path=()):
-    folders = os.pathsep.join(map(str, [HERE.parents[1] / ".dev", *path]))
-    environment = {
-        **os.environ,
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONPATH": folders,
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    }
+    variables = environment(*path, PYTHONDONTWRITEBYTECODE="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
 
 
 def assert_tests_pass(*selection, cwd, path=()):

@@ -1,17 +1,16 @@
 """Every entry of the catalogue gives its eager result in every other mode, and after saving."""
 
-import os
 import pickle
 import subprocess
 import sys
 import traceback
-from pathlib import Path
 
 import pytest
 
 from tests.conformance import checks, results
 from tests.conformance.catalogue import CATALOGUE
 from tests.conformance.exceptions import CHECKS, expectation
+from tests.processes import ROOT, environment
 
 IN_OTHER_PROCESSES = ("v1", "saved_model")
 
@@ -46,10 +45,8 @@ def test_saved_models_predict_without_sestet(tmp_path):
 
 
 def outcomes_of(program, *files):
-    root = Path(__file__).parents[2]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [root / ".dev", root]))}
     command = [sys.executable, "-m", f"tests.conformance.{program}", *files]
-    subprocess.run(command, env=environment, check=True)
+    subprocess.run(command, env=environment(ROOT), check=True)
     return pickle.loads(files[-1].read_bytes())
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.processes import ROOT, environment
+
 PATIENCE = 300  # Seconds. Only a hang should reach it, however busy the machine is.
 
 
@@ -17,14 +18,13 @@ class Program:
     """A Python program in a process group of its own, with its output in a file."""
 
     def __init__(self, arguments, log):
-        paths = os.pathsep.join(str(ROOT / each) for each in (".dev", "examples", "."))
-        environment = {**os.environ, "PYTHONPATH": paths}
-        environment.pop("TF_CONFIG", None)
+        variables = environment(ROOT / "examples", ROOT)
+        variables.pop("TF_CONFIG", None)
         self._log = Path(log.name)
         self.process = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=ROOT,
-            env=environment,
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -1,16 +1,14 @@
 import gzip
-import os
 import runpy
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from absl import flags, logging
 
-ROOT = Path(__file__).parents[2]
+from tests.processes import ROOT, environment
 
 
 @pytest.fixture
@@ -40,7 +38,7 @@ def launch_example(tmp_path):
         return subprocess.run(
             [sys.executable, ROOT / "examples" / f"{name}.py", *arguments],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT / ".dev")},
+            env=environment(),
             capture_output=True,
             text=True,
             timeout=300,

@@ -58,7 +58,9 @@ def test_zeros_stay_zeros_and_the_vector_recovers():
 
 
 def test_the_gradient_flows_through_sigma():
-    module = snt.Module(lambda w: snt.spectral_norm(w, num_iters=100)["w_bar"])
+    module = snt.Module(lambda w: snt.spectral_norm(w, num_iters=10)["w_bar"])
+    for _ in range(10):  # The vector carries over, so the many calls below need few iterations.
+        module(tf.constant(W, tf.float64))
     exact, numeric = tf.test.compute_gradient(module, [tf.constant(W, tf.float64)])
     np.testing.assert_allclose(exact, numeric, atol=1e-5)
 

@@ -21,10 +21,9 @@ def recorded(entry):
 
 
 def modes_of(case):
-    """By default, tracing and compiling the largest groups is left to the conformance suite."""
-    if os.environ.get("PARITY_ALL_MODES") or not case.name.startswith(("layers.", "rnn.", "nets.")):
-        return case.modes
-    return ["graph", "eager"]
+    """By default, holding the other modes to the first is left to the conformance suite."""
+    in_all = os.environ.get("PARITY_ALL_MODES") or case.name.startswith("core.")
+    return case.modes if in_all else case.modes[:1]
 
 
 def in_mode(case, mode):

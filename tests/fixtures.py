@@ -1,0 +1,93 @@
+"""Set-up shared by the tests and the docstring examples. `conftest.py` loads it."""
+
+import gc
+import os
+import random
+import zlib
+
+import hypothesis
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.util import tf_stack
+
+import sestet as snt
+from tests.support import MODES, Mode
+
+# Two devices let `tf.distribute` be tested. They can only be set before TensorFlow runs an op.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+# Noting where each op was made is slow under pytest's deep stack. A serial run, as for debugging,
+# still does.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    _ONE_STACK = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda *args, **kwargs: _ONE_STACK
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[
+        hypothesis.HealthCheck.too_slow,
+        hypothesis.HealthCheck.function_scoped_fixture,
+    ],
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from walking all of TensorFlow again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _measure_subprocesses_of_compat_only(request):
+    """Only `compat` cannot be tested in this process, and measuring makes imports far slower."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "compat":
+            patch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _fresh_names():
+    """Makes the first `Linear` of every test `linear`: scope counts live in the default graph."""
+    tf.compat.v1.reset_default_graph()
+
+
+@pytest.fixture(autouse=True)
+def _same_random_numbers(_fresh_names, request):
+    """Gives a test the same initial weights in every run, also in the graphs that it makes."""
+    make_graph = tf.Graph.__init__
+
+    def make_seeded_graph(graph):
+        make_graph(graph)
+        graph.seed = 1
+
+    random.seed(1)
+    np.random.seed(1)
+    # `set_seed` drops every kernel to restart the random ones, and making the rest again is slow.
+    # With a seed of its own, a test gets new random kernels anyway.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pywrap_tfe, "TFE_ContextClearCaches", lambda context: None)
+        tf.random.set_seed(zlib.crc32(f"{request.path.name} {request.node.name}".encode()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tf.Graph, "__init__", make_seeded_graph)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(np=np, snt=snt, tf=tf)
+
+
+@pytest.fixture(params=MODES)
+def mode(request, _same_random_numbers):
+    """Runs the test once in each mode, inside that `Mode`."""
+    with Mode(request.param) as entered:
+        yield entered
