@@ -26,6 +26,7 @@ flatten_dict_items = private_nest.flatten_dict_items
 flatten_up_to = private_nest.flatten_up_to
 map_structure_up_to = private_nest.map_structure_up_to
 # The generated functions, without the decorators that dispatch on extension types.
+add_v2 = inspect.unwrap(gen_math_ops.add_v2)
 mat_mul = inspect.unwrap(gen_math_ops.mat_mul)
 bias_add = inspect.unwrap(gen_nn_ops.bias_add)
 relu = inspect.unwrap(gen_nn_ops.relu)

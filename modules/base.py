@@ -40,9 +40,9 @@ def _document_call(build: Callable[..., Any], short_cut: Any = None) -> Callable
         if self._graph_function is not None and not state.getters:  # Its trace lacks those.
             scopes.note_call(self._initialized_scope().site)
             return self._graph_function.run(*args, **kwargs)
-        if short_cut and not kwargs and fast_ops.may_cut_short(self, args):
-            outputs = short_cut(self, *args)
-            if outputs is not None:
+        if short_cut and len(args) == 1 and not kwargs:
+            inputs = fast_ops.short_cut_input(self, args[0])
+            if inputs is not None and (outputs := short_cut(self, inputs)) is not None:
                 scopes.note_call(self._initialized_scope().site)
                 return outputs
         return self._call_in_scope(self._build, args, kwargs)

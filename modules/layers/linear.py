@@ -74,7 +74,7 @@ class Linear(WeightedModule, Transposable):
         outputs = tf.matmul(inputs, w)
         # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
         # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
-        outputs = outputs if b is None else outputs + b
+        outputs = outputs if b is None else fast_ops.add(outputs, b)
         self._w, self._b, self._input_shape = w, b, shape
         if dtype is tf.float32 and fast_ops.are_plain(self, w, b):
             self._plain_weights = w, b

@@ -47,6 +47,16 @@ def test_it_follows_the_weights_and_the_batch_size(short_cuts):
     assert (linear.input_shape, len(short_cuts)) == ((1, 3), 1)
 
 
+def test_an_array_is_read_at_the_call(short_cuts):
+    linear, x = called(), X.numpy()
+    with tf.GradientTape() as tape:
+        outputs = linear(x)
+    x[:] = 0
+    assert_close(outputs, by_numpy(linear, X))
+    assert_close(tape.gradient(outputs, linear.w)[:, 0], X.numpy().sum(0))
+    assert short_cuts
+
+
 def test_without_a_bias(short_cuts):
     linear = called(use_bias=False, initializers=None)
     assert_close(linear(X), X.numpy() @ linear.w.numpy())
@@ -124,7 +134,7 @@ def test_a_copy_uses_its_own_weights(short_cuts):
 
 def test_other_inputs_go_the_long_way(short_cuts):
     linear = called(allow_many_batch_dims=True)
-    for x in (X[None, :3], X.numpy()):
+    for x in (X[None, :3], X.numpy().tolist()):
         assert_close(linear(x), by_numpy(linear, x))
     assert_close(linear(inputs=X), by_numpy(linear, X))
     for x in (X[0], X[:, :2], tf.cast(X, tf.float64)):
