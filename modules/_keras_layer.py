@@ -1,6 +1,10 @@
 """The class behind `as_keras_layer`."""
 
+import contextlib
+import copy
+import functools
 import re
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +14,12 @@ import tensorflow as tf
 
 from . import _tf_internals, errors, signatures, tracking
 from .base import AbstractModule
+from .call_time import use_getter
+from .custom_getters import mixed_precision
+
+# Keras tells weights apart by identity: it would update and penalise a variable once for each
+# `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
+_keras_variables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class _Penalty(keras.regularizers.Regularizer):
@@ -34,6 +44,7 @@ class ModuleLayer(keras.layers.Layer):
         self.module = module
         self._takes_flag = signatures.takes(module, "is_training")
         self._has_weights = False
+        self._casts_weights = False
 
     @_tf_internals.hidden_from_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -43,26 +54,51 @@ class ModuleLayer(keras.layers.Layer):
         return super().__call__(*args, **kwargs)
 
     def build(self, input_shape: Any) -> None:
-        """Makes the variables for one input of the layer's own type."""
+        """Makes the variables for inputs of the layer's own type."""
         if not self._has_weights:
-            self._share_weights((keras.KerasTensor(input_shape, self.compute_dtype),), {})
+            placeholder = functools.partial(keras.KerasTensor, dtype=self.compute_dtype)
+            self._share_weights((keras.tree.map_shape_structure(placeholder, input_shape),), {})
 
     def call(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Calls the module. As in Keras's own layers, a frozen one is never in training."""
         if self._takes_flag:
             kwargs.setdefault("is_training", self.trainable and training is not None and training)
-        return self.module(inputs, *args, **kwargs)
+        module = self.module if tf.executing_eagerly() else _with_autograph(self.module)
+        with use_getter(mixed_precision()) if self._casts_weights else contextlib.nullcontext():
+            return module(inputs, *args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        """Raises, since a module has no configuration from which Keras could construct it."""
+        raise NotImplementedError(
+            f"Keras cannot construct {self.module.scope_name} again, so a model with it cannot be "
+            "saved whole or cloned. Use model.save_weights, or model.export for serving."
+        )
 
     def _share_weights(self, args: Any, kwargs: Any) -> None:
+        scope = self.module._initialized_scope()
+        # Under a mixed policy, the module would store its weights in the narrow type of its inputs.
+        self._casts_weights = self.compute_dtype != self.variable_dtype and all(
+            entry.dtype != self.compute_dtype for entry in scope.used_entries()
+        )
         with _tf_internals.outside_keras_stateless_scope(), tf.init_scope():
-            if not self.module.is_connected:
+            if "_build" not in scope.finished:  # Another method may have connected it.
                 self._trace(args, kwargs)
-            scope = self.module._initialized_scope()
+            for _, held in tracking.held_by(self.module, lambda _: True):
+                if isinstance(held, keras.Layer):
+                    _keras_variables.update({id(each.value): each for each in held.variables})
             weights = {id(each.variable): each for each in tracking.weights(self.module, scope)}
             # Keras files list weights by position, so the order must not depend on module names.
             placed = tracking.variables_by_path(self.module, self.module.variables)
-            self.shared = [_as_keras(path, weights[id(placed[path])]) for path in sorted(placed)]
+            self.shared = [self._share(path, weights[id(placed[path])]) for path in sorted(placed)]
         self._has_weights = True
+
+    def _share(self, path: str, weight: tracking.Weight) -> keras.Variable:
+        if not self.trainable:  # It freezes its Keras variables, which others may go on training.
+            return _as_keras(path, weight)
+        known = _keras_variables.get(id(weight.variable))
+        if known is None or known.trainable != weight.trainable:
+            known = _keras_variables[id(weight.variable)] = _as_keras(path, weight)
+        return known
 
     def _trace(self, args: Any, kwargs: Any) -> None:
         """Has the module make its variables, without running it: no statistic moves."""
@@ -73,7 +109,8 @@ class ModuleLayer(keras.layers.Layer):
         def first_call(tensors: dict[int, Any]) -> None:
             filled = [tensors.get(i, leaf) for i, leaf in enumerate(leaves)]
             positional, named = tf.nest.pack_sequence_as((args, kwargs), filled)
-            self.call(*positional, training=True, **named)
+            with tf.variable_creator_scope(_create_outside_function):
+                self.call(*positional, training=True, **named)
 
         tf.function(first_call).get_concrete_function(specs)
 
@@ -83,6 +120,24 @@ class ModuleLayer(keras.layers.Layer):
             dtype = self.compute_dtype
         sparse = isinstance(array, tf.SparseTensor) or getattr(array, "sparse", False)
         return (tf.SparseTensorSpec if sparse else tf.TensorSpec)(array.shape, dtype)
+
+
+def _with_autograph(module: AbstractModule) -> Callable[..., Any]:
+    """Keras traces with AutoGraph off, but `_build` may branch on a tensor as in `tf.function`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:  # `tf_convert` would leave the module as it is.
+        return module(*args, **kwargs)
+
+    context = copy.copy(tf.__internal__.autograph.control_status_ctx())
+    context.status = type(context.status).ENABLED
+    return tf.__internal__.autograph.tf_convert(call, context)
+
+
+def _create_outside_function(next_creator: Callable[..., Any], **options: Any) -> Any:
+    """A function that is only traced cannot initialize the replicas of a Keras layer's weight."""
+    lift = tf.distribute.has_strategy() and callable(options.get("initial_value"))
+    with tf.init_scope() if lift else contextlib.nullcontext():
+        return next_creator(**options)
 
 
 def _is_array(value: Any) -> bool:

@@ -141,3 +141,67 @@ def test_a_keras_layer_made_in_every_call_gets_the_fix(traced):
 
     with pytest.raises(ValueError, match=r"self\.dense = keras\.layers\.Dense"):
         (tf.function(twice) if traced else twice)(X32)
+
+
+def test_a_variable_that_layers_share_is_trained_and_penalised_once():
+    ones = {"w": tf.ones_initializer()}
+    child = snt.Linear(1, use_bias=False, initializers=ones, regularizers={"w": tf.reduce_sum})
+    dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+    frozen = snt.as_keras_layer(child, trainable=False)
+    towers = [snt.as_keras_layer(snt.Sequential([each])) for each in (child, child, dense)]
+    inputs = keras.Input([3])
+    model = keras.Model(inputs, [layer(inputs) for layer in (*towers, dense)])
+    frozen(X)
+    assert model.losses == [3]
+    weights = model.trainable_weights
+    keras.optimizers.SGD(0.25).apply([tf.ones([3, 1]) for _ in weights], weights)
+    np.testing.assert_array_equal([child.w, dense.kernel], np.full([2, 3, 1], 0.75))
+
+
+def test_a_mixed_policy_stores_float32():
+    fresh, wide, narrow = (snt.Linear(1) for _ in range(3))
+    wide(X32), narrow(tf.cast(X32, tf.bfloat16))
+    for module, stored in (fresh, "float32"), (wide, "float32"), (narrow, "bfloat16"):
+        layer = snt.as_keras_layer(module, dtype="mixed_bfloat16")
+        outputs = layer(X32)
+        assert outputs.dtype == tf.bfloat16
+        assert [weight.dtype for weight in layer.weights] == [stored] * 2
+        expected = X32 @ tf.cast(module.variables[1], tf.float32)
+        np.testing.assert_allclose(tf.cast(outputs, tf.float32), expected, atol=0.2)
+
+
+def test_a_module_that_another_method_connected_shows_all_its_weights():
+    class Coder(snt.AbstractModule):
+        @snt.reuse_variables
+        def encode(self, x):
+            return snt.Linear(2, name="encoder")(x)
+
+        def _build(self, pair):
+            return snt.Linear(3, name="decoder")(self.encode(pair[0] + pair[1]))
+
+    coder = Coder()
+    coder.encode(X32)
+    layer = snt.as_keras_layer(coder)
+    layer.build([(None, 3), (None, 3)])
+    assert len(layer.trainable_weights) == 4
+
+
+def test_control_flow_on_tensors_in_a_functional_model():
+    def absolute(x):
+        if tf.reduce_sum(x) < 0:
+            x = -x
+        return x
+
+    model = functional(snt.as_keras_layer(snt.Module(absolute)))
+    np.testing.assert_array_equal(model.predict_on_batch(-X32), X32)
+    with pytest.raises(NotImplementedError, match="save_weights"):
+        keras.models.clone_model(model)
+
+
+def test_a_held_keras_layer_is_built_under_a_strategy():
+    strategy, dense = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), keras.layers.Dense(2)
+    with strategy.scope():
+        functional(snt.as_keras_layer(snt.Sequential([dense])))
+    first, second = strategy.experimental_local_results(dense.kernel.value)
+    assert first.numpy().all()
+    np.testing.assert_array_equal(first, second)
