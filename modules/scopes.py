@@ -17,16 +17,18 @@ from .store import Entry, Node, Store, watch_creation
 CustomGetter = Getter | Mapping[str, Getter] | None
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_AUTOGRAPH_FILE = os.path.join("autograph", "impl", "api.py")
 
 
 def caller_location() -> str:
-    """The line of the user's code that is constructing a module."""
+    """The line of the user's code that is constructing a module, unless AutoGraph rewrote it."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and (
         frame.f_code.co_name == "__init__" or frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
     ):
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    file = frame.f_code.co_filename
+    return "" if file.endswith(_AUTOGRAPH_FILE) else f"{file}:{frame.f_lineno}"
 
 
 def check_custom_getter(custom_getter: object, owner: str) -> None:
@@ -51,7 +53,7 @@ class SharedScope:
     """
 
     def __init__(
-        self, name: str, like: Any, custom_getter: CustomGetter = None, location: str = ""
+        self, name: str, like: Any, custom_getter: CustomGetter = None, location: str | None = None
     ) -> None:
         self.name = name
         self.location = location
@@ -152,8 +154,9 @@ class SharedScope:
 
     def annotate(self, error: BaseException) -> None:
         """Has an error that is passing through say where the module was defined."""
-        if isinstance(error, Exception) and self.location:
-            _add_to_message(error, f"in {self.name}, defined at {self.location}")
+        if isinstance(error, Exception) and self.location is not None:
+            where = self.location and f"at {self.location}"
+            _add_to_message(error, f"in {self.name}, defined {where or 'in a traced function'}")
 
     def used_entries(self) -> list[Entry]:
         """The entries of all variables read so far, by this scope's calls and those within them."""

@@ -487,3 +487,9 @@ def test_repr_is_the_constructor_call_without_defaults():
         "Open(<float32 of shape (2, 3)>, <object>, k={'w': (int,)})"
     )
     assert "use_bias" in inspect.signature(snt.Linear).parameters
+
+
+def test_an_error_does_not_say_that_a_child_was_defined_in_autograph():
+    module = snt.Module(lambda x: snt.Linear(1)(x), name="outer")
+    with pytest.raises(snt.IncompatibleShapeError, match="linear, defined in a traced function"):
+        tf.function(module)(tf.ones([1, 2, 3]))
