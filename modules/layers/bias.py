@@ -8,6 +8,7 @@ import tensorflow as tf
 from .. import checks, errors, initializers
 from ..base import Transposable
 from ..weighted import ByKey, WeightedModule
+from .shapes import known_rank
 
 Shape = Sequence[int | None]
 
@@ -66,7 +67,7 @@ class AddBias(WeightedModule, Transposable):
     def _build(self, inputs: Any, multiplier: Any = 1) -> tf.Tensor:
         """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
         inputs = checks.as_tensor(inputs)
-        shape = self._checked_shape(inputs.shape)
+        shape = self._checked_shape(inputs)
         b = self._weight("b", self._bias_shape(shape), inputs.dtype.base_dtype, initializers.zeros)
         bias = checks.as_tensor(b)
         if not (isinstance(multiplier, int) and multiplier == 1):
@@ -75,11 +76,9 @@ class AddBias(WeightedModule, Transposable):
         self._b, self._input_shape = b, shape
         return outputs
 
-    def _checked_shape(self, shape: tf.TensorShape) -> tuple[Any, ...]:
-        owner = self.scope_name
-        if shape.rank is None:
-            raise ValueError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
-        if shape.rank < 2:
+    def _checked_shape(self, inputs: tf.Tensor) -> tuple[Any, ...]:
+        owner, shape = self.scope_name, inputs.shape
+        if known_rank(inputs, owner) < 2:
             raise errors.IncompatibleShapeError(
                 f"{owner}: the input must have rank 2 or more, but has shape {shape}. Add a batch "
                 "axis, as in inputs[None]."

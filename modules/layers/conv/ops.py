@@ -5,16 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..shapes import sizes_of
 from .padding import SAME, VALID
-
-
-def shape_of(tensor: tf.Tensor) -> list[Any]:
-    """The size of each axis: an `int` where it is known, and a scalar tensor elsewhere."""
-    static: list[Any] = tensor.shape.as_list()
-    if None not in static:
-        return static
-    dynamic = tf.shape(tensor)
-    return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
 
 
 def _same_margins(sizes: Sequence[Any], w: Any, stride: Sequence[int]) -> list[tuple[Any, Any]]:
@@ -26,7 +18,7 @@ def _same_margins(sizes: Sequence[Any], w: Any, stride: Sequence[int]) -> list[t
 
 
 def _padded_as_same(inputs: tf.Tensor, w: Any, stride: Sequence[int]) -> tf.Tensor:
-    margins = _same_margins(shape_of(inputs)[1:-1], w, stride)
+    margins = _same_margins(sizes_of(inputs)[1:-1], w, stride)
     return tf.pad(inputs, [(0, 0), *margins, (0, 0)])
 
 
@@ -76,7 +68,7 @@ def convolve_transposed(
         axes = list(zip(output_sizes, _same_margins(output_sizes, w, stride), strict=True))
         padded = convolve_transposed(inputs, w, [n + sum(m) for n, m in axes], stride, VALID)
         return padded[(slice(None), *(slice(m[0], m[0] + n) for n, m in axes))]
-    shape = [shape_of(inputs)[0], *output_sizes, w.shape.as_list()[-2]]
+    shape = [sizes_of(inputs)[0], *output_sizes, w.shape.as_list()[-2]]
     op = tf.raw_ops.Conv2DBackpropInput if len(stride) == 2 else tf.raw_ops.Conv3DBackpropInputV2
     return op(
         input_sizes=shape, filter=w, out_backprop=inputs, strides=[1, *stride, 1], padding=padding

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..shapes import sizes_of
 from . import arguments, ops
 from .engine import Convolution
 from .padding import CONV_OP_ALLOWED_PADDINGS, SAME
@@ -62,7 +63,7 @@ class TransposedConvolution(Convolution):
         return sizes
 
     def _convolve(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
-        sizes = self._output_sizes(ops.shape_of(inputs)[1:-1])
+        sizes = self._output_sizes(sizes_of(inputs)[1:-1])
         kernel = (1, *self._kernel_shape) if self._rank == 1 else self._kernel_shape
         fan_in = math.prod(kernel) * channels
         self._w = w = self._filter("w", (*kernel, output_channels, channels), inputs, fan_in)

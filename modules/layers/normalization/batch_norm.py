@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from ... import checks, errors
 from ...weighted import ByKey
+from ..shapes import known_rank
 from .engine import BatchNormEngine, broadcast_shape
 
 _CHANNELS_LAST = {2: "NC", 3: "NWC", 4: "NHWC", 5: "NDHWC"}
@@ -75,9 +76,7 @@ class BatchNorm(BatchNormEngine):
         return self._normalize(inputs, self._axes_of(inputs), is_training, test_local_stats)
 
     def _axes_of(self, inputs: tf.Tensor) -> tuple[int, ...]:
-        owner, rank = self.scope_name, inputs.shape.rank
-        if rank is None:
-            raise ValueError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
+        owner, rank = self.scope_name, known_rank(inputs, self.scope_name)
         axis = tuple(range(rank - 1)) if self._axis is None else self._axis
         if self._axis == ():
             raise ValueError(f"{owner}: axis is empty. Name at least one, or pass None.")
@@ -173,9 +172,7 @@ class BatchNormV2(BatchNormEngine):
         return outputs
 
     def _format_of(self, inputs: tf.Tensor) -> str:
-        owner, rank = self.scope_name, inputs.shape.rank
-        if rank is None:
-            raise ValueError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
+        owner, rank = self.scope_name, known_rank(inputs, self.scope_name)
         data_format = self._data_format or _CHANNELS_LAST.get(rank, "")
         if not data_format or len(data_format) != rank:
             wanted = f"{len(data_format)}, for {data_format}" if data_format else "2 to 5"

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from ... import _tf_internals, checks
 from ...base import AbstractModule
-from .merging import is_array, merge_leading, sizes_of, split_leading
+from ..shapes import sizes_of
+from .merging import is_array, merge_leading, split_leading
 
 
 class BatchApply(AbstractModule):

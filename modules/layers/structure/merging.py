@@ -8,23 +8,7 @@ import tensorflow as tf
 
 from ... import checks
 from ...base import AbstractModule
-
-
-def known_rank(tensor: tf.Tensor, owner: str) -> int:
-    """The rank of `tensor`. It is a `ValueError` if that is unknown."""
-    if tensor.shape.rank is None:
-        raise ValueError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
-    return int(tensor.shape.rank)
-
-
-def sizes_of(tensor: tf.Tensor, owner: str) -> list[Any]:
-    """The shape of `tensor`: an integer for each size that is known now, a tensor for the rest."""
-    known_rank(tensor, owner)
-    sizes: list[Any] = tensor.shape.as_list()
-    if None not in sizes:
-        return sizes
-    at_run_time = tf.shape(tensor)
-    return [at_run_time[axis] if size is None else size for axis, size in enumerate(sizes)]
+from ..shapes import known_rank, sizes_of
 
 
 def is_array(value: Any) -> bool:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ... import checks
 from ...base import AbstractModule
-from .merging import known_rank
+from ..shapes import known_rank
 
 
 class _ByDim(AbstractModule):

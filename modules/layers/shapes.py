@@ -1,0 +1,22 @@
+"""Reading shapes that are only partly known."""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def known_rank(tensor: tf.Tensor, owner: str) -> int:
+    """The rank of `tensor`. It is a `ValueError` if that is unknown."""
+    if tensor.shape.rank is None:
+        raise ValueError(f"{owner}: the input's rank is unknown. Give it with tf.ensure_shape.")
+    return int(tensor.shape.rank)
+
+
+def sizes_of(tensor: tf.Tensor, owner: str = "sizes_of") -> list[Any]:
+    """The shape of `tensor`: an integer for each size that is known now, a tensor for the rest."""
+    known_rank(tensor, owner)
+    sizes: list[Any] = tensor.shape.as_list()
+    if None not in sizes:
+        return sizes
+    at_run_time = tf.shape(tensor)
+    return [at_run_time[axis] if size is None else size for axis, size in enumerate(sizes)]
