@@ -333,3 +333,20 @@ def test_misuse():
         bayesian(posterior_builder=Uniform, fresh_noise_per_connection=False)(EYE)
     with pytest.raises(snt.NotSupportedError, match="in a module"):
         tf.compat.v1.get_variable("w", [2], custom_getter=bbb.bayes_by_backprop_getter())
+
+
+@in_modes("graph", "function")
+@pytest.mark.parametrize("flow", ["loop", "branch"])
+def test_control_flow_does_not_get_into_the_names_of_variables(mode, flow):
+    linear = bayesian()
+
+    def model(x):
+        with tf.name_scope("outer"):
+            if flow == "loop":
+                return tf.map_fn(linear, x[None])
+            return tf.cond(x[0, 0] > 0, lambda: linear(x), lambda: -linear(x))
+
+    mode.run(model, EYE)
+    assert [v.name for v in linear.variables] == [
+        f"{linear.scope_name}/w/posterior_{part}:0" for part in ("loc", "scale")
+    ]

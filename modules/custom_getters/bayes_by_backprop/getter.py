@@ -132,5 +132,7 @@ def _for_graph(recipe: Recipe, graph: tf.Graph) -> Recipe:
 @contextlib.contextmanager
 def _outside_control_flow(graph: tf.Graph | None) -> Iterator[None]:
     # Unlike `tf.init_scope`, this stays in a traced function, and leaves gradient tapes running.
-    with (graph or ledger.graph_around_control_flow()).as_default(), tf.control_dependencies(None):
+    graph = graph or ledger.graph_around_control_flow()
+    # That graph is still in the loop's name scope, which must not get into a variable's name.
+    with graph.as_default(), graph.name_scope(None), tf.control_dependencies(None):
         yield
