@@ -123,3 +123,9 @@ def test_a_partitioned_identity(mode):
         partitioners={"w": tf.compat.v1.fixed_size_partitioner(2)},
     )
     np.testing.assert_allclose(mode.run(conv, IMAGE), IMAGE)
+
+
+def test_alexnet_regularizes_only_its_convolutions():
+    net = snt.nets.AlexNetMini(regularizers={"b": lambda b: tf.size(b, tf.int32)})
+    net(SMALL)
+    assert sorted(map(int, snt.regularization_losses(net))) == [48, 128, 128, 192, 192]

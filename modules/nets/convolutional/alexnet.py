@@ -46,7 +46,7 @@ _FEATURES = {"FULL": 4096, "MINI": 1024}
 class AlexNet(WeightedModule):
     """Five convolutions and two linear layers that give features; add a classifier on top.
 
-    The weights of each layer are `w` and `b`.
+    The weights of each layer are `w` and `b`. `regularizers` reach only the convolutions.
 
     Args:
         mode: `AlexNet.FULL`, with 4096 features, for images such as ImageNet's; or
@@ -94,6 +94,7 @@ class AlexNet(WeightedModule):
                 for i, s in enumerate(stages)
             ]
             self._flatten_images = BatchFlatten()
+            del options["regularizers"]  # The losses of Sonnet 1 programs leave these layers out.
             self._linear_modules = [
                 Linear(_FEATURES[mode], name=f"fc_{i}", **options) for i in range(2)
             ]
