@@ -140,8 +140,8 @@ class ACTCore(CoreWrapper):
         return (output, cost), tf.nest.pack_sequence_as(next_structure, state)
 
     def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
-        """Returns the wrapped core's state of zeros."""
-        return self._core.zero_state(batch_size, dtype)
+        """Returns zeros in the form of the wrapped core's `zero_state`, whatever its values."""
+        return tf.nest.map_structure(tf.zeros_like, self._core.zero_state(batch_size, dtype))
 
     @property
     def output_size(self) -> tuple[tf.TensorShape, tuple[tf.TensorShape, tf.TensorShape]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from .. import base, checks
@@ -94,7 +95,16 @@ def state(
 
 
 def parts(module: base.AbstractModule, value: Any, names: Sequence[str]) -> Sequence[Any]:
-    """Returns the state `value`, if it is a tuple or a list with one entry for each name."""
+    """Returns the state `value` as a sequence, if it has one entry for each name.
+
+    The entries may be stacked, as in a `[layers, batch, size]` placeholder.
+    """
+    if value is None and not names:
+        return ()
+    if isinstance(value, tf.Tensor | tf.Variable | np.ndarray):
+        shape = tf.TensorShape(value.shape)
+        if (shape.rank or 0) > 2 and shape.as_list()[0] == len(names):
+            return [value[index] for index in range(len(names))]
     is_sequence = isinstance(value, tuple | list)
     if is_sequence and len(value) == len(names):
         return value

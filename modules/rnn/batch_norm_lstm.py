@@ -11,7 +11,7 @@ from ..layers.normalization import BatchNorm
 from ..scopes import CustomGetter
 from ..weighted import ByKey
 from . import arguments
-from .core import RNNCore
+from .core import RNNCore, learned_state
 from .initial_state import zeros
 from .lstm import DenseLSTM
 from .wrappers import CoreWithExtraBuildArgs
@@ -174,24 +174,31 @@ class BatchNormLSTM(DenseLSTM):
             )
             return tf.matmul(values, w)
 
-        def normalize(values: tf.Tensor, norm: Any, key: str, units: int) -> tf.Tensor:
+        def gamma(norm: Any, key: str, units: int) -> Any:
+            return None if norm is None else self._weight(key, [units], dtype, _INITIAL_GAMMA)
+
+        def normalize(values: tf.Tensor, norm: Any, scale: Any) -> tf.Tensor:
             if norm is None:
                 return values
-            gamma = self._weight(key, [units], dtype, _INITIAL_GAMMA)
-            return gamma * norm(values, step, is_training, test_local_stats)
+            return scale * norm(values, step, is_training, test_local_stats)
 
-        if self.use_batch_norm_h or self.use_batch_norm_x:
+        # The weights are made in Sonnet 1's order, on which lists of their values depend.
+        apart = self.use_batch_norm_h or self.use_batch_norm_x
+        if apart:
             from_hidden, from_inputs = product(hidden, size, "_H"), product(inputs, width, "_X")
-            gates = normalize(from_hidden, self._batch_norm_h, self.GAMMA_H, 4 * size)
-            gates += normalize(from_inputs, self._batch_norm_x, self.GAMMA_X, 4 * size)
         else:
             gates = product(tf.concat([inputs, hidden], axis=1), width + size)
-        gates += self._weight(self.B_GATES, [4 * size], dtype, initializer)
+        b = self._weight(self.B_GATES, [4 * size], dtype, initializer)
+        gamma_h = gamma(self._batch_norm_h, self.GAMMA_H, 4 * size)
+        gamma_x = gamma(self._batch_norm_x, self.GAMMA_X, 4 * size)
+        gamma_c = gamma(self._batch_norm_c, self.GAMMA_C, size)
+        beta_c = self._weight(self.BETA_C, [size], dtype) if self.use_batch_norm_c else None
 
-        cell, output_gate = self._update_cell(gates, cell)
-        visible = normalize(cell, self._batch_norm_c, self.GAMMA_C, size)
-        if self.use_batch_norm_c:
-            visible += self._weight(self.BETA_C, [size], dtype)
+        if apart:
+            gates = normalize(from_hidden, self._batch_norm_h, gamma_h)
+            gates += normalize(from_inputs, self._batch_norm_x, gamma_x)
+        cell, output_gate = self._update_cell(gates + b, cell)
+        visible = cell if beta_c is None else normalize(cell, self._batch_norm_c, gamma_c) + beta_c
         hidden = self._read_cell(visible, output_gate)
         return hidden, (hidden, cell) if step is None else (hidden, cell, step + 1)
 
@@ -208,12 +215,8 @@ class BatchNormLSTM(DenseLSTM):
         """As `RNNCore.initial_state`. The step counter is never trained: give it no initializer."""
         if not trainable:
             return self.zero_state(batch_size, dtype)
-        sizes = self.state_size[:2]
-        return self._with_counter(
-            self._learned_state(
-                batch_size, sizes, dtype, trainable_initializers, trainable_regularizers, name
-            )
-        )
+        options = dtype, trainable_initializers, trainable_regularizers, name
+        return self._with_counter(learned_state(self, batch_size, self.state_size[:2], *options))
 
     def zero_state(self, batch_size: Any, dtype: tf.DType) -> tuple[tf.Tensor, ...]:
         """Returns a state of zeros, at step 0."""

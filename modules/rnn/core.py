@@ -59,45 +59,48 @@ class RNNCore(base.AbstractModule):
         if not trainable:
             with self._initial_state_scope(name):
                 return self.zero_state(batch_size, dtype)
-        return self._learned_state(
-            batch_size, self.state_size, dtype, trainable_initializers, trainable_regularizers, name
-        )
+        options = dtype, trainable_initializers, trainable_regularizers, name
+        return learned_state(self, batch_size, self.state_size, *options)
 
     def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
         """Returns a state of zeros."""
         return states.zeros(batch_size, self.state_size, dtype)
 
-    @property
-    def _state_name(self) -> str:
-        return f"{self.scope_name}_initial_state"
-
     def _initial_state_scope(self, name: str | None) -> Any:
-        return tf.compat.v1.name_scope(name or self._state_name)
+        return tf.compat.v1.name_scope(name or state_name(self))
 
-    def _learned_state(
-        self,
-        batch_size: Any,
-        sizes: Any,
-        dtype: tf.DType,
-        initializers: Any,
-        regularizers: Any,
-        name: str | None,
-    ) -> Any:
-        options = sizes, dtype, initializers, regularizers, name or self._state_name
-        if frames.state.call is not None or _tf_internals.outermost_graph() is not None:
-            with self._initial_state_scope(name):
-                return states.trainable_initial_state(batch_size, *options)
 
-        # No module or collection would hold new variables here, and a loop would never train them.
-        kept = self.__dict__.setdefault("_learned_states", {})
-        key = name or "default"
-        with self._capture_variables():
-            if key not in kept:
-                kept[key] = states.learned_rows(*options)
-            rows = [row() for row in kept[key]]
-        if any(row.dtype != dtype for row in rows):
-            raise ValueError(
-                f"{self.scope_name} has a trainable {rows[0].dtype.name} state, and cannot give it "
-                f"as {tf.as_dtype(dtype).name}. Pass another name for another state."
-            )
-        return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])
+# These two are not methods, whose names a subclass's own attributes could take.
+def state_name(core: RNNCore) -> str:
+    """The default start of the names of a learned state's variables."""
+    return f"{core.scope_name}_initial_state"
+
+
+def learned_state(
+    core: RNNCore,
+    batch_size: Any,
+    sizes: Any,
+    dtype: tf.DType,
+    initializers: Any,
+    regularizers: Any,
+    name: str | None,
+) -> Any:
+    """The trainable state of `RNNCore.initial_state`, nested like `sizes`."""
+    options = sizes, dtype, initializers, regularizers, name or state_name(core)
+    if frames.state.call is not None or _tf_internals.outermost_graph() is not None:
+        with core._initial_state_scope(name):
+            return states.trainable_initial_state(batch_size, *options)
+
+    # No module or collection would hold new variables here, and a loop would never train them.
+    kept = core.__dict__.setdefault("_learned_states", {})
+    key = name or "default"
+    with core._capture_variables():
+        if key not in kept:
+            kept[key] = states.learned_rows(*options)
+        rows = [row() for row in kept[key]]
+    if any(row.dtype != dtype for row in rows):
+        raise ValueError(
+            f"{core.scope_name} has a trainable {rows[0].dtype.name} state, and cannot give it "
+            f"as {tf.as_dtype(dtype).name}. Pass another name for another state."
+        )
+    return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])

@@ -159,8 +159,9 @@ class DeepRNN(RNNCore):
         return [None] * count if values is None else values
 
     def zero_state(self, batch_size: Any, dtype: tf.DType) -> tuple[Any, ...]:
-        """Returns each core's state of zeros."""
-        return tuple(core.zero_state(batch_size, dtype) for core in self._recurrent_cores)
+        """Returns zeros in the form of each core's `zero_state`, whatever values that has."""
+        states = tuple(core.zero_state(batch_size, dtype) for core in self._recurrent_cores)
+        return tf.nest.map_structure(tf.zeros_like, states)
 
     @property
     def state_size(self) -> tuple[Any, ...]:

@@ -12,6 +12,8 @@ from ..layers.trainable_variable import TrainableVariable
 def _batch(batch_size: Any) -> Any:
     if tf.is_tensor(batch_size):
         return tf.cast(tf.reshape(batch_size, []), tf.int32)
+    if isinstance(batch_size, list | tuple | tf.TensorShape) and len(batch_size) == 1:
+        return _batch(batch_size[0])
     batch_size = tf.compat.dimension_value(batch_size)
     if batch_size is None or batch_size < 0:
         raise ValueError(
@@ -63,7 +65,7 @@ def learned_rows(
             [1, *_sizes(size)],
             dtype,
             initializers={"w": defaults.zeros, **initializer},
-            regularizers=regularizer,
+            regularizers={"w": tf.compat.v1.no_regularizer, **regularizer},  # Not the scope's.
             name=f"{name}_{suffix}",
         )
         for size, suffix, initializer, regularizer in zip(
@@ -99,7 +101,7 @@ def trainable_initial_state(
         state_size: A nest of integers and `tf.TensorShape`s.
         dtype: The type of the state.
         initializers: Initializers nested like the state; zeros by default.
-        regularizers: Regularizers nested like the state.
+        regularizers: Regularizers nested like the state. The variable scope's does not apply.
         name: The start of the variables' names. They end in a named tuple's fields, or in numbers.
     """
     rows = learned_rows(state_size, dtype, initializers, regularizers, name or "initial_state")

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .core import RNNCore
+from .core import RNNCore, state_name
 
 
 class CoreWrapper(RNNCore):
@@ -51,7 +51,7 @@ class CoreWithExtraBuildArgs(CoreWrapper):
     def initial_state(self, *args: Any, **kwargs: Any) -> Any:
         """Returns the wrapped core's initial state; a trainable one is named after this wrapper."""
         if len(args) < 6:  # The name comes sixth.
-            kwargs["name"] = kwargs.get("name") or self._state_name
+            kwargs["name"] = kwargs.get("name") or state_name(self)
         return self._core.initial_state(*args, **kwargs)
 
 

@@ -259,3 +259,27 @@ class TestRelationalMemory:
         core = snt.RelationalMemory(2, 2)
         with pytest.raises(ValueError, match="at least 2 axes"):
             core(normal(1), core.initial_state(1), treat_input_as_matrix=True)
+
+
+@in_modes("graph", "eager")
+def test_the_parts_of_a_state_may_be_stacked(mode):
+    core, x, stacked = snt.DeepRNN([snt.LSTM(3), snt.LSTM(3)]), normal(4, 5), normal(2, 2, 4, 3)
+    expected, _ = mode.run(core, x, [tuple(layer) for layer in stacked])
+    assert_allclose(mode.run(core, x, stacked)[0], expected, atol=1e-6)
+    assert_allclose(mode.run(lambda x: core(x, stacked), x)[0], expected, atol=1e-6)
+    with pytest.raises(TypeError, match="must be a tuple"):
+        core(x, stacked[:1])
+
+
+def test_a_stack_without_recurrent_layers_needs_no_state():
+    outputs, state = snt.DeepRNN([tf.negative], skip_connections=False)(tf.ones([1, 1]), None)
+    assert (outputs.numpy().tolist(), state) == ([[-1]], ())
+
+
+def test_a_batch_norm_lstm_makes_its_weights_in_the_old_order():
+    core = snt.BatchNormLSTM(2, use_peepholes=True, use_batch_norm_x=True, use_batch_norm_c=True)
+    core(normal(3, 4), core.initial_state(3), is_training=True)
+    assert [v.name.split("/")[-1][:-2] for v in core.get_variables()] == [
+        *("w_gates_H", "w_gates_X", "b_gates", "gamma_h", "gamma_x", "gamma_c", "beta_c"),
+        *("w_f_diag", "w_i_diag", "w_o_diag"),
+    ]

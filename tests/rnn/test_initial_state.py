@@ -86,3 +86,38 @@ def test_a_learned_state_follows_the_batch_size(mode):
 def test_rows_that_differ_are_refused(mode):
     with pytest.raises(tf.errors.InvalidArgumentError, match="same state for every example"):
         mode.run(lambda: snt.TrainableInitialState(np.eye(2, dtype=np.float32))())
+
+
+def test_a_batch_size_may_be_a_shape_of_one_axis():
+    for batch_size in ([2], tf.TensorShape([2]), (tf.constant(2),)):
+        assert snt.GRU(3).initial_state(batch_size).shape == [2, 3]
+
+
+def test_a_subclass_may_name_its_attributes_after_its_state():
+    class Named(snt.GRU):
+        def __init__(self):
+            super().__init__(3)
+            self._state_name, self._learned_state = "hidden", True
+
+    assert Named().initial_state(2, trainable=True).shape == [2, 3]
+
+
+def test_zero_state_of_a_stack_or_of_act_is_zero_whatever_its_core_starts_from():
+    class Warm(snt.GRU):
+        def zero_state(self, batch_size, dtype):
+            return tf.ones([batch_size, 3], dtype)
+
+    for core in (snt.DeepRNN([Warm(3)]), snt.ACTCore(Warm(3), 2, 0.9, tf.identity)):
+        assert_array_equal(np.squeeze(core.zero_state(2, tf.float32)), np.zeros([2, 3]))
+        assert_array_equal(np.squeeze(core.initial_state(2)), np.ones([2, 3]))
+
+
+@in_modes("graph", "eager")
+def test_a_learned_state_does_not_take_the_regularizer_of_its_scope(mode):
+    def start():
+        with tf1.variable_scope("decayed", regularizer=tf.nn.l2_loss):
+            return snt.GRU(2).initial_state(1, trainable=True), snt.TrainableVariable([2])()
+
+    module = snt.Module(start)
+    module()
+    assert len(snt.regularization_losses(module)) == 1
