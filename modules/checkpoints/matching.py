@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import difflib
+import re
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -11,6 +12,7 @@ from .files import WeightFile
 
 # The two batch norms keep these as [C], [1, C] or [1, 1, 1, C] and so on.
 _BATCH_NORM_NAMES = ("moving_mean", "moving_variance", "beta", "gamma")
+_CONTROL_FLOW = re.compile(r"(^|/)(while|cond|case)(_\d+)?/")
 
 
 @dataclasses.dataclass
@@ -18,6 +20,7 @@ class Wanted:
     """A whole variable, and the key that the file should have it under, after some prefix."""
 
     name: str  # Relative to the module.
+    full_name: str
     key: str
     shape: tuple[int, ...]
     dtype: tf.DType
@@ -31,7 +34,15 @@ class Wanted:
             found = [k for k in file.shapes if k.startswith(prefix + head) and k.endswith(tail)]
             if len(found) == 1:
                 return found[0]
-        return prefix + self.key
+        if prefix + self.key in file.shapes:
+            return prefix + self.key
+        return self.key_under_control_flow(file) or prefix + self.key
+
+    def key_under_control_flow(self, file: WeightFile) -> str | None:
+        """Some files have a Bayesian weight under the loop or branch that first used it."""
+        ends = (key for key in file.shapes if key.endswith("/" + self.full_name))
+        found = [key for key in ends if _CONTROL_FLOW.search(key.removesuffix(self.full_name))]
+        return found[0] if len(found) == 1 else None
 
     def misfit(self, file: WeightFile, key: str) -> str | None:
         """Says why the array at `key` will not do, if it will not."""
@@ -56,9 +67,10 @@ class Match:
 
 def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
     """Finds the variables in `file`. Those of one group have one prefix there."""
-    result = Match()
+    result, has_loops = Match(), any(map(_CONTROL_FLOW.search, file.shapes))
     for group in filter(None, groups):
-        prefix, *rivals = _best_prefixes(group, file)
+        usual = [each for each in group if not (has_loops and each.key_under_control_flow(file))]
+        prefix, *rivals = _best_prefixes(usual or group, file)
         if rivals:
             result.faults.append(
                 f"the prefixes {[prefix, *rivals]} fit equally well; choose one with "

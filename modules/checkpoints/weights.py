@@ -60,7 +60,8 @@ def load_weights(
         if key is not None:
             shape = tuple(_tf_internals.slice_of(first)[0])
             around = _around_own_name(first.name, key)
-            wanted[name] = matching.Wanted(name, key, shape, first.dtype.base_dtype, around)
+            full_name, dtype = naming.without_index(first.name), first.dtype.base_dtype
+            wanted[name] = matching.Wanted(name, full_name, key, shape, dtype, around)
     groups = [[w for w in wanted.values() if (w.name in outside) == far] for far in (False, True)]
     found = matching.match(groups, file)
     for name in pairs_of_factors(found.missing):

@@ -263,3 +263,23 @@ def test_describe(tmp_path):
         "w         3x2     float32  6        24 B",
         "2 tensors, 7 scalars, 32 B",
     ]
+
+
+@pytest.mark.parametrize("scope", ["", "net/"], ids=["save_weights", "Saver"])
+def test_bayesian_weights_stored_under_the_name_of_a_loop(tmp_path, scope):
+    def build(x):
+        getter = snt.custom_getters.bayes_by_backprop.bayes_by_backprop_getter()
+        inner = snt.Linear(2, use_bias=False, custom_getter=getter)
+        return tf.map_fn(inner, snt.AddBias()(x)[None])
+
+    net = snt.Module(build, name="net")
+    net(X)
+    stored = {
+        "add/b": X[0],
+        "map/while/net/linear/w/posterior_loc": W,
+        "map/while/net/linear/w/posterior_scale": 2 * W,
+    }
+    path = write(tmp_path / "model", {scope + key: value for key, value in stored.items()})
+    assert snt.load_weights(net, path) == []
+    for variable, value in zip(net.variables, stored.values(), strict=True):
+        np.testing.assert_array_equal(variable, value)
