@@ -87,8 +87,8 @@ class ModuleLayer(keras.layers.Layer):
                 if isinstance(held, keras.Layer):
                     _keras_variables.update({id(each.value): each for each in held.variables})
             weights = {id(each.variable): each for each in tracking.weights(self.module, scope)}
-            # Keras files list weights by position, so the order must not depend on module names.
-            placed = tracking.variables_by_path(self.module, self.module.variables)
+            # Keras files list weights by position, so this order is a stored format.
+            placed = tracking.variables_by_path(self.module, self.module.variables, aliases=False)
             self.shared = [self._share(path, weights[id(placed[path])]) for path in sorted(placed)]
         self._has_weights = True
 

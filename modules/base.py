@@ -95,7 +95,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         self._custom_getter = custom_getter
         self._original_name = name
         self.__history = History()
-        self.__variables = tracking.UsedVariables(self._initialized_scope())
+        self.__variables = tracking.UsedVariables(self)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Keeps the constructor's arguments, for `repr`."""

@@ -1,6 +1,5 @@
 """Copying or blending the weights of one module into another."""
 
-import re
 from typing import Any
 
 import tensorflow as tf
@@ -34,7 +33,7 @@ def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1
             raise TypeError(f"copy_variables takes two modules, but got {module!r}.")
     if not tf.is_tensor(rate) and not 0 <= rate <= 1:
         raise ValueError(f"copy_variables: rate must be between 0 and 1, but got {rate!r}.")
-    sources, targets = _by_place(source), _by_place(target)
+    sources, targets = (tracking.variables_by_path(m, m.variables) for m in (source, target))
     faults = [
         f"{path}: {_describe(sources.get(path))} in the source, "
         f"{_describe(targets.get(path))} in the target"
@@ -51,28 +50,6 @@ def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1
         pairs = [(sources[path], to) for path, to in targets.items() if sources[path] is not to]
         assigned = [to.assign(_blend(start, to, rate)) for start, to in pairs]
         return None if target.graph is None else tf.group(assigned)
-
-
-def _by_place(module: AbstractModule) -> dict[str, tf.Variable]:
-    """The variables by path. A learned state is named after its core, and gets that one's place."""
-    variables = tracking.variables_by_path(module, module.variables)
-    places: dict[str, str] = {}  # The path of each scope, by its full name.
-    for path, variable in variables.items():
-        steps, names = path.split("/"), variable.name.split("/")
-        for up in range(1, min(len(steps) + 1, len(names))):
-            places.setdefault("/".join(names[:-up]), "/".join(steps[:-up]))
-            if steps[-up - 1 :][0] != names[-up - 1]:
-                break
-
-    def place(path: str) -> str:
-        state = re.fullmatch(r"(.+)(_initial_state_[^/]+/w)", path)
-        cores = [name for name in places if state and f"/{state[1]}".endswith(f"/{name}")]
-        if state is None or not cores:
-            return path
-        core = max(cores, key=len)
-        return f"{state[1].removesuffix(core)}({places[core]}){state[2]}"
-
-    return {place(path): variable for path, variable in variables.items()}
 
 
 def _describe(variable: tf.Variable | None) -> str:

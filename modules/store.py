@@ -13,6 +13,7 @@ from . import _tf_internals, errors, initializers, naming
 from .frames import Call, Getter, clock, state
 
 _KEYS = tf.compat.v1.GraphKeys
+ALIAS = "~"  # No scope or variable name has this character.
 
 
 @dataclasses.dataclass(eq=False)
@@ -84,6 +85,11 @@ class Node(_tf_internals.Trackable):
             key = f"{name}:{clashes}"
         self.members[key] = member
         self._handle_deferred_dependencies(key, member)
+
+    def add_alias(self, name: str, node: "Node") -> None:
+        """Gives a node below this one a second key, for where its path depends on other names."""
+        if not any(key.startswith(ALIAS) and node is each for key, each in self.members.items()):
+            self.add(ALIAS + name, node)
 
     def walk(self) -> Iterator[Entry]:
         """The entries in this scope and below it."""

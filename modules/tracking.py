@@ -8,9 +8,12 @@ A module's attributes are never wrapped or watched. Its children in a checkpoint
 | `@layers[0]` | an object from elsewhere that it holds, by attribute path without leading `_` |
 | `@0`, `@1` | a module from elsewhere that it calls but does not hold, in order of first call |
 | `@/step` | a variable that it reads from outside its scope, by full name |
+| `~state`, `~state:1` | a learned initial state in its scope once more, in order of creation |
 """
 
 import collections
+import copy
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +22,7 @@ import tensorflow as tf
 from . import _tf_internals, naming
 from .frames import Site
 from .scopes import SharedScope
-from .store import Node
+from .store import ALIAS, Node
 
 _FUNCTIONS = (tf.types.experimental.Callable,)
 _BOOKKEEPING = ("_self_", "_AbstractModule__")
@@ -176,8 +179,13 @@ def plain(variable: Any) -> tf.Variable:
     return variable if isinstance(variable, tf.Variable) else variable.value
 
 
-def variables_by_path(owner: ScopeOwner, variables: Iterable[tf.Variable]) -> dict[str, Any]:
-    """`variables` keyed by their place in `owner`, which does not depend on any module's name."""
+def variables_by_path(
+    owner: ScopeOwner, variables: Iterable[tf.Variable], aliases: bool = True
+) -> dict[str, Any]:
+    """`variables` keyed by their place in `owner`, which does not depend on any module's name.
+
+    Without `aliases`, that of a learned initial state does.
+    """
     unplaced = {id(variable) for variable in variables}
     found, visited = {}, set()
     pending: collections.deque[tuple[str, Any]] = collections.deque([("", owner)])
@@ -191,19 +199,32 @@ def variables_by_path(owner: ScopeOwner, variables: Iterable[tf.Variable]) -> di
         elif is_foreign_layer(value):
             pending.extend((f"{path}/{i}", plain(v)) for i, v in enumerate(value.variables))
         elif isinstance(value, (ScopeOwner, Node)):
-            children = value._trackable_children().items()
-            pending.extend((naming.join(path, key), child) for key, child in children)
+            children = value._trackable_children()
+            keys = [key for key in children if aliases and key.startswith(ALIAS)]
+            keys += [key for key in children if not key.startswith(ALIAS)]
+            pending.extend((naming.join(path, key), children[key]) for key in keys)
     return found
 
 
 class UsedVariables(Sequence[tf.Variable]):
     """An attribute that shows a module's variables to a `tf.Module` that holds the module."""
 
-    def __init__(self, scope: SharedScope) -> None:
-        self._scope = scope
+    def __init__(self, owner: ScopeOwner) -> None:
+        self._owner = weakref.ref(owner)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "UsedVariables":
+        return UsedVariables(copy.deepcopy(self._owner(), memo))  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[tf.Variable]:
-        return (v for entry in self._scope.used_entries() for v in entry.variables)
+        owner = self._owner()
+        if owner is not None and owner._shared_scope is not None:
+            scope = owner._shared_scope
+            stored = {id(v): v for entry in scope.used_entries() for v in entry.variables}
+            yield from stored.values()
+            # The parent goes by the variable's own flag, and would train a frozen Keras layer.
+            for variable, trainable, _ in weights(owner, scope):
+                if id(variable) not in stored and trainable == variable.trainable:
+                    yield variable
 
     def __getitem__(self, index: Any) -> Any:
         return [*iter(self)][index]

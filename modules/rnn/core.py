@@ -87,9 +87,15 @@ def learned_state(
 ) -> Any:
     """The trainable state of `RNNCore.initial_state`, nested like `sizes`."""
     options = sizes, dtype, initializers, regularizers, name or state_name(core)
-    if frames.state.call is not None or _tf_internals.outermost_graph() is not None:
+    call = frames.state.call
+    if call is not None or _tf_internals.outermost_graph() is not None:
         with core._initial_state_scope(name):
-            return states.trainable_initial_state(batch_size, *options)
+            made = states.learned_rows(*options)
+            for row in made if call is not None else ():
+                _key_by_order(row, call)
+            return tf.nest.pack_sequence_as(
+                sizes, [states.tile_batch(r(), batch_size) for r in made]
+            )
 
     # No module or collection would hold new variables here, and a loop would never train them.
     kept = core.__dict__.setdefault("_learned_states", {})
@@ -104,3 +110,11 @@ def learned_state(
             f"as {tf.as_dtype(dtype).name}. Pass another name for another state."
         )
     return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])
+
+
+def _key_by_order(row: base.AbstractModule, call: Any) -> None:
+    """Its name holds the core's, so by that alone it would not restore into another module."""
+    method = "" if call.method in ("", "_build") else f"{call.method}:"
+    with tf.init_scope():
+        node = call.site.store.node(call.site.scope_name)
+        node.add_alias(f"{method}state", row._initialized_scope().node)

@@ -54,3 +54,18 @@ def test_the_variables_of_the_saved_model_restore_into_a_module():
 def test_no_fixture_names_a_source_file_or_a_folder():
     for file in filter(lambda path: path.is_file(), FIXTURES.rglob("*")):
         assert not re.search(rb"\.py\b|/(tmp|home|Users)/", file.read_bytes()), file
+
+
+@pytest.mark.parametrize("before_first_call", [False, True])
+def test_a_learned_state_that_is_keyed_by_its_name_alone_restores(before_first_call):
+    def step(x):
+        core = snt.GRU(2)
+        return core(x, core.initial_state(1, trainable=True))[0]
+
+    agent = snt.Module(step, name="agent")
+    if not before_first_call:
+        agent(tf.ones([1, 1]))
+    status = tf.train.Checkpoint(model=agent).read(str(FIXTURES / "state_by_name"))
+    agent(tf.ones([1, 1]))
+    status.assert_consumed()
+    assert [np.unique(variable).tolist() for variable in agent.variables] == [[0.5]] * 10

@@ -132,6 +132,16 @@ def test_held_layers_are_counted_and_saved(tmp_path, traced):
     )
 
 
+def test_a_parent_tf_module_counts_held_layers_but_trains_no_frozen_one():
+    parent = tf.Module()
+    parent.net = holder = Holder()
+    holder(X32)
+    assert set(map(id, parent.trainable_variables)) == set(map(id, holder.variables))
+    holder.built.trainable = False
+    assert set(map(id, parent.trainable_variables)) == set(map(id, holder.trainable_variables))
+    assert len(parent.trainable_variables) == 3
+
+
 @pytest.mark.parametrize("traced", [False, True])
 def test_a_keras_layer_made_in_every_call_gets_the_fix(traced):
     module = snt.Module(lambda x: keras.layers.Dense(2)(x))
