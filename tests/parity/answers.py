@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 RECORDED = Path(__file__).with_name("recorded")
+COLLECTION = "collection: "  # Starts the keys of what only graph mode has.
 
 
 class Answer(NamedTuple):
     variables: dict  # name: [shape, dtype, trainable]
     initial_rms: dict  # name: root mean square of the initial value; measured in graph mode only
-    arrays: dict  # "output 0", "gradient NAME", "state NAME": value
+    arrays: dict  # "output 0", "gradient NAME", "state NAME", "collection: penalties": value
 
 
 def assert_agrees(got, recorded):

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tests.parity.answers import Answer
+from tests.parity.answers import COLLECTION, Answer
 
 _INITIALIZATIONS = 40  # Enough draws to estimate the size of a small variable's initial value.
 
@@ -37,6 +37,7 @@ def _run_in_graph(case):
         if collected != owned:
             raise AssertionError(f"The graph has {collected}, but the modules list {owned}.")
         fetches = _measure(case, outputs, inputs, variables, tf.gradients)
+        fetches.update(_collections(variables))
         initial_rms = _initial_rms(session, variables, _INITIALIZATIONS if case.gradients else 1)
         session.run(
             [v.initializer for v in variables],
@@ -87,6 +88,18 @@ def _measure(case, outputs, inputs, variables, differentiate):
             dense = tf.zeros_like(source) if gradient is None else tf.convert_to_tensor(gradient)
             named[f"gradient {key}"] = dense
     return named
+
+
+def _collections(variables):
+    """Programs index the trainable variables by position, and add up the penalties."""
+    names = [v.name for v in variables]
+    found = {
+        "trainable order": [names.index(v.name) for v in tf.trainable_variables()],
+        "penalties": [
+            tf.cast(tf.reduce_sum(x), tf.float32) for x in tf.losses.get_regularization_losses()
+        ],
+    }
+    return {COLLECTION + key: tf.stack(values) for key, values in found.items() if values}
 
 
 def _weighted_sum(tensor, phase):
