@@ -12,6 +12,7 @@ from .files import WeightFile
 
 # The two batch norms keep these as [C], [1, C] or [1, 1, 1, C] and so on.
 _BATCH_NORM_NAMES = ("moving_mean", "moving_variance", "beta", "gamma")
+_BAYESIAN = re.compile(r"/(posterior|prior)_[^/]+$")
 _CONTROL_FLOW = re.compile(r"(^|/)(while|cond|case)(_\d+)?/")
 
 
@@ -40,6 +41,8 @@ class Wanted:
 
     def key_under_control_flow(self, file: WeightFile) -> str | None:
         """Some files have a Bayesian weight under the loop or branch that first used it."""
+        if not _BAYESIAN.search(self.full_name):
+            return None
         ends = (key for key in file.shapes if key.endswith("/" + self.full_name))
         found = [key for key in ends if _CONTROL_FLOW.search(key.removesuffix(self.full_name))]
         return found[0] if len(found) == 1 else None
@@ -67,9 +70,9 @@ class Match:
 
 def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
     """Finds the variables in `file`. Those of one group have one prefix there."""
-    result, has_loops = Match(), any(map(_CONTROL_FLOW.search, file.shapes))
+    result = Match()
     for group in filter(None, groups):
-        usual = [each for each in group if not (has_loops and each.key_under_control_flow(file))]
+        usual = [each for each in group if each.key_under_control_flow(file) is None]
         prefix, *rivals = _best_prefixes(usual or group, file)
         if rivals:
             result.faults.append(

@@ -1,5 +1,6 @@
 """The base class of recurrent cores."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -90,12 +91,11 @@ def learned_state(
     call = frames.state.call
     if call is not None or _tf_internals.outermost_graph() is not None:
         with core._initial_state_scope(name):
-            made = states.learned_rows(*options)
-            for row in made if call is not None else ():
-                _key_by_order(row, call)
-            return tf.nest.pack_sequence_as(
-                sizes, [states.tile_batch(r(), batch_size) for r in made]
-            )
+            rows = states.learned_rows(*options)
+            if call is not None:
+                _key_by_order(rows, call)
+            tiled = [states.tile_batch(row(), batch_size) for row in rows]
+        return tf.nest.pack_sequence_as(sizes, tiled)
 
     # No module or collection would hold new variables here, and a loop would never train them.
     kept = core.__dict__.setdefault("_learned_states", {})
@@ -112,9 +112,10 @@ def learned_state(
     return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])
 
 
-def _key_by_order(row: base.AbstractModule, call: Any) -> None:
-    """Its name holds the core's, so by that alone it would not restore into another module."""
+def _key_by_order(rows: Iterable[base.AbstractModule], call: frames.Call) -> None:
+    """Their names hold the core's, so by those alone they would not restore into another module."""
     method = "" if call.method in ("", "_build") else f"{call.method}:"
-    with tf.init_scope():
+    with tf.init_scope():  # A waiting checkpoint may assign its value now.
         node = call.site.store.node(call.site.scope_name)
-        node.add_alias(f"{method}state", row._initialized_scope().node)
+        for row in rows:
+            node.add_alias(f"{method}state", row._initialized_scope().node)

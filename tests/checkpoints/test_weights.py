@@ -283,3 +283,11 @@ def test_bayesian_weights_stored_under_the_name_of_a_loop(tmp_path, scope):
     assert snt.load_weights(net, path) == []
     for variable, value in zip(net.variables, stored.values(), strict=True):
         np.testing.assert_array_equal(variable, value)
+
+
+def test_a_scope_that_is_only_called_cond_stands_in_for_nothing(tmp_path):
+    net = snt.Sequential([snt.AddBias(), snt.Linear(2, use_bias=False)])
+    net(X)
+    path = write(tmp_path / "model", {"add/b": X[0], "cond/linear/w": W})
+    with pytest.raises(ValueError, match="'linear/w' is missing"):
+        snt.load_weights(net, path)
