@@ -2,6 +2,8 @@ import re
 
 import tensorflow as tf
 
+from tests.processes import own_lines
+
 
 def accuracy(result):
     return float(re.fullmatch(r"test accuracy: (\d\.\d{4})", result.out.splitlines()[-1])[1])
@@ -28,4 +30,4 @@ def test_a_cut_off_file_gets_a_one_line_error(launch_example, stripes):
     path.write_bytes(path.read_bytes()[:100])
     result = launch_example("train_classifier", f"--data={stripes}")
     assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr == f"error: {path} is cut off; fetch it again\n"
+    assert own_lines(result.stderr) == [f"error: {path} is cut off; fetch it again"]

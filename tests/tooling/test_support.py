@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.processes import own_lines
 from tests.support import Mode, in_modes
 
 
@@ -66,3 +67,13 @@ def test_scope_names_start_afresh(repeat):
 
 def test_there_are_two_devices():
     assert len(tf.config.list_logical_devices("CPU")) == 2
+
+
+def test_only_tensorflows_notices_are_left_out_of_stderr():
+    notices = [
+        "WARNING: All log messages before absl::InitializeLog() is called are written to STDERR",
+        "I0000 00:00:1700000000.346671    2728 port.cc:153] oneDNN custom operations are on.",
+        "2024-03-01 10:00:00.123456: I tensorflow/core/util/port.cc:113] oneDNN is on.",
+    ]
+    own = ["Traceback (most recent call last):", "error: no such file"]
+    assert own_lines("\n".join([*notices, *own])) == own
