@@ -3,14 +3,19 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import custom_getters, nest
+from . import _moved, custom_getters, nest
+from ._core.connections import SONNET_COLLECTION_NAME, observe_connections
+from ._core.signatures import (
+    deprecation_warning,
+    parse_string_to_constructor,
+    remove_unsupported_kwargs,
+    supports_kwargs,
+)
+from ._core.template import Template, make_template
 from .base import AbstractModule, Module, Transposable
-from .call_time import call_with, use_getter
 from .checkpoints import load_weights, save_weights
-from .checks import check_initializers, check_partitioners, check_regularizers
-from .connections import SONNET_COLLECTION_NAME, observe_connections
-from .copying import copy_variables
-from .custom_getters.low_rank import merge_lora
+from .checkpoints.copying import copy_variables
+from .custom_getters.lora_getter import merge_lora
 from .custom_getters.spectral import spectral_norm
 from .errors import (
     DifferentGraphError,
@@ -23,11 +28,11 @@ from .errors import (
     ParentNotBuiltError,
     UnderspecifiedError,
 )
-from .gradients import clip_gradient, scale_gradient
-from .keras_layer import as_keras_layer
+from .interop.keras_layer import as_keras_layer
 from .layers.attention import AttentiveRead
 from .layers.bias import AddBias
 from .layers.block_matrix import BlockDiagonalMatrix, BlockTriangularMatrix
+from .layers.checks import check_initializers, check_partitioners, check_regularizers
 from .layers.concat_linear import ConcatLinear
 from .layers.constraints import OptimizationConstraints, get_lagrange_multiplier
 from .layers.conv import (
@@ -72,6 +77,13 @@ from .layers.structure import (
 from .layers.trainable_variable import TrainableVariable
 from .regularization import regularization_losses
 from .report import summary, to_dot
+from .report.variable_tables import (
+    count_variables_by_type,
+    format_variable_map,
+    format_variables,
+    log_variables,
+    summarize_variables,
+)
 from .restoring import restore_initializer
 from .rnn import (
     GRU,
@@ -100,20 +112,8 @@ from .rnn import (
     static_unroll,
     trainable_initial_state,
 )
-from .signatures import (
-    deprecation_warning,
-    parse_string_to_constructor,
-    remove_unsupported_kwargs,
-    supports_kwargs,
-)
-from .tables import (
-    count_variables_by_type,
-    format_variable_map,
-    format_variables,
-    log_variables,
-    summarize_variables,
-)
-from .template import Template, make_template
+from .transforms.call_time import call_with, use_getter
+from .transforms.gradients import clip_gradient, scale_gradient
 from .util import (
     auto_reuse_variables,
     custom_getter_router,
@@ -130,6 +130,10 @@ from .util import (
 
 if _typing.TYPE_CHECKING:
     from . import batched, nets
+
+__version__ = "0.1.0"
+
+_moved.register()
 
 
 def __getattr__(name: str) -> object:

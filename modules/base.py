@@ -10,24 +10,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import tensorflow as tf
 
-from . import (
-    _tf_internals,
-    errors,
-    fast_ops,
-    meta_graph,
-    naming,
-    scopes,
-    signatures,
-    tracking,
-    util,
-)
-from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
-from .construction import Construction
-from .deep_copy import independent_copy
-from .descriptors import DocumentedCall, WeakBuild, assignable
-from .frames import state
-from .scopes import CustomGetter, SharedScope
-from .template import GraphFunction, Template
+from . import errors, util
+from ._core import _tf_internals, fast_ops, meta_graph, naming, scopes, signatures, tracking
+from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
+from ._core.construction import Construction
+from ._core.deep_copy import independent_copy
+from ._core.descriptors import DocumentedCall, WeakBuild, assignable
+from ._core.frames import state
+from ._core.scopes import CustomGetter, SharedScope
+from ._core.template import GraphFunction, Template
 
 _KEYS = tf.compat.v1.GraphKeys
 

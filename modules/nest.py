@@ -8,7 +8,7 @@ New code can use `tf.nest`.
 
 import tensorflow as tf
 
-from . import _tf_internals
+from ._core import _tf_internals
 
 assert_same_structure = tf.nest.assert_same_structure
 assert_shallow_structure = _tf_internals.assert_shallow_structure

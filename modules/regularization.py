@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from . import scopes, tracking
+from ._core import scopes, tracking
+from ._core.template import Template
 from .base import AbstractModule
-from .template import Template
 
 
 def regularization_losses(module: AbstractModule | Template) -> list[tf.Tensor]:

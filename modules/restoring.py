@@ -7,7 +7,7 @@ from typing import Any
 import six
 import tensorflow as tf
 
-from . import naming
+from ._core import naming
 
 
 class restore_initializer:

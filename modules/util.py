@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 import wrapt
 
-from . import _tf_internals, naming
-from .routing import StoreGetter, custom_getter_router
-from .scopes import SharedScope, inside, variables_in_graph
-from .tracking import ScopeOwner
+from ._core import _tf_internals, naming
+from ._core.routing import StoreGetter, custom_getter_router
+from ._core.scopes import SharedScope, inside, variables_in_graph
+from ._core.tracking import ScopeOwner
 
 __all__ = [
     "auto_reuse_variables",

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import tables
+from ..report import variable_tables
 
 PathLike = str | os.PathLike[str]
 
@@ -178,7 +178,7 @@ def describe(path: PathLike) -> str:
         count, dtype = math.prod(shape), file.dtypes[key]
         takes = 0 if dtype == tf.string else count * dtype.size
         shown = "x".join(map(str, shape)) or "scalar"
-        rows.append((key, shown, dtype.name, f"{count:,}", tables.format_bytes(takes)))
+        rows.append((key, shown, dtype.name, f"{count:,}", variable_tables.format_bytes(takes)))
         scalars, size = scalars + count, size + takes
-    total = f"{len(file.shapes)} tensors, {scalars:,} scalars, {tables.format_bytes(size)}"
-    return f"{tables.layout(rows)}\n{total}"
+    total = f"{len(file.shapes)} tensors, {scalars:,} scalars, {variable_tables.format_bytes(size)}"
+    return f"{variable_tables.layout(rows)}\n{total}"

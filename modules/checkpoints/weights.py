@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from .. import _tf_internals, errors, naming
+from .. import errors
+from .._core import _tf_internals, naming
 from ..base import AbstractModule
-from ..custom_getters.low_rank import pairs_of_factors
+from ..custom_getters.lora_getter import pairs_of_factors
 from . import files, matching
 
 _MOST_CAUSES = 20

@@ -4,12 +4,12 @@ from . import bayes_by_backprop
 from .chaining import chain
 from .context import Context
 from .freezing import non_trainable, stop_gradient
-from .low_rank import lora
+from .lora_getter import lora
 from .overriding import override_args, override_default_args
 from .precision import mixed_precision
 from .restoring import restore_initializer
 from .spectral_getter import spectral_norm
-from .weight_length import weight_norm
+from .weight_norm_getter import weight_norm
 
 __all__ = [
     "Context",

@@ -2,8 +2,8 @@
 
 import functools
 
-from ..frames import Getter
-from ..routing import calling_convention
+from .._core.frames import Getter
+from .._core.routing import calling_convention
 from .reading import Request
 
 

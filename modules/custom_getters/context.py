@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import logging
 
-from ..frames import Getter
+from .._core.frames import Getter
 
 _entered: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("entered", default=())
 _switches = itertools.count()

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..frames import Getter
+from .._core.frames import Getter
 
 
 def stop_gradient(getter: Getter, *args: Any, **kwargs: Any) -> tf.Tensor:

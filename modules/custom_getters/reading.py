@@ -15,8 +15,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from ..frames import Getter, state
-from ..store import Entry
+from .._core.frames import Getter, state
+from .._core.store import Entry
 
 _POSITIONAL = (
     *("shape", "dtype", "initializer", "regularizer", "reuse", "trainable", "collections"),

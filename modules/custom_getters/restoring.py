@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import restoring
-from ..frames import Getter
+from .._core.frames import Getter
 
 _KEYS = tf.compat.v1.GraphKeys
 

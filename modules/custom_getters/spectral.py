@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import _tf_internals, initializers, naming, scopes, updates
+from .. import initializers
+from .._core import _tf_internals, naming, scopes, updates
 
 
 def spectral_norm(

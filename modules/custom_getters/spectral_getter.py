@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import naming
-from ..frames import Getter
+from .._core import naming
+from .._core.frames import Getter
 from . import spectral
 from .reading import Request, RequestGetter, is_matrix
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .. import checks, errors
+from .. import errors
 from ..base import AbstractModule
+from . import checks
 from .structure import BatchApply
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import checks, errors, initializers
+from .. import errors, initializers
 from ..base import Transposable
-from ..weighted import ByKey, WeightedModule
+from . import checks
 from .shapes import known_rank
+from .weighted import ByKey, WeightedModule
 
 Shape = Sequence[int | None]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import checks
 from ..base import AbstractModule
+from . import checks
 
 
 class BlockTriangularMatrix(AbstractModule):

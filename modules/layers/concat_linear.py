@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from .._core.scopes import CustomGetter
 from .linear import Linear
+from .weighted import ByKey, WeightedModule
 
 
 class ConcatLinear(WeightedModule):

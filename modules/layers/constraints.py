@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import _tf_internals, errors, gradients, initializers
+from .. import errors, initializers
+from .._core import _tf_internals
+from ..transforms import gradients
 from .trainable_variable import TrainableVariable
 
 LAGRANGE_MULTIPLIERS = "Lagrange Multipliers"  # The graph collection of their variables.

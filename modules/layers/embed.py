@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import checks, gradients
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from .._core.scopes import CustomGetter
+from ..transforms import gradients
+from . import checks
+from .weighted import ByKey, WeightedModule
 
 
 def _standard_normal(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:

@@ -5,10 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals, checks, errors, fast_ops, initializers
+from .. import errors, initializers
+from .._core import _tf_internals, fast_ops
+from .._core.scopes import CustomGetter
 from ..base import Transposable
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from . import checks
+from .weighted import ByKey, WeightedModule
 
 
 class Linear(WeightedModule, Transposable):

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import checks
 from ..base import AbstractModule, Transposable
+from . import checks
 
 
 class BatchReshape(AbstractModule, Transposable):

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from .. import _tf_internals, signatures
+from .._core import _tf_internals, signatures
 from ..base import AbstractModule
 
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import _tf_internals
+from .._core import _tf_internals
+from .._core.frames import Getter
 from ..base import AbstractModule
 from ..custom_getters.context import Context
 from ..custom_getters.reading import Request
 from ..custom_getters.spectral_getter import SpectralNorm
-from ..frames import Getter
 
 _DEFAULT_PATTERN = r"(^|/)w$"
 _CORE_MEMBERS = ("initial_state", "zero_state", "state_size", "output_size")

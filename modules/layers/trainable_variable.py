@@ -6,9 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import checks, initializers
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from .. import initializers
+from .._core.scopes import CustomGetter
+from . import checks
+from .weighted import ByKey, WeightedModule
 
 
 class TrainableVariable(WeightedModule):

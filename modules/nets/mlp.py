@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import fast_ops
+from .._core import fast_ops
+from .._core.scopes import CustomGetter
 from ..base import Transposable
 from ..layers.linear import Linear
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from ..layers.weighted import ByKey, WeightedModule
 
 
 class MLP(WeightedModule, Transposable):

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _tf_internals
+from .._core import _tf_internals
 from ..base import AbstractModule
 from .calls import ModuleCall, printable
 from .flow import Node, data_flow

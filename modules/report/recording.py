@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import _tf_internals, naming, scopes, tracking
+from .._core import _tf_internals, naming, scopes, tracking
+from .._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, observe_connections
+from .._core.frames import Call, Getter, state
 from ..base import AbstractModule
-from ..call_time import use_getter
-from ..connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, observe_connections
-from ..frames import Call, Getter, state
+from ..transforms.call_time import use_getter
 from .calls import ModuleCall, Weight, fold_repeats, tensors_in
 from .getter_names import getters_at_work
 

@@ -4,11 +4,11 @@ import html
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .. import _tf_internals, naming
+from .._core import _tf_internals, naming
 from ..base import AbstractModule
-from ..tables import format_bytes
 from .calls import ModuleCall, Weight, describe, printable
 from .recording import record
+from .variable_tables import format_bytes
 
 
 @_tf_internals.hidden_from_autograph

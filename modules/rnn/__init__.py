@@ -11,12 +11,14 @@ from .dropout import (
     lstm_with_recurrent_dropout,
     lstm_with_zoneout,
 )
-from .hidden import GRU, HighwayCore, VanillaRNN
+from .gru import GRU
+from .highway import HighwayCore
 from .initial_state import TrainableInitialState, trainable_initial_state
 from .lstm import LSTM, LSTMState
 from .lstm_block import LSTMBlockCell
 from .relational_memory import RelationalMemory
 from .unroll import dynamic_unroll, static_unroll
+from .vanilla import VanillaRNN
 from .wrappers import ModelRNN, ResidualCore, RNNCellWrapper, SkipConnectionCore
 
 __all__ = [

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .. import _tf_internals
+from .._core import _tf_internals
 from ..layers.linear import Linear
 from . import arguments
 from .wrappers import CoreWrapper

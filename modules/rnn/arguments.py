@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import base, checks
+from .. import base
+from ..layers import checks
 
 
 class CountError(ValueError, IndexError):

@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
+from .._core.scopes import CustomGetter
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
-from ..scopes import CustomGetter
-from ..weighted import ByKey
+from ..layers.weighted import ByKey
 from . import arguments
 from .core import RNNCore, learned_state
 from .initial_state import zeros

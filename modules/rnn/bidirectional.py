@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import base, signatures
+from .. import base
+from .._core import signatures
 from . import arguments
 from .core import RNNCore
 from .unroll import Unroll

@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
+from .._core.scopes import CustomGetter
 from ..layers import conv
 from ..layers.normalization import LayerNorm
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from ..layers.weighted import ByKey, WeightedModule
 from . import arguments
 from .core import RNNCore
 from .lstm import update_cell

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals, base, frames
+from .. import base
+from .._core import _tf_internals, frames
 from . import initial_state as states
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals, signatures
+from .._core import _tf_internals, signatures
 from . import arguments, whole_sequence
 from .core import RNNCore
 from .wrappers import concatenate, concatenated_size

@@ -5,10 +5,10 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from .. import checks
+from ..layers import checks
 from . import arguments
 from .core import RNNCore
-from .hidden import HighwayCore
+from .highway import HighwayCore
 from .lstm import LSTM, LSTMState
 from .wrappers import CoreWrapper
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from .._core.scopes import CustomGetter
 from ..initializers import fan_in_normal
 from ..layers.normalization import LayerNorm
-from ..scopes import CustomGetter
-from ..weighted import ByKey, WeightedModule
+from ..layers.weighted import ByKey, WeightedModule
 from . import arguments, cell_math, recurrence, whole_sequence
 from .core import RNNCore
 

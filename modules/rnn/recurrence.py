@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..gradients import owned_by_graph
+from ..transforms.gradients import owned_by_graph
 from .cell_math import Cell, Tensors
 
 _BLOCK = 16

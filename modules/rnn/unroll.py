@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals, base, template
+from .. import base
+from .._core import _tf_internals, template
 from . import whole_sequence
 
 Core = Callable[..., tuple[Any, Any]]

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals, fast_ops
+from .._core import _tf_internals, fast_ops
 from ..layers.linear import Linear
 from . import recurrence
 

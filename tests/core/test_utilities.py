@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet import tables
+from sestet.report import variable_tables as tables
 from tests.support import in_modes
 
 v1 = tf.compat.v1

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet import _tf_internals
+from sestet._core import _tf_internals
 from tests.support import in_modes
 
 v1 = tf.compat.v1

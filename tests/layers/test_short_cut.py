@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet import fast_ops
+from sestet._core import fast_ops
 
 X = tf.constant(np.random.default_rng(0).normal(size=(4, 3)), tf.float32)
 RANDOM_BIAS = {"b": tf.random_normal_initializer()}

@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import signatures
+from ..._core import signatures
+from ..._core.frames import state
 from ...base import AbstractModule
-from ...frames import state
 
 DATA_FORMAT_NCW, DATA_FORMAT_NWC = "NCW", "NWC"
 DATA_FORMAT_NCHW, DATA_FORMAT_NHWC = "NCHW", "NHWC"

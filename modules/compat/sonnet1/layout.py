@@ -35,7 +35,9 @@ FILES: dict[str, dict[str, str]] = {
         _HELPERS: "get_connection_stack get_module_stack",
     },
     "modules.base_errors": {"": _ERRORS},
-    "modules.base_info": {"connections": "ConnectedSubGraph ModuleInfo SONNET_COLLECTION_NAME"},
+    "modules.base_info": {
+        "_core.connections": "ConnectedSubGraph ModuleInfo SONNET_COLLECTION_NAME"
+    },
     "modules.basic": {
         "": "AddBias BatchApply BatchFlatten BatchReshape ConcatLinear FlattenTrailingDimensions "
         "Linear MergeDims SelectInput SliceByDim TileByDim TrainableVariable merge_leading_dims "
@@ -110,9 +112,9 @@ FILES: dict[str, dict[str, str]] = {
         "get_normalized_variable_map get_saver get_variables_in_module get_variables_in_scope "
         "has_variable_scope log_variables parse_string_to_constructor remove_unsupported_kwargs "
         "reuse_variables summarize_variables supports_kwargs variable_map_items",
-        "gradients": "convert_gradient_to_tensor",
-        "naming": "name_for_callable to_snake_case",
-        "signatures": "MAYBE_SUPPORTED NOT_SUPPORTED SUPPORTED",
+        "transforms.gradients": "convert_gradient_to_tensor",
+        "_core.naming": "name_for_callable to_snake_case",
+        "_core.signatures": "MAYBE_SUPPORTED NOT_SUPPORTED SUPPORTED",
         "util": "get_variable_scope_name",
         _HELPERS: "notify_about_new_variables sort_by_name",
     },

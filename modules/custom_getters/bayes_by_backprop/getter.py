@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ... import _tf_internals, errors
-from ...frames import Getter, state
+from ... import errors
+from ..._core import _tf_internals
+from ..._core.frames import Getter, state
 from . import builders, ledger
 from .distributions import can_repeat_noise
 from .weight import EstimatorModes, Recipe, Weight

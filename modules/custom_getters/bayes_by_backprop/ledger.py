@@ -14,8 +14,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import _tf_internals
-from ...frames import Site
+from ..._core import _tf_internals
+from ..._core.frames import Site
 from .weight import VariableMetadata, Weight
 
 

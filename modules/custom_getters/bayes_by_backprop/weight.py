@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ...frames import Getter
+from ..._core.frames import Getter
 from .distributions import can_repeat_noise, is_reparameterized
 
 

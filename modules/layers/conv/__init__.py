@@ -1,6 +1,6 @@
 """Convolutions over one to three spatial axes."""
 
-from .dense import (
+from .conv import (
     CausalConv1D,
     Conv1D,
     Conv1DTranspose,

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...scopes import CustomGetter
-from ...weighted import ByKey
+from ..._core.scopes import CustomGetter
+from ..weighted import ByKey
 from . import ops
 from .arguments import Channels, Sizes, given, positive_int
 from .forward import ForwardConvolution

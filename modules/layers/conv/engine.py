@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from ... import checks, errors, initializers
-from ...weighted import WeightedModule
+from ... import errors, initializers
+from .. import checks
+from ..weighted import WeightedModule
 from . import arguments
 
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import _tf_internals, errors
+from ... import errors
+from ..._core import _tf_internals
 from ...restoring import restore_initializer
 from . import _tf_columns
 

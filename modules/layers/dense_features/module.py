@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
+from ..._core.scopes import CustomGetter
 from ...base import AbstractModule
-from ...scopes import CustomGetter
 from .columns import Columns, scope_name
 from .inputs import Inputs
 from .state import State

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import _tf_internals
-from ...store import Node
+from ..._core import _tf_internals
+from ..._core.store import Node
 from . import _tf_columns
 from .columns import Columns, scope_name
 

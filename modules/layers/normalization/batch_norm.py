@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks, errors
-from ...weighted import ByKey
+from ... import errors
+from .. import checks
 from ..shapes import known_rank
+from ..weighted import ByKey
 from .engine import BatchNormEngine, broadcast_shape
 
 _CHANNELS_LAST = {2: "NC", 3: "NWC", 4: "NHWC", 5: "NDHWC"}

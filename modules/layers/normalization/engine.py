@@ -5,8 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks, errors, initializers, updates
-from ...weighted import ByKey, WeightedModule
+from ... import errors, initializers
+from ..._core import updates
+from .. import checks
+from ..weighted import ByKey, WeightedModule
 from . import flags, fused, statistics
 from .statistics import cast
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks, errors, initializers
-from ...weighted import ByKey, WeightedModule
+from ... import errors, initializers
+from .. import checks
+from ..weighted import ByKey, WeightedModule
 from .statistics import cast, moments, standardize, statistics_dtype
 
 

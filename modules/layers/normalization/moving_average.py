@@ -4,8 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks, initializers, updates
+from ... import initializers
+from ..._core import updates
 from ...base import AbstractModule
+from .. import checks
 from . import statistics
 
 _KEYS = tf.compat.v1.GraphKeys

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import replicas
+from ..._core import replicas
 
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 

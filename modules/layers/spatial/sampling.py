@@ -4,7 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks, errors
+from ... import errors
+from .. import checks
 
 
 def resampler(data: Any, warp: Any, name: str = "resampler") -> tf.Tensor:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ... import checks, errors
+from ... import errors
 from ...base import AbstractModule, Module
+from .. import checks
 from .constraints import AffineWarpConstraints
 
 

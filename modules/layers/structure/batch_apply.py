@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import _tf_internals, checks
+from ..._core import _tf_internals
 from ...base import AbstractModule
+from .. import checks
 from ..shapes import sizes_of
 from .merging import is_array, merge_leading, split_leading
 

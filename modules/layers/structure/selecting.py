@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks
 from ...base import AbstractModule
+from .. import checks
 from ..shapes import known_rank
 
 

@@ -5,14 +5,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from ... import checks, errors
+from ... import errors
+from ..._core.scopes import CustomGetter
+from ...layers import checks
 from ...layers.conv import VALID, Conv2D
 from ...layers.conv.arguments import given
 from ...layers.linear import Linear
 from ...layers.normalization import BatchNorm
 from ...layers.reshape import BatchFlatten
-from ...scopes import CustomGetter
-from ...weighted import ByKey, WeightedModule
+from ...layers.weighted import ByKey, WeightedModule
 
 _POOL_SIZE = 3
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from ... import signatures
+from ..._core import signatures
+from ..._core.scopes import CustomGetter
 from ...base import Transposable
 from ...layers.conv import Conv2D, Conv2DTranspose
 from ...layers.conv.arguments import given
 from ...layers.normalization import BatchNorm, BatchNormV2
-from ...scopes import CustomGetter
-from ...weighted import ByKey, WeightedModule
+from ...layers.weighted import ByKey, WeightedModule
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
 Constructor = Callable[..., Any] | str | None

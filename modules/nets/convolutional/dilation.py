@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from ... import checks, errors
+from ... import errors
 from ...initializers import Initializer
+from ...layers import checks
 from ...layers.conv import Conv2D
 from ...layers.conv.arguments import one_of
 from ...layers.sequential import Sequential
-from ...weighted import ByKey, WeightedModule
+from ...layers.weighted import ByKey, WeightedModule
 
 _RATES = (1, 1, 2, 4, 8, 16, 1, 1)
 _WIDTHS = {"basic": (1,) * 8, "large": (2, 2, 4, 8, 16, 32, 32, 1)}  # In channels for each class.

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks
 from ...base import AbstractModule
+from ...layers import checks
 
 
 class Quantizer(AbstractModule):

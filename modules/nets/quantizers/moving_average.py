@@ -4,7 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import initializers, replicas, updates, util
+from ... import initializers, util
+from ..._core import replicas, updates
 from .codebook import Quantizer, like
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks
 from ...base import AbstractModule
+from ...layers import checks
 from ...layers.linear import Linear
 from ...layers.structure import BatchApply
 from .blocks import dropout, variance_scaling

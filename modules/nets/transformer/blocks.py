@@ -7,8 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks, initializers
+from ... import initializers
 from ...base import AbstractModule
+from ...layers import checks
 from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
 from ..mlp import MLP

@@ -7,7 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import _tf_internals, checks, errors
+from ... import errors
+from ..._core import _tf_internals
+from ...layers import checks
 from .compressors import ConvCompressor
 from .state import AttentionState, CompressedMemoryState, push, size
 from .xl import ChunkedCore

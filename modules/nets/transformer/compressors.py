@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks
 from ...base import AbstractModule
+from ...layers import checks
 from ...layers.conv import Conv1D, Conv1DTranspose
 from .attention import MultiheadAttention, simple_attention
 from .state import AttentionState, size

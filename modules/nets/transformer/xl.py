@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import checks
+from ...layers import checks
 from ...rnn.core import RNNCore
 from .blocks import default_mlp
 from .state import AttentionState, push

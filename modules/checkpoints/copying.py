@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals, scopes, tracking
-from .base import AbstractModule
+from .._core import _tf_internals, scopes, tracking
+from ..base import AbstractModule
 
 
 @_tf_internals.hidden_from_autograph

@@ -135,7 +135,7 @@ def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
     True
     """
     package, *path = ctor_string.split(".") if "." in ctor_string else ("snt", ctor_string)
-    found: Any = importlib.import_module(str(__package__) if package in _OWN_NAMES else package)
+    found: Any = importlib.import_module("sestet" if package in _OWN_NAMES else package)
     try:
         return functools.reduce(getattr, path, found)
     except AttributeError as error:

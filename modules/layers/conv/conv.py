@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..._core.scopes import CustomGetter
 from ...base import Transposable
-from ...scopes import CustomGetter
-from ...weighted import ByKey
+from ..weighted import ByKey
 from .arguments import Channels, Sizes, given
 from .forward import ForwardConvolution
 from .padding import CAUSAL, CONSTANT_PADDING, SAME, Padding

@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from . import _tf_internals, errors, naming
+from .. import errors
+from . import _tf_internals, naming
 from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, ModuleInfo
 
 # Fields in the order of their numbers; `*` marks a repeated one. On the wire a map is a list of

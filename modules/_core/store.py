@@ -9,7 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals, errors, initializers, naming
+from .. import errors, initializers
+from . import _tf_internals, naming
 from .frames import Call, Getter, clock, state
 
 _KEYS = tf.compat.v1.GraphKeys

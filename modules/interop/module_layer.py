@@ -12,10 +12,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from . import _tf_internals, errors, signatures, tracking
-from .base import AbstractModule
-from .call_time import use_getter
-from .custom_getters import mixed_precision
+from .. import errors
+from .._core import _tf_internals, signatures, tracking
+from ..base import AbstractModule
+from ..custom_getters import mixed_precision
+from ..transforms.call_time import use_getter
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
 # `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._core.descriptors import assignable
+from .._core.scopes import CustomGetter
+from ..base import AbstractModule
 from . import checks
-from .base import AbstractModule
-from .descriptors import assignable
-from .scopes import CustomGetter
 
 ByKey = Mapping[str, Any] | None
 

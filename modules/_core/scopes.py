@@ -9,14 +9,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals, initializers, naming
+from .. import initializers
+from . import _tf_internals, naming
 from .frames import Call, Getter, Site, clock, state
 from .routing import StoreGetter, StoreScope, custom_getter_router
 from .store import Entry, Node, Store, watch_creation
 
 CustomGetter = Getter | Mapping[str, Getter] | None
 
-_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _AUTOGRAPH_FILE = os.path.join("autograph", "impl", "api.py")
 
 

@@ -166,7 +166,7 @@ def autographed(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
     status = tf.__internal__.autograph.control_status_ctx()
     package = str(getattr(function, "__module__", "")).partition(".")[0]
-    if status.status.name != "ENABLED" or package == __package__:
+    if status.status.name != "ENABLED" or package == __name__.partition(".")[0]:
         return function
     # AutoGraph remembers a decorated method as one to leave alone, unless it is asked outright.
     outright = isinstance(function, types.MethodType)

@@ -8,7 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals, errors, tracking
+from .. import errors
+from . import _tf_internals, tracking
 from .store import Node
 from .tracking import ScopeOwner
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals
+from .._core import _tf_internals
 
 
 def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:

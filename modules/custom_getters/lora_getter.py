@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .. import _tf_internals, initializers, scopes
+from .. import initializers
+from .._core import _tf_internals, scopes
+from .._core.frames import Getter, state
+from .._core.store import Entry
 from ..base import AbstractModule
-from ..frames import Getter, state
-from ..store import Entry
 from .precision import before_cast
 from .reading import Request, RequestGetter, is_matrix, readings_of, stored_entry, widened
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .base import AbstractModule
+from ..base import AbstractModule
 
 
 def as_keras_layer(module: AbstractModule, **layer_options: Any) -> Any:
@@ -21,6 +21,6 @@ def as_keras_layer(module: AbstractModule, **layer_options: Any) -> Any:
     """
     if not isinstance(module, AbstractModule):
         raise TypeError(f"as_keras_layer takes a module, but got {module!r}.")
-    from ._keras_layer import ModuleLayer  # Importing Keras takes a second.
+    from .module_layer import ModuleLayer  # Importing Keras takes a second.
 
     return ModuleLayer(module, **layer_options)

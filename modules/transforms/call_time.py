@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals, naming, scopes
-from .base import AbstractModule
-from .frames import Getter, state
-from .routing import calling_convention, custom_getter_router
-from .store import Entry
+from .._core import _tf_internals, naming, scopes
+from .._core.frames import Getter, state
+from .._core.routing import calling_convention, custom_getter_router
+from .._core.store import Entry
+from ..base import AbstractModule
 
 
 @contextlib.contextmanager

@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from . import _tf_internals, naming, util
+from .. import util
+from .._core import _tf_internals, naming
 
 _KEYS = tf.compat.v1.GraphKeys
 _HEADINGS = ("Variable", "Shape", "Type", "Collections", "Device")

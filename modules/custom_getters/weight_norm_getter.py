@@ -7,8 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _tf_internals, initializers
-from ..frames import Getter
+from .. import initializers
+from .._core import _tf_internals
+from .._core.frames import Getter
 from .reading import Request, RequestGetter, is_matrix, stored_entry, widened
 
 

@@ -1,0 +1,1 @@
+"""The machinery beneath `AbstractModule`. docs/architecture.md follows a call through it."""

@@ -1,0 +1,34 @@
+"""The base of the vanilla RNN, the GRU and the highway core."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ..layers.weighted import WeightedModule
+from . import arguments
+from .core import RNNCore
+
+
+class HiddenStateCore(WeightedModule, RNNCore):
+    """A core whose whole state is its last output."""
+
+    def __init__(self, hidden_size: int, **options: Any) -> None:
+        super().__init__(**options)
+        self._hidden_size = arguments.count(self, "hidden_size", hidden_size)
+
+    def _product(self, values: tf.Tensor, key: str, rows: int) -> tf.Tensor:
+        return tf.matmul(values, self._weight(key, [rows, self._hidden_size], values.dtype))
+
+    def _affine(self, hidden: tf.Tensor, weight_key: str, bias_key: str) -> tf.Tensor:
+        product = self._product(hidden, weight_key, self._hidden_size)
+        return product + self._weight(bias_key, [self._hidden_size], hidden.dtype)
+
+    @property
+    def state_size(self) -> tf.TensorShape:
+        """The shape of one example's state."""
+        return tf.TensorShape([self._hidden_size])
+
+    @property
+    def output_size(self) -> tf.TensorShape:
+        """The shape of one example's output."""
+        return tf.TensorShape([self._hidden_size])

@@ -1,0 +1,1 @@
+"""Ways to change how any module runs."""
