@@ -5,12 +5,9 @@ import typing as _typing
 
 from . import _moved, custom_getters, nest
 from ._core.connections import SONNET_COLLECTION_NAME, observe_connections
-from ._core.signatures import (
-    deprecation_warning,
-    parse_string_to_constructor,
-    remove_unsupported_kwargs,
-    supports_kwargs,
-)
+from ._core.pickling import _unpickle as _unpickle
+from ._core.seeds import next_seed, use_seed
+from ._core.state import set_state
 from ._core.template import Template, make_template
 from .base import AbstractModule, Module, Transposable
 from .checkpoints import load_weights, save_weights
@@ -28,6 +25,7 @@ from .errors import (
     ParentNotBuiltError,
     UnderspecifiedError,
 )
+from .initializers import restore_initializer
 from .interop.keras_layer import as_keras_layer
 from .layers.attention import AttentiveRead
 from .layers.bias import AddBias
@@ -58,6 +56,7 @@ from .layers.conv import (
 )
 from .layers.dense_features import DenseFeatures
 from .layers.embed import Embed
+from .layers.keywords import remove_unsupported_kwargs, supports_kwargs
 from .layers.linear import Linear
 from .layers.normalization import BatchNorm, BatchNormV2, LayerNorm, MovingAverage
 from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
@@ -75,7 +74,6 @@ from .layers.structure import (
     split_leading_dim,
 )
 from .layers.trainable_variable import TrainableVariable
-from .regularization import regularization_losses
 from .report import summary, to_dot
 from .report.variable_tables import (
     count_variables_by_type,
@@ -84,7 +82,6 @@ from .report.variable_tables import (
     log_variables,
     summarize_variables,
 )
-from .restoring import restore_initializer
 from .rnn import (
     GRU,
     LSTM,
@@ -112,20 +109,26 @@ from .rnn import (
     static_unroll,
     trainable_initial_state,
 )
-from .transforms.call_time import call_with, use_getter
+from .transforms.call_with import call_with
 from .transforms.gradients import clip_gradient, scale_gradient
+from .transforms.remat import remat
+from .transforms.use_getter import use_getter
 from .util import (
     auto_reuse_variables,
     custom_getter_router,
+    deprecation_warning,
     get_normalized_variable_map,
     get_saver,
     get_variables_in_module,
     get_variables_in_scope,
     has_variable_scope,
+    parse_string_to_constructor,
+    regularization_losses,
     reopen_variable_scope,
     reuse_variables,
     root_variable_scope,
     variable_map_items,
+    variables_by_path,
 )
 
 if _typing.TYPE_CHECKING:
@@ -259,9 +262,11 @@ __all__ = [
     "merge_lora",
     "nest",
     "nets",
+    "next_seed",
     "observe_connections",
     "parse_string_to_constructor",
     "regularization_losses",
+    "remat",
     "remove_unsupported_kwargs",
     "reopen_variable_scope",
     "resampler",
@@ -270,6 +275,7 @@ __all__ = [
     "root_variable_scope",
     "save_weights",
     "scale_gradient",
+    "set_state",
     "spectral_norm",
     "split_leading_dim",
     "static_unroll",
@@ -279,6 +285,8 @@ __all__ = [
     "to_dot",
     "trainable_initial_state",
     "use_getter",
+    "use_seed",
     "variable_map_items",
+    "variables_by_path",
     "wrap_with_spectral_norm",
 ]

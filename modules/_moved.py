@@ -6,7 +6,7 @@ import types
 
 # Each former file, and the files that have its names today.
 MOVED = {
-    "call_time": ["transforms.call_time"],
+    "call_time": ["transforms.call_with", "transforms.use_getter"],
     "checks": ["layers.checks"],
     "connections": ["_core.connections"],
     "copying": ["checkpoints.copying"],
@@ -16,9 +16,11 @@ MOVED = {
     "keras_layer": ["interop.keras_layer"],
     "layers.conv.dense": ["layers.conv.conv"],
     "naming": ["_core.naming"],
+    "regularization": ["util"],
+    "restoring": ["initializers"],
     "rnn.hidden": ["rnn.gru", "rnn.highway", "rnn.vanilla"],
-    "routing": ["_core.routing"],
-    "signatures": ["_core.signatures"],
+    "routing": ["util"],
+    "signatures": ["layers.keywords", "util"],
     "tables": ["report.variable_tables"],
     "template": ["_core.template"],
     "weighted": ["layers.weighted"],

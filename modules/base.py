@@ -5,36 +5,51 @@ import contextlib
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import tensorflow as tf
 
-from . import errors, util
-from ._core import _tf_internals, fast_ops, meta_graph, naming, scopes, signatures, tracking
+from . import errors, initializers, util
+from ._core import context, fast_path, meta_graph, naming, roles, signatures, tracking
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
-from ._core.construction import Construction
-from ._core.deep_copy import independent_copy
-from ._core.descriptors import DocumentedCall, WeakBuild, assignable
-from ._core.frames import state
-from ._core.scopes import CustomGetter, SharedScope
+from ._core.getters import check_custom_getter
+from ._core.hints import (
+    Argument,
+    CustomGetter,
+    DTypeLike,
+    Initializer,
+    Nest,
+    Regularizer,
+    Reuse,
+    ShapeLike,
+    TensorLike,
+    Weight,
+)
+from ._core.private_tf import tf_functions, tf_graphs
+from ._core.scope import ModuleScope
+from ._core.signatures import Construction, DocumentedCall, assignable
 from ._core.template import GraphFunction, Template
+from ._core.variables import Owned, owned_by, stored_variables
 
 _KEYS = tf.compat.v1.GraphKeys
 
 meta_graph.register()
 
 
-def _document_call(build: Callable[..., Any], short_cut: Any = None) -> Callable[..., Any]:
-    @_tf_internals.hidden_from_autograph
-    def __call__(self: "AbstractModule", /, *args: Any, **kwargs: Any) -> Any:
-        if self._graph_function is not None and not state.getters:  # Its trace lacks those.
-            scopes.note_call(self._initialized_scope().site)
-            return self._graph_function.run(*args, **kwargs)
+def _document_call(
+    build: Callable[..., Nest], short_cut: Callable[..., tf.Tensor | None] | None = None
+) -> Callable[..., Nest]:
+    """The `__call__` of a class, with the signature and docstring of its `_build`."""
+
+    @tf_functions.hidden_from_autograph
+    def __call__(self: "AbstractModule", /, *args: Argument, **kwargs: Argument) -> Nest:
+        if self._graph_function is not None:
+            return self._graph_function(*args, **kwargs)
         if short_cut and len(args) == 1 and not kwargs:
-            inputs = fast_ops.short_cut_input(self, args[0])
+            inputs = fast_path.short_cut_input(self, args[0])
             if inputs is not None and (outputs := short_cut(self, inputs)) is not None:
-                scopes.note_call(self._initialized_scope().site)
+                self._initialized_scope().note_use(context.current())
                 return outputs
         return self._call_in_scope(self._build, args, kwargs)
 
@@ -66,7 +81,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     """
 
     __construction: Construction
-    _original_build: ClassVar[Callable[..., Any]]  # Tells a fast path if `_build` was patched.
+    _original_build: ClassVar[Callable[..., Nest]]  # Tells a fast path if `_build` was patched.
     _is_connected = False
     _graph_function: GraphFunction | None = None
 
@@ -81,14 +96,15 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             )
         if name is None:
             name = naming.to_snake_case(type(self).__name__)
-        self._template = Template(name, WeakBuild(self), True, custom_getter=custom_getter)
-        self._shared_scope = self._template._shared_scope
+        naming.check_scope_name(name)
+        check_custom_getter(custom_getter, name)
+        self._own_scope(ModuleScope.named(name, custom_getter))
         self._custom_getter = custom_getter
         self._original_name = name
         self.__history = History()
         self.__variables = tracking.UsedVariables(self)
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Argument, **kwargs: Argument) -> Any:
         """Keeps the constructor's arguments, for `repr`."""
         module = super().__new__(cls)
         module.__construction = Construction(cls, args, kwargs)
@@ -97,18 +113,18 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     def __repr__(self) -> str:
         return repr(self.__construction)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: Argument) -> None:
         super().__init_subclass__(**kwargs)
         cls._original_build = cls._build
         cls._documented_call = _document_call(cls._build, vars(cls).get("_eager_short_cut"))
 
     @abc.abstractmethod
-    def _build(self, *args: Any, **kwargs: Any) -> Any:
+    def _build(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Computes the module's outputs. It runs in the module's scope on every call."""
 
     if TYPE_CHECKING:
 
-        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        def __call__(self, *args: Argument, **kwargs: Argument) -> Nest:
             """Runs `_build`, sharing the variables of the first call."""
 
     else:
@@ -117,19 +133,20 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     def _call_in_scope(
         self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
+        function: Callable[..., Nest],
+        args: Sequence[Argument],
+        kwargs: Mapping[str, Argument],
         key: str = "_build",
         method: str | None = None,
-        reuse: Any = None,
-    ) -> Any:
+        reuse: Reuse = None,
+    ) -> Nest:
         """Runs `_build`, or the decorated method called `method`."""
-        scope = self._shared_scope or self._initialized_scope()
-        frame = scope.call(self, key, reuse)
-        if frame.frozen and tf.executing_eagerly() and self._graph is None and not state.observers:
-            with frame:  # Nobody could see a name scope or a subgraph.
-                outputs = function(*args, **kwargs)
+        scope, rules = self._module_scope or self._initialized_scope(), context.current().rules
+        is_unseen = self._graph is None and not rules.observers and tf.executing_eagerly()
+        if is_unseen and (key in scope.finished or scope.is_born_later):
+            # Later eager calls skip the name scope and the subgraph record, which only graphs and
+            # observers use.
+            outputs = scope.run(self, function, args, kwargs, key, reuse)
             self._is_connected = True
             return outputs
 
@@ -138,26 +155,29 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             name_scope = tf.compat.v1.name_scope(self.module_name)
         else:
             name_scope = util.method_name_scope(scope.name, method)
-        with frame, name_scope as opened:
-            outputs = _tf_internals.autographed(function)(*args, **kwargs)
+        with name_scope as opened:
+            outputs = scope.run(self, tf_functions.autographed(function), args, kwargs, key, reuse)
         self._is_connected = True
-        if state.observers or not tf.executing_eagerly():
+        if (rules.observers or not tf.executing_eagerly()) and not rules.policy.is_rerun:
             inputs = signatures.arguments_by_name(function, args, kwargs)
             opened = opened if method is not None else opened.rstrip("/")
             self.__history.add(ConnectedSubGraph(self, opened, inputs, outputs), self._graph)
         return outputs
 
-    @_tf_internals.hidden_from_autograph
+    @tf_functions.hidden_from_autograph
     def add_variable(
         self,
         name: str,
-        shape: Any,
-        dtype: Any = None,
+        shape: ShapeLike | None,
+        dtype: DTypeLike | None = None,
         trainable: bool = True,
-        initializer: Any = None,
-        regularizer: Callable[[Any], Any] | None = None,
-        **options: Any,
-    ) -> Any:
+        initializer: Initializer | TensorLike = None,
+        regularizer: Regularizer | None = None,
+        *,
+        role: str | roles.Role | None = None,
+        output_axes: int | Sequence[int] | None = None,
+        **options: Argument,
+    ) -> Weight:
         """Creates or returns a variable of this module, as its custom getters present it.
 
         It works in `_build`, in the constructor and in any method. Call it each time that the
@@ -171,21 +191,29 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             initializer: A function of `(shape, dtype)`, or a value to broadcast to `shape`; by
                 default the scope's, or else Glorot uniform.
             regularizer: A function from the variable to a penalty. See `regularization_losses`.
+            role: What the variable is for, which getters and reports go by: `"kernel"`,
+                `"embedding"`, `"bias"`, `"scale"` or `"state"`. By default it is guessed from the
+                name and the shape. State is never trainable, starts at zero by default, and is
+                written with `set_state`.
+            output_axes: The axes of a kernel that count its output units; by default the last.
             **options: Further arguments of `tf.compat.v1.get_variable`, such as `aggregation`.
         """
-        scope = self._shared_scope or self._initialized_scope()
+        scope = self._module_scope or self._initialized_scope()
         if "custom_getter" not in options:
-            known = scope.known_variable(name, shape, dtype)
+            known = fast_path.known_variable(scope, name, shape, dtype)
             if known is not None:
                 return known
+        declared = roles.declared(role, output_axes, shape, naming.join(scope.name, name))
+        if role == "state":
+            trainable, options = False, {**_state_options(dtype, initializer), **options}
+            initializer = initializers.zeros if initializer is None else initializer
         options["trainable"], options["regularizer"] = trainable, regularizer
-        call = state.call
-        if call is not None and call.site is scope.site:
-            return scope.add_variable(call, name, shape, dtype, initializer, options)
+        running = context.current().scope
+        if running is not None and running.usage is scope.usage:
+            return scope.add_variable(name, shape, dtype, initializer, declared, options)
         self._check_same_graph()
-        frame = scope.visit(self)
-        with frame:
-            variable = scope.add_variable(frame, name, shape, dtype, initializer, options)
+        with scope.visit(self):
+            variable = scope.add_variable(name, shape, dtype, initializer, declared, options)
         self._is_connected = self._is_connected or not self.__is_being_constructed()
         return variable
 
@@ -199,13 +227,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             frame = frame.f_back
         return False
 
-    def _assignable(self, name: str) -> Any:
-        """The variable behind what `add_variable` returned for `name`, whatever the getters did."""
-        return scopes.stored_variable(naming.join(_tf_internals.current_scope().name, name))
-
     @contextlib.contextmanager
     def _enter_variable_scope(
-        self, reuse: Any = None, check_same_graph: bool = True
+        self, reuse: Reuse = None, check_same_graph: bool = True
     ) -> Iterator[tf.compat.v1.VariableScope]:
         """Enters the module's scope outside `_build`, to construct children or variables there.
 
@@ -225,22 +249,23 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         with self._initialized_scope().visit(self, switch_scope=False):
             yield
 
-    def _initialized_scope(self) -> SharedScope:
-        if self._shared_scope is None:
+    def _initialized_scope(self) -> ModuleScope:
+        if self._module_scope is None:
             name = type(self).__name__
             raise errors.NotInitializedError(
                 f"{name} did not call the constructor of its base class. Start it with:\n"
                 f"    def __init__(self, ..., name={naming.to_snake_case(name)!r}):\n"
                 "        super().__init__(name=name)"
             )
-        return self._shared_scope
+        return self._module_scope
 
     def _check_same_graph(self) -> None:
         """Ties the module to the current graph, or raises if it is tied to another."""
-        graph, scope = _tf_internals.outermost_graph(), self._initialized_scope()
+        graph, scope = tf_graphs.outermost_graph(), self._initialized_scope()
         if graph is self._graph:
             return
-        if self._graph is not None or any(e.graph is not graph for e in scope.used_entries()):
+        used = stored_variables(scope.usage)
+        if self._graph is not None or any(stored.graph is not graph for stored in used):
             raise errors.DifferentGraphError(
                 f"{scope.name} was first used {'in another graph' if self._graph else 'eagerly'}, "
                 f"and cannot be used {'in this graph' if graph else 'outside it'}. Construct one "
@@ -262,10 +287,17 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     def defun(self) -> None:
         """Makes later calls run as a `tf.function`."""
         if self._graph_function is None:
-            self._graph_function = GraphFunction(self.__run_build)
+            self._graph_function = GraphFunction(self)
 
-    def __run_build(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _run_untraced(self, /, *args: Argument, **kwargs: Argument) -> Nest:
         return self._call_in_scope(self._build, args, kwargs)
+
+    @assignable
+    def _template(self) -> Template:
+        """The module as a template, which subclasses written for Sonnet 1 ask for its scope."""
+        template = Template(self._original_name, self._build)
+        template._module_scope, template._graph = self._initialized_scope(), self._graph
+        return template
 
     @property
     def defun_wrapped(self) -> bool:
@@ -280,7 +312,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     @property
     def module_name(self) -> str:
         """The last part of `scope_name`."""
-        return self.scope_name.rpartition("/")[2]
+        return naming.leaf(self.scope_name)
 
     @assignable
     def name(self) -> str:
@@ -288,7 +320,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         return self.module_name
 
     @assignable
-    def name_scope(self) -> Any:
+    def name_scope(self) -> tf.name_scope:
         """A name scope for the module, as `tf.Module` has one."""
         return tf.name_scope(self.scope_name + "/")
 
@@ -362,9 +394,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         """The rest of `variables`."""
         return tuple(weight.variable for weight in self.__weights() if not weight.trainable)
 
-    def __weights(self) -> list[tracking.Weight]:
+    def __weights(self) -> list[Owned]:
         self._ensure_is_connected()
-        return tracking.weights(self, self._initialized_scope())
+        return owned_by(self)
 
     def get_variables(self, collection: str = _KEYS.TRAINABLE_VARIABLES) -> tuple[tf.Variable, ...]:
         """The variables of `collection` in the module's scope, oldest first.
@@ -383,8 +415,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             return tuple(v for v, _, _ in self.__weights() if id(v) in members)
         if collection == _KEYS.TRAINABLE_VARIABLES:
             return tuple(v for v, trainable, _ in self.__weights() if trainable)
-        entries = self._initialized_scope().used_entries()
-        stored = {id(v): entry.is_in(collection) for entry in entries for v in entry.variables}
+        used = stored_variables(self._initialized_scope().usage)
+        stored = {id(part): each.is_in(collection) for each in used for part in each.parts}
         is_global = collection == _KEYS.GLOBAL_VARIABLES
         return tuple(v for v, _, _ in self.__weights() if stored.get(id(v), is_global))
 
@@ -393,13 +425,16 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         """The keys that the module's `initializers` may have."""
         return set(getattr(cls, "POSSIBLE_INITIALIZER_KEYS", ()))
 
-    __deepcopy__ = independent_copy
 
-    def __getstate__(self) -> Any:
-        raise errors.NotSupportedError(
-            f"{self.scope_name} cannot be pickled. Save its weights with tf.train.Checkpoint, and "
-            "construct it again from its arguments."
-        )
+def _state_options(dtype: DTypeLike | None, initializer: TensorLike) -> dict[str, object]:
+    """Each replica has its own copy of state, which it can write inside loops and branches too."""
+    is_float = tf.as_dtype(dtype or getattr(initializer, "dtype", tf.float32)).is_floating
+    ways = tf.VariableAggregation
+    return {
+        "synchronization": tf.VariableSynchronization.ON_READ,
+        "aggregation": ways.MEAN if is_float else ways.ONLY_FIRST_REPLICA,
+        "use_resource": True,
+    }
 
 
 class Transposable(abc.ABC):
@@ -432,7 +467,10 @@ class Module(AbstractModule):
     """
 
     def __init__(
-        self, build: Callable[..., Any], custom_getter: CustomGetter = None, name: str | None = None
+        self,
+        build: Callable[..., Nest],
+        custom_getter: CustomGetter = None,
+        name: str | None = None,
     ) -> None:
         if not callable(build):
             raise TypeError(f"Module: build must be callable, but got {build!r}.")
@@ -440,9 +478,9 @@ class Module(AbstractModule):
         super().__init__(custom_getter=custom_getter, name=name)
         self._build_function = build
 
-    def _build(self, *args: Any, **kwargs: Any) -> Any:
+    def _build(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Calls the function."""
-        return _tf_internals.autographed(self._build_function)(*args, **kwargs)
+        return tf_functions.autographed(self._build_function)(*args, **kwargs)
 
-    def _forwards_to(self) -> list[Callable[..., Any]]:
+    def _forwards_to(self) -> list[Callable[..., Nest]]:
         return [self._build_function]

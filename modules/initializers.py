@@ -1,4 +1,4 @@
-"""Default initializers, and readying the user's for a new variable.
+"""The default initializers, and one that reads a checkpoint.
 
 The defaults are plain functions because layers name them on every call, and TensorFlow's
 initializer objects take longer to construct than a small layer takes to run.
@@ -6,20 +6,27 @@ initializer objects take longer to construct than a small layer takes to run.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from typing import Any
 
+import six
 import tensorflow as tf
 
-Initializer = Callable[..., tf.Tensor]
+from ._core import naming
+from ._core.hints import DTypeLike, Initializer, ShapeLike
 
 
-def zeros(shape: Sequence[int], dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+def zeros(
+    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: Any = None
+) -> tf.Tensor:
     """All zeros."""
     return tf.zeros(shape, dtype)
 
 
-def ones(shape: Sequence[int], dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+def ones(
+    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: Any = None
+) -> tf.Tensor:
     """All ones."""
     return tf.ones(shape, dtype)
 
@@ -27,7 +34,9 @@ def ones(shape: Sequence[int], dtype: Any = tf.float32, partition_info: Any = No
 def truncated_normal(stddev: float) -> Initializer:
     """Normal values around zero, drawn again where they pass two standard deviations."""
 
-    def initialize(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+    def initialize(
+        shape: ShapeLike, dtype: DTypeLike = tf.float32, partition_info: Any = None
+    ) -> tf.Tensor:
         if not tf.as_dtype(dtype).is_floating:
             raise ValueError(
                 f"Random weights need a floating-point type, but got {tf.as_dtype(dtype).name}. "
@@ -44,29 +53,47 @@ def fan_in_normal(fan_in: int) -> Initializer:
     return truncated_normal(1 / math.sqrt(max(fan_in, 1)))
 
 
-def from_value(value: Any, shape: Any, dtype: Any) -> tuple[Any, Any, Any]:
-    """The shape, dtype and initializer with which `get_variable` starts a variable at `value`."""
-    if tf.is_tensor(value):
-        value = tf.convert_to_tensor(value) if dtype is None else tf.cast(value, dtype)
-        return None, value.dtype, value if shape is None else tf.broadcast_to(value, shape)
-    full_shape = tf.constant(value).shape if shape is None else shape
+class restore_initializer:
+    """Initializes a variable, or one part of it, with a tensor from a checkpoint.
 
-    def initialize(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
-        whole = tf.broadcast_to(tf.constant(value, dtype), full_shape)
-        return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+    Args:
+        filename: The checkpoint's prefix.
+        var_name: The tensor's name, below `scope`.
+        scope: A scope or its name; `""` is the root. By default, the scope in which the variable
+            is being made.
+    """
 
-    return full_shape, dtype, initialize
+    def __init__(
+        self, filename: str | os.PathLike[str] | tf.Tensor, var_name: str, scope: Any = None
+    ) -> None:
+        self._filename = os.fspath(filename) if isinstance(filename, os.PathLike) else filename
+        self._var_name = six.ensure_str(var_name)  # Keys read from a checkpoint may be bytes.
+        self._scope = scope
 
+    def __call__(
+        self, shape: Sequence[int], dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> tf.Tensor:
+        """Reads the tensor."""
+        scope = tf.compat.v1.get_variable_scope() if self._scope is None else self._scope
+        key = naming.join(getattr(scope, "name", scope), self._var_name)
+        part = ""
+        if partition_info is not None:
+            extents = zip(partition_info.var_offset, shape, strict=True)
+            slices = ":".join(f"{start},{size}" for start, size in extents)
+            part = " ".join([*map(str, partition_info.full_shape), slices])
+        (value,) = tf.raw_ops.RestoreV2(
+            prefix=self._filename,
+            tensor_names=[key],
+            shape_and_slices=[part],
+            dtypes=[dtype or tf.float32],
+        )
+        return tf.ensure_shape(value, shape)
 
-def for_new_variable(initializer: Any) -> Any:
-    """`initializer` in a form that is safe to use for one more variable."""
-    if tf.is_symbolic_tensor(initializer) and initializer.graph.building_function:
-        constant = tf.get_static_value(initializer)
-        return initializer if constant is None else constant
-    # A Keras initializer picks its seed once, and would give all of its variables the same values.
-    from_keras = any(
-        c.__module__.startswith(("keras.", "tf_keras.")) for c in type(initializer).__mro__
-    )
-    if from_keras and initializer.get_config().get("seed", 0) is None:
-        return type(initializer).from_config(initializer.get_config())
-    return initializer
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {"filename": self._filename, "var_name": self._var_name, "scope": self._scope}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "restore_initializer":
+        """The initializer that `get_config` describes."""
+        return cls(**config)

@@ -8,14 +8,14 @@ New code can use `tf.nest`.
 
 import tensorflow as tf
 
-from ._core import _tf_internals
+from ._core.private_tf import tf_ops
 
 assert_same_structure = tf.nest.assert_same_structure
-assert_shallow_structure = _tf_internals.assert_shallow_structure
+assert_shallow_structure = tf_ops.assert_shallow_structure
 flatten = flatten_iterable = tf.nest.flatten
-flatten_dict_items = _tf_internals.flatten_dict_items
-flatten_up_to = _tf_internals.flatten_up_to
+flatten_dict_items = tf_ops.flatten_dict_items
+flatten_up_to = tf_ops.flatten_up_to
 is_iterable = is_sequence = tf.nest.is_nested
 map = tf.nest.map_structure
-map_up_to = _tf_internals.map_structure_up_to
+map_up_to = tf_ops.map_structure_up_to
 pack_iterable_as = pack_sequence_as = tf.nest.pack_sequence_as

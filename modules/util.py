@@ -1,17 +1,24 @@
-"""Scopes and sharing: entering a scope again, and finding the variables in one."""
+"""Tools for the authors of modules: sharing, entering a scope again, and finding variables."""
 
 import contextlib
+import functools
+import importlib
 import inspect
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 import wrapt
 
-from ._core import _tf_internals, naming
-from ._core.routing import StoreGetter, custom_getter_router
-from ._core.scopes import SharedScope, inside, variables_in_graph
+from ._core import naming, variables
+from ._core.getters import Router, StoreScope
+from ._core.hints import Argument, Getter, Nest, Reuse
+from ._core.pickling import Picklable
+from ._core.private_tf import tf_functions, tf_graphs, tf_variables
+from ._core.private_tf.tf_scopes import VariableScope
+from ._core.scope import ModuleScope, store_of, variables_in_graph
 from ._core.tracking import ScopeOwner
 
 __all__ = [
@@ -26,13 +33,17 @@ __all__ = [
     "reuse_variables",
     "root_variable_scope",
     "variable_map_items",
+    "variables_by_path",
 ]
 
 _KEYS = tf.compat.v1.GraphKeys
+Method = TypeVar("Method", bound=Callable[..., Any] | property)
+ScopeLike: TypeAlias = Any  # A variable scope, its name, or an object with a `variable_scope`.
+_OWN_NAMES = ("snt", "sonnet", "sestet")
 _scopes_of_slotted_objects: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def reuse_variables(method: Any) -> Any:
+def reuse_variables(method: Method) -> Method:
     """Gives a method the sharing of `_build`: its first call makes variables, later ones share.
 
     It works on the methods and properties of a module, and of any object that has a
@@ -52,7 +63,7 @@ def reuse_variables(method: Any) -> Any:
     return _in_own_scope(method, None)
 
 
-def auto_reuse_variables(method: Any) -> Any:
+def auto_reuse_variables(method: Method) -> Method:
     """Like `reuse_variables`, but any call makes a variable that is new and shares one that is not.
 
     >>> class Tied(snt.AbstractModule):
@@ -71,7 +82,7 @@ def auto_reuse_variables(method: Any) -> Any:
 
 
 class _BoundScopedMethod(wrapt.BoundFunctionWrapper):
-    autograph_info__ = None  # See `_tf_internals.hidden_from_autograph`.
+    autograph_info__ = None  # See `tf_functions.hidden_from_autograph`.
 
 
 class _ScopedMethod(wrapt.FunctionWrapper):
@@ -79,7 +90,7 @@ class _ScopedMethod(wrapt.FunctionWrapper):
     autograph_info__ = None
 
 
-def _in_own_scope(method: Any, reuse: Any) -> Any:
+def _in_own_scope(method: Any, reuse: Reuse) -> Any:
     if isinstance(method, property):
         return method.getter(_in_own_scope(method.fget, reuse))
     parameters = list(inspect.signature(method).parameters) if callable(method) else []
@@ -91,7 +102,7 @@ def _in_own_scope(method: Any, reuse: Any) -> Any:
             "For a plain function use snt.make_template."
         )
 
-    def call(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
+    def call(wrapped: Callable[..., Any], instance: Any, args: Argument, kwargs: Argument) -> Nest:
         if instance is None:  # A property calls its function unbound.
             instance, *args = args
             wrapped = wrapped.__get__(instance)
@@ -100,13 +111,13 @@ def _in_own_scope(method: Any, reuse: Any) -> Any:
         if hasattr(type(instance), "_call_in_scope"):
             return instance._call_in_scope(wrapped, args, kwargs, key, name, reuse)
         scope = _scope_of_object(instance)
-        with scope.call(None, key, reuse), method_name_scope(scope.name, name):
-            return _tf_internals.autographed(wrapped)(*args, **kwargs)
+        with method_name_scope(scope.name, name):
+            return scope.run(None, tf_functions.autographed(wrapped), args, kwargs, key, reuse)
 
     return _ScopedMethod(method, call)
 
 
-def method_name_scope(scope_name: str, method: str) -> Any:
+def method_name_scope(scope_name: str, method: str) -> contextlib.AbstractContextManager[str]:
     """The name scope for a decorated method's ops."""
     if not tf.executing_eagerly():
         # Sonnet 1 uses up this name too, and old programs fetch later tensors by name.
@@ -114,10 +125,10 @@ def method_name_scope(scope_name: str, method: str) -> Any:
     return tf.compat.v1.name_scope(naming.join(scope_name, method))
 
 
-def _scope_of_object(instance: Any) -> SharedScope:
+def _scope_of_object(instance: Any) -> ModuleScope:
     """The shared scope of an object that is not a module; it has one for each graph."""
-    variable_scope, graph = instance.variable_scope, _tf_internals.outermost_graph()
-    if not isinstance(variable_scope, tf.compat.v1.VariableScope):
+    variable_scope, graph = instance.variable_scope, tf_graphs.outermost_graph()
+    if not isinstance(variable_scope, VariableScope):
         raise TypeError(
             f"{type(instance).__name__}.variable_scope must be a VariableScope for its methods to "
             f"share variables, but is {variable_scope!r}."
@@ -128,19 +139,19 @@ def _scope_of_object(instance: Any) -> SharedScope:
         scopes = _scopes_of_slotted_objects.setdefault(instance, _ScopesByGraph())
     key = graph, variable_scope.name
     if key not in scopes.known:
-        scopes.known.setdefault(key, SharedScope(variable_scope.name, variable_scope))
+        scopes.known.setdefault(key, ModuleScope.sharing(variable_scope))
     return scopes.known[key]
 
 
-class _ScopesByGraph:
+class _ScopesByGraph(Picklable, kind="scopes by graph"):
     """Not a dict itself, since `tf.Module` sorts the keys of those in its attributes."""
 
     def __init__(self) -> None:
-        self.known: dict[Any, SharedScope] = {}
+        self.known: dict[Any, ModuleScope] = {}
 
 
 @contextlib.contextmanager
-def reopen_variable_scope(scope: tf.compat.v1.VariableScope, **kwargs: Any) -> Iterator[Any]:
+def reopen_variable_scope(scope: VariableScope, **kwargs: Argument) -> Iterator[VariableScope]:
     """Enters a variable scope and its original name scope, from anywhere.
 
     Ops are named `s/op`, `s/op_1`, where `variable_scope(scope)` would give `s_1/op`. Keyword
@@ -154,7 +165,7 @@ def reopen_variable_scope(scope: tf.compat.v1.VariableScope, **kwargs: Any) -> I
     >>> first.op.name, second.op.name
     ('s/op', 's/op_1')
     """
-    if not isinstance(scope, tf.compat.v1.VariableScope):
+    if not isinstance(scope, VariableScope):
         raise TypeError(
             f"reopen_variable_scope takes a VariableScope, but got {scope!r}. "
             "For a module, pass module.variable_scope."
@@ -170,7 +181,7 @@ def reopen_variable_scope(scope: tf.compat.v1.VariableScope, **kwargs: Any) -> I
         yield entered
 
 
-def root_variable_scope(**kwargs: Any) -> contextlib.AbstractContextManager[Any]:
+def root_variable_scope(**kwargs: Argument) -> contextlib.AbstractContextManager[VariableScope]:
     """Enters the root variable scope and name scope, from any depth.
 
     Reuse, the initializer, the getter and the other settings of the current scope carry over.
@@ -182,9 +193,33 @@ def root_variable_scope(**kwargs: Any) -> contextlib.AbstractContextManager[Any]
     step:0
     """
     current = tf.compat.v1.get_variable_scope()
-    settings = "initializer regularizer caching_device partitioner custom_getter dtype use_resource"
-    inherited = {name: getattr(current, name) for name in settings.split()}
-    return reopen_variable_scope(tf.compat.v1.VariableScope(current.reuse, **inherited), **kwargs)
+    inherited = {**StoreScope.settings_of(current), "custom_getter": current.custom_getter}
+    return reopen_variable_scope(VariableScope(current.reuse, **inherited), **kwargs)
+
+
+def custom_getter_router(
+    custom_getter_map: Mapping[str, Getter], name_fn: Callable[[str], str]
+) -> Getter:
+    """Makes a getter that hands each variable to the getter whose pattern matches its name.
+
+    Args:
+        custom_getter_map: Getters by regular expression. A pattern has to match from the start of
+            the name, but not to its end. A variable that matches none is read as usual.
+        name_fn: Turns a variable's full name into the name to match.
+
+    Returns:
+        A getter, which raises `KeyError` for a name that matches several patterns.
+
+    >>> route = snt.custom_getter_router({".*/b": snt.custom_getters.non_trainable}, str)
+    >>> linear = snt.Linear(2, custom_getter=route)
+    >>> _ = linear(tf.ones([1, 3]))
+    >>> linear.w.trainable, linear.b.trainable
+    (True, False)
+    """
+    for pattern, getter in custom_getter_map.items():
+        if not callable(getter):
+            raise TypeError(f"The custom getter for {pattern!r} must be callable, got {getter!r}.")
+    return Router(custom_getter_map, name_fn)
 
 
 def has_variable_scope(obj: object) -> bool:
@@ -192,18 +227,60 @@ def has_variable_scope(obj: object) -> bool:
     return "variable_scope" in dir(obj)
 
 
-def get_variable_scope_name(value: Any) -> str:
+def get_variable_scope_name(value: ScopeLike) -> str:
     """The name of a scope, given as itself, by name, or by an object that has one."""
     scope = getattr(value, "variable_scope", value)
-    if isinstance(scope, tf.compat.v1.VariableScope):
+    if isinstance(scope, VariableScope):
         return str(scope.name)
     if isinstance(scope, str):
         return scope
     raise ValueError(f"Expected a module, a variable scope or a scope's name, but got {value!r}.")
 
 
+def variables_by_path(module: ScopeOwner) -> dict[str, tf.Variable]:
+    """All of `module.variables`, under keys that are the same for every module constructed alike.
+
+    A variable in the module's scope goes by its relative name. One of a child from elsewhere goes
+    by the attribute that holds the child, or by the child's number if it is only called.
+
+    >>> net = snt.Sequential([snt.nets.MLP([2], use_bias=False), snt.Linear(1)])
+    >>> _ = net(tf.ones([1, 3]))
+    >>> list(snt.variables_by_path(net))
+    ['layers/0/linear_0/w', 'layers/1/b', 'layers/1/w']
+    """
+    _check_has_variables(module, "variables_by_path")
+    return variables.by_path(module) if module._module_scope else {}
+
+
+def regularization_losses(module: ScopeOwner) -> list[tf.Tensor]:
+    """The penalties on all variables that `module` uses, in order of name, computed now.
+
+    It works in every mode. In graph mode they are in the usual collection as well.
+
+    >>> linear = snt.Linear(2, initializers={"w": tf.ones_initializer()},
+    ...                     regularizers={"w": tf.reduce_sum})
+    >>> _ = linear(tf.ones([1, 3]))
+    >>> [float(loss) for loss in snt.regularization_losses(linear)]
+    [6.0]
+    """
+    owned = _check_has_variables(module, "regularization_losses")
+    with tf_graphs.inside(module._graph):
+        losses = [penalty(variable) for variable, _, penalty in owned if penalty is not None]
+    return [loss for loss in losses if loss is not None]
+
+
+def _check_has_variables(module: ScopeOwner, caller: str) -> list[variables.Owned]:
+    """The variables of a module. One that has none yet must at least have been called."""
+    if not isinstance(module, ScopeOwner):
+        raise TypeError(f"{caller} takes a module, but got {module!r}.")
+    owned = variables.owned_by(module) if module._module_scope else []
+    if not owned and hasattr(module, "_ensure_is_connected"):
+        module._ensure_is_connected()
+    return owned
+
+
 def get_variables_in_scope(
-    scope: Any, collection: str = _KEYS.TRAINABLE_VARIABLES
+    scope: ScopeLike, collection: str = _KEYS.TRAINABLE_VARIABLES
 ) -> tuple[tf.Variable, ...]:
     """The variables of `collection` whose names lie in a scope, oldest first.
 
@@ -213,14 +290,13 @@ def get_variables_in_scope(
         collection: The key of a collection.
     """
     name = get_variable_scope_name(scope)
-    graph = _tf_internals.outermost_graph()
-    if isinstance(scope, ScopeOwner) and scope._shared_scope is not None:
-        return scope._shared_scope.variables_in(collection, scope._graph)
+    graph = tf_graphs.outermost_graph()
+    if isinstance(scope, ScopeOwner) and scope._module_scope is not None:
+        return scope._module_scope.variables_in(collection, scope._graph)
     if graph is not None:
         return variables_in_graph(graph, name, collection)
-    getter = getattr(getattr(scope, "variable_scope", scope), "custom_getter", None)
-    if isinstance(getter, StoreGetter):
-        return getter.store.node(name).variables_in(collection)
+    if store := store_of(getattr(scope, "variable_scope", scope)):
+        return store.node(name).variables_in(collection)
     if hasattr(scope, "variable_scope"):
         return _scope_of_object(scope).variables_in(collection, None)
     raise ValueError(
@@ -236,9 +312,9 @@ def get_variables_in_module(
 
 
 def get_normalized_variable_map(
-    scope_or_module: Any,
+    scope_or_module: ScopeLike,
     collection: str = _KEYS.GLOBAL_VARIABLES,
-    context: Any = None,
+    context: ScopeLike | None = None,
     group_sliced_variables: bool = True,
 ) -> dict[str, Any]:
     """The variables in a scope, keyed by names that do not depend on where the scope lies.
@@ -261,7 +337,7 @@ def get_normalized_variable_map(
     skip = len(naming.join(base, ""))
     found: dict[str, Any] = {}
     for variable in get_variables_in_scope(scope_or_module, collection):
-        whole = _tf_internals.partitioned_name(variable) if group_sliced_variables else None
+        whole = tf_variables.partitioned_name(variable) if group_sliced_variables else None
         if whole is None:
             found[naming.without_index(variable.name)[skip:]] = variable
         else:
@@ -277,21 +353,42 @@ def variable_map_items(variable_map: Mapping[str, Any]) -> Iterator[tuple[str, t
 
 
 def get_saver(
-    scope: Any,
+    scope: ScopeLike,
     collections: Iterable[str] = (_KEYS.GLOBAL_VARIABLES,),
-    context: Any = None,
-    **kwargs: Any,
+    context: ScopeLike | None = None,
+    **kwargs: Argument,
 ) -> tf.compat.v1.train.Saver:
     """A `Saver` whose checkpoints load into a module of the same shape under any name.
 
     Its keys are those of `get_normalized_variable_map`. Further keyword arguments go to the
     `Saver`. Eagerly, give its `save` and `restore` None for the session.
     """
-    variables: dict[str, Any] = {}
+    saved: dict[str, Any] = {}
     for collection in collections:
-        variables.update(get_normalized_variable_map(scope, collection, context))
-    with inside(scope._graph if isinstance(scope, ScopeOwner) else None):
-        for key, value in variables.items():
+        saved.update(get_normalized_variable_map(scope, collection, context))
+    with tf_graphs.inside(scope._graph if isinstance(scope, ScopeOwner) else None):
+        for key, value in saved.items():
             if isinstance(value, list) and tf.executing_eagerly():
-                variables[key] = _tf_internals.saveable_parts(value, key)
-        return tf.compat.v1.train.Saver(variables, **kwargs)
+                saved[key] = tf_variables.saveable_parts(value, key)
+        return tf.compat.v1.train.Saver(saved, **kwargs)
+
+
+def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
+    """Finds a class or function by dotted name, importing its package.
+
+    A bare name, or one that starts with `snt.`, `sonnet.` or `sestet.`, is one of Sestet's.
+
+    >>> snt.parse_string_to_constructor("snt.nets.MLP") is snt.nets.MLP
+    True
+    """
+    package, *path = ctor_string.split(".") if "." in ctor_string else ("snt", ctor_string)
+    found: Any = importlib.import_module("sestet" if package in _OWN_NAMES else package)
+    try:
+        return functools.reduce(getattr, path, found)
+    except AttributeError as error:
+        raise ValueError(f"There is no {ctor_string!r}: {error}.") from None
+
+
+def deprecation_warning(deprecation_message: str) -> None:
+    """Issues a `DeprecationWarning` that points at the caller's caller."""
+    warnings.warn(deprecation_message, DeprecationWarning, stacklevel=3)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .frames import state
+from . import context
+from .hints import Nest
+from .pickling import Picklable
 
 SONNET_COLLECTION_NAME = "sonnet"
 # Export and nested functions pass over a collection whose key is not a string.
@@ -20,7 +22,7 @@ class ConnectedSubGraph(NamedTuple):
     module: Any
     name_scope: str
     inputs: dict[str, Any]
-    outputs: Any
+    outputs: Nest
 
 
 class ModuleInfo(NamedTuple):
@@ -33,7 +35,7 @@ class ModuleInfo(NamedTuple):
 
 
 @contextlib.contextmanager
-def observe_connections(observer: Callable[[ConnectedSubGraph], Any]) -> Iterator[None]:
+def observe_connections(observer: Callable[[ConnectedSubGraph], object]) -> Iterator[None]:
     """Calls `observer` with a `ConnectedSubGraph` after each module call in this thread.
 
     A child is reported before its parent. In a `tf.function`, calls happen while it is traced.
@@ -46,12 +48,8 @@ def observe_connections(observer: Callable[[ConnectedSubGraph], Any]) -> Iterato
     """
     if not callable(observer):
         raise TypeError(f"The observer must be callable, but got {observer!r}.")
-    before = state.observers
-    state.observers = (*before, observer)
-    try:
+    with context.changed(observers=(*context.current().rules.observers, observer)):
         yield
-    finally:
-        state.observers = before
 
 
 class _Traced:
@@ -61,15 +59,15 @@ class _Traced:
         self.subgraph = subgraph
 
 
-class History:
+class History(Picklable, kind="history"):
     """The connected subgraphs of one module. It keeps no traced function alive."""
 
     def __init__(self) -> None:
         self.in_graph: list[ConnectedSubGraph] = []
         self._traced: list[weakref.ref[_Traced]] = []
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "History":
-        return History()
+    def __getstate__(self) -> dict[str, Any]:
+        return {"in_graph": [], "_traced": []}
 
     def add(self, subgraph: ConnectedSubGraph, graph: tf.Graph | None) -> None:
         """Records a call, where `graph` is the module's, and tells the observers."""
@@ -79,7 +77,7 @@ class History:
             traced = _Traced(subgraph)
             tf.compat.v1.add_to_collection(_TRACED, traced)
             self._traced.append(weakref.ref(traced))
-        for observer in state.observers:
+        for observer in context.current().rules.observers:
             observer(subgraph)
 
     def subgraphs(self) -> tuple[ConnectedSubGraph, ...]:

@@ -11,8 +11,9 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from .. import errors
-from . import _tf_internals, naming
+from . import naming
 from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, ModuleInfo
+from .private_tf import tf_graphs
 
 # Fields in the order of their numbers; `*` marks a repeated one. On the wire a map is a list of
 # entries, and reading it as one keeps the order of a named tuple's fields.
@@ -134,6 +135,4 @@ def _from_proto(message: Any, import_scope: str | None = None) -> ModuleInfo:
 
 def register() -> None:
     """Has TensorFlow export and import the collection. It affects no other."""
-    _tf_internals.register_collection(
-        SONNET_COLLECTION_NAME, _ModuleMessage, _to_proto, _from_proto
-    )
+    tf_graphs.register_collection(SONNET_COLLECTION_NAME, _ModuleMessage, _to_proto, _from_proto)

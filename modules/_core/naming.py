@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 _WORD_START = re.compile(
@@ -46,6 +46,16 @@ def relative(name: str, scope_name: str) -> str | None:
     """What is left of `name` below a scope, or None if it lies elsewhere."""
     prefix = join(scope_name, "")
     return name[len(prefix) :] if name.startswith(prefix) else None
+
+
+def leaf(name: str) -> str:
+    """The last part of a full name."""
+    return name.rpartition("/")[2]
+
+
+def location(lines: Sequence[tuple[str, int]]) -> str:
+    """The first of some lines of code, as `file:number`."""
+    return f"{lines[0][0]}:{lines[0][1]}" if lines else ""
 
 
 def without_index(tensor_name: str) -> str:

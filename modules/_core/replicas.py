@@ -1,11 +1,18 @@
-"""Combining the values of the replicas of a `tf.distribute` strategy."""
-
-from typing import Any
+"""The replicas of a `tf.distribute` strategy."""
 
 import tensorflow as tf
 
 
-def combine(reduction: str, tensors: list[tf.Tensor]) -> list[Any]:
+def number() -> int | tf.Tensor:
+    """The number of the running replica; 0 outside `strategy.run`."""
+    replica = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
+    if replica is None:
+        return 0
+    known = tf.get_static_value(replica.replica_id_in_sync_group)
+    return replica.replica_id_in_sync_group if known is None else int(known)
+
+
+def combine(reduction: str, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     """The `"SUM"` or `"MEAN"` of each tensor over all replicas, without gradients."""
     replica = tf.distribute.get_replica_context()
     if replica is None or replica.num_replicas_in_sync == 1:
@@ -15,7 +22,21 @@ def combine(reduction: str, tensors: list[tf.Tensor]) -> list[Any]:
         return list(replica.all_reduce(reduction, tensors))
 
     # On CPUs, `all_reduce` fails once a second MirroredStrategy in the process uses other shapes.
-    def reduce(strategy: tf.distribute.Strategy, *parts: Any) -> list[tf.Tensor]:
+    def reduce(strategy: tf.distribute.Strategy, *parts: tf.Tensor) -> list[tf.Tensor]:
         return [strategy.reduce(reduction, part, axis=None) for part in parts]
 
     return list(replica.merge_call(reduce, tuple(tensors)))
+
+
+def mean_where_they_meet(values: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Averages `values` over the replicas, so that their copies of a statistic stay equal.
+
+    Replicas cannot meet inside a loop, branch or nested function. There each keeps its own values,
+    and a variable that is synchronized on read still has the right mean when it is read or saved.
+    """
+    try:
+        return combine("MEAN", values)
+    except RuntimeError as error:
+        if "merge_call" not in str(error):
+            raise
+        return values

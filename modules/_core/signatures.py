@@ -1,106 +1,17 @@
-"""Finding out what a function or module takes, and finding one by name."""
+"""How a module presents itself: its `repr`, the signature of its calls, and its properties."""
 
 import functools
-import importlib
 import inspect
+import reprlib
 import types
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-SUPPORTED = "supported"
-NOT_SUPPORTED = "not_supported"
-MAYBE_SUPPORTED = "maybe_supported"
+import numpy as np
+import tensorflow as tf
 
-_BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-_OWN_NAMES = ("snt", "sonnet", "sestet")
-
-
-def supports_kwargs(module_or_fn: Callable[..., Any], kwargs_list: str | Iterable[str]) -> str:
-    """Tells whether a module or function takes some keyword arguments.
-
-    Returns:
-        `"supported"` if it names them all, `"maybe_supported"` if it has `**kwargs` for the
-        rest, and otherwise `"not_supported"`. All three are true as booleans. A wrapper such as
-        `Sequential` supports no more than what it wraps.
-
-    >>> snt.supports_kwargs(snt.nets.MLP([2]), "is_training")
-    'supported'
-    >>> snt.supports_kwargs(snt.Linear(2), ["is_training"])
-    'not_supported'
-    """
-    if not callable(module_or_fn):
-        raise TypeError(f"Expected a module or a function, but got {module_or_fn!r}.")
-    wanted = {kwargs_list} if isinstance(kwargs_list, str) else set(kwargs_list)
-    function = module_or_fn
-    if not isinstance(function, type):
-        function = getattr(function, "_build", function)
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # Some built-in functions do not tell.
-        return MAYBE_SUPPORTED
-    unnamed = wanted - {each.name for each in parameters if each.kind in _BY_KEYWORD}
-    if not unnamed:
-        return SUPPORTED
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-        return NOT_SUPPORTED
-    targets = _forwarded_to(module_or_fn)
-    if targets is None or all(any(takes(each, name) for each in targets) for name in unnamed):
-        return MAYBE_SUPPORTED
-    return NOT_SUPPORTED
-
-
-def _forwarded_to(wrapper: Any) -> Iterable[Callable[..., Any]] | None:
-    """Where the `**kwargs` of a wrapping module or a Keras layer end up, if that is known."""
-    if hasattr(type(wrapper), "_forwards_to"):
-        return tuple(wrapper._forwards_to())
-    if hasattr(type(wrapper), "compute_output_spec"):
-        return [wrapper.call, lambda *, training, mask: None]
-    return None
-
-
-def takes(module_or_fn: Callable[..., Any], keyword: str) -> bool:
-    """Whether `keyword` can be passed, as far as one can tell."""
-    return supports_kwargs(module_or_fn, keyword) != NOT_SUPPORTED
-
-
-class KeywordRouter:
-    """Hands each keyword argument to those of a stack's layers that take it."""
-
-    def __init__(self, layers: Sequence[Callable[..., Any]], owner: str) -> None:
-        self._layers = layers
-        self._owner = owner
-        self._takers: dict[str, list[bool]] = {}
-
-    def route(self, kwargs: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """The keyword arguments for each layer."""
-        for keyword in kwargs:
-            if keyword not in self._takers:
-                self._takers[keyword] = [takes(layer, keyword) for layer in self._layers]
-            if not any(self._takers[keyword]):
-                raise TypeError(
-                    f"{self._owner} got the keyword argument {keyword!r}, which none of its layers "
-                    "takes. Check its spelling, or leave it out."
-                )
-        return [
-            {key: value for key, value in kwargs.items() if self._takers[key][index]}
-            for index in range(len(self._layers))
-        ]
-
-
-def remove_unsupported_kwargs(
-    module_or_fn: Callable[..., Any], all_kwargs_dict: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """The keyword arguments that a module or function takes, or may take.
-
-    >>> snt.remove_unsupported_kwargs(lambda x, axis: x, {"axis": 1, "is_training": True})
-    {'axis': 1}
-    """
-    if all_kwargs_dict is None:
-        return {}
-    if not isinstance(all_kwargs_dict, Mapping):
-        raise ValueError(f"Expected a dict of keyword arguments, but got {all_kwargs_dict!r}.")
-    return {name: value for name, value in all_kwargs_dict.items() if takes(module_or_fn, name)}
+from .hints import Argument
+from .pickling import Picklable
 
 
 @functools.lru_cache(maxsize=512)
@@ -111,7 +22,9 @@ def method_signature(function: Callable[..., Any]) -> inspect.Signature:
     return signature if first.kind is first.VAR_POSITIONAL else signature.replace(parameters=rest)
 
 
-def arguments_by_name(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+def arguments_by_name(
+    function: Callable[..., Any], args: Sequence[Argument], kwargs: Mapping[str, Argument]
+) -> dict[str, Any]:
     """The arguments of a call that `function` accepted, with its defaults filled in."""
     try:
         signature = (
@@ -126,22 +39,68 @@ def arguments_by_name(function: Callable[..., Any], args: Any, kwargs: Any) -> d
     return dict(bound.arguments)
 
 
-def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
-    """Finds a class or function by dotted name, importing its package.
+class assignable:
+    """A property that gives way to an instance attribute, for names that subclasses assign."""
 
-    A bare name, or one that starts with `snt.`, `sonnet.` or `sestet.`, is one of Sestet's.
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
 
-    >>> snt.parse_string_to_constructor("snt.nets.MLP") is snt.nets.MLP
-    True
-    """
-    package, *path = ctor_string.split(".") if "." in ctor_string else ("snt", ctor_string)
-    found: Any = importlib.import_module("sestet" if package in _OWN_NAMES else package)
-    try:
-        return functools.reduce(getattr, path, found)
-    except AttributeError as error:
-        raise ValueError(f"There is no {ctor_string!r}: {error}.") from None
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else self._read(instance)
 
 
-def deprecation_warning(deprecation_message: str) -> None:
-    """Issues a `DeprecationWarning` that points at the caller's caller."""
-    warnings.warn(deprecation_message, DeprecationWarning, stacklevel=3)
+class DocumentedCall:
+    """A `__call__` that shows the signature and docstring of each subclass's `_build`."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return owner._documented_call
+        return instance._documented_call
+
+
+class Construction(Picklable, kind="construction"):
+    """The call that made an object. Its `repr` is that call, without default arguments."""
+
+    text: str | None = None
+
+    def __init__(self, cls: type, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self._cls, self._args, self._kwargs = cls, args, kwargs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"text": repr(self)}  # The arguments need not be copyable, and are not the copy's.
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        if self.text is not None:
+            return self.text
+        parameters = method_signature(self._cls.__init__).parameters  # type: ignore[misc]
+        names = [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        named = dict(zip(names, self._args, strict=False)) if len(self._args) <= len(names) else {}
+        shown = [] if named else [_brief(value) for value in self._args]
+        for name, value in {**named, **self._kwargs}.items():
+            if name not in parameters or _brief(value) != _brief(parameters[name].default):
+                shown.append(f"{name}={_brief(value)}")
+        return f"{self._cls.__name__}({', '.join(shown)})"
+
+
+class _Text(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _brief(value: object) -> str:
+    """A one-line `repr` without addresses or the contents of arrays."""
+
+    def shorten(leaf: Any) -> Any:
+        if inspect.isroutine(leaf) or inspect.isclass(leaf):
+            return _Text(leaf.__name__)
+        if tf.is_tensor(leaf) or isinstance(leaf, np.ndarray):
+            return _Text(f"<{getattr(leaf.dtype, 'name', leaf.dtype)} of shape {leaf.shape}>")
+        if " object at 0x" in repr(leaf) and type(leaf) not in (list, tuple, dict, str):
+            return _Text(f"<{type(leaf).__name__}>")
+        if type(leaf) in (list, tuple):
+            return type(leaf)(map(shorten, leaf))
+        return {key: shorten(item) for key, item in leaf.items()} if type(leaf) is dict else leaf
+
+    return " ".join(line.strip() for line in repr(shorten(value)).splitlines())

@@ -1,6 +1,5 @@
 """Templates: functions that make their variables once and share them ever after."""
 
-import copy
 import functools
 import threading
 from collections.abc import Callable
@@ -8,10 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import _tf_internals, naming
-from .deep_copy import independent_copy
-from .frames import state
-from .scopes import CustomGetter, SharedScope, caller_location, check_custom_getter, note_call
+from . import context, naming
+from .getters import check_custom_getter
+from .hints import Argument, CustomGetter, Nest
+from .pickling import Picklable
+from .private_tf import tf_functions, tf_graphs
+from .scope import ModuleScope
 from .tracking import ScopeOwner
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -42,7 +43,7 @@ class Template(ScopeOwner):
     def __init__(
         self,
         name: str,
-        func: Callable[..., Any],
+        func: Callable[..., Nest],
         create_scope_now: bool = False,
         unique_name: str | None = None,
         custom_getter: CustomGetter = None,
@@ -58,41 +59,33 @@ class Template(ScopeOwner):
         self._func = func
         self._unique_name = unique_name
         self._custom_getter = custom_getter
-        self._location = caller_location()
-        self._graph: tf.Graph | None = None
-        self._runner = GraphFunction(self._run) if create_graph_function else None
+        self._location = naming.location(tf_functions.users_lines(1))
+        self._runner = GraphFunction(self) if create_graph_function else None
         if create_scope_now:
             self._open_scope()
 
-    __deepcopy__ = independent_copy
-
-    def _open_scope(self) -> SharedScope:
+    def _open_scope(self) -> ModuleScope:
         with _scope_lock:
-            if self._shared_scope is None:
-                exact = self._unique_name
-                name = _tf_internals.claim_scope_name(exact or self._name, unique=not exact)
-                around = _tf_internals.current_scope()
-                scope = SharedScope(name, around, self._custom_getter, self._location)
-                waiting = vars(self).get("_self_unconditional_deferred_dependencies")
+            if self._module_scope is None:
+                exact, getter = self._unique_name, self._custom_getter
+                scope = ModuleScope.named(exact or self._name, getter, not exact, self._location)
+                waiting = self._deferred_dependencies
                 if waiting:  # A checkpoint was restored before there was a scope.
                     scope.node._deferred_dependencies.update(waiting)
-                self._shared_scope = scope
-            return self._shared_scope
+                self._own_scope(scope)
+            return self._module_scope  # type: ignore[return-value]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Calls the function in the template's scope."""
-        scope = self._shared_scope or self._open_scope()
-        if self._runner is None or state.getters:
-            return self._run(*args, **kwargs)
-        note_call(scope.site)
-        return self._runner.run(*args, **kwargs)
+        if self._module_scope is None:
+            self._open_scope()
+        return (self._runner or self._run_untraced)(*args, **kwargs)
 
-    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope = self._shared_scope or self._open_scope()
-        with scope.call(self, "_build"), tf.compat.v1.name_scope(scope.name.rpartition("/")[2]):
-            outputs = _tf_internals.autographed(self._func)(*args, **kwargs)
-        self._graph = _tf_internals.outermost_graph()
-        return outputs
+    def _run_untraced(self, /, *args: Argument, **kwargs: Argument) -> Nest:
+        scope = self._module_scope or self._open_scope()
+        self._graph = tf_graphs.outermost_graph()
+        with tf.compat.v1.name_scope(naming.leaf(scope.name)):
+            return scope.run(self, tf_functions.autographed(self._func), args, kwargs)
 
     @property
     def name(self) -> str:
@@ -100,22 +93,23 @@ class Template(ScopeOwner):
         return self._name
 
     @property
-    def func(self) -> Callable[..., Any]:
+    def func(self) -> Callable[..., Nest]:
         """The wrapped function."""
         return self._func
 
     @property
     def variable_scope(self) -> tf.compat.v1.VariableScope | None:
         """The template's scope, or None while it has none."""
-        return self._shared_scope and self._shared_scope.variable_scope
+        return self._module_scope and self._module_scope.variable_scope
 
     @property
     def variable_scope_name(self) -> str | None:
         """The scope's name with a `/` after it, or None while there is no scope."""
-        return naming.join(self._shared_scope.name, "") if self._shared_scope else None
+        scope = self._module_scope
+        return naming.join(scope.name.removesuffix("/"), "") if scope else None
 
     def _collection(self, collection: str) -> list[tf.Variable]:
-        scope = self._shared_scope
+        scope = self._module_scope
         return list(scope.variables_in(collection, self._graph)) if scope else []
 
     @property
@@ -148,30 +142,40 @@ class Template(ScopeOwner):
     non_trainable_weights = non_trainable_variables
 
 
-class GraphFunction:
-    """A method as a `tf.function` that SavedModel does not take for one of the user's own."""
+class GraphFunction(Picklable, kind="graph function"):
+    """A module's call as a `tf.function` that SavedModel does not take for one of the user's."""
 
-    def __init__(self, method: Callable[..., Any]) -> None:
+    def __init__(self, owner: Any) -> None:
         @tf.function
-        @_tf_internals.hidden_from_autograph
-        def graph_function(*args: Any, **kwargs: Any) -> Any:
-            return method(*args, **kwargs)
+        @tf_functions.hidden_from_autograph
+        def graph_function(*args: Argument, **kwargs: Argument) -> Nest:
+            return owner._run_untraced(*args, **kwargs)
 
-        self._method = method
-        self.run = graph_function
+        self._owner, self._traced = owner, graph_function
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "GraphFunction":
-        return GraphFunction(copy.deepcopy(self._method, memo))
+    def __call__(self, /, *args: Argument, **kwargs: Argument) -> Nest:
+        """Runs the trace, or else the Python, where each call would need a trace of its own."""
+        call, owner = context.current(), self._owner
+        if call.rules.change_reads:
+            return owner._run_untraced(*args, **kwargs)
+        owner._module_scope.note_use(call)
+        return self._traced(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"owner": self._owner}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        GraphFunction.__init__(self, fields["owner"])
 
 
 def make_template(
     name_: str,
-    func_: Callable[..., Any],
+    func_: Callable[..., Nest],
     create_scope_now_: bool = False,
     unique_name_: str | None = None,
     custom_getter_: CustomGetter = None,
     create_graph_function_: bool = False,
-    **kwargs: Any,
+    **kwargs: Argument,
 ) -> Template:
     """Makes a `Template`. Further keyword arguments go to `func_` on every call.
 

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from .._core._tf_internals import hidden_from_autograph
+from .._core.private_tf.tf_functions import hidden_from_autograph
 from . import variables
 from .arrays import Arrays
 from .variables import Variable, VariableAllocation

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
-from .._core._tf_internals import hidden_from_autograph
+from .._core.private_tf.tf_functions import hidden_from_autograph
 from .arrays import Arrays
 
 

@@ -4,11 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import _tf_internals, scopes, tracking
+from .. import util
+from .._core.private_tf import tf_functions, tf_graphs
 from ..base import AbstractModule
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1.0) -> Any:
     """Moves each variable of `target` the fraction `rate` of the way to its twin in `source`.
 
@@ -31,9 +32,10 @@ def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1
     for module in (source, target):
         if not isinstance(module, AbstractModule):
             raise TypeError(f"copy_variables takes two modules, but got {module!r}.")
+        module._ensure_is_connected()
     if not tf.is_tensor(rate) and not 0 <= rate <= 1:
         raise ValueError(f"copy_variables: rate must be between 0 and 1, but got {rate!r}.")
-    sources, targets = (tracking.variables_by_path(m, m.variables) for m in (source, target))
+    sources, targets = map(util.variables_by_path, (source, target))
     faults = [
         f"{path}: {_describe(sources.get(path))} in the source, "
         f"{_describe(targets.get(path))} in the target"
@@ -46,7 +48,7 @@ def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1
             "call them alike: in training, and on inputs of the same size.\n  "
             + "\n  ".join(faults)
         )
-    with scopes.inside(target.graph), tf.name_scope("copy_variables"):
+    with tf_graphs.inside(target.graph), tf.name_scope("copy_variables"):
         pairs = [(sources[path], to) for path, to in targets.items() if sources[path] is not to]
         assigned = [to.assign(_blend(start, to, rate)) for start, to in pairs]
         return None if target.graph is None else tf.group(assigned)

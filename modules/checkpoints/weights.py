@@ -9,7 +9,8 @@ import tensorflow as tf
 from absl import logging
 
 from .. import errors
-from .._core import _tf_internals, naming
+from .._core import naming
+from .._core.private_tf import tf_variables
 from ..base import AbstractModule
 from ..custom_getters.lora_getter import pairs_of_factors
 from . import files, matching
@@ -59,7 +60,7 @@ def load_weights(
         if not isinstance(key, str | None):
             raise TypeError(f"name_fn must return a string or None, but gave {key!r} for {name!r}.")
         if key is not None:
-            shape = tuple(_tf_internals.slice_of(first)[0])
+            shape = tuple(tf_variables.slice_of(first)[0])
             around = _around_own_name(first.name, key)
             full_name, dtype = naming.without_index(first.name), first.dtype.base_dtype
             wanted[name] = matching.Wanted(name, full_name, key, shape, dtype, around)
@@ -72,7 +73,7 @@ def load_weights(
     values = []
     for name, key in found.keys.items():
         whole = file.read(key).astype(wanted[name].dtype.as_numpy_dtype).reshape(wanted[name].shape)
-        values += [(part, whole[_tf_internals.slice_of(part)[1]]) for part in parts[name]]
+        values += [(part, whole[tf_variables.slice_of(part)[1]]) for part in parts[name]]
     for variable, value in values:
         _assign(variable, value, session)
     if found.missing:
@@ -133,10 +134,10 @@ def save_weights(module: AbstractModule, path: files.PathLike) -> str:
     values = session.run(parts) if session else tf.nest.map_structure(lambda v: v.numpy(), parts)
     arrays = {}
     for key, variables in parts.items():
-        shape, dtype = _tf_internals.slice_of(variables[0])[0], variables[0].dtype.as_numpy_dtype
+        shape, dtype = tf_variables.slice_of(variables[0])[0], variables[0].dtype.as_numpy_dtype
         arrays[key] = np.empty(shape, dtype)
         for variable, value in zip(variables, values[key], strict=True):
-            arrays[key][_tf_internals.slice_of(variable)[1]] = value
+            arrays[key][tf_variables.slice_of(variable)[1]] = value
     return files.write_weights(path, arrays)
 
 
@@ -150,9 +151,9 @@ def _variables_by_key(module: AbstractModule) -> tuple[dict[str, list[tf.Variabl
     for variable in module.variables:
         if id(variable) in local:
             continue
-        name = _tf_internals.partitioned_name(variable) or naming.without_index(variable.name)
+        name = tf_variables.partitioned_name(variable) or naming.without_index(variable.name)
         key = naming.relative(name, module.scope_name) or name
-        place = key, str(_tf_internals.slice_of(variable)[1])
+        place = key, str(tf_variables.slice_of(variable)[1])
         if place in places:
             raise ValueError(
                 f"{module.scope_name} uses two variables called {key!r}, which a file cannot tell "

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..transforms.call_time import use_getter
+from ..transforms.use_getter import use_getter
 from . import _tf_internals, contrib, old_keras
 from .namespaces import Namespace, gone
 

@@ -1,10 +1,8 @@
 """Composing getters."""
 
-import functools
-
-from .._core.frames import Getter
-from .._core.routing import calling_convention
-from .reading import Request
+from .._core.getters import OwnGetter, adapted, stacked
+from .._core.hints import Argument, Getter, Weight
+from .request import Request
 
 
 def chain(*getters: Getter) -> Getter:
@@ -26,18 +24,14 @@ def chain(*getters: Getter) -> Getter:
     return _Chain(getters)
 
 
-class _Chain:
+class _Chain(OwnGetter, kind="chain"):
     def __init__(self, getters: tuple[Getter, ...]) -> None:
-        self._getters = getters
-        self._calls = [calling_convention(getter) for getter in getters]
+        self.getters = [adapted(getter) for getter in getters]
 
-    def __call__(self, getter: Getter, name: str, *args: object, **kwargs: object) -> object:
-        for call in self._calls:
-            getter = functools.partial(call, getter)
-        request = Request(getter, name, args, kwargs)
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+        request = Request(stacked(self.getters, getter), name, args, kwargs)
         # A parameter stays one for the early getters, even if a later one freezes it.
         return request.read(effect=None) if request.is_parameter else request.pass_on()
 
     def __repr__(self) -> str:
-        names = (getattr(getter, "__name__", None) or repr(getter) for getter in self._getters)
-        return f"chain({', '.join(names)})"
+        return f"chain({', '.join(map(repr, self.getters))})"

@@ -1,22 +1,20 @@
 """A getter that a `with` block switches on."""
 
-import contextvars
-import itertools
-from typing import Any
+import copyreg
 
 from absl import logging
 
-from .._core.frames import Getter
+from .._core import context
+from .._core.getters import OwnGetter, adapted
+from .._core.hints import Argument, Getter, Weight
+from .._core.store import clock
 
-_entered: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("entered", default=())
-_switches = itertools.count()
 
-
-class Context:
+class Context(OwnGetter, kind="Context"):
     """A getter that acts as `getter` inside its own `with` block, in the thread that entered it.
 
-    A `tf.function` keeps the choice that it was traced with, so enter the block inside it. The
-    block also acts on deep copies of the module.
+    The block reaches the `tf.function`s and the `strategy.run`s that are called in it, and deep
+    copies of the module.
 
     Args:
         getter: The getter to use inside the block.
@@ -36,14 +34,14 @@ class Context:
     ) -> None:
         if not callable(getter) or not (default_getter is None or callable(default_getter)):
             raise TypeError(f"Context takes getters, but got {getter!r} and {default_getter!r}.")
-        self._getter = getter
+        self._getter = adapted(getter)
         self._verbose = verbose
-        self._default_getter = default_getter
-        self._switch = next(_switches)  # Unlike the object's identity, this survives a copy.
+        self._default_getter = default_getter and adapted(default_getter)
+        self._switch = next(clock)  # Unlike the object's identity, this survives a copy.
 
-    def __call__(self, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
-        inside = self._switch in _entered.get()
+        inside = self._switch in context.current().rules.switches
         if self._verbose:
             logging.info("%s is read %s the context", name, "inside" if inside else "outside")
         chosen = self._getter if inside else self._default_getter
@@ -52,9 +50,17 @@ class Context:
         return chosen(getter, name, *args, **kwargs)
 
     def __enter__(self) -> None:
-        _entered.set((*_entered.get(), self._switch))
+        call = context.current()
+        context.open_block(call, switches=(*call.rules.switches, self._switch))
 
     def __exit__(self, *error: object) -> None:
-        entered = list(_entered.get())
-        entered.remove(self._switch)
-        _entered.set(tuple(entered))
+        call = context.current()
+        switches = list(call.rules.switches)
+        switches.remove(self._switch)
+        context.close_block(call, switches=tuple(switches))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"Context({self._getter!r})"

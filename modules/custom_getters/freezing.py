@@ -1,13 +1,11 @@
 """Getters that keep weights from being trained."""
 
-from typing import Any
-
 import tensorflow as tf
 
-from .._core.frames import Getter
+from .._core.hints import Argument, Getter, Weight
 
 
-def stop_gradient(getter: Getter, *args: Any, **kwargs: Any) -> tf.Tensor:
+def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Tensor:
     """Reads a variable so that no gradient reaches it. It still counts as trainable.
 
     >>> linear = snt.Linear(1, custom_getter={"b": snt.custom_getters.stop_gradient})
@@ -19,7 +17,7 @@ def stop_gradient(getter: Getter, *args: Any, **kwargs: Any) -> tf.Tensor:
     return tf.stop_gradient(getter(*args, **kwargs))
 
 
-def non_trainable(getter: Getter, *args: Any, **kwargs: Any) -> Any:
+def non_trainable(getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
     """Makes a variable with `trainable=False`.
 
     >>> linear = snt.Linear(1, custom_getter=snt.custom_getters.non_trainable)

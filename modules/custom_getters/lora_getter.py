@@ -1,20 +1,23 @@
 """LoRA: a frozen weight plus a trainable term of low rank."""
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from .. import initializers
-from .._core import _tf_internals, scopes
-from .._core.frames import Getter, state
-from .._core.store import Entry
+from .._core import context, variables
+from .._core.hints import Getter, Weight
+from .._core.private_tf import tf_functions, tf_graphs, tf_variables
+from .._core.roles import Role
+from .._core.store import StoredVariable
 from ..base import AbstractModule
 from .precision import before_cast
-from .reading import Request, RequestGetter, is_matrix, readings_of, stored_entry, widened
+from .request import MatrixView, Request, RequestGetter, is_matrix, stored_variable, widened
 
 _SUFFIXES = ("_lora_a", "_lora_b")
 
@@ -23,7 +26,7 @@ def lora(rank: int, alpha: float | None = None) -> Getter:
     """Makes a getter that freezes a weight `w` and adds `alpha / rank * w_lora_a @ w_lora_b`.
 
     `w_lora_b` starts at zero, so the first output is the base model's. A kernel is seen as a matrix
-    with its last axis as the columns. Biases and other vectors are frozen and get no factors.
+    whose columns are its output axes. Biases and other vectors are frozen and get no factors.
 
     Args:
         rank: The inner size of the two factors.
@@ -42,58 +45,57 @@ def lora(rank: int, alpha: float | None = None) -> Getter:
 
 
 class _Term(NamedTuple):
-    """What merging has to know. It is kept on the entry of `w_lora_b`, and copied with it."""
+    """What merging has to know. It is kept with the stored `w_lora_b`, and copied with it."""
 
     scale: float
+    column_axes: tuple[int, ...]
     is_mergeable: bool
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Lora(RequestGetter):
-    effect = "lora"
+class _Lora(RequestGetter, kind="lora"):
     rank: int
     alpha: float
 
-    def answer(self, request: Request) -> Any:
+    def answer(self, request: Request) -> Weight:
         if request.is_companion or not request.is_parameter:
             return request.pass_on()
         if not request.may_be_matrix:
             return request.read(effect=None, trainable=False)
-        if any(reading.effect == self.effect for reading in readings_of(request.name)):
+        if self.kind in request.effects:
             raise ValueError(f"{request.name!r} gets lora from two getters. Route one past it.")
-        weight = request.read(self.effect, trainable=False)
+        weight = request.read(self.kind, trainable=False)
         if not is_matrix(weight):
             return weight
 
-        shape, dtype = tf.TensorShape(weight.shape).as_list(), tf.as_dtype(weight.dtype).base_dtype
-        rows, scale = math.prod(shape[:-1]), self.alpha / self.rank
+        axes, dtype = request.role.column_axes, tf.as_dtype(weight.dtype).base_dtype
+        view, scale = MatrixView(weight.shape, axes), self.alpha / self.rank
         a_name, b_name = (request.name + suffix for suffix in _SUFFIXES)
-        random = initializers.fan_in_normal(rows)
-        a = request.companion(a_name, shape=(rows, self.rank), dtype=dtype, initializer=random)
-        b = request.companion(
-            b_name, shape=(self.rank, shape[-1]), dtype=dtype, initializer=initializers.zeros
-        )
-        _note_term(scale, {request.name: weight, a_name: a, b_name: b})
-        with request.name_scope(self.effect):
-            return tf.cast(widened(weight) + _product(a, b, scale, shape), dtype)
+        factor = functools.partial(request.companion, role=Role("kernel"), dtype=dtype)
+        random = initializers.fan_in_normal(view.rows)
+        a = factor(a_name, shape=(view.rows, self.rank), initializer=random)
+        b = factor(b_name, shape=(self.rank, view.columns), initializer=initializers.zeros)
+        _note_term(scale, axes, {request.name: weight, a_name: a, b_name: b})
+        with request.name_scope(self.kind):
+            return tf.cast(widened(weight) + _product(a, b, scale, view), dtype)
 
 
-def _product(a: Any, b: Any, scale: float, shape: Any) -> tf.Tensor:
-    return tf.reshape(tf.matmul(widened(a), scale * widened(b)), shape)
+def _product(a: Weight, b: Weight, scale: float, view: MatrixView) -> tf.Tensor:
+    return view.to_kernel(tf.matmul(widened(a), scale * widened(b)))
 
 
-def _note_term(scale: float, answers: dict[str, Any]) -> None:
-    entries = [stored_entry(name) for name in answers]
-    holder = entries[-1]
-    # What `use_getter` and `call_with` put in place of the variables does not last.
-    if holder is not None and not (state.getters and holder.lora is not None):
-        pairs = zip(entries, answers.values(), strict=True)
-        as_stored = all(entry and before_cast(answer) is entry.value for entry, answer in pairs)
-        holder.lora = _Term(scale, as_stored)
+def _note_term(scale: float, axes: tuple[int, ...], answers: dict[str, Weight]) -> None:
+    stored = [stored_variable(name) for name in answers]
+    holder = stored[-1]
+    # What `use_getter` and the transforms put in place of the variables does not last.
+    if holder is not None and not (context.current().rules.change_reads and holder.lora):
+        pairs = zip(stored, answers.values(), strict=True)
+        as_stored = all(each and before_cast(answer) is each.value for each, answer in pairs)
+        holder.lora = tuple(_Term(scale, axes, as_stored))
 
 
-@_tf_internals.hidden_from_autograph
-def merge_lora(module: AbstractModule) -> Any:
+@tf_functions.hidden_from_autograph
+def merge_lora(module: AbstractModule) -> tf.Operation | None:
     """Adds each low-rank term of `module` to its weight and zeroes the term, so outputs stay.
 
     The weights then load into a model without LoRA. Merging again changes nothing.
@@ -117,39 +119,39 @@ def merge_lora(module: AbstractModule) -> Any:
         raise TypeError(f"merge_lora takes a module, but got {module!r}.")
     module._ensure_is_connected()
     terms = {
-        entry: site.store
-        for site in module._initialized_scope().site.reachable()
-        for entry in site.entries.values()
-        if entry.lora is not None and site.store.entries.get(entry.name) is entry
+        stored: usage.store
+        for usage in variables.used_by(module._initialized_scope().usage)
+        for name, stored in usage.variables.items()
+        if stored.lora is not None and name == stored.name
     }
     if not terms:
         raise ValueError(
             f"{module.scope_name} has no LoRA factors to merge. Construct it with "
             "custom_getter=snt.custom_getters.lora(rank), routed to a matrix or kernel."
         )
-    blocked = [_weight_name(entry.name) for entry in terms if not entry.lora.is_mergeable]
+    blocked = [_weight_name(b.name) for b in terms if not _Term(*b.lora or ()).is_mergeable]
     if blocked:
         raise ValueError(
             f"Cannot merge {blocked} and keep the output of {module.scope_name}: another getter "
             "acts on them before lora does. Put lora nearest to the variable: chain(lora(rank), "
             "other)."
         )
-    with scopes.inside(module.graph), tf.name_scope("merge_lora"):
-        merged = [_merge(entry, store.entries) for entry, store in terms.items()]
+    with tf_graphs.inside(module.graph), tf.name_scope("merge_lora"):
+        merged = [_merge(b, store.variables) for b, store in terms.items()]
         return None if module.graph is None else tf.group(merged)
 
 
-def _merge(b: Entry, entries: dict[str, Entry]) -> Any:
-    name = _weight_name(b.name)
-    weight, a = entries[name], entries[name + _SUFFIXES[0]]
-    product = _product(a.value, b.value, b.lora.scale, weight.shape)
+def _merge(b: StoredVariable, by_name: dict[str, StoredVariable]) -> list[tf.Variable]:
+    name, term = _weight_name(b.name), _Term(*b.lora or ())
+    weight, a = by_name[name], by_name[name + _SUFFIXES[0]]
+    product = _product(a.value, b.value, term.scale, MatrixView(weight.shape, term.column_axes))
     added = []
-    for part in weight.variables:
-        _, where = _tf_internals.slice_of(part)
+    for part in weight.parts:
+        _, where = tf_variables.slice_of(part)
         total = widened(part) + (product[where] if where else product)
         added.append(part.assign(tf.cast(total, weight.dtype)))
     with tf.control_dependencies(added):
-        return [part.assign(tf.zeros(part.shape, b.dtype)) for part in b.variables]
+        return [part.assign(tf.zeros(part.shape, b.dtype)) for part in b.parts]
 
 
 def _weight_name(factor_name: str) -> str:

@@ -1,10 +1,9 @@
 """Getters that change the arguments of `get_variable`."""
 
-from typing import Any
-
 import tensorflow as tf
 
-from .._core.frames import Getter
+from .._core.getters import OwnGetter, with_effect
+from .._core.hints import Argument, Getter, Weight
 
 _DEFAULTS = {
     "validate_shape": True,
@@ -15,21 +14,29 @@ _DEFAULTS = {
 _ALWAYS_GIVEN = ("dtype", "trainable")
 
 
-def override_args(**kwargs: Any) -> Getter:
+def override_args(**kwargs: Argument) -> Getter:
     """Makes a getter that replaces some arguments of `get_variable` with `kwargs`.
 
     >>> ones = snt.custom_getters.override_args(initializer=tf.ones_initializer())
     >>> snt.Linear(1, custom_getter=ones)(tf.ones([1, 3])).numpy()
     array([[4.]], dtype=float32)
     """
-
-    def override(getter: Getter, *args: Any, **given: Any) -> Any:
-        return getter(*args, **{**given, **kwargs})
-
-    return override
+    return _Override(kwargs)
 
 
-def override_default_args(**kwargs: Any) -> Getter:
+class _Override(OwnGetter, kind="override_args"):
+    def __init__(self, arguments: dict[str, Argument]) -> None:
+        self.arguments = arguments
+
+    def __call__(self, getter: Getter, /, *args: Argument, **given: Argument) -> Weight:  # type: ignore[override]
+        changes = {k: v for k, v in self.arguments.items() if self.replaces(k, given.get(k))}
+        return with_effect(self.kind, getter, *args, **{**given, **changes})
+
+    def replaces(self, key: str, value: object) -> bool:
+        return True
+
+
+def override_default_args(**kwargs: Argument) -> Getter:
     """Like `override_args`, but only for arguments that the module and its scope leave unset.
 
     Raises:
@@ -47,13 +54,9 @@ def override_default_args(**kwargs: Any) -> Getter:
                 f"override_default_args cannot set {key}: TensorFlow fills in its default before "
                 f"any getter runs. Use override_args({key}=...), routed to the variables it is for."
             )
-
-    def fill_in(getter: Getter, *args: Any, **given: Any) -> Any:
-        unset = [key for key in kwargs if _is_unset(key, given.get(key))]
-        return getter(*args, **{**given, **{key: kwargs[key] for key in unset}})
-
-    return fill_in
+    return _FillIn(kwargs)
 
 
-def _is_unset(key: str, value: Any) -> bool:
-    return value is None or (key in _DEFAULTS and _DEFAULTS[key] == value)
+class _FillIn(_Override, kind="override_default_args"):
+    def replaces(self, key: str, value: object) -> bool:
+        return value is None or (key in _DEFAULTS and _DEFAULTS[key] == value)

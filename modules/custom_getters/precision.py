@@ -1,11 +1,9 @@
 """Mixed precision: weights that are stored in float32 and used in a narrower type."""
 
-from typing import Any
-
 import tensorflow as tf
 
-from .._core.frames import Getter
-from .reading import Request, RequestGetter
+from .._core.hints import Getter, Weight
+from .request import Request, RequestGetter
 
 
 def mixed_precision() -> Getter:
@@ -23,23 +21,21 @@ def mixed_precision() -> Getter:
     return _MixedPrecision()
 
 
-class _MixedPrecision(RequestGetter):
-    effect = "mixed_precision"
-
-    def answer(self, request: Request) -> Any:
+class _MixedPrecision(RequestGetter, kind="mixed_precision"):
+    def answer(self, request: Request) -> Weight:
         start = request.start
         asked = request.options.get("dtype") if start is None else start.dtype
         dtype = tf.as_dtype(asked or tf.float32).base_dtype
         if dtype not in (tf.float16, tf.bfloat16) or not request.is_parameter:
             return request.pass_on()
         wide_start = {} if start is None else {"initializer": tf.cast(start, tf.float32)}
-        stored = request.read(self.effect, dtype=tf.float32, **wide_start)
-        with request.name_scope(self.effect):
+        stored = request.read(self.kind, dtype=tf.float32, **wide_start)
+        with request.name_scope(self.kind):
             narrow = tf.cast(tf.convert_to_tensor(stored), dtype)
         narrow._before_mixed_precision = stored
         return narrow
 
 
-def before_cast(value: Any) -> Any:
+def before_cast(value: Weight) -> Weight:
     """What `mixed_precision` made `value` from, or else `value`."""
     return getattr(value, "_before_mixed_precision", value)

@@ -1,18 +1,20 @@
 """A getter that initializes variables from a checkpoint."""
 
+import dataclasses
+import os
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
-from .. import restoring
-from .._core.frames import Getter
+from .. import initializers
+from .._core.hints import Getter, Weight
+from .request import Request, RequestGetter
 
 _KEYS = tf.compat.v1.GraphKeys
 
 
 def restore_initializer(
-    filename: Any,
+    filename: str | os.PathLike[str] | tf.Tensor,
     name_fn: Callable[[str], str] | None = None,
     collection: str | None = _KEYS.GLOBAL_VARIABLES,
 ) -> Getter:
@@ -23,19 +25,24 @@ def restore_initializer(
         name_fn: Turns a variable's full name into its key in the checkpoint.
         collection: Only variables in this collection are restored; with None, all are.
     """
+    return _Restore(filename, name_fn, collection)
 
-    def restore(getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
-        given = kwargs.get("collections")
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Restore(RequestGetter, kind="restore_initializer"):
+    filename: str | os.PathLike[str] | tf.Tensor
+    name_fn: Callable[[str], str] | None
+    collection: str | None
+
+    def answer(self, request: Request) -> Weight:
+        given = request.options.get("collections")
         collections = {_KEYS.GLOBAL_VARIABLES} if given is None else set(given)
-        if kwargs.get("trainable") is not False:
+        if request.options.get("trainable") is not False:
             collections.add(_KEYS.TRAINABLE_VARIABLES)
-        if collection is None or collection in collections:
-            start = kwargs.get("initializer")
-            if start is not None and not callable(start):  # It stood in for the shape and type.
-                start = tf.convert_to_tensor(start)
-                kwargs.update(shape=start.shape, dtype=start.dtype)
-            key = name if name_fn is None else name_fn(name)
-            kwargs["initializer"] = restoring.restore_initializer(filename, key, scope="")
-        return getter(name, *args, **kwargs)
-
-    return restore
+        if self.collection is not None and self.collection not in collections:
+            return request.pass_on()
+        key = request.name if self.name_fn is None else self.name_fn(request.name)
+        restore = initializers.restore_initializer(self.filename, key, scope="")
+        start = request.start  # An initial value stands in for the shape and type.
+        like = {} if start is None else {"shape": start.shape, "dtype": start.dtype}
+        return request.read(self.kind, initializer=restore, **like)

@@ -1,18 +1,22 @@
 """Spectral normalisation: dividing a weight by its largest singular value."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from .. import initializers
-from .._core import _tf_internals, naming, scopes, updates
+from .._core import getters, naming, roles, state
+from .._core.context import Reading
+from .._core.hints import TensorLike, Weight
+from .._core.private_tf import tf_scopes
+from .._core.store import StoredVariable
+from .request import MatrixView, stored_variable
 
 
 def spectral_norm(
-    weight: Any,
+    weight: TensorLike,
     num_iters: int = 1,
     update_collection: str | None = None,
     eps: float | None = None,
@@ -38,9 +42,10 @@ def spectral_norm(
     >>> round(float(normalise(tf.linalg.diag([3.0, 1.0]))), 3)
     3.0
     """
-    name = naming.join(_tf_internals.current_scope().name, "u0")
-    get_vector = functools.partial(tf.compat.v1.get_variable, "u0")
-    return normalise(weight, get_vector, name, num_iters, eps, True, update_collection)
+    name = naming.join(tf_scopes.current_scope().name, "u0")
+    reading = Reading(name, roles.STATE, is_companion=True)
+    get_vector = functools.partial(getters.read_as, reading, tf.compat.v1.get_variable, "u0")
+    return normalise(weight, [-1], get_vector, name, num_iters, eps, True, update_collection)
 
 
 def check_options(num_iters: int = 1, eps: float | None = None) -> None:
@@ -52,8 +57,9 @@ def check_options(num_iters: int = 1, eps: float | None = None) -> None:
 
 
 def normalise(
-    weight: Any,
-    get_vector: Callable[..., Any],
+    weight: TensorLike,
+    column_axes: Sequence[int],
+    get_vector: Callable[..., Weight],
     vector_name: str,
     num_iters: int,
     eps: float | None,
@@ -69,15 +75,15 @@ def normalise(
             f"Spectral norm ({vector_name}) needs a floating-point weight with at least one axis "
             f"and a known shape, but got {dtype.name} of shape {weight.shape}."
         )
-    columns = weight.shape.as_list()[-1]
+    view = MatrixView(weight.shape, column_axes)
     vector = get_vector(
-        shape=(1, columns),
+        shape=(1, view.columns),
         dtype=tf.float32,
         initializer=initializers.truncated_normal(1.0),
         trainable=False,
     )
     wide = tf.cast(weight, tf.float64 if dtype == tf.float64 else tf.float32)
-    matrix = tf.reshape(wide, [-1, columns])
+    matrix = view.to_matrix(wide)
     u, v = _power_iteration(tf.stop_gradient(matrix), tf.cast(vector, wide.dtype), num_iters, eps)
     sigma = tf.reduce_sum(tf.matmul(v, matrix) * u)
     w_bar = wide / tf.where(sigma > 0, sigma, tf.ones_like(sigma))
@@ -85,10 +91,16 @@ def normalise(
     results = {key: tf.cast(value, dtype) for key, value in results.items()}
     if not update:
         return results
-    target = vector if isinstance(vector, tf.Variable) else scopes.stored_variable(vector_name)
-    return updates.apply_or_defer(
-        lambda: target.assign(tf.cast(u, tf.float32)), update_collection, results
-    )
+    target = _stored(vector_name, vector)
+    return state.update([target], lambda: [tf.cast(u, tf.float32)], results, update_collection)
+
+
+def _stored(name: str, vector: Weight) -> StoredVariable:
+    """In graph mode the vector may lie outside all modules, and a getter may have renamed it."""
+    stored = stored_variable(name)
+    if stored is None and isinstance(vector, tf.Variable):
+        stored = stored_variable(naming.without_index(vector.name)) or StoredVariable(name, vector)
+    return stored or state.find(naming.leaf(name))
 
 
 def _power_iteration(

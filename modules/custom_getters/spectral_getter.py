@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import tensorflow as tf
 
-from .._core import naming
-from .._core.frames import Getter
+from .._core import naming, roles
+from .._core.hints import Getter, Weight
 from . import spectral
-from .reading import Request, RequestGetter, is_matrix
+from .request import Request, RequestGetter, is_matrix
 
 # The vector is state, whatever the weight is, and so may first appear in a later call.
 _VECTOR_OPTIONS = {
@@ -46,10 +45,9 @@ def spectral_norm(
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class SpectralNorm(RequestGetter):
+class SpectralNorm(RequestGetter, kind="spectral_norm"):
     """The getter that `spectral_norm` makes."""
 
-    effect = "spectral_norm"
     num_iters: int = 1
     update_collection: str | None = None
     eps: float | None = None
@@ -58,18 +56,19 @@ class SpectralNorm(RequestGetter):
     def __post_init__(self) -> None:
         spectral.check_options(self.num_iters, self.eps)
 
-    def answer(self, request: Request) -> Any:
+    def answer(self, request: Request) -> Weight:
         """Normalises a matrix or kernel, and passes on anything else."""
         if not request.may_be_matrix:
             return request.pass_on()
-        weight = request.read(self.effect)
+        weight = request.read(self.kind)
         return self.normalised(request, weight) if is_matrix(weight) else weight
 
-    def normalised(self, request: Request, weight: Any) -> tf.Tensor:
+    def normalised(self, request: Request, weight: Weight) -> tf.Tensor:
         """Normalises the answer to `request`, whatever its rank."""
         scope_name, _, leaf = request.name.rpartition("/")
         name = naming.join(scope_name, "u0" if leaf == "w" else f"{leaf}_u0")
-        get_vector = functools.partial(request.companion, name, **_VECTOR_OPTIONS)
+        get_vector = functools.partial(request.companion, name, roles.STATE, **_VECTOR_OPTIONS)
         settings = self.num_iters, self.eps, self.update, self.update_collection
-        with request.name_scope(self.effect):
-            return spectral.normalise(weight, get_vector, name, *settings)["w_bar"]
+        with request.name_scope(self.kind):
+            axes = request.role.column_axes
+            return spectral.normalise(weight, axes, get_vector, name, *settings)["w_bar"]

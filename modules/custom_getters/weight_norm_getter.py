@@ -1,27 +1,27 @@
 """Weight normalisation: a weight as a direction and a learned length for each unit."""
 
 import dataclasses
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from .. import initializers
-from .._core import _tf_internals
-from .._core.frames import Getter
-from .reading import Request, RequestGetter, is_matrix, stored_entry, widened
+from .._core import roles, starts
+from .._core.hints import Getter, Weight
+from .._core.private_tf import tf_variables
+from .request import Request, RequestGetter, is_matrix, stored_variable, widened
 
 
-def weight_norm(axis: int | Sequence[int] = -1) -> Getter:
+def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
     """Makes a getter that scales each output unit's weights to a learned length.
 
     The lengths of `w` are the variable `w_length`. They start as those of `w` itself, so the first
     output is what it would be without the getter. Only matrices and kernels are changed.
 
     Args:
-        axis: The axis or axes that count the output units. For a transposed convolution that is
-            `-2`, and for a depthwise one `(-2, -1)`.
+        axis: The axis or axes that count the output units, or None for each weight's own
+            `output_axes`. The default is the same as None, except that it takes the last axis of
+            the built-in transposed and depthwise convolutions.
 
     >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.weight_norm())
     >>> _ = linear(tf.ones([1, 3]))
@@ -30,69 +30,67 @@ def weight_norm(axis: int | Sequence[int] = -1) -> Getter:
     >>> tf.norm(linear(tf.eye(3)), axis=0).numpy().round(3)
     array([1., 5.], dtype=float32)
     """
-    try:
-        axes = tuple(map(operator.index, axis if isinstance(axis, Sequence) else [axis]))
-    except TypeError:
-        raise TypeError(f"weight_norm: axis must be one or more integers, got {axis!r}.") from None
-    return _WeightNorm(axes)
+    return _WeightNorm(None if axis is None else roles.as_axes(axis, "weight_norm: axis"))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _WeightNorm(RequestGetter):
-    effect = "weight_norm"
-    axis: tuple[int, ...]
+class _WeightNorm(RequestGetter, kind="weight_norm"):
+    axis: tuple[int, ...] | None
 
-    def answer(self, request: Request) -> Any:
+    def answer(self, request: Request) -> Weight:
         if not request.may_be_matrix:
             return request.pass_on()
-        weight = request.read(self.effect)
+        weight = request.read(self.kind)
         if not is_matrix(weight):
             return weight
         shape, dtype = tf.TensorShape(weight.shape).as_list(), tf.as_dtype(weight.dtype).base_dtype
-        if not all(-len(shape) <= axis < len(shape) for axis in self.axis):
+        axes = request.role.output_axes if self.axis is None else self.axis
+        if self.axis == (-1,):
+            axes = request.role.column_axes
+        if not roles.fit(axes, len(shape)):
             raise ValueError(f"{self!r} does not fit {request.name!r}, of shape {tuple(shape)}.")
-        units = sorted({axis % len(shape) for axis in self.axis})
-        summed = [axis for axis in range(len(shape)) if axis not in units]
+        summed, units = roles.split_axes(axes, len(shape))
 
         length = request.companion(
             f"{request.name}_length",
+            roles.Role("scale"),
             dtype=dtype,
             **_first_lengths(request, weight, summed, [shape[axis] for axis in units]),
         )
         broadcast = [size if axis in units else 1 for axis, size in enumerate(shape)]
-        with request.name_scope(self.effect):
+        with request.name_scope(self.kind):
             direction = widened(weight)
             factor = widened(length) / _lengths(direction, summed)
             return tf.cast(direction * tf.reshape(factor, broadcast), dtype)
 
 
-def _lengths(weight: Any, summed: list[int]) -> tf.Tensor:
+def _lengths(weight: Weight, summed: list[int]) -> tf.Tensor:
     """A unit of zeros counts as 1 long: it stays zeros, and still gets a gradient."""
     squares = tf.reduce_sum(tf.square(widened(weight)), summed)
     return tf.sqrt(tf.where(tf.equal(squares, 0), tf.ones_like(squares), squares))
 
 
 def _first_lengths(
-    request: Request, weight: Any, summed: list[int], shape: list[int]
+    request: Request, weight: Weight, summed: list[int], shape: list[int]
 ) -> dict[str, Any]:
     """The shape and initializer with which the lengths start as those of the stored weight."""
-    entry = stored_entry(request.name)
-    start = initializers.for_new_variable(request.start)
+    known = stored_variable(request.name)
+    start = starts.for_new_variable(request.start)
     if tf.is_symbolic_tensor(start) and start.graph.building_function:
         source = start  # The variable has no value until `tf.function` has lifted this out.
-    elif entry is None and tf.is_tensor(weight) and not isinstance(weight, tf.Variable):
+    elif known is None and tf.is_tensor(weight) and not isinstance(weight, tf.Variable):
         source = weight
     else:
-        stored = weight if entry is None else entry.value
+        stored = weight if known is None else known.value
 
-        def initialize(shape: Any, dtype: tf.DType) -> tf.Tensor:
+        def initialize(shape: list[int], dtype: tf.DType) -> tf.Tensor:
             return tf.cast(_lengths(_first_value(stored), summed), dtype)
 
         return {"shape": shape, "initializer": initialize}
     return {"shape": None, "initializer": tf.cast(_lengths(source, summed), weight.dtype)}
 
 
-def _first_value(stored: Any) -> tf.Tensor:
+def _first_value(stored: Weight) -> tf.Tensor:
     """The value of a variable, or in a graph the one that it is about to be initialized to."""
     if tf.executing_eagerly():
         return tf.convert_to_tensor(stored)
@@ -102,6 +100,6 @@ def _first_value(stored: Any) -> tf.Tensor:
         is_set = tf.compat.v1.is_variable_initialized(stored)
         return tf.cond(is_set, stored.read_value, lambda: stored.initial_value)
     parts = list(stored)
-    _, last = _tf_internals.slice_of(parts[-1])
+    _, last = tf_variables.slice_of(parts[-1])
     axis = next((axis for axis, extent in enumerate(last) if extent.start), 0)
     return tf.concat([_first_value(part) for part in parts], axis)

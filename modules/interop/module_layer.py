@@ -1,7 +1,6 @@
 """The class behind `as_keras_layer`."""
 
 import contextlib
-import copy
 import functools
 import re
 import weakref
@@ -13,10 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from .._core import _tf_internals, signatures, tracking
+from .._core import holdings, variables
+from .._core.private_tf import tf_functions, tf_variables
 from ..base import AbstractModule
 from ..custom_getters import mixed_precision
-from ..transforms.call_time import use_getter
+from ..layers import keywords
+from ..transforms.use_getter import use_getter
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
 # `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
@@ -43,11 +44,11 @@ class ModuleLayer(keras.layers.Layer):
             )
         super().__init__(**options)
         self.module = module
-        self._takes_flag = signatures.takes(module, "is_training")
+        self._takes_flag = keywords.takes(module, "is_training")
         self._has_weights = False
         self._casts_weights = False
 
-    @_tf_internals.hidden_from_autograph
+    @tf_functions.hidden_from_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Builds the layer from the arguments, since `build` would only get their shapes."""
         if not self._has_weights:
@@ -79,21 +80,23 @@ class ModuleLayer(keras.layers.Layer):
         scope = self.module._initialized_scope()
         # Under a mixed policy, the module would store its weights in the narrow type of its inputs.
         self._casts_weights = self.compute_dtype != self.variable_dtype and all(
-            entry.dtype != self.compute_dtype for entry in scope.used_entries()
+            each.dtype != self.compute_dtype for each in variables.stored_variables(scope.usage)
         )
-        with _tf_internals.outside_keras_stateless_scope(), tf.init_scope():
+        with tf_variables.outside_keras_stateless_scope(), tf.init_scope():
             if "_build" not in scope.finished:  # Another method may have connected it.
                 self._trace(args, kwargs)
-            for _, held in tracking.held_by(self.module, lambda _: True):
+            for _, held, _ in holdings.held_by(self.module, lambda _: True):
                 if isinstance(held, keras.Layer):
                     _keras_variables.update({id(each.value): each for each in held.variables})
-            weights = {id(each.variable): each for each in tracking.weights(self.module, scope)}
+            weights = {id(each.variable): each for each in variables.owned_by(self.module)}
             # Keras files list weights by position, so this order is a stored format.
-            placed = tracking.variables_by_path(self.module, self.module.variables, aliases=False)
+            placed = {
+                "/".join(k): v for k, v in variables.places(self.module, nearest=True).items()
+            }
             self.shared = [self._share(path, weights[id(placed[path])]) for path in sorted(placed)]
         self._has_weights = True
 
-    def _share(self, path: str, weight: tracking.Weight) -> keras.Variable:
+    def _share(self, path: str, weight: variables.Owned) -> keras.Variable:
         if not self.trainable:  # It freezes its Keras variables, which others may go on training.
             return _as_keras(path, weight)
         known = _keras_variables.get(id(weight.variable))
@@ -106,7 +109,7 @@ class ModuleLayer(keras.layers.Layer):
         leaves = tf.nest.flatten((args, kwargs))
         specs = {i: self._spec(leaf) for i, leaf in enumerate(leaves) if _is_array(leaf)}
 
-        @_tf_internals.hidden_from_autograph
+        @tf_functions.hidden_from_autograph
         def first_call(tensors: dict[int, Any]) -> None:
             filled = [tensors.get(i, leaf) for i, leaf in enumerate(leaves)]
             positional, named = tf.nest.pack_sequence_as((args, kwargs), filled)
@@ -129,9 +132,7 @@ def _with_autograph(module: AbstractModule) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:  # `tf_convert` would leave the module as it is.
         return module(*args, **kwargs)
 
-    context = copy.copy(tf.__internal__.autograph.control_status_ctx())
-    context.status = type(context.status).ENABLED
-    return tf.__internal__.autograph.tf_convert(call, context)
+    return tf_functions.with_autograph_on(call)
 
 
 def _create_outside_function(next_creator: Callable[..., Any], **options: Any) -> Any:
@@ -145,7 +146,7 @@ def _is_array(value: Any) -> bool:
     return bool(tf.is_tensor(value)) or isinstance(value, (np.ndarray, keras.KerasTensor))
 
 
-def _as_keras(path: str, weight: tracking.Weight) -> keras.Variable:
+def _as_keras(path: str, weight: variables.Owned) -> keras.Variable:
     # An optimizer names its slots after this, and older TensorFlow allows no "@" or "[" there.
     name = ".".join(re.findall(r"[A-Za-z0-9_-]+", path))
     shared = keras.Variable(weight.variable, trainable=weight.trainable, autocast=False, name=name)

@@ -69,7 +69,9 @@ class AddBias(WeightedModule, Transposable):
         """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
         inputs = checks.as_tensor(inputs)
         shape = self._checked_shape(inputs)
-        b = self._weight("b", self._bias_shape(shape), inputs.dtype.base_dtype, initializers.zeros)
+        b = self._weight(
+            "b", "bias", self._bias_shape(shape), inputs.dtype.base_dtype, initializers.zeros
+        )
         bias = checks.as_tensor(b)
         if not (isinstance(multiplier, int) and multiplier == 1):
             bias *= multiplier

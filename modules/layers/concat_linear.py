@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from .linear import Linear
 from .weighted import ByKey, WeightedModule
 

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import _tf_internals
+from .._core import starts
+from .._core.private_tf import tf_graphs
 from ..transforms import gradients
 from .trainable_variable import TrainableVariable
 
@@ -47,7 +48,7 @@ def get_lagrange_multiplier(
     shape = tuple(shape)
     start = _weight_initializer(_as_initializer(initializer, shape, name), shape)
     weight = TrainableVariable(shape, initializers={"w": start}, name=name)()
-    if _tf_internals.can_defer():
+    if tf_graphs.can_defer():
         tf.compat.v1.add_to_collection(LAGRANGE_MULTIPLIERS, weight)
     multiplier = gradients.scale_gradient(tf.square(tf.nn.softplus(weight)), -rate)
     if bounds is not None:
@@ -69,7 +70,7 @@ def _checked_range(valid_range: Sequence[Any], owner: str) -> Sequence[Any]:
 
 def _as_initializer(given: Any, shape: tuple[int, ...], owner: str) -> Any:
     if callable(given):
-        return initializers.for_new_variable(given)
+        return starts.for_new_variable(given)
     if given is None or (np.isscalar(given) and given == 0):
         return initializers.ones
     value = tf.get_static_value(given) if tf.is_tensor(given) else np.asarray(given)
@@ -79,7 +80,7 @@ def _as_initializer(given: Any, shape: tuple[int, ...], owner: str) -> Any:
         )
     if not np.all(value >= 0):
         raise ValueError(f"{owner}: a multiplier is positive, but initializer is {given!r}.")
-    return initializers.from_value(value.astype(np.float32), shape, tf.float32)[-1]
+    return starts.from_value(value.astype(np.float32), shape, tf.float32)[-1]
 
 
 def _weight_initializer(initializer: Any, full_shape: tuple[int, ...]) -> initializers.Initializer:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from ..transforms import gradients
 from . import checks
 from .weighted import ByKey, WeightedModule
@@ -111,7 +111,7 @@ class Embed(WeightedModule):
         start = _standard_normal if self._existing_vocab is None else self._existing_vocab
         shape = self._vocab_size, self._embed_dim
         table = self._embeddings = self._weight(
-            self.EMBEDDINGS, shape, self._dtype, start, trainable=self._trainable
+            self.EMBEDDINGS, "embedding", shape, self._dtype, start, trainable=self._trainable
         )
         if self._densify_gradients:
             table = gradients.convert_gradient_to_tensor(table)

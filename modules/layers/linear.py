@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import _tf_internals, fast_ops
-from .._core.scopes import CustomGetter
+from .._core import fast_path
+from .._core.hints import CustomGetter
+from .._core.private_tf import tf_ops
 from ..base import Transposable
 from . import checks
 from .weighted import ByKey, WeightedModule
@@ -66,30 +67,35 @@ class Linear(WeightedModule, Transposable):
     def _build(self, inputs: tf.Tensor) -> tf.Tensor:
         """Maps `[batch, input size]` to `[batch, output size]`."""
         inputs = checks.as_tensor(inputs)
-        shape, dtype = _tf_internals.static_shape(inputs), inputs.dtype
+        shape, dtype = tf_ops.static_shape(inputs), inputs.dtype
         if shape is None or shape != self._input_shape:
             self._check_shape(shape)
         input_size, output_size = shape[-1], self.output_size
         default = initializers.fan_in_normal(input_size)
-        w = self._weight("w", (input_size, output_size), dtype, default)
-        b = self._weight("b", (output_size,), dtype, initializers.zeros) if self._use_bias else None
+        w = self._weight("w", "kernel", (input_size, output_size), dtype, default)
+        b = (
+            self._weight("b", "bias", (output_size,), dtype, initializers.zeros)
+            if self._use_bias
+            else None
+        )
         outputs = tf.matmul(inputs, w)
         # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
         # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
-        outputs = outputs if b is None else fast_ops.add(outputs, b)
+        outputs = outputs if b is None else tf_ops.add(outputs, b)
         self._w, self._b, self._input_shape = w, b, shape
-        if dtype is tf.float32 and fast_ops.are_plain(self, w, b):
+        are_whole = isinstance(w, tf.Variable) and (b is None or isinstance(b, tf.Variable))
+        if dtype is tf.float32 and are_whole and fast_path.is_open(self):
             self._plain_weights = w, b
         return outputs
 
     def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
-        """A call like an earlier one, in which no getter had a part. See `fast_ops`."""
-        shape = _tf_internals.static_shape(inputs)
+        """A call like an earlier one, in which no getter had a part. See `fast_path`."""
+        shape = tf_ops.static_shape(inputs)
         if self._plain_weights is None or shape[1:] != self._input_shape[-1:]:
             return None
         w, b = self._w, self._b = self._plain_weights
         self._input_shape = shape
-        return fast_ops.affine(inputs, w, b)
+        return tf_ops.affine(inputs, w, b)
 
     def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:
         if sizes is None:

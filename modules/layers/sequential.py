@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from .._core import _tf_internals, signatures
+from .._core.private_tf import tf_functions
 from ..base import AbstractModule
+from . import keywords
 
 
 class Sequential(AbstractModule):
@@ -34,14 +35,14 @@ class Sequential(AbstractModule):
                     f"{self.scope_name}: layer {index} must be a module or a function, but is "
                     f"{layer!r}."
                 )
-        self._keywords = signatures.KeywordRouter(self._layers, self.scope_name)
+        self._keywords = keywords.KeywordRouter(self._layers, self.scope_name)
 
     def _build(self, *args: Any, **kwargs: Any) -> Any:
         """Gives `args` to the first layer, and returns what the last one does."""
         value = args[0] if len(args) == 1 and not self._layers else args
         for layer, options in zip(self._layers, self._keywords.route(kwargs), strict=True):
             inputs = value if isinstance(value, tuple) else (value,)
-            value = _tf_internals.autographed(layer)(*inputs, **options)
+            value = tf_functions.autographed(layer)(*inputs, **options)
         return value
 
     def _forwards_to(self) -> Iterable[Callable[..., Any]]:

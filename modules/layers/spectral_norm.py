@@ -6,11 +6,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._core import _tf_internals
-from .._core.frames import Getter
+from .._core.getters import Selector
+from .._core.hints import Weight
+from .._core.private_tf import tf_graphs
+from .._core.variables import stored_variables
 from ..base import AbstractModule
 from ..custom_getters.context import Context
-from ..custom_getters.reading import Request
+from ..custom_getters.request import Request, RequestGetter
 from ..custom_getters.spectral_getter import SpectralNorm
 
 _DEFAULT_PATTERN = r"(^|/)w$"
@@ -44,22 +46,22 @@ def wrap_with_spectral_norm(
     return functools.partial(SpectralNormWrapper, module_class, options, pow_iter_collection)
 
 
-class _Selection:
-    """Normalises the variables that match a pattern, and notes whether any has."""
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Selected(RequestGetter, kind="selected spectral_norm"):
+    """Normalises the variables that `selector` picks, whatever their role, and lists them."""
 
-    def __init__(self, pattern: str) -> None:
-        self.pattern = re.compile(pattern)
-        self.matched = False
+    selector: Selector
+    norm: SpectralNorm
+    picked: set[str] = dataclasses.field(compare=False)
 
-    def get(self, norm: SpectralNorm, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
-        request = Request(getter, name, args, kwargs)
-        is_vector = name.endswith(("/u0", "_u0"))
-        if not self.pattern.search(name) or is_vector or request.is_companion:
+    def answer(self, request: Request) -> Weight:
+        if request.is_companion or not self.selector.picks(request.name):
             return request.pass_on()
-        self.matched = True
-        if norm.update_collection is not None and not _tf_internals.can_defer():
+        self.picked.add(request.name)
+        norm = self.norm
+        if norm.update_collection is not None and not tf_graphs.can_defer():
             norm = dataclasses.replace(norm, update=False)
-        return norm.normalised(request, request.read(norm.effect))
+        return norm.normalised(request, request.read(norm.kind))
 
 
 class SpectralNormWrapper(AbstractModule):
@@ -89,15 +91,18 @@ class SpectralNormWrapper(AbstractModule):
                 f"snt.wrap_with_spectral_norm({type(module).__name__})(its arguments)."
             )
         options = dict(sn_kwargs or {})
-        self._selection = _Selection(options.pop("pattern", _DEFAULT_PATTERN))
+        self._selector = Selector(
+            re.compile(options.pop("pattern", _DEFAULT_PATTERN)), anywhere=True
+        )
+        self._picked: set[str] = set()
         if unknown := sorted(options.keys() - {"num_iters", "eps"}):
             raise TypeError(f"sn_kwargs can have num_iters and eps, but has {unknown}.")
         deferring = SpectralNorm(
             **options, update_collection=pow_iter_collection, update=pow_iter_collection is not None
         )
         self._not_iterating = Context(
-            functools.partial(self._selection.get, deferring),
-            default_getter=functools.partial(self._selection.get, SpectralNorm(**options)),
+            _Selected(self._selector, deferring, self._picked),
+            default_getter=_Selected(self._selector, SpectralNorm(**options), self._picked),
         )
         if "name" in kwargs and kwargs["name"] is None:
             del kwargs["name"]
@@ -118,11 +123,11 @@ class SpectralNormWrapper(AbstractModule):
         else:
             with self._not_iterating:
                 outputs = self._module(*args, **kwargs)
-        if not self._selection.matched:
-            found = [entry.name for entry in self._initialized_scope().used_entries()]
+        if not self._picked:
+            found = [each.name for each in stored_variables(self._initialized_scope().usage)]
             raise ValueError(
                 f"{self.scope_name} has nothing to normalise: no variable in its scope matches "
-                f"{self._selection.pattern.pattern!r}. The module uses {found}. Select weights "
+                f"{self._selector.pattern.pattern!r}. The module uses {found}. Select weights "
                 "with snt.wrap_with_spectral_norm(..., pattern=REGEX)."
             )
         return outputs

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import initializers
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from . import checks
 from .weighted import ByKey, WeightedModule
 
@@ -55,7 +55,7 @@ class TrainableVariable(WeightedModule):
                 "Pass initializers={'w': ...}."
             )
         default = initializers.fan_in_normal(math.prod(self._shape))
-        w = self._w = self._weight("w", self._shape, self._dtype, default)
+        w = self._w = self._weight("w", None, self._shape, self._dtype, default)
         return w
 
     @property

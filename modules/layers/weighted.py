@@ -3,8 +3,18 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._core.descriptors import assignable
-from .._core.scopes import CustomGetter
+from .._core import fast_path
+from .._core.hints import (
+    Argument,
+    CustomGetter,
+    DTypeLike,
+    Initializer,
+    ShapeLike,
+    TensorLike,
+    Weight,
+)
+from .._core.roles import Role
+from .._core.signatures import assignable
 from ..base import AbstractModule
 from . import checks
 
@@ -33,10 +43,16 @@ class WeightedModule(AbstractModule):
         self._regularizers = checks.check_callables("regularizers", regularizers, keys, owner)
 
     def _weight(
-        self, key: str, shape: Any, dtype: Any, default_initializer: Any = None, **options: Any
-    ) -> Any:
+        self,
+        key: str,
+        role: str | Role | None,
+        shape: ShapeLike,
+        dtype: DTypeLike,
+        default_initializer: Initializer | TensorLike = None,
+        **options: Argument,
+    ) -> Weight:
         """The variable called `key`, made with what the user gave for that key."""
-        known = self._initialized_scope().known_variable(key, shape, dtype)
+        known = fast_path.known_variable(self._initialized_scope(), key, shape, dtype)
         if known is not None:
             return known
         return self.add_variable(
@@ -46,6 +62,7 @@ class WeightedModule(AbstractModule):
             initializer=self._initializers.get(key, default_initializer),
             regularizer=self._regularizers.get(key),
             partitioner=self._partitioners.get(key),
+            role=role,
             **options,
         )
 

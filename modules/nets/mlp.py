@@ -6,9 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import fast_ops
-from .._core.scopes import CustomGetter
+from .._core import fast_path
+from .._core.hints import CustomGetter, Scalar
+from .._core.private_tf import tf_ops
 from ..base import Transposable
+from ..layers import noise
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey, WeightedModule
 
@@ -88,8 +90,8 @@ class MLP(WeightedModule, Transposable):
             outputs = layer(outputs)
             if layer is not last or self._activate_final:
                 if self._use_dropout:
-                    outputs = _dropout(outputs, is_training, dropout_keep_prob)
-                outputs = fast_ops.activate(self._activation, outputs)
+                    outputs = noise.dropout(outputs, _rate(dropout_keep_prob, outputs), is_training)
+                outputs = tf_ops.activate(self._activation, outputs)
         return outputs
 
     def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
@@ -98,11 +100,11 @@ class MLP(WeightedModule, Transposable):
             return None
         outputs, last = inputs, self._layers[-1]
         for layer in self._layers:
-            plain = type(layer) is Linear and fast_ops.is_untouched(layer)
+            plain = type(layer) is Linear and fast_path.is_open(layer)
             if not plain or (outputs := layer._eager_short_cut(outputs)) is None:
                 return None
             if layer is not last or self._activate_final:
-                outputs = fast_ops.activate(tf.nn.relu, outputs)
+                outputs = tf_ops.activate(tf.nn.relu, outputs)
         return outputs
 
     @property
@@ -170,8 +172,5 @@ class MLP(WeightedModule, Transposable):
         )
 
 
-def _dropout(inputs: tf.Tensor, is_training: Any, keep_prob: Any) -> tf.Tensor:
-    rate = 1 - (tf.cast(keep_prob, inputs.dtype) if tf.is_tensor(keep_prob) else keep_prob)
-    if tf.is_tensor(is_training):
-        return tf.nn.dropout(inputs, tf.cast(is_training, inputs.dtype) * rate)
-    return tf.nn.dropout(inputs, rate) if is_training else inputs
+def _rate(keep_prob: Scalar, like: tf.Tensor) -> Scalar:
+    return 1 - (tf.cast(keep_prob, like.dtype) if tf.is_tensor(keep_prob) else keep_prob)

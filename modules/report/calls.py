@@ -73,7 +73,7 @@ class ModuleCall:
         """Equal for calls that would look alike."""
         shapes = describe(self.inputs), describe(self.outputs)
         children = tuple(child.pattern() for child in self.children)
-        return self.module._shared_scope.site, shapes, tuple(self.weights), children
+        return self.module._module_scope.usage, shapes, tuple(self.weights), children
 
     def loops_within(self, parent: "ModuleCall") -> bool:
         """Whether a loop of TensorFlow's lies between `parent` and this call."""

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from .._core import _tf_internals
+from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from .calls import ModuleCall, printable
 from .flow import Node, data_flow
@@ -23,7 +23,7 @@ _SHARED_FILLS = ("#ffe3b3", "#cdeccf", "#f3d1ea", "#fff6ae", "#d9d2f7", "#c5eeee
 _MOST_OP_NAMES = 4
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def to_dot(module: AbstractModule, /, *example_inputs: Any, **kwargs: Any) -> str:
     """Graphviz source that shows modules as nested boxes, and tensors as edges with their shapes.
 

@@ -1,19 +1,21 @@
 """Calling a module so as to see its calls and weights, and change none of them."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from .._core import _tf_internals, naming, scopes, tracking
+from .._core import context, hints, naming, roles, variables
 from .._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, observe_connections
-from .._core.frames import Call, Getter, state
+from .._core.context import Call
+from .._core.private_tf import tf_functions, tf_graphs
+from .._core.roles import Role
+from .._core.rules import Policy
+from .._core.store import StoredVariable
 from ..base import AbstractModule
-from ..transforms.call_time import use_getter
 from .calls import ModuleCall, Weight, fold_repeats, tensors_in
-from .getter_names import getters_at_work
 
 
 class Recording(NamedTuple):
@@ -33,7 +35,7 @@ def record(caller: str, module: Any, args: Any, kwargs: Any, or_run: bool = Fals
             f"{caller} takes a module and its inputs, but got {module!r}. Wrap a function in "
             "snt.Module."
         )
-    with scopes.inside(module.graph):
+    with tf_graphs.inside(module.graph):
         try:
             return _trace(module, args, kwargs)
         except Exception:
@@ -48,7 +50,7 @@ def _trace(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
     specs = {index: spec for index, leaf in enumerate(leaves) if (spec := _spec(leaf)) is not None}
     recorders: list[_Recorder] = []
 
-    @_tf_internals.hidden_from_autograph
+    @tf_functions.hidden_from_autograph
     def call(tensors: dict[int, Any]) -> None:
         filled = [tensors.get(index, leaf) for index, leaf in enumerate(leaves)]
         traced_args, traced_kwargs = tf.nest.pack_sequence_as((args, kwargs), filled)
@@ -62,6 +64,13 @@ def _trace(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
                 call({i: tf.compat.v1.placeholder(s.dtype, s.shape) for i, s in specs.items()})
         else:
             tf.function(call).get_concrete_function(specs)
+    except Exception as error:
+        if recorders and (unset := recorders[0].forget_unset_variables()):
+            raise ValueError(
+                f"{module.scope_name} could not be traced, and {unset[0]!r} takes its initial "
+                "value from the trace. Call the module on real inputs first."
+            ) from error
+        raise
     finally:
         for recorder in reversed(recorders):
             recorder.forget_trace(module.graph)
@@ -70,7 +79,7 @@ def _trace(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
 
 def _has_reference_variables(module: AbstractModule) -> bool:
     """A function cannot assign to those, so their module is traced into its own graph."""
-    weights = tracking.weights(module, module._initialized_scope())
+    weights = variables.owned_by(module)
     return any(variable.dtype != variable.dtype.base_dtype for variable, _, _ in weights)
 
 
@@ -98,18 +107,16 @@ def _spec(leaf: Any) -> tf.TypeSpec | None:
 def _run_and_undo(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
     before: dict[int, tuple[tf.Variable, tf.Tensor]] = {}
 
-    def keep(variable: Any) -> Any:
-        for part in _parts(variable):
-            before.setdefault(id(part), (part, part.read_value()))
+    def keep(variable: tf.Variable) -> tf.Variable:
+        before.setdefault(id(variable), (variable, variable.read_value()))
         return variable
 
-    for weight in tracking.weights(module, module._initialized_scope()):
+    for weight in variables.owned_by(module):
         keep(weight.variable)
-    recorder = _Recorder()
+    recorder = _Recorder(on_read=keep)
     try:
         with (
             tf.variable_creator_scope(lambda create, **options: keep(create(**options))),
-            use_getter(lambda getter, *args, **kwargs: keep(getter(*args, **kwargs))),
             recorder.watching(),
         ):
             module(*args, **kwargs)
@@ -119,51 +126,64 @@ def _run_and_undo(module: AbstractModule, args: Any, kwargs: Any) -> Recording:
     return recorder.finish()
 
 
-def _parts(variable: Any) -> tuple[tf.Variable, ...]:
-    if isinstance(variable, tf.Variable):
-        return (variable,)
-    return () if tf.is_tensor(variable) else tuple(variable)
-
-
-class _Recorder:
+class _Recorder(Policy):
     """Builds the tree from the inside out, since a call is only reported when it returns."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_read: Callable[[tf.Variable], object] = id) -> None:
+        super().__init__(context.current().rules.policy)
+        self._on_read = on_read
         self._weights: dict[int, Weight] = {}  # By the id of the first variable.
         self._pending: list[tuple[Call | None, Weight | ModuleCall]] = []
         self._subgraphs: list[ConnectedSubGraph] = []
         self._traces: dict[Hashable, tf.Graph] = {}
-        self._attributes: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._attributes: dict[int, tuple[AbstractModule, dict[str, Any], set[str]]] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        outer = state.getters
-        state.getters = (self._read, *outer)  # Next to the store, so that it sees the variables.
-        try:
-            with observe_connections(self._returned):
-                yield
-        finally:
-            state.getters = outer
+        with context.changed(policy=self), observe_connections(self._returned):
+            yield
 
-    def _read(self, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
-        variable = getter(name, *args, **kwargs)
-        weight = self._weight(name, _parts(variable), variable.shape)
-        weight.getters = list(dict.fromkeys([*weight.getters, *getters_at_work(name)]))
-        self._pending.append((state.call, weight))
-        owner = state.call and state.call.owner
-        if isinstance(owner, AbstractModule) and owner.is_connected:
-            self._attributes.setdefault(id(owner), (owner, dict(vars(owner))))
-        return variable
+    def entering(self, module: object) -> None:
+        super().entering(module)
+        if isinstance(module, AbstractModule) and id(module) not in self._attributes:
+            finished = set(module._initialized_scope().finished)
+            self._attributes[id(module)] = module, dict(vars(module)), finished
 
-    def _weight(self, name: str, parts: tuple[tf.Variable, ...], shape: Any) -> Weight:
+    def read(self, stored: StoredVariable) -> hints.Weight:
+        call = context.current()
+        for part in stored.parts:
+            self._on_read(part)
+        weight = self._weight(stored.name, stored.parts, stored.value.shape, stored.role)
+        weight.getters = list(dict.fromkeys([*weight.getters, *reversed(call.reading.effects)]))
+        self._pending.append((call, weight))
+        return super().read(stored)
+
+    def _weight(
+        self, name: str, parts: tuple[tf.Variable, ...], shape: tf.TensorShape, role: Role | None
+    ) -> Weight:
         first = parts[0]
-        is_state = first.synchronization == tf.VariableSynchronization.ON_READ
-        is_state = is_state or name.endswith(("/u0", "_u0", "/initialized"))
+        is_state = roles.is_state(first, role)
         weight = Weight(name, parts, tf.TensorShape(shape), first.trainable, is_state)
         return self._weights.setdefault(id(first), weight)
 
+    def forget_unset_variables(self) -> list[str]:
+        """After a failed trace, undoes the first calls whose variables never got a value."""
+        unset = []
+        for module, _, _ in self._attributes.values() if tf.executing_eagerly() else ():
+            usage = module._initialized_scope().usage
+            for name, stored in list(usage.variables.items()):
+                if name == stored.name and not all(part.is_initialized() for part in stored.parts):
+                    unset.append(stored.name)
+                    del usage.variables[name]
+                    if usage.store.variables.get(stored.name) is stored:
+                        usage.store.remove(stored)
+        for module, before, finished in self._attributes.values() if unset else ():
+            module._initialized_scope().finished = finished
+            module._is_connected = before.get("_is_connected", False)
+        return unset
+
     def _returned(self, subgraph: ConnectedSubGraph) -> None:
-        around = state.call
+        around = context.current()
         inside: list[Weight | ModuleCall] = []
         while self._pending and _lies_below(self._pending[-1][0], around):
             inside.append(self._pending.pop()[1])
@@ -199,9 +219,10 @@ class _Recorder:
         for info in graph.get_collection(SONNET_COLLECTION_NAME) if graph else ():
             subgraphs = info.connected_subgraphs
             subgraphs[:] = [each for each in subgraphs if id(each) not in traced]
-        for module, before in self._attributes.values():
-            now = vars(module)
-            now.update({key: before[key] for key in before if tf.is_symbolic_tensor(now.get(key))})
+        for module, before, finished in self._attributes.values():
+            now = module.__dict__
+            if finished:
+                now.update({k: before[k] for k in before if tf.is_symbolic_tensor(now.get(k))})
 
     def finish(self) -> Recording:
         """The tree, with the variables that no getter saw placed at the module that has them."""
@@ -209,12 +230,12 @@ class _Recorder:
         assert isinstance(root, ModuleCall)
         placed = {id(part) for weight in root.all_weights() for part in weight.variables}
         for call in reversed(list(root.walk())):
-            held = tracking.weights(call.module, call.module._shared_scope)
+            held = variables.owned_by(call.module)
             for variable, is_trainable, _ in held:
                 if id(variable) not in placed:
                     placed.add(id(variable))
                     name = naming.without_index(variable.name)
-                    weight = self._weight(name, (variable,), variable.shape)
+                    weight = self._weight(name, (variable,), variable.shape, None)
                     weight.is_trainable = is_trainable
                     call.weights.append(weight)
         for weight in (weight for call in root.walk() for weight in call.weights):

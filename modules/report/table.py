@@ -4,14 +4,15 @@ import html
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._core import _tf_internals, naming
+from .._core import naming
+from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from .calls import ModuleCall, Weight, describe, printable
 from .recording import record
 from .variable_tables import format_bytes
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def summary(module: AbstractModule, /, *example_inputs: Any, **kwargs: Any) -> "Summary":
     """The tree of module calls for these inputs, with shapes, weights and their sizes.
 

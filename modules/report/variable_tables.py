@@ -8,7 +8,8 @@ import tensorflow as tf
 from absl import logging
 
 from .. import util
-from .._core import _tf_internals, naming
+from .._core import naming
+from .._core.private_tf import tf_graphs, tf_variables
 
 _KEYS = tf.compat.v1.GraphKeys
 _HEADINGS = ("Variable", "Shape", "Type", "Collections", "Device")
@@ -17,7 +18,7 @@ _HEADINGS = ("Variable", "Shape", "Type", "Collections", "Device")
 def _given_or_all(variables: Iterable[tf.Variable] | None) -> list[tf.Variable]:
     if variables is not None:
         return list(variables)
-    graph = _tf_internals.outermost_graph()
+    graph = tf_graphs.outermost_graph()
     if graph is None:
         raise ValueError(
             "Outside graph mode no collection lists all variables. Pass them: module.variables."
@@ -28,7 +29,7 @@ def _given_or_all(variables: Iterable[tf.Variable] | None) -> list[tf.Variable]:
 
 def _describe(variables: Sequence[tf.Variable]) -> Iterator[tuple[str, ...]]:
     """A row under `_HEADINGS` for each variable."""
-    graphs = [_tf_internals.graph_of(variable) for variable in variables]
+    graphs = [tf_variables.graph_of(variable) for variable in variables]
     keys_by_id = collections.defaultdict(list)
     for graph in set(graphs) - {None}:
         for key in graph.get_all_collection_keys():  # type: ignore[union-attr]

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._core import _tf_internals
+from .._core import seeds
+from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
 from . import arguments
 from .wrappers import CoreWrapper
@@ -96,13 +97,14 @@ class ACTCore(CoreWrapper):
             mean_output=tf.tile(tf.zeros_like(x[:, :1]), [1, width]),
             mean_state=[tf.zeros_like(leaf) for leaf in tf.nest.flatten(prev_state)],
         )
-        next_structure = prev_state
+        next_structure, draws = prev_state, seeds.Loop()
 
         def ponder(now: _Pondering) -> list[_Pondering]:
             nonlocal next_structure
             repeated = tf.cast(now.steps > 0, x.dtype)
             state = tf.nest.pack_sequence_as(prev_state, now.state)
-            output, state = self._core(tf.concat([x, repeated], axis=1), state)
+            with draws.step(lambda: tf.reduce_max(now.steps)):
+                output, state = self._core(tf.concat([x, repeated], axis=1), state)
             next_structure, flat_state = state, tf.nest.flatten(state)
             logit = self._halting_linear(self._get_state_for_halting(state))
 
@@ -121,7 +123,7 @@ class ACTCore(CoreWrapper):
             ]
             return [_Pondering(halted, steps, remainder, flat_state, mean_output, mean_state)]
 
-        capped = not self._max_steps and _tf_internals.in_xla_context()
+        capped = not self._max_steps and tf_graphs.in_xla_context()
         (end,) = tf.while_loop(
             lambda now: tf.reduce_any(now.halted < 1),
             ponder,

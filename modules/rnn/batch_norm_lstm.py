@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
 from ..layers.weighted import ByKey
@@ -171,11 +171,14 @@ class BatchNormLSTM(DenseLSTM):
                 initializer=self._initializers.get(self.W_GATES, initializer),
                 regularizer=self._regularizers.get(self.W_GATES),
                 partitioner=self._partitioners.get(self.W_GATES),
+                role="kernel",
             )
             return tf.matmul(values, w)
 
         def gamma(norm: Any, key: str, units: int) -> Any:
-            return None if norm is None else self._weight(key, [units], dtype, _INITIAL_GAMMA)
+            return (
+                None if norm is None else self._weight(key, "scale", [units], dtype, _INITIAL_GAMMA)
+            )
 
         def normalize(values: tf.Tensor, norm: Any, scale: Any) -> tf.Tensor:
             if norm is None:
@@ -188,11 +191,11 @@ class BatchNormLSTM(DenseLSTM):
             from_hidden, from_inputs = product(hidden, size, "_H"), product(inputs, width, "_X")
         else:
             gates = product(tf.concat([inputs, hidden], axis=1), width + size)
-        b = self._weight(self.B_GATES, [4 * size], dtype, initializer)
+        b = self._weight(self.B_GATES, "bias", [4 * size], dtype, initializer)
         gamma_h = gamma(self._batch_norm_h, self.GAMMA_H, 4 * size)
         gamma_x = gamma(self._batch_norm_x, self.GAMMA_X, 4 * size)
         gamma_c = gamma(self._batch_norm_c, self.GAMMA_C, size)
-        beta_c = self._weight(self.BETA_C, [size], dtype) if self.use_batch_norm_c else None
+        beta_c = self._weight(self.BETA_C, "bias", [size], dtype) if self.use_batch_norm_c else None
 
         if apart:
             gates = normalize(from_hidden, self._batch_norm_h, gamma_h)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import signatures
+from ..layers import keywords
 from . import arguments
 from .core import RNNCore
 from .unroll import Unroll
@@ -55,7 +55,7 @@ class BidirectionalRNN(base.AbstractModule):
             The outputs and the states of all steps, stacked along the first axis.
         """
         forward_state, backward_state = arguments.parts(self, state, ("forward", "backward"))
-        if kwargs and signatures.supports_kwargs(self, kwargs) == signatures.NOT_SUPPORTED:
+        if kwargs and keywords.supports_kwargs(self, kwargs) == keywords.NOT_SUPPORTED:
             raise TypeError(f"{self.scope_name}: its cores do not take all of {sorted(kwargs)}.")
         outputs, states = {}, {}
         outputs["forward"], states["forward"] = self._run(
@@ -71,7 +71,7 @@ class BidirectionalRNN(base.AbstractModule):
         return [self._forward_core, self._backward_core]
 
     def _run(self, core: RNNCore, sequence: Any, state: Any, kwargs: dict[str, Any]) -> Any:
-        options = signatures.remove_unsupported_kwargs(core, kwargs)
+        options = keywords.remove_unsupported_kwargs(core, kwargs)
         step = functools.partial(_emit_state, core, **options)
         unroll = Unroll(step, sequence, None, self.scope_name)
         loop = unroll.in_while_loop if unroll.num_steps is None else unroll.in_python

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from ..layers import conv
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule

@@ -6,7 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import _tf_internals, frames
+from .._core import context
+from .._core.private_tf import tf_graphs
+from .._core.store import Usage
 from . import initial_state as states
 
 
@@ -89,12 +91,12 @@ def learned_state(
 ) -> Any:
     """The trainable state of `RNNCore.initial_state`, nested like `sizes`."""
     options = sizes, dtype, initializers, regularizers, name or state_name(core)
-    call = frames.state.call
-    if call is not None or _tf_internals.outermost_graph() is not None:
+    call = context.current()
+    if call.scope is not None or tf_graphs.outermost_graph() is not None:
         with core._initial_state_scope(name):
             rows = states.learned_rows(*options)
-            if call is not None:
-                _key_by_order(rows, call)
+            if call.scope is not None:
+                _key_by_order(rows, call.scope.usage, call.method)
             tiled = [states.tile_batch(row(), batch_size) for row in rows]
         return tf.nest.pack_sequence_as(sizes, tiled)
 
@@ -113,10 +115,10 @@ def learned_state(
     return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])
 
 
-def _key_by_order(rows: Iterable[base.AbstractModule], call: frames.Call) -> None:
+def _key_by_order(rows: Iterable[base.AbstractModule], usage: Usage, method: str) -> None:
     """Their names hold the core's, so by those alone they would not restore into another module."""
-    method = "" if call.method in ("", "_build") else f"{call.method}:"
-    with tf.init_scope():  # A waiting checkpoint may assign its value now.
-        node = call.site.store.node(call.site.scope_name)
+    prefix = "" if method in ("", "_build") else f"{method}:"
+    with tf.init_scope(), context.current().bookkeeping():  # A waiting checkpoint may assign now.
+        node = usage.store.node(usage.scope_name)
         for row in rows:
-            node.add_alias(f"{method}state", row._initialized_scope().node)
+            node.add_alias(f"{prefix}state", row._initialized_scope().node)

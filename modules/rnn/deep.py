@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import _tf_internals, signatures
+from .._core.private_tf import tf_functions
+from ..layers import keywords
 from . import arguments, whole_sequence
 from .core import RNNCore
 from .wrappers import concatenate, concatenated_size
@@ -42,7 +43,7 @@ class DeepRNN(RNNCore):
         self._cores: tuple[Any, ...] = tuple(cores)
         self._skip_connections = skip_connections
         self._joins_outputs = skip_connections and concat_final_output_if_skip
-        self._keywords = signatures.KeywordRouter(self._cores, self.scope_name)
+        self._keywords = keywords.KeywordRouter(self._cores, self.scope_name)
         self._last_output_size: Any = None
         for index, core in enumerate(self._cores):
             if skip_connections and not isinstance(core, RNNCore):
@@ -77,7 +78,7 @@ class DeepRNN(RNNCore):
         options = self._keywords.route(kwargs)
 
         def call(index: int, *args: Any) -> Any:
-            return _tf_internals.autographed(self._cores[index])(*args, **options[index])
+            return tf_functions.autographed(self._cores[index])(*args, **options[index])
 
         return self._climb(inputs, prev_state, call, leading_axes=1)
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 from absl import logging
 
 from ..layers import checks
+from ..layers.noise import coin_flips
 from . import arguments
 from .core import RNNCore
 from .highway import HighwayCore
@@ -26,11 +27,6 @@ def _flat_probabilities(core: RNNCore, keep_probs: Any, allow_zero: bool) -> lis
                 f"{'at least' if allow_zero else 'above'} 0 and at most 1, but is {keep}."
             )
     return flat
-
-
-def _coin_flips(like: tf.Tensor, keep: Any) -> tf.Tensor:
-    # Drawn in float32, because half precision has too few values to give every probability.
-    return tf.random.uniform(tf.shape(like)) >= 1 - tf.cast(keep, tf.float32)
 
 
 class RecurrentDropoutWrapper(CoreWrapper):
@@ -60,7 +56,7 @@ class RecurrentDropoutWrapper(CoreWrapper):
         flat = tf.nest.flatten(core_state)
         masks = []
         for index, keep in self._keep_probs.items():
-            kept = tf.cast(_coin_flips(flat[index], keep), tf.float32)
+            kept = tf.cast(coin_flips(flat[index], keep), tf.float32)
             mask = tf.cast(kept / tf.cast(keep, tf.float32), flat[index].dtype)
             mask.set_shape(flat[index].shape)
             masks.append(mask)
@@ -103,7 +99,7 @@ class ZoneoutWrapper(CoreWrapper):
             return new
         old = tf.convert_to_tensor(old, new.dtype)
         if self._is_training:
-            return tf.where(_coin_flips(new, keep), new, old)
+            return tf.where(coin_flips(new, keep), new, old)
         if tf.is_tensor(keep):
             keep = tf.cast(keep, new.dtype)
         return old * (1 - keep) + new * keep

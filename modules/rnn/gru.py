@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from ..layers.weighted import ByKey
 from . import arguments, cell_math, recurrence, whole_sequence
 from .hidden_state import HiddenStateCore
@@ -66,8 +66,12 @@ class GRU(HiddenStateCore):
         (first, width), size = arguments.matrix(self, inputs[0]), self._hidden_size
         hidden = arguments.state(self, state, first, [size])
         hidden = whole_sequence.for_whole_batch(hidden, inputs, size)
-        shapes = {"w": [width, size], "u": [size, size], "b": [size]}
-        weights = [self._weight(k + gate, shapes[k], inputs.dtype) for gate in "zrh" for k in "wub"]
+        kinds = {
+            "w": ("kernel", [width, size]),
+            "u": ("kernel", [size, size]),
+            "b": ("bias", [size]),
+        }
+        weights = [self._weight(k + gate, *kinds[k], inputs.dtype) for gate in "zrh" for k in "wub"]
         w, u, b = weights[0::3], weights[1::3], weights[2::3]
         joined = [tf.concat(w, 1), tf.concat(b, 0), tf.concat(u[:2], 1), u[2]]
         outputs, (hidden,) = recurrence.run(cell_math.GRU, inputs, [hidden], joined, lengths)

@@ -17,11 +17,13 @@ class HiddenStateCore(WeightedModule, RNNCore):
         self._hidden_size = arguments.count(self, "hidden_size", hidden_size)
 
     def _product(self, values: tf.Tensor, key: str, rows: int) -> tf.Tensor:
-        return tf.matmul(values, self._weight(key, [rows, self._hidden_size], values.dtype))
+        return tf.matmul(
+            values, self._weight(key, "kernel", [rows, self._hidden_size], values.dtype)
+        )
 
     def _affine(self, hidden: tf.Tensor, weight_key: str, bias_key: str) -> tf.Tensor:
         product = self._product(hidden, weight_key, self._hidden_size)
-        return product + self._weight(bias_key, [self._hidden_size], hidden.dtype)
+        return product + self._weight(bias_key, "bias", [self._hidden_size], hidden.dtype)
 
     @property
     def state_size(self) -> tf.TensorShape:

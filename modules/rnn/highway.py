@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from ..layers.weighted import ByKey
 from . import arguments
 from .hidden_state import HiddenStateCore

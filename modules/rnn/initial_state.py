@@ -153,7 +153,9 @@ class TrainableInitialState(base.AbstractModule):
         """Returns the state, with the batch size of the one that was given."""
         flat = tf.nest.flatten(self._initial_state)
         for index, start in self._first_rows.items():
-            row = self.add_variable(f"initial_state_{index}", None, start.dtype, initializer=start)
+            row = self.add_variable(
+                f"initial_state_{index}", None, start.dtype, initializer=start, role="bias"
+            )
             batch_size = flat[index].shape.as_list()[0] or tf.shape(flat[index])[0]
             flat[index] = tile_batch(row, batch_size)
         return tf.nest.pack_sequence_as(self._initial_state, flat)

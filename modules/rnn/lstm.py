@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._core.scopes import CustomGetter
+from .._core.hints import CustomGetter
 from ..initializers import fan_in_normal
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
@@ -94,7 +94,7 @@ class DenseLSTM(WeightedModule, RNNCore):
         return LSTMState(_clip(hidden, self._hidden_clip_value), _clip(cell, self._cell_clip_value))
 
     def _peephole(self, key: str, dtype: tf.DType) -> tf.Tensor:
-        return self._weight(key, [self._hidden_size], dtype)
+        return self._weight(key, "scale", [self._hidden_size], dtype)
 
     def _update_cell(self, gates: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         peepholes = None
@@ -197,7 +197,11 @@ class LSTM(DenseLSTM):
         w, b = self._gate_weights(width, dtype)
         if self._use_projection:
             projection = self._weight(
-                self.W_H_PROJECTION, [size, self._output_width], dtype, fan_in_normal(size)
+                self.W_H_PROJECTION,
+                "kernel",
+                [size, self._output_width],
+                dtype,
+                fan_in_normal(size),
             )
 
         gates = tf.matmul(tf.concat([inputs, hidden], axis=1), w)
@@ -211,8 +215,8 @@ class LSTM(DenseLSTM):
 
     def _gate_weights(self, width: int, dtype: tf.DType) -> tuple[Any, Any]:
         fan_in, gates = width + self._output_width, 4 * self._hidden_size
-        w = self._weight(self.W_GATES, [fan_in, gates], dtype, fan_in_normal(fan_in))
-        return w, self._weight(self.B_GATES, [gates], dtype, fan_in_normal(fan_in))
+        w = self._weight(self.W_GATES, "kernel", [fan_in, gates], dtype, fan_in_normal(fan_in))
+        return w, self._weight(self.B_GATES, "bias", [gates], dtype, fan_in_normal(fan_in))
 
     def _can_unroll(self) -> bool:
         clips = self._hidden_clip_value is not None or self._cell_clip_value is not None

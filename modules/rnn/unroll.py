@@ -7,13 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import _tf_internals, template
+from .._core import seeds, template
+from .._core.private_tf import tf_functions
 from . import whole_sequence
 
 Core = Callable[..., tuple[Any, Any]]
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def static_unroll(
     core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
 ) -> tuple[Any, Any]:
@@ -36,7 +37,7 @@ def static_unroll(
         return unroll.in_python(initial_state)
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def dynamic_unroll(
     core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
 ) -> tuple[Any, Any]:
@@ -64,9 +65,10 @@ def dynamic_unroll(
         unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "dynamic_unroll")
         if not kwargs and whole_sequence.applies(core, unroll.sequence):
             return unroll.at_once(core, initial_state)
-        if tf.executing_eagerly() or unroll.num_steps == 1:
-            return unroll.in_python(initial_state)
-        return unroll.in_while_loop(initial_state)
+        with unroll.draws.sharing():
+            if tf.executing_eagerly() or unroll.num_steps == 1:
+                return unroll.in_python(initial_state)
+            return unroll.in_while_loop(initial_state)
 
 
 def _sharing(core: Core, kwargs: dict[str, Any]) -> Core:
@@ -98,11 +100,13 @@ class Unroll:
 
     Attributes:
         num_steps: The length of the sequence, if it is static.
+        draws: The random numbers of the steps.
     """
 
     def __init__(self, core: Core, sequence: Any, lengths: Any, caller: str) -> None:
         self._core = core
         self._caller = caller
+        self.draws = seeds.Loop()
         self._structure = sequence
         self._inputs = [tf.convert_to_tensor(leaf) for leaf in _leaves(sequence)]
         self.num_steps = self._static_steps()
@@ -134,7 +138,8 @@ class Unroll:
         return tf.cast(lengths, tf.int64)
 
     def _step(self, time: Any, inputs: Sequence[tf.Tensor], state: Any) -> tuple[Any, Any]:
-        result = self._core(_pack(self._structure, inputs), state)
+        with self.draws.step(lambda: time):
+            result = self._core(_pack(self._structure, inputs), state)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
                 f"{self._caller}: a core must return (outputs, next_state), but this one returned "

@@ -12,7 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import _tf_internals, fast_ops
+from .._core import fast_path
+from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
 from . import recurrence
 
@@ -31,14 +32,14 @@ def applies(core: Any, sequence: Any) -> bool:
     return (
         (steps is None or steps >= _FEWEST_STEPS)
         and sequence.dtype in (tf.float32, tf.float64)
-        and _tf_internals.outermost_graph() is None
+        and tf_graphs.outermost_graph() is None
         and recurrence.is_available()
     )
 
 
 def can_unroll(core: Any) -> bool:
     """Whether `core` has opted in, and no getter or observer expects to run at every step."""
-    return "_unroll" in vars(type(core)) and fast_ops.is_untouched(core) and core._can_unroll()
+    return "_unroll" in vars(type(core)) and fast_path.is_open(core) and core._can_unroll()
 
 
 def unroll(core: Any, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, Any]:
@@ -49,7 +50,7 @@ def unroll(core: Any, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.T
 def is_stepwise(layer: Any) -> bool:
     """Whether `layer` is known to treat each row by itself, so that steps can share a batch."""
     return any(layer is f for f in _ELEMENTWISE) or (
-        type(layer) is Linear and fast_ops.is_untouched(layer)
+        type(layer) is Linear and fast_path.is_open(layer)
     )
 
 

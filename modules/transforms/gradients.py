@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import _tf_internals
+from .._core.private_tf import tf_functions, tf_graphs
 
 
 def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,10 +17,7 @@ def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not tf.inside_function():
         return gradient
-    graph = tf.compat.v1.get_default_graph()
-    if not hasattr(graph, "_owned_gradients"):
-        graph._owned_gradients = []
-    graph._owned_gradients.append(gradient)
+    tf_graphs.notes(tf_graphs.default_graph()).setdefault("gradients", []).append(gradient)
     weak = weakref.proxy(gradient)
     return lambda *upstream: weak(*upstream)
 
@@ -51,7 +48,7 @@ def _operand(value: Any, like: tf.Tensor) -> Any:
     return tf.cast(value, like.dtype.base_dtype) if tf.is_tensor(value) else value
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def clip_gradient(
     net: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
 ) -> tf.Tensor:
@@ -69,7 +66,7 @@ def clip_gradient(
         return with_gradient(net, lambda gradient: tf.clip_by_value(gradient, low, high), low, high)
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def scale_gradient(net: Any, scale: Any, name: str = "scale_gradient") -> tf.Tensor:
     """Returns `net`, and multiplies the gradient that flows back through it by `scale`.
 

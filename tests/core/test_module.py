@@ -4,7 +4,6 @@ import abc
 import functools
 import gc
 import inspect
-import pickle
 import threading
 import weakref
 
@@ -75,7 +74,6 @@ def test_numbering_starts_again_in_a_reopened_scope(mode):
         (lambda: Mixed(custom_getter=3), TypeError, "mixed: custom_getter"),
         (lambda: Mixed(custom_getter={"w": None}), TypeError, "mixed: custom_getter"),
         (lambda: snt.Module(3), TypeError, "callable"),
-        (lambda: pickle.dumps(Mixed()), snt.NotSupportedError, "Checkpoint"),
         (snt.AbstractModule, TypeError, "abstract"),
     ],
 )
@@ -489,7 +487,7 @@ def test_repr_is_the_constructor_call_without_defaults():
     assert "use_bias" in inspect.signature(snt.Linear).parameters
 
 
-def test_an_error_does_not_say_that_a_child_was_defined_in_autograph():
+def test_an_error_says_where_a_child_was_defined_in_converted_code():
     module = snt.Module(lambda x: snt.Linear(1)(x), name="outer")
-    with pytest.raises(snt.IncompatibleShapeError, match="linear, defined in a traced function"):
+    with pytest.raises(snt.IncompatibleShapeError, match=r"linear, defined at \S*test_module.py"):
         tf.function(module)(tf.ones([1, 2, 3]))

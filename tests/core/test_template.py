@@ -114,3 +114,10 @@ def test_errors_keep_their_type_through_a_function():
 def test_bad_arguments(args, error):
     with pytest.raises(error):
         snt.Template(*args)
+
+
+def test_an_empty_name():
+    template = snt.make_template("", lambda: tf.compat.v1.get_variable("w", []))
+    with tf.compat.v1.variable_scope("outer"):
+        template()
+    assert template.variable_scope_name == "outer/"

@@ -7,17 +7,10 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet._core import _tf_internals
 from tests.support import in_modes
 
 v1 = tf.compat.v1
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
-
-
-@pytest.fixture(autouse=True, params=[True, False], ids=["private", "public"])
-def _both_ways_of_switching_scope(request, monkeypatch):
-    assert _tf_internals.FAST_SCOPES
-    monkeypatch.setattr(_tf_internals, "FAST_SCOPES", request.param)
 
 
 pytestmark = in_modes("graph", "eager", "function")
@@ -256,3 +249,55 @@ def test_modules_of_one_name_in_two_threads_stay_apart(mode):
     else:
         mode.run(lambda x: [module(x) for module in modules], X)
         assert modules[0].w is not modules[1].w
+
+
+def test_reuse_refuses_a_misspelt_name(mode):
+    def build():
+        with v1.variable_scope("encoder"):
+            v1.get_variable("w", [])
+        with v1.variable_scope("encodr", reuse=True), v1.variable_scope("inner"):
+            return v1.get_variable("w", [])
+
+    with pytest.raises(ValueError, match="'m/encodr/inner/w' does not exist"):
+        twice(mode, build)
+
+
+def test_getters_are_told_of_reuse_in_later_calls(mode):
+    seen = []
+
+    def getter(get, *args, **kwargs):
+        seen.append(kwargs["reuse"])
+        return get(*args, **kwargs)
+
+    def build():
+        with v1.variable_scope("s", custom_getter=getter):
+            return v1.get_variable("w", [])
+
+    twice(mode, build, custom_getter=getter)
+    assert seen[:4] == [False, False, True, True]
+
+
+def test_a_partitioner_holds_for_a_computed_start(mode):
+    def build():
+        start, halves = tf.random.uniform([4], 1.0, 2.0), v1.fixed_size_partitioner(2)
+        return 1 * v1.get_variable("a", initializer=start, partitioner=halves)
+
+    module, value = twice(mode, build)
+    assert names(module) == ["m/a/part_0", "m/a/part_1"]
+    np.testing.assert_array_equal(np.concatenate(mode.evaluate(module.variables)), value)
+
+
+def test_state_in_a_scope_from_outside_is_kept_or_refused(mode):
+    with v1.variable_scope("outside") as outside:
+        pass
+
+    def build():
+        with v1.variable_scope(outside, reuse=v1.AUTO_REUSE):
+            return v1.get_variable("n", initializer=0.0, trainable=False)
+
+    module = snt.Module(build)
+    if mode.name == "graph":
+        assert module() is module()
+    else:
+        with pytest.raises(ValueError, match="root_variable_scope"):
+            mode.run(lambda: (module(), module()))

@@ -56,13 +56,29 @@ def test_a_copy_made_before_the_first_call_gets_its_own_variables():
 
 
 def test_what_cannot_be_copied():
-    linear = snt.Linear(2)
-    closure = snt.Module(lambda x: linear(x))
-    closure(X)
+    handed_a_module = snt.Module(lambda linear, x: linear(x))
+    handed_a_module(snt.Linear(2), X)
     with pytest.raises(snt.NotSupportedError, match="would share 'linear/w'"):
-        copy.deepcopy(closure)
+        copy.deepcopy(handed_a_module)
+    names = {"dense": tf.keras.layers.Dense(2)}
+    names_a_global = snt.Module(eval("lambda x: dense(x)", names))
+    names_a_global(X)
+    with pytest.raises(snt.NotSupportedError, match=r"would share '.*kernel'"):
+        copy.deepcopy(names_a_global)
     with tf.Graph().as_default(), pytest.raises(snt.NotSupportedError, match="copy_variables"):
         copy.deepcopy(snt.Linear(2))
+
+
+@pytest.mark.parametrize("kind", [snt.Linear, tf.keras.layers.Dense])
+def test_a_layer_that_only_a_closure_holds_is_copied_too(kind):
+    layer = kind(3)
+    net = snt.Module(lambda x: layer(x))
+    expected, twin = net(X), copy.deepcopy(net)
+    for variable in net.variables:
+        variable.assign_add(tf.ones_like(variable))
+    np.testing.assert_array_equal(twin(X), expected)
+    snt.copy_variables(net, twin)
+    np.testing.assert_array_equal(twin(X), net(X))
 
 
 def chain():

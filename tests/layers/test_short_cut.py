@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet._core import fast_ops
+from sestet._core.private_tf import tf_ops
 
 X = tf.constant(np.random.default_rng(0).normal(size=(4, 3)), tf.float32)
 RANDOM_BIAS = {"b": tf.random_normal_initializer()}
@@ -16,8 +16,8 @@ RANDOM_BIAS = {"b": tf.random_normal_initializer()}
 @pytest.fixture
 def short_cuts(monkeypatch):
     """Has an entry for each use of the short cut."""
-    calls, affine = [], fast_ops.affine
-    monkeypatch.setattr(fast_ops, "affine", lambda *args: calls.append(1) or affine(*args))
+    calls, affine = [], tf_ops.affine
+    monkeypatch.setattr(tf_ops, "affine", lambda *args: calls.append(1) or affine(*args))
     return calls
 
 

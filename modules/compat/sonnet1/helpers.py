@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import signatures
-from ..._core.frames import state
+from ... import util
+from ..._core import context
 from ...base import AbstractModule
 
 DATA_FORMAT_NCW, DATA_FORMAT_NWC = "NCW", "NWC"
@@ -51,13 +51,13 @@ create_variance_initializer = create_gamma_initializer
 
 def get_module_stack() -> list[AbstractModule]:
     """The modules whose scopes this thread is in, from the outside in."""
-    owners = [call.owner for call in state.call.stack()] if state.call else []
+    owners = [call.owner for call in context.current().stack()]
     return [owner for owner in reversed(owners) if isinstance(owner, AbstractModule)]
 
 
 def get_connection_stack() -> list[Callable[..., Any]]:
     """This thread's observers of connections."""
-    return list(state.observers)
+    return list(context.current().rules.observers)
 
 
 def sort_by_name(variables: Iterable[Any]) -> tuple[Any, ...]:
@@ -89,7 +89,7 @@ def with_deprecation_warning(fn: Callable[..., Any], extra_message: str = "") ->
 
     @functools.wraps(fn)
     def warning(*args: Any, **kwargs: Any) -> Any:
-        signatures.deprecation_warning(f"{fn.__name__} is deprecated. {extra_message}".strip())
+        util.deprecation_warning(f"{fn.__name__} is deprecated. {extra_message}".strip())
         return fn(*args, **kwargs)
 
     return warning

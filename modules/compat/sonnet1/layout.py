@@ -114,7 +114,7 @@ FILES: dict[str, dict[str, str]] = {
         "reuse_variables summarize_variables supports_kwargs variable_map_items",
         "transforms.gradients": "convert_gradient_to_tensor",
         "_core.naming": "name_for_callable to_snake_case",
-        "_core.signatures": "MAYBE_SUPPORTED NOT_SUPPORTED SUPPORTED",
+        "layers.keywords": "MAYBE_SUPPORTED NOT_SUPPORTED SUPPORTED",
         "util": "get_variable_scope_name",
         _HELPERS: "notify_about_new_variables sort_by_name",
     },

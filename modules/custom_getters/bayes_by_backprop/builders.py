@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..._core.frames import Getter
+from ..._core.hints import Getter
 from .distributions import Normal, is_normal, normal
 
 _PRIOR_SCALE = 0.01

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core import seeds
+
 _PROBABILITY = "tensorflow_probability"
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -27,7 +29,7 @@ class Normal:
         if seed is None or isinstance(seed, int):
             noise = tf.random.normal(shape, dtype=self.dtype, seed=seed)
         else:
-            noise = tf.random.stateless_normal(shape, seed, dtype=self.dtype)
+            noise = tf.cast(tf.math.ndtri(seeds.uniform(shape, seed)), self.dtype)
         return noise * self.scale + self.loc
 
     def mean(self) -> tf.Tensor:

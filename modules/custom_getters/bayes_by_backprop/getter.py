@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core import _tf_internals
-from ..._core.frames import Getter, state
+from ..._core import context, seeds
+from ..._core.getters import OwnGetter, with_effect
+from ..._core.hints import Argument, Getter
+from ..._core.private_tf import tf_graphs, tf_scopes
 from . import builders, ledger
 from .distributions import can_repeat_noise
 from .weight import EstimatorModes, Recipe, Weight
@@ -40,7 +43,8 @@ def bayes_by_backprop_getter(
             share one until the KL cost or the metadata is next asked for.
         keep_control_dependencies: Whether a weight that is used in the body of a `tf.while_loop`
             is drawn there, on every iteration, rather than once before the loop. In graph mode
-            its cost then cannot leave the loop. Eagerly, each iteration is a use of its own.
+            its cost then cannot leave the loop. Eagerly, each iteration is a use of its own. The
+            steps of `dynamic_unroll` count as such a body in every mode.
 
     >>> bbb = snt.custom_getters.bayes_by_backprop
     >>> mode = tf.Variable(bbb.EstimatorModes.sample)
@@ -76,13 +80,13 @@ def _mode(given: Any) -> Any:
     return mode
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _BayesianGetter:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
     recipe: Recipe
     fresh: bool
     hoist: bool
 
-    def __call__(self, getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> tf.Tensor:
         if kwargs.get("trainable") is False:
             return getter(name, *args, **kwargs)
         dtype = tf.as_dtype(kwargs.get("dtype") or tf.float32)
@@ -91,18 +95,30 @@ class _BayesianGetter:
                 f"Bayes by backprop needs floating-point weights, but {name!r} is {dtype.name}. "
                 "Make it with trainable=False, or route the getter past it."
             )
-        graph = _tf_internals.outermost_graph()
+        graph = tf_graphs.outermost_graph()
         recipe = self.recipe if graph is None else _for_graph(self.recipe, graph)
-        weight = Weight(recipe, getter, name, _tf_internals.current_scope().name, args, kwargs)
-        hoisted = self.hoist and not tf.executing_eagerly()
+        getter = functools.partial(with_effect, self.kind, getter)
+        weight = Weight(recipe, getter, name, tf_scopes.current_scope().name, args, kwargs)
+        hoisted = self.hoist and _can_leave_control_flow()
         with _outside_control_flow(graph) if hoisted else contextlib.nullcontext():
             if graph is None:
                 return self._use(weight)
-            return ledger.first_use(weight, graph, self.fresh)
+            return ledger.first_use(weight, graph, self.fresh, self._seed(weight))
+
+    def _seed(self, weight: Weight) -> tf.Tensor | None:
+        """The seed of this use's noise, or None where any noise will do."""
+        call = context.current()
+        loop = call.rules.unroll
+        if self.hoist and loop is not None and loop.is_in_reach():
+            return loop.shared_seed((call.scope and call.scope.usage.store, weight.name))
+        # In a graph with a seed, TensorFlow gives the branches of all uses the same random ops.
+        has_branches = not isinstance(weight.recipe.mode, str)
+        return seeds.next_seed() if call.rules.seeds is not None or has_branches else None
 
     def _use(self, weight: Weight) -> tf.Tensor:
         """A weight's value eagerly or in a traced function."""
-        if state.call is None:
+        call = context.current()
+        if call.scope is None:
             raise errors.NotSupportedError(
                 f"Outside graph mode nothing would keep the posterior of {weight.name!r}. "
                 "Ask for it in a module, or in a function wrapped with snt.make_template."
@@ -114,12 +130,21 @@ class _BayesianGetter:
                 f"{weight.name!r}, which a {type(posterior).__name__} cannot be asked to do. Use "
                 "the standard posterior or one from TensorFlow Probability."
             )
-        if not state.call.frozen:
+        if not call.is_later_call:
             weight.prior()  # Its variables have to be made in the first call.
-        account = ledger.accounts.of(weight, state.call.site)
-        account.weight = weight
-        account.variables = [v for v in variables.values() if isinstance(v, tf.Variable)]
-        return weight.estimate(posterior, account.next_seed(self.fresh))
+        account, seed = ledger.accounts.of(weight, call.scope.usage), self._seed(weight)
+        charge = functools.partial(account.charge, weight, variables, self.fresh, seed)
+        if not (self.fresh and call.rules.policy.is_rerun):
+            seed = charge() if self.fresh else call.rules.policy.choose(account, charge)
+        return weight.estimate(posterior, seed)
+
+
+def _can_leave_control_flow() -> bool:
+    """False eagerly, and where the seed in force only exists inside the loop or branch."""
+    stream = seeds.in_force()
+    if tf.executing_eagerly() or stream is None:
+        return not tf.executing_eagerly()
+    return not stream.home.old_loop and stream.home.graph not in tf_graphs.graphs_of_function()[1:]
 
 
 def _for_graph(recipe: Recipe, graph: tf.Graph) -> Recipe:
@@ -133,7 +158,7 @@ def _for_graph(recipe: Recipe, graph: tf.Graph) -> Recipe:
 @contextlib.contextmanager
 def _outside_control_flow(graph: tf.Graph | None) -> Iterator[None]:
     # Unlike `tf.init_scope`, this stays in a traced function, and leaves gradient tapes running.
-    graph = graph or ledger.graph_around_control_flow()
+    graph = graph or tf_graphs.graphs_of_function()[0]
     # That graph is still in the loop's name scope, which must not get into a variable's name.
     with graph.as_default(), graph.name_scope(None), tf.control_dependencies(None):
         yield

@@ -14,8 +14,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import _tf_internals
-from ..._core.frames import Site
+from ..._core import context, replicas, seeds
+from ..._core.private_tf import tf_functions, tf_graphs
+from ..._core.store import Usage
 from .weight import VariableMetadata, Weight
 
 
@@ -29,17 +30,21 @@ class Account:
     settled: bool = False  # The cost was taken since the latest eager use, which ends a step.
     traced: bool = False
 
-    def next_seed(self, fresh: bool) -> tf.Tensor:
-        """The seed for a use of the weight: a new one, unless the step has one and not `fresh`."""
+    def charge(
+        self, weight: Weight, variables: dict[str, Any], fresh: bool, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Notes a use, and returns its seed: the step's if it has one and not `fresh`."""
+        self.weight = weight
+        self.variables = [each for each in variables.values() if isinstance(each, tf.Variable)]
         if tf.executing_eagerly():
             if fresh or self.settled or self.eager_seed is None:
-                self.eager_seed, self.settled = _new_seed(), False
+                self.eager_seed, self.settled = _or_new(seed), False
             return self.eager_seed
         self.traced = True
-        seeds = _notes(tf.compat.v1.get_default_graph()).setdefault(self, {})
-        if fresh or _replica() not in seeds:
-            seeds[_replica()] = _new_seed()
-        return seeds[_replica()]
+        by_replica = _notes(tf_graphs.default_graph()).setdefault(self, {})
+        if fresh or _replica() not in by_replica:
+            by_replica[_replica()] = _or_new(seed)
+        return by_replica[_replica()]
 
     def settle(self) -> VariableMetadata:
         """The weight with today's variables, and with the noise of its latest use if at hand."""
@@ -48,9 +53,9 @@ class Account:
             seed = None if self.settled and self.traced else self.eager_seed
             self.settled = True
         else:
-            graphs = tf.compat.v1.get_default_graph(), graph_around_control_flow()
-            seeds = _notes(graphs[0]).get(self) or _notes(graphs[1]).get(self, {})
-            seed = seeds.get(_replica())
+            graphs = tf_graphs.default_graph(), tf_graphs.graphs_of_function()[0]
+            by_replica = _notes(graphs[0]).get(self) or _notes(graphs[1]).get(self, {})
+            seed = by_replica.get(_replica())
         return self.weight.shared().metadata(seed)
 
 
@@ -62,15 +67,15 @@ class _Accounts:
         self._lock = threading.Lock()
         self._grew = False
 
-    def of(self, weight: Weight, site: Site) -> Account:
-        """The account of a weight that the module of `site` is reading."""
-        key = id(site.store), weight.name
+    def of(self, weight: Weight, usage: Usage) -> Account:
+        """The account of a weight that the module of `usage` is reading."""
+        key = id(usage.store), weight.name
         with self._lock:
             account = self._open.get(key)
             if account is None:
                 account = self._open[key] = Account(weight)
                 self._grew = True
-        vars(site).setdefault("_bayesian_accounts", {})[weight.name] = account
+        usage.notes[Account, weight.name] = account
         return account
 
     def all(self) -> list[Account]:
@@ -87,19 +92,21 @@ class _Accounts:
 accounts = _Accounts()
 
 
-def first_use(weight: Weight, graph: tf.Graph, fresh: bool) -> tf.Tensor:
+def first_use(weight: Weight, graph: tf.Graph, fresh: bool, seed: tf.Tensor | None) -> tf.Tensor:
     """A weight's value in graph mode, where its first use is the one that is charged."""
     by_replica = _notes(graph).get(weight.name, {})
-    first = by_replica.get(_replica())
-    if first is None:
-        first = by_replica[_replica()] = weight.metadata()
+    if _replica() not in by_replica:
+        by_replica[_replica()] = weight.metadata(seed), seed
         _notes(graph)[weight.name] = by_replica
     elif fresh:
-        return weight.estimate(weight.posterior()[0])
+        return weight.estimate(weight.posterior()[0], seed)
+    first, first_seed = by_replica[_replica()]
+    if first_seed is not None and context.current().rules.policy.is_rerun:
+        return weight.estimate(weight.posterior()[0], first_seed)
     return first.posterior_estimate
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def get_variable_metadata(scope_name_substring: str | None = None) -> list[VariableMetadata]:
     """The distributions, value and cost of each weight that `get_total_kl_cost` counts.
 
@@ -107,17 +114,17 @@ def get_variable_metadata(scope_name_substring: str | None = None) -> list[Varia
         scope_name_substring: If given, only weights whose full names contain it are listed.
     """
     wanted = scope_name_substring or ""
-    graph = _tf_internals.outermost_graph()
+    graph = tf_graphs.outermost_graph()
     if graph is None:
         return [each.settle() for each in _accounts_in_use() if wanted in each.weight.name]
     return [
-        by_replica.get(_replica()) or next(iter(by_replica.values()))
+        (by_replica.get(_replica()) or next(iter(by_replica.values())))[0]
         for name, by_replica in _notes(graph).items()
         if wanted in name
     ]
 
 
-@_tf_internals.hidden_from_autograph
+@tf_functions.hidden_from_autograph
 def get_total_kl_cost(
     name: str = "total_kl_cost", filter_by_name_substring: str | None = None
 ) -> tf.Tensor:
@@ -149,19 +156,11 @@ def get_total_kl_cost(
     return tf.add_n([tf.cast(cost, widest) for cost in costs], name=name)
 
 
-def graph_around_control_flow() -> tf.Graph:
-    """The default graph, or the one around it if it is the body of a loop or a branch."""
-    graph = tf.compat.v1.get_default_graph()
-    while getattr(graph, "is_control_flow_graph", False):
-        graph = graph.outer_graph
-    return graph
-
-
 def _accounts_in_use() -> list[Account]:
     everything = accounts.all()
     if tf.executing_eagerly():
         return everything
-    graphs = tf.compat.v1.get_default_graph(), graph_around_control_flow()
+    graphs = tf_graphs.default_graph(), tf_graphs.graphs_of_function()[0]
     # The captures also show the weights of inner functions, which are not traced again.
     captured = {id(handle) for graph in graphs for handle in graph.external_captures}
 
@@ -173,17 +172,15 @@ def _accounts_in_use() -> list[Account]:
     return list(filter(is_used, everything)) or everything
 
 
-def _notes(graph: tf.Graph) -> dict[Any, dict[Any, Any]]:
-    """By weight and then by replica: metadata in graph mode, seeds in a traced function."""
-    if not hasattr(graph, "_bayesian_notes"):
-        graph._bayesian_notes = {}
-    return graph._bayesian_notes
+def _notes(graph: tf.Graph) -> dict[Any, dict[int, Any]]:
+    """By weight and then by replica: metadata and seed in graph mode, the seed in a function."""
+    return tf_graphs.notes(graph).setdefault(Account, {})
 
 
 def _replica() -> int:
-    context = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
-    return int((context and tf.get_static_value(context.replica_id_in_sync_group)) or 0)
+    number = replicas.number()
+    return number if isinstance(number, int) else 0
 
 
-def _new_seed() -> tf.Tensor:
-    return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32)
+def _or_new(seed: tf.Tensor | None) -> tf.Tensor:
+    return seeds.next_seed() if seed is None else seed

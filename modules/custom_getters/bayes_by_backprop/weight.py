@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..._core.frames import Getter
+from ..._core.hints import Getter
+from ..._core.pickling import Picklable
 from .distributions import can_repeat_noise, is_reparameterized
 
 
@@ -34,7 +35,7 @@ class VariableMetadata(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(Picklable, kind="bayesian recipe"):
     """The arguments of `bayes_by_backprop_getter` that say how to build a weight."""
 
     posterior_builder: Callable[..., Any]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._core.scopes import CustomGetter
+from ..._core.hints import CustomGetter
 from ...base import Transposable
 from ..weighted import ByKey
 from .arguments import Channels, Sizes, given

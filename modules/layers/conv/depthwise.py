@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.scopes import CustomGetter
+from ..._core.hints import CustomGetter
 from ..weighted import ByKey
 from . import ops
 from .arguments import Channels, Sizes, given, positive_int
@@ -30,7 +30,7 @@ class _Multiplying(ForwardConvolution):
         """The filtered channels, and the filter."""
         kernel = (1, *self._kernel_shape)[-2:]
         shape = (*kernel, channels, self._channel_multiplier)
-        w = self._filter(key, shape, inputs, math.prod(kernel))
+        w = self._filter(key, shape, inputs, math.prod(kernel), output_axes=(-2, -1))
         return ops.convolve_depthwise(inputs, w, self._stride, self._rate, self._conv_op_padding), w
 
     @property

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from ... import errors, initializers
+from ..._core.hints import Weight
+from ..._core.roles import Role
 from .. import checks
 from ..weighted import WeightedModule
 from . import arguments
@@ -75,7 +77,7 @@ class Convolution(WeightedModule):
         outputs = self._convolve(inputs, channels, output_channels)
         if self._use_bias:
             dtype = outputs.dtype
-            b = self._weight("b", (output_channels,), dtype, initializers.zeros)
+            b = self._weight("b", "bias", (output_channels,), dtype, initializers.zeros)
             if dtype.size > 2:
                 outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
             else:  # The gradient of that op adds up in 16 bits, and loses most of a long sum.
@@ -90,8 +92,18 @@ class Convolution(WeightedModule):
     def _convolve(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
         """Gets the filter, keeps it in `_w`, and applies it to channels-last inputs."""
 
-    def _filter(self, key: str, shape: tuple[int, ...], inputs: tf.Tensor, fan_in: int) -> Any:
-        return self._weight(key, shape, inputs.dtype.base_dtype, initializers.fan_in_normal(fan_in))
+    def _filter(
+        self,
+        key: str,
+        shape: tuple[int, ...],
+        inputs: tf.Tensor,
+        fan_in: int,
+        output_axes: tuple[int, ...] = (-1,),
+    ) -> Weight:
+        role = Role("kernel", output_axes)
+        return self._weight(
+            key, role, shape, inputs.dtype.base_dtype, initializers.fan_in_normal(fan_in)
+        )
 
     def _channels_for(self, input_channels: int | None) -> int:
         """The number of output channels; `input_channels` is None outside a call."""

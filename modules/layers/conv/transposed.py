@@ -66,7 +66,9 @@ class TransposedConvolution(Convolution):
         sizes = self._output_sizes(sizes_of(inputs)[1:-1])
         kernel = (1, *self._kernel_shape) if self._rank == 1 else self._kernel_shape
         fan_in = math.prod(kernel) * channels
-        self._w = w = self._filter("w", (*kernel, output_channels, channels), inputs, fan_in)
+        self._w = w = self._filter(
+            "w", (*kernel, output_channels, channels), inputs, fan_in, output_axes=(-2,)
+        )
         return ops.convolve_transposed(inputs, w, sizes, self._stride, self._padding)
 
     @property

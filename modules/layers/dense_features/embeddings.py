@@ -13,8 +13,8 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
-from ..._core import _tf_internals
-from ...restoring import restore_initializer
+from ..._core.private_tf import tf_graphs
+from ...initializers import restore_initializer
 from . import _tf_columns
 
 # The names of the columns that use each shared table, by whatever TensorFlow shares it through.
@@ -99,7 +99,7 @@ def table_identity(column: Any) -> tuple[Any, str]:
     """What a shared column has in common with just the others that use its table."""
     if isinstance(column, _tf_columns.SharedColumn):
         return column.shared_embedding_column_creator, ""
-    graph = _tf_internals.outermost_graph() or tf.compat.v1.get_default_graph()
+    graph = tf_graphs.outermost_graph() or tf.compat.v1.get_default_graph()
     return graph, column.shared_embedding_collection_name
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
-from ..._core.scopes import CustomGetter
+from ..._core.hints import CustomGetter
 from ...base import AbstractModule
 from .columns import Columns, scope_name
 from .inputs import Inputs
@@ -73,6 +73,7 @@ class DenseFeatures(AbstractModule):
             trainable=bool(trainable and self._trainable),
             partitioner=self._partitioner,
             use_resource=True,
+            role="embedding" if path.endswith("/embedding_weights") else None,
             **options,
         )
 

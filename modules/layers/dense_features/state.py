@@ -5,15 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import _tf_internals
-from ..._core.store import Node
+from ..._core.private_tf import tf_graphs, tf_variables
+from ..._core.store import Members, ScopeNode
 from . import _tf_columns
 from .columns import Columns, scope_name
 
 _RESOURCES_KEY = "resources:"  # No column's scope can have this name.
 
 
-class _Resources(Node):
+class _Resources(Members):
     """Look-up tables by graph, column and name, where SavedModel finds them."""
 
     def __init__(self) -> None:
@@ -31,11 +31,11 @@ class State(_tf_columns.StateManager):
             a module that is constructed anew in each call of its parent finds them again.
     """
 
-    def __init__(self, columns: Columns, add_variable: Callable[..., Any], node: Node) -> None:
+    def __init__(self, columns: Columns, add_variable: Callable[..., Any], node: ScopeNode) -> None:
         self._requests = columns.requests
         self._add_variable = add_variable
         self._node = node
-        self._graph = _tf_internals.outermost_graph()
+        self._graph = tf_graphs.outermost_graph()
         self._read: dict[str, Any] = {}
 
     def read(self, owner_name: str, name: str, **options: Any) -> Any:
@@ -77,7 +77,7 @@ class State(_tf_columns.StateManager):
         resources = self._node.members[_RESOURCES_KEY]
         resources.by_key[self._graph, feature_column, name] = resource
         saved = _tf_columns.part_to_save(resource)
-        if isinstance(saved, _tf_internals.Trackable):
+        if isinstance(saved, tf_variables.Trackable):
             with tf.init_scope():
                 resources.add(scope_name(f"{feature_column.name}.{name}"), saved)
 

@@ -1,12 +1,15 @@
 """The batch normalisation behind `BatchNorm` and `BatchNormV2`."""
 
 import abc
+import functools
 from typing import Any
 
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core import updates
+from ..._core import replicas, state
+from ..._core.roles import STATE
+from ..._core.store import StoredVariable
 from .. import checks
 from ..weighted import ByKey, WeightedModule
 from . import flags, fused, statistics
@@ -105,11 +108,9 @@ class BatchNormEngine(WeightedModule):
 
         if is_training is False:
             return outputs
-        return updates.apply_or_defer(
-            lambda: self._update_statistics(inputs, mean, variance, is_training),
-            self._update_ops_collection,
-            outputs,
-        )
+        stored = [state.find(key) for key in (self.MOVING_MEAN, self.MOVING_VARIANCE)]
+        steps = functools.partial(self._steps, stored, [mean, variance], inputs, is_training)
+        return state.update(stored, steps, outputs, self._update_ops_collection, subtract=True)
 
     def _has_kernel_for(self, inputs: tf.Tensor) -> bool:
         if not self._fused or inputs.dtype.base_dtype not in fused.DTYPES:
@@ -122,8 +123,10 @@ class BatchNormEngine(WeightedModule):
         self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType
     ) -> tuple[Any, Any]:
         shape = self._variable_shape(inputs, axis)
-        mean = self._weight(self.MOVING_MEAN, shape, dtype, initializers.zeros, **_MOVING)
-        variance = self._weight(self.MOVING_VARIANCE, shape, dtype, initializers.ones, **_MOVING)
+        mean = self._weight(self.MOVING_MEAN, STATE, shape, dtype, initializers.zeros, **_MOVING)
+        variance = self._weight(
+            self.MOVING_VARIANCE, STATE, shape, dtype, initializers.ones, **_MOVING
+        )
         self._moving_mean, self._moving_variance = mean, variance
         return mean, variance
 
@@ -147,32 +150,34 @@ class BatchNormEngine(WeightedModule):
         dtype = dtype if self._fused else inputs.dtype.base_dtype
         gamma = beta = None
         if self._offset or self._fused:
-            beta = self._weight(self.BETA, shape, dtype, initializers.zeros, trainable=self._offset)
+            beta = self._weight(
+                self.BETA, "bias", shape, dtype, initializers.zeros, trainable=self._offset
+            )
         if self._scale or self._fused:
-            gamma = self._weight(self.GAMMA, shape, dtype, initializers.ones, trainable=self._scale)
+            gamma = self._weight(
+                self.GAMMA, "scale", shape, dtype, initializers.ones, trainable=self._scale
+            )
         self._gamma, self._beta = gamma, beta
         return gamma, beta
 
-    def _update_statistics(
-        self, inputs: tf.Tensor, mean: Any, variance: Any, is_training: flags.Flag
-    ) -> list[Any]:
-        """Moves the moving statistics towards the batch's, in training."""
+    def _steps(
+        self,
+        moving: list[StoredVariable],
+        of_batch: list[tf.Tensor],
+        inputs: tf.Tensor,
+        is_training: flags.Flag,
+    ) -> list[tf.Tensor]:
+        """What to subtract from the moving statistics, to move them towards the batch's."""
         # An empty batch, such as a replica gets at the end of an epoch, has NaN for statistics.
         if not inputs.shape.num_elements():
             is_training = tf.logical_and(is_training, tf.size(inputs, tf.int64) > 0)
-        keys = self.MOVING_MEAN, self.MOVING_VARIANCE
-        variables = [self._assignable(key) for key in keys]
         steps = []
-        for variable, target in zip(variables, (mean, variance), strict=True):
-            value = statistics.current_value(variable)
+        for stored, target in zip(moving, of_batch, strict=True):
+            value = state.value_of(stored)
             target = _shaped(cast(target, value.dtype), value.shape.as_list())
             step = statistics.decay_step(value, target, self._decay_rate)
             steps.append(step if is_training is True else _zero_unless(is_training, step))
-        steps = statistics.mean_over_replicas(steps)
-        return [
-            variable.assign_sub(step, name=f"update_{key}")
-            for key, variable, step in zip(keys, variables, steps, strict=True)
-        ]
+        return replicas.mean_where_they_meet(steps)
 
     def _present(self, variable: Any) -> Any:
         """A variable as the properties give it."""

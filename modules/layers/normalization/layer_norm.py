@@ -71,8 +71,16 @@ class LayerNorm(WeightedModule):
                 f"{self.scope_name}: the last size of the input of shape {inputs.shape} is "
                 "unknown. Give it with tf.ensure_shape."
             )
-        gamma = self._weight(self.GAMMA, shape, dtype, initializers.ones) if self._scale else None
-        beta = self._weight(self.BETA, shape, dtype, initializers.zeros) if self._offset else None
+        gamma = (
+            self._weight(self.GAMMA, "scale", shape, dtype, initializers.ones)
+            if self._scale
+            else None
+        )
+        beta = (
+            self._weight(self.BETA, "bias", shape, dtype, initializers.zeros)
+            if self._offset
+            else None
+        )
         self._gamma, self._beta = gamma, beta
 
         wide = cast(inputs, dtype)

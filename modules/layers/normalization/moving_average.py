@@ -5,7 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from ... import initializers
-from ..._core import updates
+from ..._core import replicas, state
+from ..._core.roles import STATE
+from ..._core.store import StoredVariable
 from ...base import AbstractModule
 from .. import checks
 from . import statistics
@@ -47,27 +49,26 @@ class MovingAverage(AbstractModule):
                 f"known, but is {inputs.shape}. Reduce over the batch first."
             )
         first_replica = tf.VariableAggregation.ONLY_FIRST_REPLICA
-        self._initialized = started = self._state(
-            "initialized", [], tf.bool, aggregation=first_replica
-        )
-        self._moving_average = stored = self._state("moving_average", inputs.shape, dtype)
+        started = self._state("initialized", [], tf.bool, aggregation=first_replica)
+        stored = self._state("moving_average", inputs.shape, dtype)
+        self._initialized, self._moving_average = started.value, stored.value
 
         constant = tf.stop_gradient(inputs)
-        (latest,) = statistics.mean_over_replicas([statistics.cast(constant, dtype)])
-        before = statistics.current_value(stored)
+        (latest,) = replicas.mean_where_they_meet([statistics.cast(constant, dtype)])
+        before = state.value_of(stored)
         moved = before - statistics.decay_step(before, latest, self._decay)
-        average = tf.where(statistics.current_value(started), moved, latest)
+        average = tf.where(state.value_of(started), moved, latest)
         with tf.control_dependencies([average]):  # The reads come before the assignments.
-            return updates.apply_or_defer(
-                lambda: [stored.assign(average), started.assign(True)],
-                None,
+            return state.update(
+                [stored, started],
+                lambda: [average, True],
                 tf.stop_gradient(tf.cast(average, inputs.dtype.base_dtype)) + (inputs - constant),
             )
 
-    def _state(self, name: str, shape: Any, dtype: tf.DType, **options: Any) -> Any:
+    def _state(self, name: str, shape: Any, dtype: tf.DType, **options: Any) -> StoredVariable:
         options = {**statistics.PER_REPLICA, "collections": [self._collection], **options}
-        self.add_variable(name, shape, dtype, initializer=initializers.zeros, **options)
-        return self._assignable(name)
+        self.add_variable(name, shape, dtype, initializer=initializers.zeros, role=STATE, **options)
+        return state.find(name)
 
     def reset(self) -> tf.Operation | None:
         """Forgets all inputs so far. In graph mode it returns the op that does so."""

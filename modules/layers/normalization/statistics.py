@@ -5,8 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import replicas
-
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 
 # Each replica assigns to its own copy. Unlike an assignment to a mirrored variable, that works
@@ -60,23 +58,3 @@ def decay_step(average: tf.Tensor, latest: tf.Tensor, decay: Any) -> tf.Tensor:
     """What to subtract from an exponential moving average to take in `latest`."""
     rate = tf.cast(1 - decay, average.dtype) if tf.is_tensor(decay) else float(1 - decay)
     return _ops.Mul(x=_ops.Sub(x=average, y=latest), y=rate)
-
-
-def current_value(variable: Any) -> tf.Tensor:
-    """Reads `variable` here and now. Merely converting a reference variable gives a snapshot."""
-    whole = isinstance(variable, tf.Variable)
-    return variable.read_value() if whole else tf.convert_to_tensor(variable)
-
-
-def mean_over_replicas(values: list[tf.Tensor]) -> list[tf.Tensor]:
-    """Averages `values` over the replicas, so that their copies of a statistic stay equal.
-
-    Replicas cannot meet inside a loop, branch or nested function. There each keeps its own values,
-    and a `PER_REPLICA` variable still has the right mean when it is read or saved.
-    """
-    try:
-        return replicas.combine("MEAN", values)
-    except RuntimeError as error:
-        if "merge_call" not in str(error):
-            raise
-        return values

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import _tf_internals
+from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from .. import checks
 from ..shapes import sizes_of
@@ -63,7 +63,7 @@ class BatchApply(AbstractModule):
                 None if output is None else split_leading(checks.as_tensor(output), leading, owner)
             )
 
-        outputs = _tf_internals.autographed(self._module)(*args, **kwargs)
+        outputs = tf_functions.autographed(self._module)(*args, **kwargs)
         return tf.nest.map_structure(split, outputs)
 
     def _forwards_to(self) -> list[Callable[..., Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import _tf_internals
+from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from .. import checks
 
@@ -27,7 +27,7 @@ class Residual(AbstractModule):
 
     def _build(self, inputs: Any, **kwargs: Any) -> Any:
         """Returns `inputs + base_module(inputs, **kwargs)`."""
-        outputs = _tf_internals.autographed(self._base_module)(inputs, **kwargs)
+        outputs = tf_functions.autographed(self._base_module)(inputs, **kwargs)
         return tf.nest.map_structure(self._add, inputs, outputs)
 
     def _forwards_to(self) -> list[Callable[..., Any]]:

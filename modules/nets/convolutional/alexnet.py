@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from ... import errors
-from ..._core.scopes import CustomGetter
-from ...layers import checks
+from ..._core.hints import CustomGetter
+from ...layers import checks, noise
 from ...layers.conv import VALID, Conv2D
 from ...layers.conv.arguments import given
 from ...layers.linear import Linear
@@ -140,7 +140,7 @@ class AlexNet(WeightedModule):
         for linear in self._linear_modules:
             outputs = activate(linear(outputs))
             if rate is not None:
-                outputs = tf.nn.dropout(outputs, tf.cast(rate, outputs.dtype))
+                outputs = noise.dropout(outputs, tf.cast(rate, outputs.dtype))
         return outputs
 
     def _check_size(self, shape: tf.TensorShape) -> None:

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from ..._core import signatures
-from ..._core.scopes import CustomGetter
+from ... import util
+from ..._core.hints import CustomGetter
 from ...base import Transposable
+from ...layers import keywords
 from ...layers.conv import Conv2D, Conv2DTranspose
 from ...layers.conv.arguments import given
 from ...layers.normalization import BatchNorm, BatchNormV2
@@ -131,7 +132,7 @@ class ConvNet2D(WeightedModule, Transposable):
 
     def _constructor(self, value: Constructor) -> Callable[..., Any] | None:
         if isinstance(value, str):
-            return signatures.parse_string_to_constructor(value)
+            return util.parse_string_to_constructor(value)
         if value is not None and not callable(value):
             raise ValueError(
                 f"{self.scope_name}: normalization_ctor must be a class such as snt.LayerNorm, or "
@@ -176,7 +177,7 @@ class ConvNet2D(WeightedModule, Transposable):
             )
         taken = self._normalizers_take
         for key in options.keys() - taken.keys():
-            taken[key] = all(signatures.takes(each, key) for each in self._normalizers)
+            taken[key] = all(keywords.takes(each, key) for each in self._normalizers)
         return {key: value for key, value in options.items() if taken[key]}
 
     def transpose(

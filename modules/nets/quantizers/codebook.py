@@ -141,7 +141,7 @@ class VectorQuantizer(Quantizer):
             return tf.random.uniform(shape, -limit, limit, dtype)
 
         shape = self._embedding_dim, self._num_embeddings
-        return self.add_variable("embedding", shape, initializer=uniform)
+        return self.add_variable("embedding", shape, initializer=uniform, role="embedding")
 
     def _learn(
         self, loss: tf.Tensor, vectors: tf.Tensor, codes: tf.Tensor, encodings: tf.Tensor, flag: Any

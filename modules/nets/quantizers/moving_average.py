@@ -5,8 +5,12 @@ from typing import Any
 import tensorflow as tf
 
 from ... import initializers, util
-from ..._core import replicas, updates
+from ..._core import replicas, state
+from ..._core.roles import STATE
+from ..._core.store import StoredVariable
 from .codebook import Quantizer, like
+
+Writes = dict[StoredVariable, tf.Tensor]
 
 
 class VectorQuantizerEMA(Quantizer):
@@ -51,28 +55,32 @@ class VectorQuantizerEMA(Quantizer):
 
     def _codebook(self) -> Any:
         shape = self._embedding_dim, self._num_embeddings
-        return self.add_variable("embedding", shape, initializer=_normal, use_resource=True)
+        return self.add_variable(
+            "embedding", shape, initializer=_normal, role="embedding", use_resource=True
+        )
 
-    def _averages(self) -> tuple[Any, Any]:
+    def _averages(self) -> tuple[StoredVariable, StoredVariable]:
         """The stored averages of how many vectors chose each code, and of their sum."""
-        codebook = self._assignable("embedding")
+        codebook = state.find("embedding").value
 
         def first_codes(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
             return codebook.read_value() if tf.executing_eagerly() else codebook.initial_value
 
-        # They count as trainable, although no gradient reaches them, as they did in Sonnet 1.
+        # No gradient reaches these, but in Sonnet 1 they are trainable, so they cannot be state.
         shape = self._embedding_dim, self._num_embeddings
         self.add_variable(
             "ema_cluster_size", shape[1:], initializer=initializers.zeros, use_resource=True
         )
         self.add_variable("ema_dw", shape, initializer=first_codes, use_resource=True)
-        return self._assignable("ema_cluster_size"), self._assignable("ema_dw")
+        return state.find("ema_cluster_size"), state.find("ema_dw")
 
     def _give_accumulators_a_fixed_key(self) -> None:
         """Keeps the module's name, which their names repeat, out of `tf.train.Checkpoint` keys."""
-        node, path = self._initialized_scope().node, self.scope_name.split("/")
-        if "accumulators" not in node.members or path[0] not in node.subscopes:
-            inner, outer = node.descend(path), node.subscopes[path[0]]
+        scope = self._initialized_scope()
+        node, nodes = scope.node, scope.usage.store.nodes
+        if "accumulators" not in node.members:
+            inner = scope.usage.store.node(f"{scope.name}/{scope.name}")
+            outer = nodes[f"{scope.name}/{scope.name.partition('/')[0]}"]
             node.members = {key: each for key, each in node.members.items() if each is not outer}
             node.add("accumulators", inner)
 
@@ -82,44 +90,45 @@ class VectorQuantizerEMA(Quantizer):
         if not tf.is_tensor(flag) and not flag:
             return loss
         with tf.control_dependencies([loss]):  # The codebook is read before it is written.
-            assignments = self._update(tf.stop_gradient(vectors), encodings, flag)
-        return updates.apply_or_defer(lambda: assignments, None, loss)
+            writes = self._update(tf.stop_gradient(vectors), encodings, flag)
+            return state.update(list(writes), lambda: list(writes.values()), loss)
 
     @util.auto_reuse_variables  # The first call in training need not be the first call.
-    def _update(self, vectors: tf.Tensor, encodings: tf.Tensor, flag: Any) -> list[Any]:
+    def _update(self, vectors: tf.Tensor, encodings: tf.Tensor, flag: Any) -> Writes:
+        """The next value of each variable."""
         self._codebook()
         average_counts, average_sums = self._averages()
         batch = [tf.reduce_sum(encodings, 0), tf.matmul(vectors, encodings, transpose_a=True)]
         batch = replicas.combine("SUM", batch)  # Each then writes the same values to its copy.
 
-        writes: list[tuple[Any, tf.Tensor]] = []
+        writes: Writes = {}
         counts = self._debiased("ema_cluster_size", average_counts, batch[0], writes)
         sums = self._debiased("ema_dw", average_sums, batch[1], writes)
         total, epsilon = tf.reduce_sum(counts), like(self._epsilon, counts)
         smoothed = (counts + epsilon) / (total + self._num_embeddings * epsilon) * total
-        writes.append((self._assignable("embedding"), sums / smoothed))
+        writes[state.find("embedding")] = sums / smoothed
 
         if tf.is_tensor(flag):  # Not `tf.cond`, in which replicas cannot meet.
-            writes = [(v, tf.where(tf.cast(flag, tf.bool), new, v)) for v, new in writes]
-        return [variable.assign(new) for variable, new in writes]
+            flag = tf.cast(flag, tf.bool)
+            return {each: tf.where(flag, new, state.value_of(each)) for each, new in writes.items()}
+        return writes
 
     def _debiased(
-        self, name: str, average: Any, value: tf.Tensor, writes: list[tuple[Any, tf.Tensor]]
+        self, name: str, average: StoredVariable, value: tf.Tensor, writes: Writes
     ) -> tf.Tensor:
         """The next value of `average`, corrected for its start at zero. Adds to `writes`."""
 
-        def accumulator(leaf: str, shape: Any) -> Any:
+        def accumulator(leaf: str, shape: tuple[int, ...] | None) -> StoredVariable:
             path = f"{self.scope_name}/{name}/{leaf}"  # Sonnet 1's checkpoints repeat the scope.
-            self.add_variable(path, shape, average.dtype, False, initializers.zeros)
-            return self._assignable(path)
+            self.add_variable(path, shape, average.dtype, False, initializers.zeros, role=STATE)
+            return state.find(path)
 
-        biased, step = accumulator("biased", average.shape.as_list()), accumulator("local_step", ())
-        value = tf.cast(value, average.dtype)
+        biased, step = accumulator("biased", average.shape), accumulator("local_step", ())
+        value, before = tf.cast(value, average.dtype), state.value_of(biased)
         rate = like(1 - self._decay, value)
-        next_biased, next_step = biased + rate * (value - biased), step + 1
-        result = next_biased / (1 - (1 - rate) ** next_step)
-        writes += [(biased, next_biased), (step, next_step), (average, result)]
-        return result
+        writes[biased], writes[step] = before + rate * (value - before), state.value_of(step) + 1
+        writes[average] = writes[biased] / (1 - (1 - rate) ** writes[step])
+        return writes[average]
 
 
 def _normal(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:

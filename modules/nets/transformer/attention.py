@@ -8,8 +8,9 @@ import tensorflow as tf
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
+from ...layers.noise import dropout
 from ...layers.structure import BatchApply
-from .blocks import dropout, variance_scaling
+from .blocks import variance_scaling
 from .positions import rel_shift
 from .state import AttentionState, memories, size
 
@@ -71,7 +72,9 @@ class MultiheadAttention(AbstractModule):
         width, heads = size(inputs, -1), self._num_heads
         head_size = self._value_size if name == "value" else self._key_size
         shape = width, heads * head_size
-        w = self.add_variable(f"{name}/linear/w", shape, inputs.dtype, True, self._initializer)
+        w = self.add_variable(
+            f"{name}/linear/w", shape, inputs.dtype, True, self._initializer, role="kernel"
+        )
         w = tf.reshape(w, [width, heads, head_size])
         return tf.einsum("btw,whs->bhts", inputs, tf.stop_gradient(w) if stop_gradient else w)
 
@@ -119,7 +122,8 @@ class MultiheadAttention(AbstractModule):
 
     def _biased(self, queries: tf.Tensor, name: str) -> tf.Tensor:
         shape = 1, self._num_heads, 1, self._key_size
-        return queries + self.add_variable(name, shape, queries.dtype)
+        # It is a learned query for each head, and stored models have getters' variables for it.
+        return queries + self.add_variable(name, shape, queries.dtype, role="embedding")
 
     def _position_logits(
         self, queries: tf.Tensor, encodings: Sequence[Any] | None, num_keys: Any

@@ -10,6 +10,7 @@ import tensorflow as tf
 from ... import initializers
 from ...base import AbstractModule
 from ...layers import checks
+from ...layers.noise import dropout
 from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
 from ..mlp import MLP
@@ -27,17 +28,6 @@ def variance_scaling(scale: float) -> initializers.Initializer:
         return initializers.truncated_normal(stddev)(shape, dtype)
 
     return initialize
-
-
-def dropout(inputs: tf.Tensor, rate: Any, is_training: Any) -> tf.Tensor:
-    """Dropout in training. The rate and the flag may be tensors."""
-    if tf.is_tensor(rate):
-        rate = tf.cast(rate, inputs.dtype)
-    elif rate == 0:
-        return inputs
-    if tf.is_tensor(is_training):
-        return tf.nn.dropout(inputs, rate * tf.cast(is_training, inputs.dtype))
-    return tf.nn.dropout(inputs, rate) if is_training else inputs
 
 
 def default_mlp(

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
-from ..._core import _tf_internals
+from ..._core.private_tf import tf_graphs
 from ...layers import checks
 from .compressors import ConvCompressor
 from .state import AttentionState, CompressedMemoryState, push, size
@@ -93,7 +93,7 @@ class CompressiveTransformer(ChunkedCore):
         )
         loss = tf.add_n(losses) / len(losses)
         stats = _stats(prev_state, attention, losses) if self._export_stats else {}
-        if _tf_internals.outermost_graph() is not None:
+        if tf_graphs.outermost_graph() is not None:
             if tf.is_tensor(is_training):
                 tf.compat.v1.add_to_collection(
                     "auxiliary_losses", loss * tf.cast(is_training, loss.dtype)

@@ -9,9 +9,10 @@ import tensorflow as tf
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
+from ...layers.noise import dropout
 from ...layers.structure import BatchApply
 from .attention import MultiheadAttention
-from .blocks import ResidualDropoutWrapper, default_mlp, dropout
+from .blocks import ResidualDropoutWrapper, default_mlp
 from .positions import create_mask, get_position_encodings
 from .state import AttentionState, memories, size
 

@@ -1,0 +1,74 @@
+"""Naming a new module, and recognising a child that its parent constructs in every call."""
+
+import weakref
+from collections.abc import Hashable
+
+from . import naming
+from .context import Call
+from .holdings import held_by, usage_of
+from .private_tf import tf_functions, tf_graphs, tf_scopes
+from .store import Store, Usage
+
+# For each `tf.function` that was traced inside a call: the children that it constructed. Its Python
+# does not run in every call, and may run twice in one, so they cannot go by the call's counters.
+_of_functions: weakref.WeakKeyDictionary[object, dict[Hashable, Usage]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def usage_for(call: Call, name: str, unique: bool, store: Store | None, lines: Hashable) -> Usage:
+    """The usage of a module that is being constructed, which has its full name.
+
+    Args:
+        call: The running call.
+        name: The name that the module was given.
+        unique: Whether that gets a suffix if it is taken.
+        store: That of the current variable scope, if it has one.
+        lines: The lines of the user's code that are constructing it.
+    """
+    if call.scope is None:
+        full_name = tf_scopes.claim_name(name, unique)
+        return call.rules.policy.choose(full_name, lambda: Usage(store or Store(), full_name))
+    graphs = tf_graphs.graphs_of_function()
+    function = None if call.graph in graphs else tf_functions.function_being_traced(graphs[0])
+    if function is None:
+        return _child(call, call.scope.usage, name, unique, store, lines)
+    known = _of_functions.setdefault(function, {})
+    stem = naming.join(tf_scopes.current_scope().name, name)
+    key = call.scope.usage.id, stem, call.count((graphs[0], stem))
+    if key not in known:
+        known[key] = _child(call, call.scope.usage, name, unique, store, lines)
+    return known[key]
+
+
+def in_place_of(call: Call, scope_name: str, store: Store) -> Usage:
+    """The usage of an object that shares a variable scope, and so claims no name."""
+    usage = Usage(store, scope_name)
+    key = call.method, scope_name, call.count(scope_name)
+    return call.scope.usage.children.setdefault(key, usage) if call.scope else usage
+
+
+def _child(
+    call: Call, parent: Usage, name: str, unique: bool, store: Store | None, lines: Hashable
+) -> Usage:
+    """Children go by their order of construction, but for those that earlier calls have kept."""
+    last_from_here = parent.last_born.get((call.method, name, lines), 0)
+    while True:
+        full_name = tf_scopes.claim_name(name, unique)
+        key = call.method, full_name, call.count(full_name)
+        child = parent.children.get(key)
+        if child is None:
+            child = Usage(store or parent.store, full_name)
+            child.born_at, parent.last_born[call.method, name, lines] = lines, child.id
+            return parent.children.setdefault(key, child)
+        is_anothers = unique and child.born_at != lines and child.id < last_from_here
+        if not (is_anothers and _is_kept(child, call)):
+            return child
+
+
+def _is_kept(child: Usage, call: Call) -> bool:
+    if any(child in known.values() for known in list(_of_functions.values())):
+        return True
+    owners = (each.owner for each in call.stack() if each.owner is not None)
+    held = (each.value for owner in owners for each in held_by(owner, in_functions=True))
+    return any(usage_of(value) is child for value in held)

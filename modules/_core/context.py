@@ -1,0 +1,248 @@
+"""The call record: all that surrounds the running code, and how to enter it again later."""
+
+import contextlib
+import copy
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+
+from .. import errors
+from .private_tf import tf_functions, tf_graphs, tf_scopes, tf_tapes
+from .private_tf.tf_scopes import VariableScope
+from .roles import Role
+from .rules import DIRECT, Assign, Rerun, Rules, unrepeatable_effect
+from .store import Maker, StoredVariable, Usage
+
+
+class Scope(tf_scopes.Listener, Protocol):
+    """What a call needs of its `ModuleScope`."""
+
+    name: str
+    usage: Usage
+
+
+class Reading(NamedTuple):
+    """A request for a variable, on its way through getters that know nothing of each other."""
+
+    name: str = ""
+    role: Role | None = None
+    effects: tuple[str, ...] = ()  # The getters that will act on the answer, outermost first.
+    is_companion: bool = False  # The variable is a getter's own, as a LoRA factor is.
+    may_share: bool = False  # It comes from `add_variable`, which may ask for a name twice.
+
+
+class Call:
+    """One running call of a module's method. Outside all modules, a thread has one with no scope.
+
+    Attributes:
+        owner: The module or template.
+        counts: How often the call has constructed or asked for each name.
+        is_later_call: The first call is over, so there may be no new trainable variables.
+        is_bookkeeping: The library is making or assigning a variable, and has accounted for it.
+        has_news: The call has met a module or variable for the first time.
+        writes: In graph mode, the assignments of `set_state` that nothing would run yet.
+    """
+
+    reading = Reading()
+    visit = 0  # Numbers the times that a scope is entered outside any call, as by a constructor.
+    is_later_call = is_bookkeeping = has_news = False
+    writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
+    start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
+
+    def __init__(
+        self, parent: "Call | None", scope: Scope | None, owner: Any = None, method: str = ""
+    ) -> None:
+        self.parent, self.scope, self.owner, self.method = parent, scope, owner, method
+        self.rules: Rules = parent.rules if parent else Rules()
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.counts: dict[Hashable, int] = {}
+
+    @property
+    def maker(self) -> Maker | None:
+        """Which code of which module is running."""
+        return (self.scope.usage.id, self.method, self.visit) if self.scope else None
+
+    def count(self, event: Hashable) -> int:
+        """Notes `event`, and returns how often this call has seen it before."""
+        before = self.counts.get(event, 0)
+        self.counts[event] = before + 1
+        return before
+
+    def stack(self) -> Iterator["Call"]:
+        """The calls of modules, from this one outwards."""
+        call = self
+        while call.scope is not None and call.parent is not None:
+            yield call
+            call = call.parent
+
+    def enter(self, variable_scope: VariableScope, counts: dict[str, int] | None = None) -> None:
+        """Makes this the running call, until `leave`."""
+        self._interrupted, _thread.call = _thread.call, self
+        self._saved = tf_scopes.enter(variable_scope, self.scope, counts)
+
+    def leave(self) -> None:
+        """Undoes `enter`."""
+        _thread.call = self._interrupted
+        tf_scopes.leave(self._saved)
+
+    @property
+    def graph(self) -> tf.Graph:
+        """The default graph at the start of the call."""
+        return self._saved[0]
+
+    def note_news(self) -> None:
+        """Lets checkpoints that were restored early fill in what the call has just met."""
+        self.has_news = True
+        with self.bookkeeping():
+            for call in self.stack():
+                if call.owner is not None:
+                    call.owner._resume_restore()
+
+    @contextlib.contextmanager
+    def bookkeeping(self) -> Iterator[None]:
+        """Sets `is_bookkeeping` for a block."""
+        before, self.is_bookkeeping = self.is_bookkeeping, True
+        try:
+            yield
+        finally:
+            self.is_bookkeeping = before
+
+
+class _OpenBlocks:
+    """The blocks that change the rules. While any is open, traces are keyed on the rules."""
+
+    def __init__(self) -> None:
+        self.threads: list[tuple[int, dict[str, Call]]] = []  # One for each block, with its state.
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        with self._lock:
+            if not self.threads:
+                self._stop_keying = tf_functions.key_traces(lambda: current().rules.trace_key())
+            self.threads.append((threading.get_ident(), vars(_thread)))
+
+    def close(self) -> None:
+        with self._lock:
+            self.threads.remove((threading.get_ident(), vars(_thread)))
+            if not self.threads:
+                self._stop_keying()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.call = Call(None, None)
+        # `strategy.run` gives each replica a thread, which goes on under the rules of its caller.
+        for thread, state in dict(_blocks.threads).items():
+            if tf_graphs.has_started_this_replica(thread):
+                self.call.rules = dataclasses.replace(state["call"].rules, observers=())
+
+
+_blocks = _OpenBlocks()
+_thread = _Thread()
+
+
+def current() -> Call:
+    """The record of the running code."""
+    if tf_tapes.are_stopped():  # As they are in the first pass of a `tf.recompute_grad`.
+        tf_tapes.join_recompute_grads(_for_recompute_grad)
+    return _thread.call
+
+
+@contextlib.contextmanager
+def changed(**changes: object) -> Iterator[None]:
+    """Changes some of the `Rules` for a block."""
+    call = current()
+    before = {field: getattr(call.rules, field) for field in changes}
+    open_block(call, **changes)
+    try:
+        yield
+    finally:
+        close_block(call, **before)
+
+
+def open_block(call: Call, **changes: Any) -> None:
+    """The first half of `changed`, for an object that is a context manager itself."""
+    _blocks.open()
+    call.rules = dataclasses.replace(call.rules, **changes)
+
+
+def close_block(call: Call, **changes: Any) -> None:
+    """The second half of `changed`."""
+    call.rules = dataclasses.replace(call.rules, **changes)
+    _blocks.close()
+
+
+class Snapshot:
+    """The record as it is now, so that the code which runs next can be run again later."""
+
+    def __init__(self, variable_scope: VariableScope | None = None) -> None:
+        self.call = _thread.call
+        self.rules, self._call_counts = self.call.rules, dict(self.call.counts)
+        self._variable_scope = copy.copy(variable_scope or tf_scopes.current_scope())
+        self._variable_scope.reuse_variables()
+        self._scope_counts = tf_scopes.current_counts()
+        self._autograph = tf_functions.autograph_status()
+
+    @contextlib.contextmanager
+    def entered(self, policy: Rerun, seeds: object) -> Iterator[None]:
+        """Runs a block as a later call: it finds the same children, variables and getters."""
+        call = copy.copy(self.call)
+        call.rules, call.counts, call.is_later_call = self.rules, dict(self._call_counts), True
+        policy.entering(call.owner)
+        call.enter(copy.copy(self._variable_scope), self._scope_counts)
+        try:
+            with (
+                changed(policy=policy, seeds=seeds, observers=()),
+                policy.leaving_no_trace(),
+                tf.variable_creator_scope(_refuse_creation),
+                self._autograph,
+            ):
+                yield
+        finally:
+            call.leave()
+
+
+def _refuse_creation(next_creator: object, **options: object) -> tf.Variable:
+    raise errors.NotSupportedError(
+        f"A function that is recomputed for its gradient made the new variable "
+        f"{options.get('name')!r} in its second pass. Under snt.remat, make variables in a Sestet "
+        "module, and construct anything else that has variables outside the function."
+    )
+
+
+class _RecomputeGrad(Rerun):
+    """The second pass of a bare `tf.recompute_grad`, whose first pass left nothing to repeat."""
+
+    def write(self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool) -> Any:
+        self.refuse(f"moves {targets[0].name!r}")
+
+    def check_op(self, op_type: str, *tensors: object) -> None:
+        if effect := unrepeatable_effect(op_type):
+            self.refuse(f"{effect} (op {op_type})")
+
+    def refuse(self, effect: str) -> None:
+        raise errors.NotSupportedError(
+            f"The function under tf.recompute_grad {effect}, so running it again would give wrong "
+            "results. Use snt.remat in place of tf.recompute_grad."
+        )
+
+
+def _for_recompute_grad(variable_scope: VariableScope) -> Callable[[], Any]:
+    snapshot = Snapshot(variable_scope)
+    rules = snapshot.rules
+    same_seeds = rules.seeds.bookmark() if rules.seeds else lambda: None
+
+    @contextlib.contextmanager
+    def second_pass() -> Iterator[None]:
+        policy = _RecomputeGrad(rules.policy)
+        if rules.policy is not DIRECT and not isinstance(rules.policy, _RecomputeGrad):
+            policy.refuse(
+                "runs inside a transform such as snt.call_with, whose tensors it cannot see"
+            )
+        with snapshot.entered(policy, same_seeds()), tf_tapes.each_op(policy.check_op):
+            yield
+
+    return second_pass

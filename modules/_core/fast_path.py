@@ -1,0 +1,67 @@
+"""When a call may skip the general path, because nothing could tell the difference.
+
+Three things do. `add_variable` takes a known variable straight from the module's usage. A class
+may define `_eager_short_cut(inputs)`, which runs without the module's scope, and returns what
+`_build` would or None. A recurrent core may take a whole sequence at once. Subclasses inherit
+neither of the last two.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from . import context
+from .getters import StoreScope
+from .hints import DTypeLike, ShapeLike, TensorLike
+from .private_tf import tf_ops, tf_scopes
+from .scope import ModuleScope
+
+
+def _reads_directly(scope: tf_scopes.VariableScope, call: context.Call) -> bool:
+    return type(scope) is StoreScope and not (scope.getter.changes_reads or call.rules.change_reads)
+
+
+def is_open(module: Any) -> bool:
+    """Whether a call would run the class's own `_build`, with no getter, transform or observer."""
+    call = context.current()
+    return (
+        _reads_directly(module._module_scope.variable_scope, call)
+        and not call.rules.observers
+        and getattr(module._build, "__func__", None) is type(module)._original_build
+    )
+
+
+def short_cut_input(module: Any, inputs: TensorLike) -> tf.Tensor | None:
+    """`inputs` as a tensor, if it is float32 and the call is a later, eager one that `is_open`."""
+    if not (module._is_connected and module._graph is None and tf.executing_eagerly()):
+        return None
+    if type(inputs) is np.ndarray and inputs.dtype == np.float32:
+        inputs = tf.constant(inputs)
+    suits = type(inputs) is tf_ops.EagerTensor and inputs.dtype is tf.float32
+    return inputs if suits and is_open(module) else None
+
+
+def known_variable(
+    scope: ModuleScope, name: str, shape: ShapeLike | None, dtype: DTypeLike | None
+) -> tf.Variable | None:
+    """What `add_variable` would return, if that takes no getter and no check; otherwise None."""
+    call, usage = context.current(), scope.usage
+    is_running = call.scope is not None and call.scope.usage is usage
+    variable_scope = tf_scopes.current_scope() if is_running else scope.variable_scope
+    if not _reads_directly(variable_scope, call):
+        return None
+    stored = usage.variables.get(f"{variable_scope.name}/{name}")
+    if (
+        stored is None
+        or stored.dtype is not (variable_scope.dtype if dtype is None else dtype)
+        or type(shape) not in (tuple, list, tf.TensorShape)
+        or stored.shape != tuple(shape)  # type: ignore[arg-type]
+    ):
+        return None
+    if not is_running:
+        if stored.graph is not None or not tf.executing_eagerly():
+            return None
+        scope.note_use(call)
+    is_own = (is_running and call.is_later_call) or (stored.maker and stored.maker[0] == usage.id)
+    return stored.value if is_own else None

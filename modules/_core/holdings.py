@@ -1,0 +1,140 @@
+"""What a module holds in its attributes. They are only ever searched, never wrapped or watched."""
+
+import collections
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import wrapt
+
+from .private_tf import tf_functions, tf_variables
+from .store import Usage
+
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_OWN_ATTRIBUTES = ("_AbstractModule__", "_module_scope")
+
+
+class HasScope:
+    """A module or template, as far as the walker has to know it."""
+
+    _module_scope: Any = None  # Its `ModuleScope`, once it has one.
+    _graph: tf.Graph | None = None
+
+
+def usage_of(value: object) -> Usage | None:
+    """The usage of a module, or of a template that has a scope."""
+    scope = value._module_scope if isinstance(value, HasScope) else None
+    return scope and scope.usage
+
+
+class Held(NamedTuple):
+    """A module, layer, variable or other trackable object, and how the attributes lead to it."""
+
+    path: str  # As in `layers[0].inner`.
+    value: Any
+    # The path passes an object or function. Checkpoints number such a module if it is called, as
+    # they do one that is not held at all.
+    is_indirect: bool
+
+
+def held_by(
+    owner: object, enter: Callable[[Usage], bool] = lambda _: False, in_functions: bool = False
+) -> Iterator[Held]:
+    """All that `owner` holds, nearest first, and indirect paths last.
+
+    Args:
+        owner: The module.
+        enter: Chooses the modules whose attributes are searched in their stead.
+        in_functions: Whether to look into closures, and yield the functions too.
+    """
+    visited = {id(owner)}
+    direct: collections.deque[tuple[str, Any]] = collections.deque()
+    indirect: collections.deque[tuple[str, Any]] = collections.deque()
+
+    def add_attributes(holder: object, prefix: str, queue: collections.deque[Any]) -> None:
+        names = _fields(holder)
+        for name, value in list(names.items()):
+            if not (
+                type(value) in _PLAIN
+                or name.startswith(_OWN_ATTRIBUTES)
+                or name in tf_variables.TRACKING_ATTRIBUTES
+            ):
+                short = name.lstrip("_")
+                path = prefix + (name if short in names else short)
+                (indirect if name.startswith("_self_") else queue).append((path, value))
+
+    add_attributes(owner, "", direct)
+    while queue := direct or indirect:
+        path, value = queue.popleft()
+        while isinstance(value, wrapt.FunctionWrapper):  # As `remat` gives.
+            value = value.__wrapped__
+        if id(value) in visited:
+            continue
+        visited.add(id(value))
+        if isinstance(value, (list, tuple, Mapping, collections.deque)):
+            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            below = indirect if isinstance(value, collections.deque) else queue
+            below.extend((f"{path}[{key}]", x) for key, x in items if type(x) not in _PLAIN)
+        elif (usage := usage_of(value)) and enter(usage):
+            add_attributes(value, path + ".", queue)
+        elif isinstance(value, tf_variables.Trackable) and not isinstance(
+            value, tf.types.experimental.Callable
+        ):
+            yield Held(path, value, queue is indirect)
+        elif _is_record(value):
+            add_attributes(value, path + ".", indirect)
+        elif in_functions:
+            if isinstance(value, types.FunctionType):
+                yield Held(path, value, True)
+            indirect.extend((path, part) for part in parts_of_function(value))
+
+
+def _is_record(value: object) -> bool:
+    """Whether `value` only groups its fields. Any other object may lead to a whole program."""
+    kind = type(value)
+    is_users = not kind.__module__.startswith(__name__.partition(".")[0] + ".")
+    is_data = dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__")
+    return kind is types.SimpleNamespace or (is_data and is_users)
+
+
+def _fields(holder: object) -> dict[str, Any]:
+    if hasattr(holder, "__dict__"):
+        return vars(holder)
+    slots = (name for kind in type(holder).__mro__ for name in vars(kind).get("__slots__", ()))
+    return {name: getattr(holder, name, None) for name in slots if name != "__weakref__"}
+
+
+def parts_of_function(value: object) -> Iterable[Any]:
+    """What a callable has with it when it is called."""
+    if isinstance(value, wrapt.FunctionWrapper):
+        return (value.__wrapped__,)
+    if isinstance(value, types.FunctionType):
+        return value.__closure__, value.__defaults__, value.__kwdefaults__
+    if isinstance(value, types.CellType):
+        return () if value == types.CellType() else (value.cell_contents,)
+    if isinstance(value, types.MethodType):
+        return (value.__self__,)
+    if isinstance(value, functools.partial):
+        return value.func, value.args, value.keywords
+    is_traced = isinstance(value, tf_functions.TracedFunction)
+    return (tf_functions.python_function(value),) if is_traced else ()
+
+
+def is_foreign_layer(value: object) -> bool:
+    """Whether `value` is a Keras layer, or a `tf.Module` that is not one of ours."""
+    return not isinstance(value, HasScope) and hasattr(type(value), "non_trainable_variables")
+
+
+def plain(variable: Any) -> tf.Variable:
+    """The `tf.Variable` of a variable that may be a Keras one."""
+    return variable if isinstance(variable, tf.Variable) else variable.value
+
+
+def variables_in(value: Any) -> list[tf.Variable]:
+    """The variables of a held object that is no module of ours."""
+    if isinstance(value, tf.Variable):
+        return [value]
+    return [plain(variable) for variable in value.variables] if is_foreign_layer(value) else []

@@ -1,0 +1,182 @@
+"""The door for reads, beneath all getters: finding a variable in its store, or making it."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from .. import errors
+from . import context, naming, starts
+from .context import Call
+from .hints import DTypeLike, Getter, Regularizer, Reuse, ShapeLike, TensorLike, Weight
+from .private_tf import tf_graphs, tf_scopes
+from .store import Store, StoredVariable
+
+
+def get(
+    store: Store,
+    true_getter: Getter,
+    name: str,
+    shape: ShapeLike | None = None,
+    dtype: DTypeLike = tf.float32,
+    initializer: TensorLike = None,
+    regularizer: Regularizer | None = None,
+    reuse: Reuse = None,
+    trainable: bool | None = None,
+    collections: list[str] | None = None,
+    **options: object,
+) -> Weight:
+    """The innermost getter. After TensorFlow's own getter, it takes `get_variable`'s arguments."""
+    call = context.current()
+    if tf.executing_eagerly():
+        scope = tf_scopes.current_scope()
+        # TensorFlow makes every scope that is opened eagerly share, unless it is told to reuse.
+        is_nested = type(scope) is tf_scopes.VariableScope
+        if reuse is False or (is_nested and call.is_later_call):
+            reuse = tf.compat.v1.AUTO_REUSE if is_nested and call.is_later_call else scope.reuse
+    # A variable that starts from a value has that value's type, whatever `dtype` says.
+    wanted = dtype if initializer is None or callable(initializer) else None
+    with store.lock:
+        stored = store.variables.get(name)
+        if stored is None or not _can_share(store, stored, call, shape, wanted, reuse):
+            options.update(shape=shape, dtype=dtype, initializer=initializer)
+            options.update(trainable=trainable, collections=collections)
+            role = call.reading.role if call.reading.name == name else None
+            with call.bookkeeping():
+                value = _create(true_getter, call, name, regularizer, reuse, options)
+                declared = None if role is None or role.is_guess else role
+                stored = StoredVariable(name, value, call.maker, regularizer, collections, declared)
+                store.add(stored)
+            if call.scope is None and (helped := store.module_around(name)):
+                helped.variables[name] = stored
+    if call.scope is not None:
+        call.count(_request(name))
+        _note(call, name if call.scope.usage.store is store else stored.created, stored)
+    return call.rules.policy.read(stored)
+
+
+def _request(name: str) -> Hashable:
+    # A `tf.function` inside a first call is traced twice, which is no second request.
+    return name, None if tf.executing_eagerly() else id(tf_graphs.default_graph())
+
+
+def _note(call: Call, key: str | int, stored: StoredVariable) -> None:
+    if call.scope is not None and call.scope.usage.variables.get(key) is not stored:
+        call.scope.usage.variables[key] = stored
+        call.note_news()
+
+
+def _can_share(
+    store: Store,
+    stored: StoredVariable,
+    call: Call,
+    shape: ShapeLike | None,
+    dtype: DTypeLike | None,
+    reuse: Reuse,
+) -> bool:
+    """True if `stored` answers the request, False if it was dropped to make way for it."""
+    if stored.graph is not tf_graphs.outermost_graph():
+        raise errors.DifferentGraphError(
+            f"Variable {stored.name!r} belongs to another graph, or was made in another mode. "
+            "Construct a new module or template for each graph."
+        )
+    maker = call.maker
+    is_own = maker is not None and stored.maker is not None and stored.maker[0] == maker[0]
+    # The code that made it asks again, after a call that failed or beside one in another thread.
+    is_retry = is_own and stored.maker == maker and _request(stored.name) not in call.counts
+    if reuse is False and not (is_retry or (is_own and call.reading.may_share)):
+        raise ValueError(
+            f"Variable {stored.name!r} already exists, and is being made a second time. Give "
+            "one of the two another name. To share it, use self.add_variable, a method "
+            "decorated with snt.auto_reuse_variables, or a scope with reuse=AUTO_REUSE."
+        )
+    mismatch = stored.mismatch(shape, dtype)
+    if mismatch is None:
+        return True
+    if is_retry and reuse is False and not call.is_later_call and stored.graph is None:
+        store.remove(stored)
+        return False
+    raise ValueError(
+        f"Variable {stored.name!r} has {mismatch}. A module keeps the variables of its first "
+        "call, so give it inputs of the same size and type, or construct another module."
+    )
+
+
+def _create(
+    true_getter: Getter,
+    call: Call,
+    name: str,
+    regularizer: Regularizer | None,
+    reuse: Reuse,
+    options: dict[str, Any],
+) -> Weight:
+    """Makes a variable that the store lacks. In graph mode TensorFlow may have it already."""
+    graph = tf_graphs.outermost_graph()
+    if reuse is True or (call.is_later_call and options["trainable"] is not False):
+        try:
+            if graph is not None:
+                return true_getter(name, reuse=True, **options)
+        except ValueError as error:
+            if "does not exist" not in str(error):
+                raise
+        raise ValueError(
+            f"Variable {name!r} does not exist, and cannot be made now: "
+            + (
+                "a module makes all of its variables in its first call, and this is a later one. "
+                "Make it in the first call, or in a method with @snt.auto_reuse_variables."
+                if call.is_later_call
+                else "its scope has reuse=True. Check the name, or use reuse=AUTO_REUSE."
+            )
+        )
+
+    initializer = options["initializer"] = starts.for_new_variable(options["initializer"])
+    if tf.inside_function():
+        options["use_resource"] = True  # Functions cannot assign to reference variables.
+    if graph is None:  # TensorFlow's own store and collections would keep the variable for good.
+        regularizer, reuse, options["caching_device"] = None, False, None
+    if not (tf.is_symbolic_tensor(initializer) and initializer.graph.building_function):
+        with tf.init_scope():
+            return true_getter(name, regularizer=regularizer, reuse=reuse, **options)
+    # The initial value only exists inside the function, from which `tf.function` lifts it out.
+    make = tf_scopes.get_from_new_store if graph is None else true_getter
+    return make(name, regularizer=regularizer, reuse=reuse, **options)
+
+
+def watch_creation(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+    """The variable creator that adopts those which a module makes without going through `get`."""
+    call = context.current()
+    if call.scope is None or call.is_bookkeeping:
+        return next_creator(**kwargs)
+    name, trainable = kwargs.get("name") or "Variable", kwargs.get("trainable")
+    if trainable is None:
+        trainable = kwargs.get("synchronization") != tf.VariableSynchronization.ON_READ
+    in_graph = tf_graphs.outermost_graph() is not None
+    if call.is_later_call:
+        _check_late_variable(call.scope.name, name, trainable, in_graph)
+    with call.bookkeeping():
+        variable = next_creator(**kwargs)
+        # Scratch variables of later eager calls would pile up without end.
+        if isinstance(variable, tf.Variable) and (in_graph or not call.is_later_call):
+            name = naming.join(call.scope.name, name.rpartition("/")[2])
+            stored = StoredVariable(name, variable, call.maker, None, kwargs.get("collections"))
+            stored.is_adopted = True
+            call.scope.usage.store.add(stored)
+            _note(call, stored.created, stored)
+    return variable
+
+
+def _check_late_variable(owner: str, name: str, trainable: bool, in_graph: bool) -> None:
+    if not in_graph and any(tf_graphs.frames_of("_get_single_variable", "variable_scope.py")):
+        raise ValueError(
+            f"{owner} asks for {name!r} in a variable scope that was opened outside all modules. "
+            "Outside graph mode nothing keeps the variables of such a scope, so each call would "
+            "get a new one. Open it inside the module, under `with snt.root_variable_scope():`."
+        )
+    if trainable:
+        raise ValueError(
+            f"{owner} makes the new trainable variable {name!r} in a later call, "
+            "so its calls would not share weights. Use self.add_variable or get_variable in place "
+            "of tf.Variable. Construct a Keras layer or tf.Module once, in __init__:\n"
+            "    self.dense = keras.layers.Dense(10)  # in __init__\n"
+            "    outputs = self.dense(inputs)         # in _build"
+        )

@@ -1,0 +1,50 @@
+"""How the library's private objects appear in a pickle.
+
+A pickle is stored data, so it must not depend on where a private class lies or what it is called.
+Each such object is written as a fixed kind, the format's version, and a dict of its fields.
+"""
+
+from typing import Any, ClassVar
+
+from .. import errors
+
+VERSION = 1
+
+_classes: dict[str, type["Picklable"]] = {}
+
+
+class Picklable:
+    """Pickles and copies under the `kind` that a subclass gives in its class statement."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
+        if kind is not None:
+            cls.kind, _classes[kind] = kind, cls
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.kind, VERSION), self.__getstate__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+
+
+def check_version(version: int) -> None:
+    """Refuses a pickle from a release that is newer than this one."""
+    if version > VERSION:
+        raise errors.NotSupportedError(
+            f"This pickle has format version {version}, and this release of Sestet reads versions "
+            f"up to {VERSION}. Upgrade Sestet."
+        )
+
+
+def _unpickle(kind: str, version: int) -> Picklable:
+    check_version(version)
+    return object.__new__(_classes[kind])
+
+
+_unpickle.__module__ = __name__.partition(".")[0]  # Pickles find it at the top of the package.

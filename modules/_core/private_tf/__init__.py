@@ -1,0 +1,1 @@
+"""Everything that the library takes from outside TensorFlow's stable API, by subject."""

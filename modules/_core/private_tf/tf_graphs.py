@@ -1,0 +1,173 @@
+"""Where ops are going: which graph, and inside which loops and branches."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+default_graph = ops.get_default_graph
+
+
+def outermost_graph() -> tf.Graph | None:
+    """The graph that would own a new variable: None eagerly, and in a function called eagerly."""
+    if tf.executing_eagerly():
+        return None
+    graph = default_graph()
+    if not graph.building_function:
+        return graph
+    with tf.init_scope():
+        return None if tf.executing_eagerly() else default_graph()
+
+
+def inside(graph: tf.Graph | None) -> contextlib.AbstractContextManager[object]:
+    """Makes a module's `graph` the default, unless ops already go there or it has none."""
+    if graph is None or graph is outermost_graph():
+        return contextlib.nullcontext()
+    return graph.as_default()
+
+
+def can_defer() -> bool:
+    """Whether a session could run an op made now: not in a branch, loop or function."""
+    if tf.executing_eagerly():
+        return False
+    graph = default_graph()
+    return not graph.building_function and graph._get_control_flow_context() is None
+
+
+def keeps_program_order() -> bool:
+    """Whether assignments made now run unasked and in order, as eagerly and in `tf.function`."""
+    return outermost_graph() is None or default_graph()._add_control_dependencies
+
+
+def in_xla_context() -> bool:
+    """Whether the ops made now will be compiled by XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def graphs_of_function() -> list[tf.Graph]:
+    """The graph of the function being built, then those of the loops and branches open in it."""
+    graphs = [default_graph()]
+    while getattr(graphs[0], "is_control_flow_graph", False):
+        graphs.insert(0, graphs[0].outer_graph)
+    return graphs
+
+
+def notes(graph: tf.Graph) -> dict[Hashable, Any]:
+    """A dict that lives as long as `graph`. Unlike a collection, inner graphs do not inherit it."""
+    if not hasattr(graph, "_sestet_notes"):
+        graph._sestet_notes = {}
+    return graph._sestet_notes
+
+
+def frames_of(function: str, file: str, start: FrameType | None = None) -> Iterator[FrameType]:
+    """The running calls of one of TensorFlow's functions, from the inside out."""
+    frame: FrameType | None = start or sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name == function and frame.f_code.co_filename.endswith(file):
+            yield frame
+        frame = frame.f_back
+
+
+class Place(NamedTuple):
+    """A point in a program at which ops are made."""
+
+    graph: tf.Graph | None  # None in eager execution.
+    old_control_flow: Any = None  # The loop or branch of TensorFlow 1, which has no graph.
+    mapped_indices: tuple[tf.Operation, ...] = ()  # One for each `vectorized_map` around it.
+
+    @property
+    def old_loop(self) -> object:
+        """The innermost loop of TensorFlow 1's kind, or None."""
+        return self.old_control_flow and self.old_control_flow.GetWhileContext()
+
+    def is_in_this_function(self) -> bool:
+        """Whether only loops and branches lie between this place and the running code."""
+        if tf.executing_eagerly():
+            return self.graph is None
+        graphs = graphs_of_function()
+        return self.graph in graphs or not graphs[0].building_function
+
+    def steps_since(self) -> list[tf.Tensor]:
+        """The step number of each loop between this place and the running code, outermost first."""
+        now, steps = here(), []
+        graphs = [] if now.graph is None else graphs_of_function()
+        for graph in graphs[graphs.index(self.graph) :] if self.graph in graphs else graphs:
+            if graph is not self.graph and type(graph).__name__.startswith("While"):
+                steps.append(graph.inputs[0])
+            indices = (op for op in now.mapped_indices if op not in self.mapped_indices)
+            steps += [op.outputs[0] for op in indices if op.graph is graph]
+        return steps
+
+    @contextlib.contextmanager
+    def revisited(self) -> Iterator[None]:
+        """Makes ops at this place, from within a loop, branch or function that began after it."""
+        with contextlib.ExitStack() as stack:
+            if self.graph is None:
+                stack.enter_context(tf.init_scope())
+            elif here()[:2] != self[:2]:
+                if self.graph is not default_graph():
+                    stack.enter_context(self.graph.as_default())
+                stack.enter_context(self.graph.control_dependencies(None))
+                self.graph._set_control_flow_context(self.old_control_flow)
+            yield
+
+
+def here() -> Place:
+    """The place of the running code."""
+    if tf.executing_eagerly():
+        return Place(None)
+    graph, maps = default_graph(), frames_of("_pfor_impl", "control_flow_ops.py")
+    # A map that has its outputs is being converted or differentiated, and is no loop any more.
+    running = [each.f_locals for each in maps if "loop_fn_outputs" not in each.f_locals]
+    indices = tuple(variables["loop_var"].op for variables in reversed(running))
+    return Place(graph, graph._get_control_flow_context(), indices)
+
+
+def top_of_function() -> Place:
+    """The place outside all loops and branches of the function or graph that is being built."""
+    return Place(None if tf.executing_eagerly() else graphs_of_function()[0])
+
+
+def start_of_call() -> tuple[Place, int]:
+    """The place of the running code, without its maps, and how many ops its graph has had."""
+    graph = default_graph()
+    return Place(graph, graph._get_control_flow_context()), graph.version
+
+
+def run_in_order(variable: tf.Variable, since: int, after: Sequence[tf.Tensor]) -> None:
+    """Has the ops on `variable` past a version of the graph run in order, once `after` is ready."""
+    is_reference = variable.dtype != variable.dtype.base_dtype
+    sources = [variable.op.outputs[0], variable.value()] if is_reference else [variable.handle]
+    graph, context = start_of_call()[0][:2]
+    if graph.building_function:  # type: ignore[union-attr]
+        sources = [graph.capture(source) for source in sources]  # type: ignore[union-attr]
+    else:
+        since = max(since, variable.initializer._id)
+    users = {op for source in sources for op in source.consumers() if op._id > since}
+    previous = [tensor.op for tensor in after]
+    for op in sorted(users, key=lambda op: op._id):
+        if op._get_control_flow_context() is context and op.type != "VarIsInitializedOp":
+            for earlier in previous:
+                if earlier._id < op._id and earlier not in op.control_inputs:
+                    op._add_control_input(earlier)
+            previous = [*previous[: len(after)], op]
+
+
+def has_started_this_replica(thread: int) -> bool:
+    """Whether this thread is a replica of a `strategy.run` that `thread` is waiting in."""
+    top = sys._current_frames().get(thread)
+    runs = frames_of("_call_for_each_replica", "mirrored_run.py", top) if top else ()
+    return any(threading.current_thread() in run.f_locals.get("threads", ()) for run in runs)
+
+
+def register_collection(
+    name: str, proto_type: type, to_proto: Callable[..., object], from_proto: Callable[..., object]
+) -> None:
+    """Teaches meta graph export and import a collection, unless they know it already."""
+    if ops.get_collection_proto_type(name) is None:
+        ops.register_proto_function(name, proto_type, to_proto, from_proto)

@@ -1,0 +1,149 @@
+"""Gradient tapes, and watching the ops that a function makes."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import forwardprop_util, record
+from tensorflow.python.framework import op_callbacks, ops
+
+from . import tf_graphs
+
+are_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped
+stopped = record.stop_recording
+
+_RESUME = "sestet_resume"
+
+
+@contextlib.contextmanager
+def resumed() -> Iterator[None]:
+    """Lets the tapes record again, within `stopped`."""
+    were_stopped = are_stopped()
+    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    try:
+        yield
+    finally:
+        if were_stopped:
+            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+
+
+def is_watched(tensor: tf.Tensor) -> bool:
+    """Whether a gradient tape would record an op on `tensor`."""
+    return bool(record.should_record_backprop([tensor]))
+
+
+def have_tangents(tensors: Sequence[tf.Tensor]) -> bool:
+    """Whether forward-mode differentiation is following any of `tensors`."""
+    return bool(forwardprop_util.pack_tangents(tensors).tangents)
+
+
+def on_gradient(outputs: list[tf.Tensor], inputs: list[tf.Tensor], act: Callable[..., Any]) -> None:
+    """Has the tapes that watch `inputs` call `act` if a gradient reaches one of `outputs`."""
+    record.record_operation_backprop_only("on_gradient", outputs, inputs, act)
+
+
+def as_seen_here(tensor: tf.Tensor) -> tf.Tensor:
+    """What ops made now get for `tensor`: in another function's graph, a captured input."""
+    is_function = not tf.executing_eagerly() and tf_graphs.default_graph().building_function
+    return tf_graphs.default_graph().capture(tensor) if is_function else tensor
+
+
+@contextlib.contextmanager
+def each_op(see: Callable[[str, Sequence[Any], Sequence[tf.Tensor]], None]) -> Iterator[None]:
+    """Calls `see` with the type, inputs and outputs of each op that this thread runs or makes."""
+
+    def callback(
+        kind: str | bytes, inputs: Any, attrs: object, outputs: Any, *_: object, **__: object
+    ) -> None:
+        see(tf.compat.as_str(kind), inputs, outputs or ())
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+class Footprint(NamedTuple):
+    """What a piece of code touched. Only tensors that can have gradients are listed."""
+
+    used: list[tf.Tensor]  # Those that it took from outside.
+    made: list[tf.Tensor]  # Those of its own that still exist.
+    variables: list[tf.Variable]  # The trainable ones that it read.
+
+
+@contextlib.contextmanager
+def footprint() -> Iterator[Footprint]:
+    """Gives a footprint, which is filled in when the block ends."""
+    found = Footprint([], [], [])
+    finder = _eager_tensors if tf.executing_eagerly() else _graph_tensors
+    with record.VariableWatcher() as watcher, finder(found):
+        yield found
+    variables = {id(each): each for each in (*watcher.watched_variables(), *found.variables)}
+    found.variables[:] = sorted(variables.values(), key=lambda variable: variable.name)
+    for tensors in found.used, found.made:
+        tensors[:] = {id(x): x for x in tensors if has_gradients(x)}.values()
+
+
+def has_gradients(value: object) -> bool:
+    """Whether `value` is a tensor of a type through which gradients flow."""
+    dtype = value.dtype if isinstance(value, tf.Tensor) else tf.bool
+    return bool(dtype.is_floating or dtype.is_complex or dtype == tf.variant)
+
+
+@contextlib.contextmanager
+def _eager_tensors(found: Footprint) -> Iterator[None]:
+    first = tf.constant([])._copy()._id  # Eager tensors are numbered as they are made.
+    made: list[weakref.ref[tf.Tensor]] = []
+
+    def see(kind: str, inputs: Sequence[Any], outputs: Sequence[tf.Tensor]) -> None:
+        given = (x for x in tf.nest.flatten(inputs) if isinstance(x, ops.EagerTensor))
+        found.used.extend(x for x in given if x._id < first)
+        if kind.startswith("__"):  # A traced function does not report its variables to us.
+            for frame in tf_graphs.frames_of("_call_flat", "concrete_function.py"):
+                found.variables.extend(frame.f_locals["self"].trainable_variables)
+        made.extend(weakref.ref(x) for x in outputs if isinstance(x, ops.EagerTensor))
+
+    with each_op(see):
+        yield
+    found.made.extend(x for reference in made if (x := reference()) is not None)
+
+
+@contextlib.contextmanager
+def _graph_tensors(found: Footprint) -> Iterator[None]:
+    graph = tf_graphs.default_graph()
+    start = graph.num_operations()
+    yield
+    new = graph.get_operations()[start:]
+    captured = {id(inner): outer for outer, inner in getattr(graph, "captures", ())}
+    own = {id(x): x for op in new for x in op.outputs if id(x) not in captured}
+    found.used.extend(captured.get(id(x), x) for op in new for x in op.inputs if id(x) not in own)
+    found.made.extend(own.values())
+
+
+def join_recompute_grads(resume_for: Callable[[Any], Callable[[], Any]]) -> None:
+    """Has each running `tf.recompute_grad` make its second pass inside a context manager.
+
+    `resume_for` gets the variable scope of the first pass, and returns what makes that manager.
+    TensorFlow passes the same dict of keyword arguments to both passes, so it travels in there.
+    """
+    for frame in tf_graphs.frames_of("inner", "custom_gradient.py"):
+        names = frame.f_locals
+        if "current_var_scope" in names and _RESUME not in names["kwargs"]:
+            names["kwargs"][_RESUME] = resume_for(names["current_var_scope"])
+            inner = frame.f_back.f_locals["f"]  # type: ignore[union-attr]
+            cell = inner.__closure__[inner.__code__.co_freevars.index("f")]
+            if not isinstance(cell.cell_contents, _Resumable):
+                cell.cell_contents = _Resumable(cell.cell_contents)
+
+
+class _Resumable:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__name__ = function, getattr(function, "__name__", "function")
+
+    def __call__(self, *args: object, **kwargs: Any) -> object:
+        with kwargs.pop(_RESUME, contextlib.nullcontext)():
+            return self._function(*args, **kwargs)

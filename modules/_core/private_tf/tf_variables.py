@@ -1,0 +1,164 @@
+"""Variables, their parts, and what checkpoints and Keras keep about them."""
+
+import contextlib
+import copy
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+from tensorflow.python.ops import resource_variable_ops, variables
+from tensorflow.python.training.saving import saveable_object_util
+
+from ..pickling import Picklable
+
+Trackable: TypeAlias = tf.__internal__.tracking.Trackable
+AutoTrackable: TypeAlias = tf.__internal__.tracking.AutoTrackable
+
+
+def _tracking_attributes() -> frozenset[str]:
+    sample = AutoTrackable()
+    sample._maybe_initialize_trackable()
+    return frozenset({*vars(sample), "_self_setattr_tracking", "_self_tracked_trackables"})
+
+
+TRACKING_ATTRIBUTES = _tracking_attributes()  # What TensorFlow sets on an object that it saves.
+
+
+class PartitionedVariable(Picklable, variables.PartitionedVariable, kind="partitioned variable"):
+    """TensorFlow's, with the arithmetic of a whole variable, so that `2 * w` works for both."""
+
+    @classmethod
+    def like(cls, plain: variables.PartitionedVariable) -> "PartitionedVariable":
+        """The same parts, as one of these."""
+        made = object.__new__(cls)
+        made.__setstate__(vars(plain))
+        return made
+
+
+def _on_the_whole(name: str) -> Callable[..., tf.Tensor]:
+    return lambda whole, *other: getattr(tf.convert_to_tensor(whole), name)(*other)
+
+
+for _name in "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow rmatmul neg abs".split():  # noqa: SIM905
+    setattr(PartitionedVariable, f"__{_name}__", _on_the_whole(f"__{_name}__"))
+
+
+def partitioned_name(variable: tf.Variable) -> str | None:
+    """The name of the partitioned variable that `variable` is a part of, if it is one."""
+    info = getattr(variable, "_save_slice_info", None)
+    return None if info is None else str(info.full_name)
+
+
+def slice_of(variable: tf.Variable) -> tuple[list[int], tuple[slice, ...]]:
+    """The shape of the whole that `variable` is a part of, and where in it the part lies."""
+    info = getattr(variable, "_save_slice_info", None)
+    if info is None:
+        return variable.shape.as_list(), ()
+    extents = zip(info.var_offset, info.var_shape, strict=True)
+    return list(info.full_shape), tuple(slice(start, start + size) for start, size in extents)
+
+
+def with_parts(whole: tf.Variable | PartitionedVariable, parts: Sequence[tf.Variable]) -> Any:
+    """What is to `parts` as `whole` is to its own. A plain variable is its only part."""
+    if isinstance(whole, tf.Variable):
+        return parts[0]
+    rebuilt = copy.copy(whole)
+    rebuilt._variable_list = list(parts)
+    return rebuilt
+
+
+def details(variable: tf.Variable) -> dict[str, Any]:
+    """What pickling or copying a variable loses, as plain data."""
+    info = getattr(variable, "_save_slice_info", None)
+    return {
+        "name": variable.name,
+        "synchronization": variable.synchronization.name,
+        "aggregation": variable.aggregation.name,
+        "slice": info and (info.full_name, info.full_shape, info.var_offset, info.var_shape),
+    }
+
+
+def set_details(variable: tf.Variable, given: dict[str, Any]) -> None:
+    """Gives a copy the `details` of the original."""
+    if type(variable) is resource_variable_ops.ResourceVariable:  # Not a distributed one.
+        variable._handle_name = given["name"]
+        variable._synchronization = tf.VariableSynchronization[given["synchronization"]]
+        variable._aggregation = tf.VariableAggregation[given["aggregation"]]
+    if given["slice"]:
+        variable._set_save_slice_info(tf.Variable.SaveSliceInfo(*given["slice"]))
+
+
+def saveable_parts(parts: list[tf.Variable], key: str) -> list[object]:
+    """The parts of a variable in a form that `Saver` takes eagerly too."""
+    saveable = saveable_object_util.ResourceVariableSaveable
+    return [saveable(part, part._save_slice_info.spec, key) for part in parts]
+
+
+def graph_of(variable: tf.Variable) -> tf.Graph | None:
+    """The graph of a variable, or None for one that was made outside graph mode."""
+    return variable.graph if getattr(variable, "_in_graph_mode", True) else None
+
+
+def attribute_paths(module: tf.Module) -> dict[int, str]:
+    """By id, the path through its attributes to each variable of a `tf.Module`."""
+    found = tf.Module._flatten(
+        module, predicate=lambda x: isinstance(x, tf.Variable), with_path=True
+    )
+    return {id(v): "/".join(str(key).lstrip("_") for key in path) for path, v in [*found][::-1]}
+
+
+class StandIn(tf.Variable):
+    """Looks like `variable` to a module or getter, but reads as what `value` gives."""
+
+    def __init__(self, variable: tf.Variable, value: Callable[[], tf.Tensor]) -> None:
+        self._variable = variable
+        self.value = self.read_value = value
+
+    name = property(operator.attrgetter("_variable.name"))
+    shape = property(operator.attrgetter("_variable.shape"))
+    dtype = property(operator.attrgetter("_variable.dtype.base_dtype"))
+    device = property(operator.attrgetter("_variable.device"))
+    op = property(operator.attrgetter("_variable.op"))
+    trainable = property(operator.attrgetter("_variable.trainable"))
+    constraint = property(operator.attrgetter("_variable.constraint"))
+    synchronization = property(operator.attrgetter("_variable.synchronization"))
+    aggregation = property(operator.attrgetter("_variable.aggregation"))
+    ref = property(operator.attrgetter("_variable.ref"))
+    _save_slice_info = property(operator.attrgetter("_variable._save_slice_info"))
+
+    def __repr__(self) -> str:
+        return f"<stand-in for {self._variable.name}>"
+
+    def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
+        return tf.convert_to_tensor(self.value(), dtype)
+
+    def numpy(self) -> Any:
+        """The value as an array."""
+        return self.value().numpy()
+
+    def sparse_read(self, indices: tf.Tensor, name: str | None = None) -> tf.Tensor:
+        """What `tf.gather` calls."""
+        return tf.gather(self.value(), indices, name=name)
+
+    def gather_nd(self, indices: tf.Tensor, name: str | None = None) -> tf.Tensor:
+        """What `tf.gather_nd` calls."""
+        return tf.gather_nd(self.value(), indices, name=name)
+
+
+@contextlib.contextmanager
+def outside_keras_stateless_scope() -> Iterator[None]:
+    """Lets Keras variables be made for real while Keras is only working out shapes."""
+    from keras.src.backend.common import global_state
+
+    scope = global_state.get_global_attribute("stateless_scope")
+    global_state.set_global_attribute("stateless_scope", None)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("stateless_scope", scope)
+
+
+def set_keras_storage(keras_variable: Any, variable: tf.Variable) -> None:
+    """Makes a Keras 3 variable read and write `variable`."""
+    keras_variable._value = variable

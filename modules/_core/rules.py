@@ -1,0 +1,160 @@
+"""What the `with` blocks and transforms around the running code ask of it."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+import tensorflow as tf
+
+from .hints import Argument, Weight
+from .store import StoredVariable
+
+Value = TypeVar("Value")
+Assign = Callable[[], list[tf.Operation]]
+
+
+class Policy:
+    """How modules read and write their variables.
+
+    A transform is a subclass that overrides some of the methods. The others go to the policy that
+    was in force around it, and in the end to `Direct`.
+    """
+
+    def __init__(self, outer: "Policy") -> None:
+        self.outer = outer
+        self.is_rerun: bool = outer.is_rerun  # The code has run before, and must leave no trace.
+
+    def read(self, stored: StoredVariable) -> Weight:
+        """What the getters get for a variable."""
+        return self.outer.read(stored)
+
+    def write(
+        self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
+    ) -> list[tf.Operation]:
+        """Makes the ops of `assign`, or not. Deferred ones go to a collection, and run later."""
+        return self.outer.write(targets, assign, is_deferred)
+
+    def choose(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """The result of `make`, for any other choice that a rerun has to repeat."""
+        return self.outer.choose(key, make)
+
+    def entering(self, module: object) -> None:
+        """Is told of each module or template before its code runs."""
+        self.outer.entering(module)
+
+
+class Direct(Policy):
+    """The policy where no transform is in force."""
+
+    def __init__(self) -> None:
+        self.is_rerun = False
+
+    def read(self, stored: StoredVariable) -> Weight:
+        """The variable itself."""
+        return stored.value
+
+    def write(
+        self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
+    ) -> list[tf.Operation]:
+        """Assigns."""
+        return assign()
+
+    def choose(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Chooses afresh."""
+        return make()
+
+    def entering(self, module: object) -> None:
+        """Does nothing."""
+
+
+DIRECT = Direct()
+
+
+class Rerun(Policy):
+    """The base of policies for code that runs a second time, for the sake of its gradient."""
+
+    def __init__(self, outer: Policy) -> None:
+        super().__init__(outer)
+        self.is_rerun = True
+        self._attributes: dict[int, tuple[object, dict[str, Any]]] = {}
+
+    def entering(self, module: object) -> None:
+        """Notes the module's attributes, since `_build` may set them, as `Linear` does its `w`."""
+        self._attributes.setdefault(id(module), (module, dict(getattr(module, "__dict__", ()))))
+
+    @contextlib.contextmanager
+    def leaving_no_trace(self) -> Iterator[None]:
+        """Puts the attributes of the modules that run inside back as they were."""
+        try:
+            yield
+        finally:
+            for module, attributes in self._attributes.values():
+                getattr(module, "__dict__", {}).update(attributes)
+
+
+_UNREPEATABLE = {
+    "draws random numbers": re.compile(
+        r"(?!Stateless).*(Random|Multinomial|TruncatedNormal|Rng|CandidateSampler)"
+        r"|Stateful(?!PartitionedCall)"
+    ),
+    "assigns to a variable": re.compile(
+        r"(Resource)?(Assign|Apply|SparseApply|StridedSliceAssign|CountUpTo|Scatter(?!Nd$))"
+    ),
+    "takes the next input": re.compile(r"IteratorGetNext|QueueDequeue"),
+}
+
+
+def unrepeatable_effect(op_type: str) -> str | None:
+    """Says what an op does that a second run would not repeat, if anything."""
+    return next((effect for effect, kinds in _UNREPEATABLE.items() if kinds.match(op_type)), None)
+
+
+class BlockGetter(Protocol):
+    """A getter of `use_getter`."""
+
+    def __call__(self, *args: Argument, **kwargs: Argument) -> Weight:
+        """Answers one request for a variable."""
+
+    def trace_key(self) -> Hashable:
+        """Equal for getters that would give the same trace."""
+
+
+class Seeds(Protocol):
+    """A source of seeds. `seeds.Stream` is the only one."""
+
+    def bookmark(self) -> Callable[[], "Seeds"]:
+        """What makes a source that repeats the draws from here on."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """What a call inherits from the code around it.
+
+    Attributes:
+        getters: Those of `use_getter`, the outermost block first.
+        switches: The `custom_getters.Context`s that are entered.
+        policy: How variables are read and written.
+        seeds: Where `next_seed` draws from, if a seed is in force.
+        unroll: The `seeds.Loop` of the running `dynamic_unroll`, for what its steps share.
+        observers: Those of `observe_connections`.
+    """
+
+    getters: tuple[BlockGetter, ...] = ()
+    switches: tuple[int, ...] = ()
+    policy: Policy = DIRECT
+    seeds: Seeds | None = None
+    unroll: Any = None
+    observers: tuple[Callable[..., object], ...] = ()
+    change_reads: bool = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "change_reads", bool(self.getters) or self.policy is not DIRECT)
+
+    def trace_key(self) -> Hashable:
+        """All in these rules that would change the trace of a `tf.function`; None if nothing."""
+        if not (self.change_reads or self.switches or self.seeds):
+            return None
+        getters = tuple(getter.trace_key() for getter in self.getters)
+        return getters, frozenset(self.switches), self.policy, self.seeds is not None

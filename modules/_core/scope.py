@@ -1,0 +1,222 @@
+"""The scope that a module or template enters again on every call."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import children, context, getters, lookup, naming, starts, state, variables
+from .context import Call, Reading
+from .getters import StoreGetter, StoreScope
+from .hints import Argument, CustomGetter, DTypeLike, Nest, Reuse, ShapeLike, TensorLike, Weight
+from .holdings import HasScope
+from .pickling import Picklable
+from .private_tf import tf_functions, tf_graphs, tf_ops, tf_scopes
+from .private_tf.tf_scopes import VariableScope
+from .roles import Role
+from .store import ScopeNode, Store, Usage, clock
+
+_MOST_LINES = 8  # Of the stack, to tell apart the places where a call constructs children.
+
+
+class ModuleScope(Picklable, kind="module scope"):
+    """A variable scope, what was used in it, and which of its methods have had a first call.
+
+    Args:
+        usage: The module's usage, which has the scope's name and its store.
+        like: The scope to take the initializer, getter and other settings from.
+        custom_getter: A getter to put on top of those of `like`.
+        location: Where the user defined the module, for error messages.
+    """
+
+    watch_creation = staticmethod(lookup.watch_creation)
+    watch_opening = staticmethod(getters.watch_opening)
+
+    def __init__(
+        self,
+        usage: Usage,
+        like: VariableScope,
+        custom_getter: CustomGetter = None,
+        location: str = "",
+    ) -> None:
+        self.usage, self.name, self.location = usage, usage.scope_name, location
+        self.finished: set[str] = set()
+        self.num_visits = 0
+        around, getter, reuse = context.current(), like.custom_getter, like.reuse
+        self.is_born_later = around.is_later_call
+
+        is_in_store = isinstance(getter, StoreGetter)
+        if not is_in_store and around.scope is None and tf_graphs.outermost_graph() is None:
+            reuse = False  # A new store has nothing to share.
+        if isinstance(custom_getter, Mapping):
+            custom_getter = getters.Router(custom_getter, self.name)
+        if custom_getter is not None or not is_in_store:
+            getter = StoreGetter(usage.store, custom_getter, beneath=getter)
+        name_scope = like.original_name_scope if self.name == like.name else naming.leaf(self.name)
+        settings = StoreScope.settings_of(like)
+        self.variable_scope = StoreScope(self.name, reuse, getter, name_scope, **settings)
+
+    @classmethod
+    def named(
+        cls, name: str, custom_getter: CustomGetter, unique: bool = True, location: str = ""
+    ) -> "ModuleScope":
+        """A new scope within the current one."""
+        call, like = context.current(), tf_scopes.current_scope()
+        lines = tf_functions.users_lines(1 if call.scope is None else _MOST_LINES)
+        usage = children.usage_for(call, name, unique, store_of(like), lines)
+        return cls(usage, like, custom_getter, location or naming.location(lines))
+
+    @classmethod
+    def sharing(cls, scope: VariableScope) -> "ModuleScope":
+        """One for a variable scope that exists, for the methods of an object that is no module."""
+        around = context.current().scope
+        store = store_of(scope) or (around.usage.store if around else Store())
+        return cls(children.in_place_of(context.current(), scope.name, store), scope)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"node": self.node, **vars(self)}  # The copy of the store only gets what is copied.
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update({key: value for key, value in fields.items() if key != "node"})
+
+    @property
+    def node(self) -> ScopeNode:
+        """This scope's part of the store."""
+        return self.usage.store.node(self.name)
+
+    def run(
+        self,
+        owner: HasScope | None,
+        function: Callable[..., Nest],
+        args: Sequence[Argument],
+        kwargs: Mapping[str, Argument],
+        method: str = "_build",
+        reuse: Reuse = None,
+    ) -> Nest:
+        """Makes one call of `method`. Its first success fixes its variables, unless `reuse`."""
+        usage, is_first = self.usage, method not in self.finished
+        call = self._new_call(owner, method)
+        call.is_later_call = self.is_born_later or not is_first
+        usage.num_calls += 1
+        if owner is None or owner._graph is not None:
+            call.start = tf_graphs.start_of_call()
+        if is_first:
+            usage.store.first_calls.append(usage)
+        call.enter(self.variable_scope.copy(reuse or not is_first))
+        try:
+            outputs = function(*args, **kwargs)
+            if call.writes:
+                outputs = state.run_writes(call, (args, dict(kwargs)), outputs)
+        except Exception as error:
+            self._annotate(error)
+            raise
+        finally:
+            call.leave()
+            if is_first:
+                usage.store.first_calls.remove(usage)
+        if is_first and not reuse:
+            self.finished.add(method)
+        if call.has_news:
+            call.parent.has_news = True  # type: ignore[union-attr]
+            variables.note_held(usage)
+        return outputs
+
+    @contextlib.contextmanager
+    def visit(
+        self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True
+    ) -> Iterator[VariableScope]:
+        """Enters the scope for work that is no call of its own, such as a constructor's."""
+        around, call = context.current(), self._new_call(owner, "")
+        if (
+            around.scope is not None and around.scope.usage is self.usage
+        ):  # It is part of that call.
+            call.method, call.visit, call.counts = around.method, around.visit, around.counts
+            call.is_later_call, call.start = around.is_later_call, around.start
+        else:
+            self.num_visits += 1
+            call.visit, call.is_later_call = self.num_visits, self.is_born_later
+        scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
+        call.enter(scope)
+        try:
+            yield scope
+        except Exception as error:
+            self._annotate(error)
+            raise
+        finally:
+            call.leave()
+        around.has_news |= call.has_news
+        if call.writes:
+            around.writes += call.writes
+
+    def _new_call(self, owner: HasScope | None, method: str) -> Call:
+        parent = context.current()
+        self.note_use(parent)
+        if parent.rules.change_reads:
+            parent.rules.policy.entering(owner)
+        return Call(parent, self, owner, method)
+
+    def note_use(self, call: Call) -> None:
+        """Records that the module which is running in `call` uses this one."""
+        usage = self.usage
+        if call.scope is not None:
+            caller = call.scope.usage
+        elif not (usage.store.first_calls and (caller := usage.store.module_around(self.name))):  # type: ignore[assignment]
+            return
+        if caller is not usage:
+            caller.last_called[usage] = caller.num_calls
+            if usage not in caller.callees:
+                caller.callees[usage] = next(clock)
+                call.note_news()
+
+    def add_variable(
+        self,
+        name: str,
+        shape: ShapeLike | None,
+        dtype: DTypeLike | None,
+        initializer: TensorLike,
+        role: Role | None,
+        options: dict[str, Any],
+    ) -> Weight:
+        """Creates or returns a variable while the scope is entered. See `AbstractModule`'s."""
+        if initializer is not None and not callable(initializer):
+            shape, dtype, initializer = starts.from_value(initializer, shape, dtype)
+        reading = Reading(naming.join(tf_scopes.current_scope().name, name), role, may_share=True)
+        get = tf.compat.v1.get_variable
+        return getters.read_as(reading, get, name, shape, dtype, initializer, **options)
+
+    def variables_in(self, collection: str, graph: tf.Graph | None) -> tuple[tf.Variable, ...]:
+        """The variables of `collection` whose names lie in this scope, oldest first."""
+        if graph is not None:
+            return variables_in_graph(graph, self.name, collection)
+        return self.node.variables_in(collection)
+
+    def _annotate(self, error: Exception) -> None:
+        """Has an error say where the module was defined. It keeps its type and traceback."""
+        line = f"in {self.name}, defined at {self.location}"
+        if not self.location or line in str(error) or line in getattr(error, "__notes__", ()):
+            return
+        if isinstance(error, tf.errors.OpError):
+            tf_ops.add_to_message(error, f"\n  {line}")
+        elif len(error.args) == 1 and isinstance(error.args[0], str):
+            separator = "; " if isinstance(error, KeyError) else "\n  "  # KeyError prints a repr.
+            error.args = (error.args[0] + separator + line,)
+        elif not error.args:
+            error.args = (line,)
+        else:
+            error.__notes__ = [*getattr(error, "__notes__", ()), line]
+
+
+def store_of(scope: VariableScope) -> Store | None:
+    """The store that a variable scope's requests end in, if it lies in a module's."""
+    getter = getattr(scope, "custom_getter", None)
+    return getter.store if isinstance(getter, StoreGetter) else None
+
+
+def variables_in_graph(
+    graph: tf.Graph, scope_name: str, collection: str
+) -> tuple[tf.Variable, ...]:
+    """The members of a graph's `collection` whose names lie in a scope."""
+    prefix = naming.join(scope_name, "")
+    members = graph.get_collection(collection)
+    return tuple(each for each in members if getattr(each, "name", "").startswith(prefix))

@@ -1,0 +1,213 @@
+"""The door for random numbers.
+
+Under a seed, draw number `n` is a hash of the seed's key and `n`. The number is counted in Python,
+so it is the same in every mode. A loop's body and a `tf.function` are traced once and run often:
+the first folds its step into the key, and the second is given key and count at each of its calls.
+"""
+
+import contextlib
+import functools
+import numbers
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .. import errors
+from . import context, replicas
+from .hints import ShapeLike, TensorLike
+from .private_tf import tf_functions, tf_graphs
+
+
+class Position(NamedTuple):
+    """A point in a stream of seeds."""
+
+    key: tf.Tensor
+    number: int | tf.Tensor = 0  # Of the draw.
+    depth: int | tf.Tensor = 0  # How many loops were folded into the key.
+
+    def hashed(self, lane: int | tf.Tensor) -> tf.Tensor:
+        """The seed at this point. Each lane, such as a replica or a step, has another."""
+        return random_bits([2], self.key + tf.stack([tf.cast(lane, tf.int32), self.number]))
+
+    def in_step(self, step: tf.Tensor) -> "Position":
+        """This point in one step of a loop. The first step draws as it would without the loop."""
+        other = Position(self.key, -1 - self.depth).hashed(step)
+        return Position(tf.where(tf.equal(step, 0), self.key, other), self.number, self.depth + 1)
+
+
+class Stream:
+    """The seeds that follow a position. No op is made until one of them is used."""
+
+    def __init__(self, start: Callable[[], Position]) -> None:
+        self.start, self.home, self.count = start, tf_graphs.here(), 0
+
+    def reserve(self, number: int) -> Callable[[], Position]:
+        """Sets aside `number` draws for the running code, and returns what gives the first."""
+        if not self.home.is_in_this_function():
+            return _stream_of_this_function().reserve(number)
+        if tf_graphs.here().old_loop is not self.home.old_loop:
+            raise errors.NotSupportedError(
+                "A loop of TensorFlow 1's kind does not tell its step, so under a seed each step "
+                "would draw the same numbers. Use snt.dynamic_unroll, or enter snt.use_seed in the "
+                "loop's body, with a seed that depends on the step."
+            )
+        steps, offset, start = self.home.steps_since(), self.count, self.start
+        self.count += number
+
+        def position() -> Position:
+            found = functools.reduce(Position.in_step, steps, start())
+            return Position(found.key, found.number + offset, found.depth)
+
+        return position
+
+    def bookmark(self) -> Callable[[], "Stream"]:
+        """What makes a stream that repeats the draws from here on."""
+        return functools.partial(Stream, self.reserve(0))
+
+
+def _stream_of_this_function() -> Stream:
+    """The stream of a `tf.function` that is being traced. Each call continues its caller's."""
+    graph = tf_graphs.graphs_of_function()[0]
+    if graph.name.startswith("Dataset_"):
+        raise errors.NotSupportedError(
+            "Under a seed, a function of a tf.data.Dataset would draw the same numbers for every "
+            "element. Enter snt.use_seed inside it, with a seed that depends on the element."
+        )
+    notes = tf_graphs.notes(graph)
+    if Stream not in notes:
+
+        def at_call() -> tf.Tensor:
+            key, count, depth = (in_force() or unseeded()).reserve(stream.count)()
+            return tf.concat([key, [count, depth]], 0)
+
+        given = tf_functions.given_at_each_call(graph, at_call, size=4)
+        stream = notes[Stream] = Stream(lambda: Position(given[:2], given[2], given[3]))
+        stream.home = tf_graphs.Place(graph)
+    return notes[Stream]
+
+
+def in_force() -> Stream | None:
+    """The stream of the `use_seed` block or the transform around the running code, if any."""
+    return context.current().rules.seeds  # type: ignore[return-value]
+
+
+def unseeded() -> Stream:
+    """A stream with a random key, which is drawn here, but only if it turns out to be needed."""
+    place = tf_graphs.here()
+
+    @functools.cache
+    def start() -> Position:
+        with place.revisited(), context.current().bookkeeping():
+            return Position(random_seed())
+
+    return Stream(start)
+
+
+def random_seed() -> tf.Tensor:
+    """A seed from TensorFlow's global generator."""
+    return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32)
+
+
+@tf_functions.hidden_from_autograph
+def next_seed() -> tf.Tensor:
+    """A fresh seed for TensorFlow's stateless random ops: an int32 tensor of shape `[2]`.
+
+    Inside `use_seed` it is a function of that seed. Elsewhere it is random, and follows
+    `tf.random.set_seed`. Either way, `remat` repeats it when it recomputes.
+
+    >>> noisy = snt.Module(lambda x: x + tf.random.stateless_normal(x.shape, snt.next_seed()))
+    >>> bool(noisy(tf.zeros([])) == noisy(tf.zeros([])))
+    False
+    """
+    stream = in_force()
+    return random_seed() if stream is None else stream.reserve(1)().hashed(replicas.number())
+
+
+@contextlib.contextmanager
+def use_seed(seed: int | TensorLike) -> Iterator[None]:
+    """Makes the draws of `next_seed` inside the block, and so built-in dropout, depend on `seed`.
+
+    They are the same in every mode, and differ from call to call, from step to step of a loop and
+    from replica to replica. Initial weights are not drawn this way: see `tf.random.set_seed`.
+
+    Args:
+        seed: An integer, or an integer tensor or variable of shape `[]` or `[2]`.
+
+    >>> mlp = snt.nets.MLP([32, 1], use_dropout=True)
+    >>> with snt.use_seed(7):
+    ...     eager = mlp(tf.ones([1, 3]))
+    >>> with snt.use_seed(7):
+    ...     traced = tf.function(mlp)(tf.ones([1, 3]))
+    >>> np.allclose(eager, traced)
+    True
+    """
+    words = _as_two_words(seed)
+    with context.changed(seeds=Stream(lambda: Position(random_bits([2], words)))):
+        yield
+
+
+def _as_two_words(seed: int | TensorLike) -> tf.Tensor | np.ndarray:
+    if isinstance(seed, numbers.Integral) and not isinstance(seed, bool):
+        return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32).view(np.int32)
+    tensor: TensorLike = tf.convert_to_tensor(seed) if tf.is_tensor(seed) else np.asarray(seed)
+    is_integer = tensor.dtype.is_integer if tf.is_tensor(seed) else tensor.dtype.kind in "iu"
+    if not is_integer or tf.TensorShape(tensor.shape) not in ([], [2]):
+        error = ValueError if is_integer else TypeError
+        raise error(
+            f"use_seed takes an integer, or an integer tensor of shape [] or [2], but got {seed!r}."
+        )
+    wide = tf.cast(tensor, tf.int64)
+    high, low = (tf.cast(x, tf.int32) for x in (tf.bitwise.right_shift(wide, 32), wide))
+    if wide.shape.rank == 0:
+        return tf.stack([high, low])
+    return low + (high - tf.bitwise.right_shift(low, 31)) * 0x5BD1E995  # What int32 cannot hold.
+
+
+class Loop:
+    """The draws of a loop of the library's own, which are the same however the loop is run."""
+
+    def __init__(self) -> None:
+        self._outer = in_force()
+        self._steps = self._outer.reserve(1) if self._outer else None
+        self._function = tf_graphs.top_of_function()
+        self._shared: dict[Hashable, tf.Tensor] = {}
+
+    def step(
+        self, number: Callable[[], int | tf.Tensor]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Gives one step its own draws. Its `number` is only asked for if it makes any."""
+        if (steps := self._steps) is None:
+            return contextlib.nullcontext()
+        return context.changed(seeds=Stream(lambda: Position(steps().hashed(number()))))
+
+    def sharing(self) -> contextlib.AbstractContextManager[None]:
+        """Offers `shared_seed` to the steps, unless a loop around this one does."""
+        around = context.current().rules.unroll
+        return context.changed(unroll=around if around and around.is_in_reach() else self)
+
+    def is_in_reach(self) -> bool:
+        """Whether no inner `tf.function`, whose trace would outlive the loop, has begun."""
+        return self._function == tf_graphs.top_of_function()
+
+    def shared_seed(self, key: Hashable) -> tf.Tensor:
+        """One seed for all steps. It is drawn outside them, when one first asks for `key`."""
+        if key not in self._shared:
+            outer = self._outer
+            place = outer.home if outer and outer.home.is_in_this_function() else self._function
+            with place.revisited():
+                self._shared[key] = (outer or unseeded()).reserve(1)().hashed(replicas.number())
+        return self._shared[key]
+
+
+def random_bits(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:
+    """Random int32s. TensorFlow's floating-point samplers give other numbers under XLA."""
+    return tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
+
+
+def uniform(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:
+    """Float32s that are uniform between 0 and 1, reach neither, and are the same in every mode."""
+    return (
+        tf.cast(tf.bitwise.bitwise_and(random_bits(shape, seed), 2**23 - 1), tf.float32) + 0.5
+    ) / 2**23

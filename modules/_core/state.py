@@ -1,0 +1,152 @@
+"""The door for writes: assignments that a module makes as part of a call."""
+
+import difflib
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from .. import errors
+from . import context, naming, replicas
+from .hints import Nest, TensorLike
+from .private_tf import tf_functions, tf_graphs, tf_scopes
+from .store import StoredVariable
+
+_AVERAGED = (tf.VariableAggregation.NONE, tf.VariableAggregation.MEAN)
+
+
+@tf_functions.hidden_from_autograph
+def set_state(name: str, value: TensorLike) -> None:
+    """Gives a variable of the running module a new value, as part of the call.
+
+    Unlike `assign`, it passes the getters by, happens once under `remat`, and in graph mode runs
+    whenever the call's outputs do. Under `tf.distribute`, floating-point values are averaged over
+    the replicas.
+
+    Args:
+        name: The name that the variable was given in `add_variable` or `get_variable`.
+        value: A value of the variable's shape and type.
+
+    >>> class Counter(snt.AbstractModule):
+    ...     def _build(self):
+    ...         count = self.add_variable("count", [], initializer=0.0, role="state") + 1
+    ...         snt.set_state("count", count)
+    ...         return count
+    >>> counter = Counter()
+    >>> [float(counter()) for _ in range(3)]
+    [1.0, 2.0, 3.0]
+    """
+    call, target = context.current(), find(name)
+    tensor = target.as_value(value, f"set_state: {target.name!r}")
+    is_averaged = target.dtype.is_floating and target.parts[0].aggregation in _AVERAGED
+    in_order = tf_graphs.keeps_program_order()
+    if not in_order and (call.start is None or call.start[0] != tf_graphs.start_of_call()[0]):
+        raise errors.NotSupportedError(
+            f"In graph mode, set_state({name!r}, ...) runs with the outputs of its module's call, "
+            "so it cannot be outside a call, or in a loop or branch of one. Choose the value with "
+            "tf.where, or move the body of the loop or branch into a module of its own."
+        )
+    ops = _assign(
+        [target], lambda: replicas.mean_where_they_meet([tensor]) if is_averaged else [tensor]
+    )
+    if ops and not in_order:
+        call.writes += ((target, ops),)
+
+
+def find(name: str) -> StoredVariable:
+    """The variable behind what `add_variable` gave for `name`, whatever the getters did."""
+    scope = context.current().scope
+    if scope is None:
+        raise ValueError(
+            f"The state {name!r} can only be set while its module is running: in _build, or in a "
+            "method with @snt.reuse_variables. Elsewhere, assign to the variable."
+        )
+    known = scope.usage.store.variables
+    for scope_name in (tf_scopes.current_scope().name, scope.name):
+        if stored := known.get(naming.join(scope_name, name)):
+            return stored
+    names = [key for each in known if (key := naming.relative(each, scope.name))]
+    raise ValueError(
+        f"{name!r} has to be updated, but {scope.name} has no such variable; the nearest are "
+        f"{difflib.get_close_matches(str(name), names, cutoff=0)}. Make it with add_variable "
+        "first. If a custom getter replaced it with something that is not a variable, route the "
+        "getter past it: custom_getter={'w': getter}."
+    )
+
+
+def value_of(stored: StoredVariable) -> tf.Tensor:
+    """Reads a variable here and now, past the getters."""
+    weight = context.current().rules.policy.read(stored)
+    # Merely converting a reference variable would give a value from the start of the session run.
+    return weight.read_value() if isinstance(weight, tf.Variable) else tf.convert_to_tensor(weight)
+
+
+def update(
+    targets: Sequence[StoredVariable],
+    compute: Callable[[], Sequence[tf.Tensor]],
+    outputs: Nest,
+    collection: str | None = None,
+    subtract: bool = False,
+) -> Nest:
+    """`set_state` for the built-in modules, which say what the assignments run with.
+
+    Args:
+        targets: The variables.
+        compute: Gives a value for each. It is not called if the policy drops the write.
+        outputs: What to return, once the assignments have run.
+        collection: If a session could run the assignments later, they go here instead.
+        subtract: Whether the values are to be subtracted, rather than assigned.
+    """
+    is_deferred = collection is not None and tf_graphs.can_defer()
+    ops = _assign(targets, compute, is_deferred, subtract)
+    if not is_deferred:
+        return _after(ops, outputs)
+    for op in ops:
+        tf.compat.v1.add_to_collection(collection, op)
+    return outputs
+
+
+def _assign(
+    targets: Sequence[StoredVariable],
+    compute: Callable[[], Sequence[tf.Tensor]],
+    is_deferred: bool = False,
+    subtract: bool = False,
+) -> list[tf.Operation]:
+    call = context.current()
+
+    def assign() -> list[tf.Operation]:
+        pairs = list(zip(targets, compute(), strict=True))
+        with call.bookkeeping():
+            done = [
+                target.value.assign_sub(value, name=f"update_{target.name.rpartition('/')[2]}")
+                if subtract
+                else target.value.assign(value)
+                for target, value in pairs
+            ]
+        made = [] if tf.executing_eagerly() else tf.nest.flatten(done)
+        return [getattr(each, "op", each) for each in made if each is not None]
+
+    return call.rules.policy.write(targets, assign, is_deferred)
+
+
+def _after(ops: Sequence[tf.Operation], outputs: Nest) -> Nest:
+    if not ops:
+        return outputs
+    with tf.control_dependencies(ops):
+        return tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, outputs)
+
+
+def run_writes(call: context.Call, inputs: Nest, outputs: Nest) -> Nest:
+    """In graph mode, has the call's `set_state`s run with `outputs`, and in the program's order."""
+    assert call.start is not None
+    place, _ = call.start
+    calls = [each for each in call.stack() if each.start and each.start[0] == place]
+    given = [x for x in tf.nest.flatten(inputs) if tf.is_symbolic_tensor(x)]
+    given = [x for x in given if x.graph is place.graph and place.old_control_flow is None]
+    for part in {id(p): p for target, _ in call.writes for p in target.parts}.values():
+        tf_graphs.run_in_order(part, calls[-1].start[1], given)  # type: ignore[index]
+    ops = [op for _, each in call.writes for op in each]
+    if len(calls) > 1:  # The parent may go on to read the variables.
+        calls[1].writes += call.writes
+    elif not any(map(tf.is_tensor, tf.nest.flatten(outputs))):
+        tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.UPDATE_OPS).extend(ops)
+    return _after(ops, outputs)

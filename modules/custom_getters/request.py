@@ -1,0 +1,153 @@
+"""What the library's getters have in common: the request that they get, and how they pass it on."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from .._core import context, getters, roles
+from .._core.context import Reading
+from .._core.hints import Argument, Getter, ShapeLike, Weight
+from .._core.private_tf import tf_graphs
+from .._core.roles import Role
+from .._core.store import StoredVariable
+
+_POSITIONAL = (
+    *("shape", "dtype", "initializer", "regularizer", "reuse", "trainable", "collections"),
+    *("caching_device", "partitioner", "validate_shape", "use_resource", "constraint"),
+    *("synchronization", "aggregation"),
+)
+
+
+def stored_variable(name: str) -> StoredVariable | None:
+    """The variable of this full name in the running module's store, if there is one."""
+    scope = context.current().scope
+    return scope.usage.store.variables.get(name) if scope else None
+
+
+class Request:
+    """The arguments of one `get_variable`, and the getter that is to answer it.
+
+    Attributes:
+        role: The variable's role. Getters nearer to the module may have frozen it since.
+        is_companion: Whether the variable belongs to another getter.
+        effects: The getters that will act on the answer.
+    """
+
+    def __init__(
+        self, getter: Getter, name: str, args: Sequence[Argument], kwargs: dict[str, Argument]
+    ) -> None:
+        self._getter = getter
+        self.name = name
+        self.options = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
+        shape = self.options.get("shape") if (start := self.start) is None else start.shape
+        self._rank = tf.TensorShape(shape).rank
+        reading, stored = context.current().reading, stored_variable(name)
+        if reading.name != name:  # A getter asked for another name than it was given.
+            reading = Reading(name, None, reading.effects, False, reading.may_share)
+        is_trainable = self.options.get("trainable") is not False
+        known = reading.role or (stored.role if stored else None)
+        self.role: Role = known or roles.guess(name, is_trainable, self._rank)
+        self.is_companion, self.effects = reading.is_companion, reading.effects
+        self._may_share = reading.may_share
+
+    @property
+    def start(self) -> tf.Tensor | None:
+        """The initial value, if it was given as a value. It then decides the shape and type."""
+        initializer = self.options.get("initializer")
+        if initializer is None or callable(initializer):
+            return None
+        return tf.convert_to_tensor(initializer)
+
+    @property
+    def is_parameter(self) -> bool:
+        """False for state, such as a moving mean, which a module assigns to."""
+        return self.role.kind != "state"
+
+    @property
+    def may_be_matrix(self) -> bool:
+        """Whether it is a matrix or kernel of a module, as far as the request tells."""
+        is_weight = self.role.kind in ("kernel", "embedding") and not self.is_companion
+        return is_weight and (self._rank is None or self._rank >= 2)
+
+    def pass_on(self, **changes: Argument) -> Weight:
+        """The next getter's answer."""
+        return self._getter(self.name, **{**self.options, **changes})
+
+    def read(self, effect: str | None, **changes: Argument) -> Weight:
+        """The next getter's answer, for a getter that acts on it. The role stays what it is now."""
+        effects = self.effects if effect is None else (*self.effects, effect)
+        reading = Reading(self.name, self.role, effects, self.is_companion, self._may_share)
+        return getters.read_as(reading, self.pass_on, **changes)
+
+    def companion(self, name: str, role: Role, **options: Argument) -> Weight:
+        """A variable of the getter's own, which trains if the weight was meant to."""
+        unshared = dict.fromkeys(("regularizer", "partitioner", "caching_device"))
+        if "constraint" in self.options:
+            unshared["constraint"] = None
+        reading = Reading(name, role, is_companion=True, may_share=self._may_share)
+        with _name_scope(None):
+            return getters.read_as(
+                reading, self._getter, name, **{**self.options, **unshared, **options}
+            )
+
+    def name_scope(self, effect: str) -> contextlib.AbstractContextManager[object]:
+        """Groups a getter's ops with the variable. TensorFlow would leave them at the top level."""
+        return _name_scope(f"{self.name}/{effect}")
+
+
+def _name_scope(name: str | None) -> contextlib.AbstractContextManager[object]:
+    if tf.executing_eagerly():
+        return contextlib.nullcontext()
+    return tf_graphs.default_graph().name_scope(name)
+
+
+def is_matrix(weight: Weight) -> bool:
+    """Whether a getter's answer is floating-point, with a known shape of two axes or more."""
+    shape = tf.TensorShape(weight.shape)
+    return tf.as_dtype(weight.dtype).is_floating and shape.is_fully_defined() and shape.rank >= 2
+
+
+def widened(value: Weight) -> tf.Tensor:
+    """`value` in float32 or wider."""
+    tensor = tf.convert_to_tensor(value)
+    return tensor if tensor.dtype.size >= 4 else tf.cast(tensor, tf.float32)
+
+
+class MatrixView:
+    """A kernel of some shape, seen as a matrix whose columns are some of its axes."""
+
+    def __init__(self, shape: ShapeLike, column_axes: Sequence[int]) -> None:
+        sizes = tf.TensorShape(shape).as_list()
+        rows, columns = roles.split_axes(column_axes, len(sizes))
+        self.rows, self.columns = (math.prod(sizes[i] for i in axes) for axes in (rows, columns))
+        self._order = rows + columns
+        self._ordered_shape = [sizes[axis] for axis in self._order]
+
+    def to_matrix(self, kernel: tf.Tensor) -> tf.Tensor:
+        """The matrix of a kernel."""
+        return tf.reshape(_transposed(kernel, self._order), [-1, self.columns])
+
+    def to_kernel(self, matrix: tf.Tensor) -> tf.Tensor:
+        """The inverse of `to_matrix`."""
+        back = [self._order.index(axis) for axis in range(len(self._order))]
+        return _transposed(tf.reshape(matrix, self._ordered_shape), back)
+
+
+def _transposed(tensor: tf.Tensor, order: list[int]) -> tf.Tensor:
+    return tensor if order == sorted(order) else tf.transpose(tensor, order)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RequestGetter(getters.OwnGetter):
+    """A getter that works on a `Request`. Its fields are the arguments that made it."""
+
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+        """Answers one request for a variable."""
+        return self.answer(Request(getter, name, args, kwargs))
+
+    def answer(self, request: Request) -> Weight:
+        """What the module gets."""
+        raise NotImplementedError

@@ -1,0 +1,103 @@
+"""Calling a module with tensors in place of its variables."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Mapping
+
+import tensorflow as tf
+
+from .._core import context, naming, variables
+from .._core.hints import Argument, Nest, TensorLike, Weight
+from .._core.private_tf import tf_functions
+from .._core.rules import Policy
+from .._core.store import StoredVariable
+from ..base import AbstractModule
+
+
+@tf_functions.hidden_from_autograph
+def call_with(
+    module: AbstractModule, values: Mapping[str, TensorLike], /, *args: Argument, **kwargs: Argument
+) -> Nest:
+    """Calls a connected module with tensors in place of some of its variables.
+
+    The result is differentiable in the tensors, to any order. The module's getters see them as
+    they would the variables.
+
+    Args:
+        module: The module.
+        values: Tensors by the keys of `variables_by_path`, such as `"linear_0/w"`. A variable of a
+            child that was constructed elsewhere also goes by its full name.
+        *args: The arguments of the call.
+        **kwargs: Its keyword arguments.
+
+    Raises:
+        KeyError: A key names no variable that the module reads through its getters.
+        ValueError: A tensor has the wrong shape or type.
+
+    >>> linear = snt.Linear(1)
+    >>> _ = linear(tf.ones([1, 2]))
+    >>> snt.call_with(linear, {"w": [[2.0], [3.0]]}, tf.ones([1, 2])).numpy()
+    array([[5.]], dtype=float32)
+    """
+    if not isinstance(module, AbstractModule) or not isinstance(values, Mapping):
+        raise TypeError(f"call_with takes a module and a dict, but got {module!r} and {values!r}.")
+    module._ensure_is_connected()
+    keys = _variables_for(module, values)
+    tensors = {
+        stored: stored.as_value(values[key], f"{module.scope_name}: {key!r}")
+        for stored, key in keys.items()
+    }
+    policy = _Substitute(context.current().rules.policy, tensors)
+    with context.changed(policy=policy):
+        outputs = module(*args, **kwargs)
+    if policy.unread:
+        raise KeyError(
+            f"{module.scope_name} did not read {sorted(map(keys.__getitem__, policy.unread))} "
+            "through its getters in this call, so the values given had no effect. Get a variable "
+            "with add_variable on every call rather than keeping it."
+        )
+    return outputs
+
+
+class _Substitute(Policy):
+    def __init__(self, outer: Policy, tensors: dict[StoredVariable, tf.Tensor]) -> None:
+        super().__init__(outer)
+        self._tensors, self.unread = tensors, set(tensors)
+
+    def read(self, stored: StoredVariable) -> Weight:
+        self.unread.discard(stored)
+        return self._tensors.get(stored, super().read(stored))
+
+
+def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[StoredVariable, str]:
+    """The variable that each key stands for, as a name or as a path."""
+    owner, used = module.scope_name, variables.stored_variables(module._initialized_scope().usage)
+    by_name: dict[str, list[StoredVariable]] = {}
+    for stored in used:
+        by_name.setdefault(naming.relative(stored.name, owner) or stored.name, []).append(stored)
+    by_path: dict[str, list[StoredVariable]] = {}
+    if not all(
+        naming.relative(x.name, owner) for key in keys for x in by_name.get(key, [])
+    ) or not by_name.keys() >= set(keys):
+        by_id = {id(stored.value): stored for stored in used}
+        by_path = {
+            path: [by_id[id(v)]] for path, v in variables.by_path(module).items() if id(v) in by_id
+        }
+    are_names = all(len(by_name.get(key, ())) == 1 for key in keys)
+    known = {**by_path, **by_name} if are_names else {**by_name, **by_path}
+    for key in keys:
+        if key not in known:
+            nearest = difflib.get_close_matches(str(key), known, n=5, cutoff=0)
+            raise KeyError(f"{owner} has no variable {key!r}. The nearest names are {nearest}.")
+        if len(known[key]) > 1:
+            raise KeyError(
+                f"{owner} uses several variables called {key!r}. Use the keys of "
+                "snt.variables_by_path."
+            )
+        if by_path.get(key, known[key]) != known[key]:
+            warnings.warn(
+                f"{owner}: {key!r} is the name of one variable and the path of another, and is "
+                "taken as the name. Rename the attribute or the module.",
+                stacklevel=3,
+            )
+    return {known[key][0]: key for key in keys}

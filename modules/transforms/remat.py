@@ -1,0 +1,210 @@
+"""Recomputation: running a function again for its gradient, rather than keeping its activations."""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import tensorflow as tf
+import wrapt
+
+from .. import errors
+from .._core import context, replicas, seeds
+from .._core.hints import Argument, Nest
+from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
+from .gradients import owned_by_graph
+from .replay import FirstPass, SecondPass
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def remat(f: Function) -> Function:
+    """`f`, but keeping no activations: the backward pass runs it again to get them.
+
+    That trades one more forward pass for memory. Variables, outputs and gradients stay what they
+    are. State moves once, and the draws of `next_seed`, such as built-in dropout's, are repeated.
+
+    Args:
+        f: A module, or a function that makes or calls modules. A module keeps its attributes, so
+            the result can stand wherever it did.
+
+    Raises:
+        NotSupportedError: When it is called, if `f` does what cannot be repeated, such as calling
+            `tf.nn.dropout` or `assign`.
+
+    >>> block = snt.remat(snt.nets.MLP([8, 2], use_dropout=True))
+    >>> with tf.GradientTape() as tape:
+    ...     loss = tf.reduce_sum(block(tf.ones([1, 3])))
+    >>> len(tape.gradient(loss, block.trainable_variables))
+    4
+    """
+    if not callable(f) or isinstance(f, type):
+        raise TypeError(f"remat takes a module or a function, but got {f!r}.")
+    return _Recomputed(f, _call)  # type: ignore[return-value]
+
+
+class _BoundRecomputed(wrapt.BoundFunctionWrapper):
+    autograph_info__ = None  # See `hidden_from_autograph`.
+
+
+class _Recomputed(wrapt.FunctionWrapper):
+    __bound_function_wrapper__ = _BoundRecomputed
+    autograph_info__ = None
+    # AutoGraph remembers by equality what to leave alone, and must still convert the function.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> object:
+        return remat(copy.deepcopy(self.__wrapped__, memo))
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        name = getattr(self, "__qualname__", "")
+        is_decorator = getattr(sys.modules.get(self.__wrapped__.__module__), name, None) is self
+        return name if is_decorator else (remat, (self.__wrapped__,))
+
+
+def _call(f: Callable[..., Nest], instance: object, args: Argument, kwargs: Argument) -> Nest:
+    place, f = tf_graphs.here(), tf_functions.autographed(f)
+    if place.mapped_indices:  # `vectorized_map` cannot convert a gradient function of ours.
+        return f(*args, **kwargs)
+    if place.old_loop:
+        raise errors.NotSupportedError(
+            "remat cannot run inside a loop of TensorFlow 1's kind. Put it around the loop, or "
+            "call tf.compat.v1.enable_control_flow_v2() first."
+        )
+    return _Recomputation(f, args, kwargs).outputs()
+
+
+class _Recomputation:
+    """One call: its first pass, which runs at once, and all that the second will need."""
+
+    def __init__(self, f: Callable[..., Nest], args: Argument, kwargs: Argument) -> None:
+        self._f, self._replica = f, replicas.number()
+        self._arguments = tf.nest.map_structure(lambda leaf: leaf, (args, kwargs))
+        outer_seeds, policy = seeds.in_force() or seeds.unseeded(), context.current().rules.policy
+        self._snapshot, self._same_seeds = context.Snapshot(), outer_seeds.bookmark()
+        self._first, draws = FirstPass(policy), self._same_seeds()
+        with (
+            context.changed(policy=self._first, seeds=draws),
+            self._first.refusing_side_effects(),
+            tf_tapes.footprint() as footprint,
+            tf_tapes.stopped(),
+        ):
+            self._outputs: Nest = _as_tensors(f(*args, **kwargs))
+        outer_seeds.reserve(draws.count)
+        self._footprint = footprint
+
+    def outputs(self) -> Nest:
+        """The first pass's outputs, with a gradient that makes the second."""
+        outputs, (used, made, variables) = self._outputs, self._footprint
+        del self._outputs, self._footprint  # The tape keeps this object, and must not keep these.
+        given = [x for x in tf.nest.flatten(self._arguments) if tf_tapes.has_gradients(x)]
+        read = self._first.values()
+        # Each source of the gradient, and what stands for it in the second pass: None for a copy.
+        pairs = [(x, None) for x in {id(x): x for x in (*given, *read)}.values()]
+        pairs += [(x, x) for x in used]
+        pairs += [(tf.convert_to_tensor(variable), variable) for variable in variables]
+        if tf_tapes.have_tangents([source for source, _ in pairs]):
+            return self._again({})  # Forward mode keeps no activations anyway.
+        if tf.executing_eagerly():
+            pairs = [pair for pair in pairs if tf_tapes.is_watched(pair[0])]
+        leaves = tf.nest.flatten(outputs, expand_composites=True)
+        results = [leaf for leaf in leaves if tf_tapes.has_gradients(leaf)]
+        if not pairs:
+            return outputs
+        sources = [source for source, _ in pairs]
+        own = set(map(id, read))
+        tf_tapes.on_gradient([x for x in made if id(x) not in own], sources, _refuse_side_output)
+        if not results:
+            return outputs
+        gradient = functools.partial(self._gradient, pairs, [result.shape for result in results])
+        attached = iter(_with_gradient(results, sources, gradient))
+        leaves = [next(attached) if tf_tapes.has_gradients(leaf) else leaf for leaf in leaves]
+        return tf.nest.pack_sequence_as(outputs, leaves, expand_composites=True)
+
+    def _again(self, copies: dict[int, tf.Tensor]) -> Nest:
+        args, kwargs = tf.nest.map_structure(lambda x: copies.get(id(x), x), self._arguments)
+        policy = SecondPass(self._snapshot.rules.policy, self._first, copies)
+        with self._snapshot.entered(policy, self._same_seeds()):
+            return _as_tensors(self._f(*args, **kwargs))
+
+    def _gradient(
+        self, pairs: list[tuple[tf.Tensor, Any]], shapes: list[tf.TensorShape], *given: tf.Tensor
+    ) -> list[tf.Tensor | None]:
+        upstream = [None if each is None else tf.convert_to_tensor(each) for each in given]
+        known = [each for each in upstream if each is not None and each.dtype != tf.variant]
+        fits = (
+            x is None or x.shape.is_compatible_with(s)
+            for x, s in zip(upstream, shapes, strict=True)
+        )
+        if not all(fits) or (isinstance(self._replica, int) and replicas.number() != self._replica):
+            raise errors.NotSupportedError(
+                "remat cannot recompute here. Take the gradient inside strategy.run, and do not "
+                "give tf.vectorized_map a tf.function that was traced with remat beforehand."
+            )
+        tape = tf.GradientTape(watch_accessed_variables=False)
+        with tf.control_dependencies(known):
+            ready = _arrival(known)
+            arguments = set(map(id, tf.nest.flatten(self._arguments)))
+            copies = {
+                id(x): _copy(x, ready if id(x) in arguments else None)
+                for x, twin in pairs
+                if twin is None
+            }
+            targets = [copies[id(x)] if twin is None else _as_target(twin) for x, twin in pairs]
+            with tape:
+                tape.watch(targets)
+                leaves = tf.nest.flatten(self._again(copies), expand_composites=True)
+        results = zip(filter(tf_tapes.has_gradients, leaves), upstream, strict=True)
+        ys, dys = zip(*(pair for pair in results if pair[1] is not None), strict=True)
+        if tf.executing_eagerly() or tf.inside_function() or tf.compat.v1.control_flow_v2_enabled():
+            return tape.gradient(list(ys), targets, list(dys))
+        # A tape cannot follow the loops and branches of TensorFlow 1.
+        return tf.gradients(list(ys), targets, list(dys), stop_gradients=targets)
+
+
+def _as_tensors(outputs: Nest) -> Nest:
+    return tf.nest.map_structure(
+        lambda leaf: tf.convert_to_tensor(leaf) if isinstance(leaf, tf.Variable) else leaf, outputs
+    )
+
+
+def _as_target(source: tf.Tensor | tf.Variable) -> tf.Tensor | tf.Variable:
+    return source if isinstance(source, tf.Variable) else tf_tapes.as_seen_here(source)
+
+
+def _with_gradient(
+    values: list[tf.Tensor], sources: list[tf.Tensor], gradient: Callable[..., Any]
+) -> list[tf.Tensor]:
+    constants = [tf.stop_gradient(value) for value in values]
+    gradient = owned_by_graph(gradient)
+
+    @tf.custom_gradient
+    def remat(*sources: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
+        return [constants.pop(0) for _ in range(len(constants))], lambda *dy: gradient(*dy)
+
+    return list(remat(*sources))
+
+
+def _arrival(upstream: Sequence[tf.Tensor]) -> tf.Tensor | None:
+    """True, in a way that a compiler can only find out once the gradient has arrived.
+
+    XLA ignores control dependencies, and would merge the second pass with the first.
+    """
+    if tf.executing_eagerly() or not upstream:
+        return None
+    sample = tf.cast(tf.math.real(tf.reshape(upstream[0], [-1])[:1]), tf.float32)
+    return tf.reduce_all(tf.not_equal(tf.bitwise.bitwise_or(tf.bitcast(sample, tf.int32), 1), 0))
+
+
+def _copy(tensor: tf.Tensor, ready: tf.Tensor | None) -> tf.Tensor:
+    if ready is None or tensor.dtype == tf.variant:
+        return tf.identity(tensor)
+    return tf.where(ready, tensor, tf.zeros([], tensor.dtype))
+
+
+def _refuse_side_output(*upstream: object) -> NoReturn:
+    raise errors.NotSupportedError(
+        "A gradient reached a tensor that was computed under remat but not returned, such as a "
+        "loss kept in an attribute. remat keeps no record of those. Return it from the function."
+    )
