@@ -9,6 +9,8 @@ from .holdings import held_by, usage_of
 from .private_tf import tf_functions, tf_graphs, tf_scopes
 from .store import Store, Usage
 
+Lines = tuple[tf_functions.SourceLine, ...]
+
 # For each `tf.function` that was traced inside a call: the children that it constructed. Its Python
 # does not run in every call, and may run twice in one, so they cannot go by the call's counters.
 _of_functions: weakref.WeakKeyDictionary[object, dict[Hashable, Usage]] = (
@@ -16,7 +18,7 @@ _of_functions: weakref.WeakKeyDictionary[object, dict[Hashable, Usage]] = (
 )
 
 
-def usage_for(call: Call, name: str, unique: bool, store: Store | None, lines: Hashable) -> Usage:
+def usage_for(call: Call, name: str, unique: bool, store: Store | None, lines: Lines) -> Usage:
     """The usage of a module that is being constructed, which has its full name.
 
     Args:
@@ -49,20 +51,24 @@ def in_place_of(call: Call, scope_name: str, store: Store) -> Usage:
 
 
 def _child(
-    call: Call, parent: Usage, name: str, unique: bool, store: Store | None, lines: Hashable
+    call: Call, parent: Usage, name: str, unique: bool, store: Store | None, lines: Lines
 ) -> Usage:
     """Children go by their order of construction, but for those that earlier calls have kept."""
-    last_from_here = parent.last_born.get((call.method, name, lines), 0)
+    # The same line may be reached in another way than before, so take the longest known start.
+    places = [(call.method, name, lines[:length]) for length in range(len(lines), 0, -1)]
+    known = next((place for place in places if place in parent.last_born), None)
     while True:
         full_name = tf_scopes.claim_name(name, unique)
         key = call.method, full_name, call.count(full_name)
         child = parent.children.get(key)
         if child is None:
             child = Usage(store or parent.store, full_name)
-            child.born_at, parent.last_born[call.method, name, lines] = lines, child.id
+            child.born_at = lines
+            parent.last_born.update(dict.fromkeys(places, child.id))
             return parent.children.setdefault(key, child)
-        is_anothers = unique and child.born_at != lines and child.id < last_from_here
-        if not (is_anothers and _is_kept(child, call)):
+        if not unique or known is None or child.born_at[: len(known[2])] == known[2]:
+            return child
+        if child.id > parent.last_born[known] or not _is_kept(child, call):
             return child
 
 

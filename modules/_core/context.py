@@ -39,6 +39,8 @@ class Call:
 
     Attributes:
         owner: The module or template.
+        graph: The default graph at the start of the call.
+        scope_state: Has the variable scope that is current in the call, as `current_scope`.
         counts: How often the call has constructed or asked for each name.
         is_later_call: The first call is over, so there may be no new trainable variables.
         is_bookkeeping: The library is making or assigning a variable, and has accounted for it.
@@ -82,16 +84,12 @@ class Call:
         """Makes this the running call, until `leave`."""
         self._interrupted, _thread.call = _thread.call, self
         self._saved = tf_scopes.enter(variable_scope, self.scope, counts)
+        self.graph, _, self.scope_state, _, _ = self._saved
 
     def leave(self) -> None:
         """Undoes `enter`."""
         _thread.call = self._interrupted
         tf_scopes.leave(self._saved)
-
-    @property
-    def graph(self) -> tf.Graph:
-        """The default graph at the start of the call."""
-        return self._saved[0]
 
     def note_news(self) -> None:
         """Lets checkpoints that were restored early fill in what the call has just met."""

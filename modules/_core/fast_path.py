@@ -48,7 +48,7 @@ def known_variable(
     """What `add_variable` would return, if that takes no getter and no check; otherwise None."""
     call, usage = context.current(), scope.usage
     is_running = call.scope is not None and call.scope.usage is usage
-    variable_scope = tf_scopes.current_scope() if is_running else scope.variable_scope
+    variable_scope = call.scope_state.current_scope if is_running else scope.variable_scope
     if not _reads_directly(variable_scope, call):
         return None
     stored = usage.variables.get(f"{variable_scope.name}/{name}")

@@ -96,7 +96,7 @@ class ModuleScope(Picklable, kind="module scope"):
     ) -> Nest:
         """Makes one call of `method`. Its first success fixes its variables, unless `reuse`."""
         usage, is_first = self.usage, method not in self.finished
-        call = self._new_call(owner, method)
+        call = self._new_call(parent := context.current(), owner, method)
         call.is_later_call = self.is_born_later or not is_first
         usage.num_calls += 1
         if owner is None or owner._graph is not None:
@@ -118,7 +118,7 @@ class ModuleScope(Picklable, kind="module scope"):
         if is_first and not reuse:
             self.finished.add(method)
         if call.has_news:
-            call.parent.has_news = True  # type: ignore[union-attr]
+            parent.has_news = True
             variables.note_held(usage)
         return outputs
 
@@ -127,7 +127,7 @@ class ModuleScope(Picklable, kind="module scope"):
         self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True
     ) -> Iterator[VariableScope]:
         """Enters the scope for work that is no call of its own, such as a constructor's."""
-        around, call = context.current(), self._new_call(owner, "")
+        call = self._new_call(around := context.current(), owner, "")
         if (
             around.scope is not None and around.scope.usage is self.usage
         ):  # It is part of that call.
@@ -149,8 +149,7 @@ class ModuleScope(Picklable, kind="module scope"):
         if call.writes:
             around.writes += call.writes
 
-    def _new_call(self, owner: HasScope | None, method: str) -> Call:
-        parent = context.current()
+    def _new_call(self, parent: Call, owner: HasScope | None, method: str) -> Call:
         self.note_use(parent)
         if parent.rules.change_reads:
             parent.rules.policy.entering(owner)
@@ -158,12 +157,10 @@ class ModuleScope(Picklable, kind="module scope"):
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""
-        usage = self.usage
-        if call.scope is not None:
-            caller = call.scope.usage
-        elif not (usage.store.first_calls and (caller := usage.store.module_around(self.name))):  # type: ignore[assignment]
-            return
-        if caller is not usage:
+        usage, caller = self.usage, call.scope.usage if call.scope else None
+        if caller is None and usage.store.first_calls:
+            caller = usage.store.module_around(self.name)
+        if caller is not None and caller is not usage:
             caller.last_called[usage] = caller.num_calls
             if usage not in caller.callees:
                 caller.callees[usage] = next(clock)

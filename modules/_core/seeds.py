@@ -29,7 +29,7 @@ class Position(NamedTuple):
 
     def hashed(self, lane: int | tf.Tensor) -> tf.Tensor:
         """The seed at this point. Each lane, such as a replica or a step, has another."""
-        return random_bits([2], self.key + tf.stack([tf.cast(lane, tf.int32), self.number]))
+        return _hashed(self.key + tf.stack([tf.cast(lane, tf.int32), self.number]))
 
     def in_step(self, step: tf.Tensor) -> "Position":
         """This point in one step of a loop. The first step draws as it would without the loop."""
@@ -144,7 +144,9 @@ def use_seed(seed: int | TensorLike) -> Iterator[None]:
     True
     """
     words = _as_two_words(seed)
-    with context.changed(seeds=Stream(lambda: Position(random_bits([2], words)))):
+    key = _hashed(_hashed(words) + tf.bitwise.right_shift(words, 31))  # The signs count too.
+    start = Position(key.numpy() if tf.executing_eagerly() else key)  # An array suits any graph.
+    with context.changed(seeds=Stream(lambda: start)):
         yield
 
 
@@ -201,13 +203,22 @@ class Loop:
         return self._shared[key]
 
 
-def random_bits(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:
-    """Random int32s. TensorFlow's floating-point samplers give other numbers under XLA."""
+def _hashed(words: TensorLike) -> tf.Tensor:
+    """A seed that depends on two int32s, but for their signs."""
+    return _without_signs(_random_bits([2], _without_signs(words)))
+
+
+def _without_signs(words: TensorLike) -> tf.Tensor:
+    # XLA draws other numbers from a negative seed than TensorFlow's own kernels do.
+    return tf.bitwise.bitwise_and(words, tf.int32.max)
+
+
+def _random_bits(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:
+    # TensorFlow's floating-point samplers give other numbers under XLA, whatever the seed.
     return tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
 
 
 def uniform(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:
     """Float32s that are uniform between 0 and 1, reach neither, and are the same in every mode."""
-    return (
-        tf.cast(tf.bitwise.bitwise_and(random_bits(shape, seed), 2**23 - 1), tf.float32) + 0.5
-    ) / 2**23
+    fractions = tf.bitwise.bitwise_and(_random_bits(shape, seed), 2**23 - 1)
+    return (tf.cast(fractions, tf.float32) + 0.5) / 2**23

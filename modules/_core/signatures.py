@@ -93,7 +93,7 @@ def _brief(value: object) -> str:
     """A one-line `repr` without addresses or the contents of arrays."""
 
     def shorten(leaf: Any) -> Any:
-        if inspect.isroutine(leaf) or inspect.isclass(leaf):
+        if (inspect.isroutine(leaf) or inspect.isclass(leaf)) and hasattr(leaf, "__name__"):
             return _Text(leaf.__name__)
         if tf.is_tensor(leaf) or isinstance(leaf, np.ndarray):
             return _Text(f"<{getattr(leaf.dtype, 'name', leaf.dtype)} of shape {leaf.shape}>")

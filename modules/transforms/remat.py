@@ -54,6 +54,9 @@ class _Recomputed(wrapt.FunctionWrapper):
     # AutoGraph remembers by equality what to leave alone, and must still convert the function.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    def __repr__(self) -> str:
+        return f"remat({self.__wrapped__!r})"
+
     def __deepcopy__(self, memo: dict[int, Any]) -> object:
         return remat(copy.deepcopy(self.__wrapped__, memo))
 
@@ -113,8 +116,9 @@ class _Recomputation:
         if not pairs:
             return outputs
         sources = [source for source, _ in pairs]
-        own = set(map(id, read))
-        tf_tapes.on_gradient([x for x in made if id(x) not in own], sources, _refuse_side_output)
+        own = set(map(id, sources))
+        unrecorded = [x for x in made if id(x) not in own and not tf_tapes.is_watched(x)]
+        tf_tapes.on_gradient(unrecorded, sources, _refuse_side_output)
         if not results:
             return outputs
         gradient = functools.partial(self._gradient, pairs, [result.shape for result in results])
@@ -142,7 +146,6 @@ class _Recomputation:
                 "remat cannot recompute here. Take the gradient inside strategy.run, and do not "
                 "give tf.vectorized_map a tf.function that was traced with remat beforehand."
             )
-        tape = tf.GradientTape(watch_accessed_variables=False)
         with tf.control_dependencies(known):
             ready = _arrival(known)
             arguments = set(map(id, tf.nest.flatten(self._arguments)))
@@ -152,15 +155,11 @@ class _Recomputation:
                 if twin is None
             }
             targets = [copies[id(x)] if twin is None else _as_target(twin) for x, twin in pairs]
-            with tape:
-                tape.watch(targets)
+            with tf_tapes.gradients_of(targets) as gradients:
                 leaves = tf.nest.flatten(self._again(copies), expand_composites=True)
         results = zip(filter(tf_tapes.has_gradients, leaves), upstream, strict=True)
         ys, dys = zip(*(pair for pair in results if pair[1] is not None), strict=True)
-        if tf.executing_eagerly() or tf.inside_function() or tf.compat.v1.control_flow_v2_enabled():
-            return tape.gradient(list(ys), targets, list(dys))
-        # A tape cannot follow the loops and branches of TensorFlow 1.
-        return tf.gradients(list(ys), targets, list(dys), stop_gradients=targets)
+        return gradients(list(ys), list(dys))
 
 
 def _as_tensors(outputs: Nest) -> Nest:

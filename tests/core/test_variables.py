@@ -296,8 +296,8 @@ def test_state_in_a_scope_from_outside_is_kept_or_refused(mode):
             return v1.get_variable("n", initializer=0.0, trainable=False)
 
     module = snt.Module(build)
-    if mode.name == "graph":
-        assert module() is module()
-    else:
+    if mode.name == "eager":
         with pytest.raises(ValueError, match="root_variable_scope"):
-            mode.run(lambda: (module(), module()))
+            module(), module()
+    else:
+        assert mode.run(lambda: tf.constant(module() is module()))

@@ -350,3 +350,35 @@ def test_control_flow_does_not_get_into_the_names_of_variables(mode, flow):
     assert [v.name for v in linear.variables] == [
         f"{linear.scope_name}/w/posterior_{part}:0" for part in ("loc", "scale")
     ]
+
+
+def test_the_cost_ignores_a_block_that_has_ended():
+    linear = bayesian(kl_builder=bbb.analytic_kl_builder)
+    linear(EYE)
+    before = float(bbb.get_total_kl_cost())
+    snt.call_with(linear, {"w/posterior_loc": tf.ones([3, 2])}, EYE)
+    assert float(bbb.get_total_kl_cost()) == close(before)
+    with snt.use_getter(lambda getter, *args, **kwargs: 2 * getter(*args, **kwargs)):
+        linear(EYE)
+    assert float(bbb.get_total_kl_cost()) == close(before)
+
+
+@pytest.mark.parametrize("wrap", [lambda core: core, snt.remat], ids=["plain", "remat"])
+def test_all_steps_of_a_dynamic_unroll_share_the_sample_that_is_charged(mode, wrap):
+    linear = bayesian()
+    core = wrap(snt.Module(lambda x, state: (linear(x), state)))
+
+    def run(x):
+        return snt.dynamic_unroll(core, tf.stack([x] * 4), x)[0], bbb.get_total_kl_cost()
+
+    step = mode.compile(run)
+    (weights, cost), (others, _) = step(EYE), step(EYE)
+    np.testing.assert_allclose(weights, [weights[0]] * 4, rtol=1e-6)
+    assert not np.allclose(weights, others)
+    assert cost == close(sampled_cost(mode.evaluate(linear.variables), weights[0]))
+
+
+@in_modes("graph")
+def test_a_seeded_graph_draws_fresh_noise_for_each_use_of_a_switchable_weight(mode):
+    linear = bayesian(sampling_mode_tensor=tf.constant("sample"))
+    assert not np.allclose(*mode.run(lambda x: (linear(x), linear(x)), EYE))

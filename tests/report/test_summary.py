@@ -208,3 +208,16 @@ def test_misuse_leaves_the_module_usable():
         with pytest.raises(snt.IncompatibleShapeError, match="batch axis"):
             snt.summary(linear, wrong)
     assert linear(X).shape == (2, 2)
+
+
+def test_a_module_whose_start_depends_on_the_data_stays_usable():
+    class Centre(snt.AbstractModule):
+        def _build(self, x):
+            return snt.Linear(1)(x - self.add_variable("mean", [3], initializer=x[0]))
+
+    net = Centre()
+    with pytest.raises(ValueError, match="Call the module on real inputs first"):
+        snt.summary(net, tf.TensorSpec([2, 3]))
+    assert not net.is_connected
+    assert snt.summary(net, X).num_parameters == 7
+    np.testing.assert_array_equal(net(X)[0], [0])

@@ -100,8 +100,13 @@ def function_being_traced(graph: tf.Graph) -> object:
 
 def given_at_each_call(graph: tf.Graph, value: Callable[[], tf.Tensor], size: int) -> tf.Tensor:
     """An input of a function's `graph`, which `value` gives anew at each call of it."""
+    spec = tf.TensorSpec([size], tf.int32)
     with tf_graphs.Place(graph).revisited():
-        return graph.capture_call_time_value(value, tf.TensorSpec([size], tf.int32))
+        given = graph.capture_call_time_value(value, spec, key=value)
+    # TensorFlow would hand the question on to the outermost function, past any loop in between.
+    value.output_spec = spec  # type: ignore[attr-defined]
+    graph.function_captures.by_ref_external[value] = value
+    return given
 
 
 def key_traces(key_now: Callable[[], Hashable]) -> Callable[[], None]:

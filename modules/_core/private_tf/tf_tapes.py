@@ -10,6 +10,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.framework import op_callbacks, ops
 
+from ..hints import Weight
 from . import tf_graphs
 
 are_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped
@@ -49,6 +50,28 @@ def as_seen_here(tensor: tf.Tensor) -> tf.Tensor:
     """What ops made now get for `tensor`: in another function's graph, a captured input."""
     is_function = not tf.executing_eagerly() and tf_graphs.default_graph().building_function
     return tf_graphs.default_graph().capture(tensor) if is_function else tensor
+
+
+@contextlib.contextmanager
+def gradients_of(targets: list[Weight]) -> Iterator[Callable[..., list[tf.Tensor | None]]]:
+    """Gives a function from outputs and their gradients to those of `targets`, within the block."""
+    if tf.executing_eagerly() or tf.inside_function() or tf.compat.v1.control_flow_v2_enabled():
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(targets)
+            yield lambda ys, dys: tape.gradient(ys, targets, dys)
+        return
+    # A tape cannot follow the loops and branches of TensorFlow 1, and `tf.gradients` would go on
+    # from one target to another that it was computed from. So the block gets inputs of its own.
+    sources = [each.handle if isinstance(each, tf.Variable) else each for each in targets]
+    inputs = [tf.identity(source) for source in sources]
+    start = inputs[-1].op._id
+    # The gradient of an old `TensorArray` is silently zero if "gradients" is in its name.
+    with tf_graphs.default_graph().name_scope(None), tf.name_scope("recomputed"):
+        yield lambda ys, dys: tf.gradients(ys, inputs, dys)
+    for source, own in zip(sources, inputs, strict=True):
+        for op in (op for op in source.consumers() if op._id > start):
+            for index in [index for index, each in enumerate(op.inputs) if each is source]:
+                op._update_input(index, own)
 
 
 @contextlib.contextmanager

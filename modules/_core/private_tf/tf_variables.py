@@ -127,6 +127,8 @@ class StandIn(tf.Variable):
     ref = property(operator.attrgetter("_variable.ref"))
     _save_slice_info = property(operator.attrgetter("_variable._save_slice_info"))
 
+    graph = property()  # TensorFlow asks whether there is one, and the base class would raise.
+
     def __repr__(self) -> str:
         return f"<stand-in for {self._variable.name}>"
 
