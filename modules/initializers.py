@@ -8,7 +8,7 @@ import functools
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import six
 import tensorflow as tf
@@ -17,15 +17,22 @@ from ._core import naming
 from ._core.hints import DTypeLike, Initializer, ShapeLike
 
 
+class PartitionInfo(Protocol):
+    """What TensorFlow tells an initializer that fills one part of a partitioned variable."""
+
+    full_shape: Sequence[int]
+    var_offset: Sequence[int]
+
+
 def zeros(
-    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: Any = None
+    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: PartitionInfo | None = None
 ) -> tf.Tensor:
     """All zeros."""
     return tf.zeros(shape, dtype)
 
 
 def ones(
-    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: Any = None
+    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: PartitionInfo | None = None
 ) -> tf.Tensor:
     """All ones."""
     return tf.ones(shape, dtype)
@@ -35,7 +42,7 @@ def truncated_normal(stddev: float) -> Initializer:
     """Normal values around zero, drawn again where they pass two standard deviations."""
 
     def initialize(
-        shape: ShapeLike, dtype: DTypeLike = tf.float32, partition_info: Any = None
+        shape: ShapeLike, dtype: DTypeLike = tf.float32, partition_info: PartitionInfo | None = None
     ) -> tf.Tensor:
         if not tf.as_dtype(dtype).is_floating:
             raise ValueError(
@@ -64,14 +71,20 @@ class restore_initializer:
     """
 
     def __init__(
-        self, filename: str | os.PathLike[str] | tf.Tensor, var_name: str, scope: Any = None
+        self,
+        filename: str | os.PathLike[str] | tf.Tensor,
+        var_name: str,
+        scope: tf.compat.v1.VariableScope | str | None = None,
     ) -> None:
         self._filename = os.fspath(filename) if isinstance(filename, os.PathLike) else filename
         self._var_name = six.ensure_str(var_name)  # Keys read from a checkpoint may be bytes.
         self._scope = scope
 
     def __call__(
-        self, shape: Sequence[int], dtype: DTypeLike | None = None, partition_info: Any = None
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike | None = None,
+        partition_info: PartitionInfo | None = None,
     ) -> tf.Tensor:
         """Reads the tensor."""
         scope = tf.compat.v1.get_variable_scope() if self._scope is None else self._scope

@@ -12,6 +12,8 @@ Argument: TypeAlias = Any  # An argument that is passed on, unread, to a user's 
 
 Scalar: TypeAlias = float | tf.Tensor
 Flag: TypeAlias = bool | tf.Tensor
+Size: TypeAlias = int | tf.Tensor  # A tensor where the size is only known at run time.
+StaticShape: TypeAlias = tuple[int | None, ...]  # None for each size that is not known yet.
 ShapeLike: TypeAlias = tf.TensorShape | Sequence[int]
 DTypeLike: TypeAlias = tf.DType | type | str
 Reuse: TypeAlias = bool | enum.Enum | None  # The enum is that of `AUTO_REUSE`.

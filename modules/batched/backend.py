@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+from .._core.hints import DTypeLike, ShapeLike, Size
 from .._core.private_tf.tf_functions import hidden_from_autograph
 from . import variables
 from .arrays import Arrays
@@ -20,9 +21,9 @@ class Backend:
         self,
         name: str,
         alloc: VariableAllocation,
-        type_: tuple[Any, Any],
+        type_: tuple[DTypeLike, ShapeLike],
         max_stack_depth: int | None,
-        batch_size: Any,
+        batch_size: Size,
     ) -> Variable:
         """A variable of zeros, or an empty one if it is `NULL` or `TEMPORARY`.
 
@@ -51,7 +52,7 @@ class Backend:
         spec = variables.Spec(name, self._arrays, dtype, shape, depth)
         return variables.start(spec, alloc, self._batch_size(batch_size, f"{who}: batch_size"))
 
-    def _batch_size(self, size: Any, what: str) -> Any:
+    def _batch_size(self, size: Size, what: str) -> Size:
         return at_least(0, size, what)
 
 

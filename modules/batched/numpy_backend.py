@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
+from .._core.hints import DTypeLike, Size
 from .arrays import Arrays, without_loss
 from .backend import Backend
 
@@ -25,36 +26,40 @@ class NumpyBackend(Backend):
 
 @dataclasses.dataclass(frozen=True)
 class _NumpyArrays(Arrays):
-    def dtype(self, dtype: Any) -> np.dtype:
+    def dtype(self, dtype: DTypeLike) -> np.dtype:
         return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
 
-    def zeros(self, batch_size: Any, shape: Sequence[int], dtype: Any) -> np.ndarray:
+    def zeros(self, batch_size: Size, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
         return np.zeros((batch_size, *shape), dtype)
 
-    def convert(self, value: Any, dtype: Any) -> np.ndarray:
+    def convert(self, value: npt.ArrayLike, dtype: np.dtype) -> np.ndarray:
         return without_loss(value, dtype)
 
-    def spread(self, scalar: Any, like: Any) -> np.ndarray:
+    def spread(self, scalar: np.ndarray | bool, like: np.ndarray) -> np.ndarray:
         return np.broadcast_to(scalar, like.shape)
 
-    def select(self, mask: Any, chosen: Any, others: Any) -> np.ndarray:
+    def select(self, mask: np.ndarray, chosen: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.where(mask.reshape(mask.shape + (1,) * (others.ndim - 1)), chosen, others)
 
-    def join(self, first: Any, second: Any) -> np.ndarray:
+    def join(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.concatenate([first, second], axis=1)
 
-    def release(self, array: Any) -> np.ndarray:
+    def release(self, array: np.ndarray) -> np.ndarray:
         return np.array(array)
 
-    def same_shape(self, array: Any, like: Any, problem: str, axes: int | None = None) -> Any:
+    def same_shape(
+        self, array: np.ndarray, like: np.ndarray, problem: str, axes: int | None = None
+    ) -> np.ndarray:
         if array.shape != like.shape[:axes]:
             raise ValueError(f"{problem}: shape {like.shape[:axes]}, not {array.shape}.")
         return array
 
-    def refuse(self, examples: Any, problem: str, arrays: Sequence[Any]) -> Sequence[Any]:
+    def refuse(
+        self, examples: np.ndarray, problem: str, arrays: Sequence[np.ndarray]
+    ) -> Sequence[np.ndarray]:
         if examples.any():
             raise ValueError(f"{problem}. Examples: {np.flatnonzero(examples)}")
         return arrays
 
-    def known(self, array: Any) -> np.ndarray:
+    def known(self, array: np.ndarray) -> np.ndarray:
         return np.asarray(array)

@@ -1,5 +1,6 @@
 """Batched variables on TensorFlow."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .._core.hints import DTypeLike, Size, TensorLike
 from .arrays import Arrays, without_loss
 from .backend import Backend
 
@@ -30,7 +32,7 @@ class TensorFlowBackend(Backend):
     def __init__(self, safety_checks: bool = True) -> None:
         super().__init__(_Tensors(bool(safety_checks)))
 
-    def _batch_size(self, size: Any, what: str) -> Any:
+    def _batch_size(self, size: Any, what: str) -> Size:
         if not tf.is_tensor(size):
             return super()._batch_size(size, what)
         if not size.dtype.is_integer or size.shape.rank not in (0, None):
@@ -43,13 +45,13 @@ class TensorFlowBackend(Backend):
 class _Tensors(Arrays):
     safety_checks: bool
 
-    def dtype(self, dtype: Any) -> tf.DType:
+    def dtype(self, dtype: DTypeLike) -> tf.DType:
         return tf.as_dtype(dtype)
 
-    def zeros(self, batch_size: Any, shape: Sequence[int], dtype: Any) -> tf.Tensor:
+    def zeros(self, batch_size: Size, shape: Sequence[int], dtype: tf.DType) -> tf.Tensor:
         return tf.zeros([batch_size, *shape], dtype)
 
-    def convert(self, value: Any, dtype: Any) -> tf.Tensor:
+    def convert(self, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
         if not any(map(tf.is_tensor, tf.nest.flatten(value))):
             return tf.constant(without_loss(value, dtype.as_numpy_dtype), dtype)
         tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
@@ -57,21 +59,23 @@ class _Tensors(Arrays):
             raise TypeError(f"a tensor of type {tensor.dtype.name}")
         return tensor
 
-    def spread(self, scalar: Any, like: Any) -> tf.Tensor:
+    def spread(self, scalar: tf.Tensor | bool, like: tf.Tensor) -> tf.Tensor:
         sizes = like.shape if like.shape.is_fully_defined() else tf.shape(like)
         return _shaped(tf.fill(sizes, scalar), like.shape)
 
-    def select(self, mask: Any, chosen: Any, others: Any) -> tf.Tensor:
+    def select(self, mask: tf.Tensor, chosen: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
         # This `where` picks whole examples, and never broadcasts a mask of the wrong length.
         return _shaped(tf.compat.v1.where(mask, chosen, others), others.shape)
 
-    def join(self, first: Any, second: Any) -> tf.Tensor:
+    def join(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         return tf.concat([first, second], axis=1)
 
-    def release(self, array: Any) -> tf.Tensor:
+    def release(self, array: tf.Tensor) -> tf.Tensor:
         return tf.identity(array)
 
-    def same_shape(self, array: Any, like: Any, problem: str, axes: int | None = None) -> Any:
+    def same_shape(
+        self, array: tf.Tensor, like: tf.Tensor, problem: str, axes: int | None = None
+    ) -> tf.Tensor:
         shape = like.shape[:axes]
         if not shape.is_compatible_with(array.shape):
             raise ValueError(f"{problem}: shape {shape}, not {array.shape}.")
@@ -82,16 +86,18 @@ class _Tensors(Arrays):
             (array,) = _after(equal, [f"{problem}: shape", wanted, "not", given], [array])
         return _shaped(array, shape)
 
-    def refuse(self, examples: Any, problem: str, arrays: Sequence[Any]) -> Sequence[Any]:
+    def refuse(
+        self, examples: tf.Tensor, problem: str, arrays: Sequence[tf.Tensor]
+    ) -> Sequence[tf.Tensor]:
         if not self.safety_checks:
             return arrays
         message = [f"{problem}. Examples:", tf.where(examples)[:, 0]]
         return _after(~tf.reduce_any(examples), message, arrays)
 
-    def known(self, array: Any) -> np.ndarray | None:
+    def known(self, array: tf.Tensor) -> np.ndarray | None:
         return tf.get_static_value(array)
 
-    def named(self, name: str) -> Any:
+    def named(self, name: str) -> contextlib.AbstractContextManager[object]:
         return tf.name_scope(_NOT_IN_OP_NAMES.sub("_", name).lstrip("_-/") or "batched")
 
 
@@ -100,7 +106,9 @@ def _shaped(tensor: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
     return tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
 
 
-def _after(condition: tf.Tensor, message: list[Any], tensors: Sequence[Any]) -> Sequence[Any]:
+def _after(
+    condition: tf.Tensor, message: list[str | tf.Tensor], tensors: Sequence[tf.Tensor]
+) -> Sequence[tf.Tensor]:
     """`tensors`, computed only once `condition` has been asserted."""
     check = tf.debugging.Assert(condition, message, summarize=10)
     if tf.executing_eagerly():

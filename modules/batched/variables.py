@@ -4,10 +4,10 @@ import abc
 import dataclasses
 import enum
 from collections.abc import Sequence
-from typing import Any
 
+from .._core.hints import Size, TensorLike
 from .._core.private_tf.tf_functions import hidden_from_autograph
-from .arrays import Arrays
+from .arrays import Array, Arrays, DType
 
 
 class VariableAllocation(enum.Enum):
@@ -33,7 +33,7 @@ class Spec:
 
     name: str
     arrays: Arrays
-    dtype: Any
+    dtype: DType
     event_shape: tuple[int, ...]
     max_stack_depth: int
 
@@ -53,15 +53,15 @@ class Variable(abc.ABC):
 
     __slots__ = ("_parts", "_spec")
 
-    def __init__(self, spec: Spec, parts: Sequence[Any]) -> None:
+    def __init__(self, spec: Spec, parts: Sequence[Array]) -> None:
         self._spec = spec
         self._parts = tuple(parts)
 
-    def __tf_flatten__(self) -> tuple[tuple[Spec], tuple[Any, ...]]:
+    def __tf_flatten__(self) -> tuple[tuple[Spec], tuple[Array, ...]]:
         return (self._spec,), self._parts
 
     @classmethod
-    def __tf_unflatten__(cls, metadata: tuple[Spec], components: Sequence[Any]) -> "Variable":
+    def __tf_unflatten__(cls, metadata: tuple[Spec], components: Sequence[Array]) -> "Variable":
         return cls(metadata[0], components)
 
     def __repr__(self) -> str:
@@ -74,13 +74,13 @@ class Variable(abc.ABC):
         return self._spec.name
 
     @hidden_from_autograph
-    def read(self) -> Any:
+    def read(self) -> Array:
         """The current values, of shape `[batch, *event_shape]`."""
         with self._arrays.named(f"{self.name}_read"):
             return self._arrays.release(self._read())
 
     @hidden_from_autograph
-    def update(self, value: Any, mask: Any) -> "Variable":
+    def update(self, value: TensorLike, mask: TensorLike) -> "Variable":
         """The variable with `value` as the current value of the examples in `mask`.
 
         Args:
@@ -91,52 +91,52 @@ class Variable(abc.ABC):
             return type(self)(self._spec, self._update(value, mask))
 
     @hidden_from_autograph
-    def push(self, mask: Any) -> "Variable":
+    def push(self, mask: TensorLike) -> "Variable":
         """The variable with the current values of the examples in `mask` saved, and still there."""
         with self._arrays.named(f"{self.name}_push"):
             return type(self)(self._spec, self._push(mask))
 
     @hidden_from_autograph
-    def pop(self, mask: Any) -> "Variable":
+    def pop(self, mask: TensorLike) -> "Variable":
         """The variable with the last saved values of the examples in `mask` brought back."""
         with self._arrays.named(f"{self.name}_pop"):
             return type(self)(self._spec, self._pop(mask))
 
     @staticmethod
     @abc.abstractmethod
-    def _start(spec: Spec, batch_size: Any) -> Sequence[Any]:
+    def _start(spec: Spec, batch_size: Size) -> Sequence[Array]:
         """The parts of a new variable. If there are any, the first is the current values."""
 
-    def _read(self) -> Any:
+    def _read(self) -> Array:
         return self._parts[0]
 
-    def _update(self, value: Any, mask: Any) -> Sequence[Any]:
+    def _update(self, value: TensorLike, mask: TensorLike) -> Sequence[Array]:
         current, *rest = self._parts
         return self._arrays.select(self._as_mask(mask), self._as_value(value), current), *rest
 
-    def _push(self, mask: Any) -> Sequence[Any]:
+    def _push(self, mask: TensorLike) -> Sequence[Array]:
         return self._parts
 
-    def _pop(self, mask: Any) -> Sequence[Any]:
+    def _pop(self, mask: TensorLike) -> Sequence[Array]:
         return self._parts
 
     @property
     def _arrays(self) -> Arrays:
         return self._spec.arrays
 
-    def _as_value(self, value: Any) -> Any:
+    def _as_value(self, value: TensorLike) -> Array:
         value, current = self._convert(value, self._spec.dtype, "value"), self._parts[0]
         if value.shape == ():  # An unknown shape is not.
             return self._arrays.spread(value, current)
         problem = self._says("takes a scalar, or a value for each example")
         return self._arrays.same_shape(value, current, problem)
 
-    def _as_mask(self, mask: Any) -> Any:
+    def _as_mask(self, mask: TensorLike) -> Array:
         mask = self._convert(mask, self._arrays.dtype("bool"), "mask")
         problem = self._says("takes a mask with one boolean for each example")
         return self._arrays.same_shape(mask, self._parts[0], problem, axes=1)
 
-    def _convert(self, given: Any, dtype: Any, role: str) -> Any:
+    def _convert(self, given: TensorLike, dtype: DType, role: str) -> Array:
         try:
             return self._arrays.convert(given, dtype)
         except TypeError as error:
@@ -153,13 +153,13 @@ class NullVariable(Variable):
     __slots__ = ()
 
     @staticmethod
-    def _start(spec: Spec, batch_size: Any) -> Sequence[Any]:
+    def _start(spec: Spec, batch_size: Size) -> Sequence[Array]:
         return ()
 
-    def _read(self) -> Any:
+    def _read(self) -> Array:
         raise ValueError(self._says("is NULL, and holds nothing to read. Make it a REGISTER."))
 
-    def _update(self, value: Any, mask: Any) -> Sequence[Any]:
+    def _update(self, value: TensorLike, mask: TensorLike) -> Sequence[Array]:
         return ()
 
 
@@ -172,25 +172,25 @@ class TemporaryVariable(Variable):
     __slots__ = ()
 
     @staticmethod
-    def _start(spec: Spec, batch_size: Any) -> Sequence[Any]:
+    def _start(spec: Spec, batch_size: Size) -> Sequence[Array]:
         arrays = spec.arrays
         filled = arrays.zeros(batch_size, (), arrays.dtype("bool"))
         return arrays.zeros(batch_size, spec.event_shape, spec.dtype), filled
 
-    def _read(self) -> Any:
+    def _read(self) -> Array:
         return self._checked(True, "is an empty TEMPORARY. Update it before reading it")[0]
 
-    def _update(self, value: Any, mask: Any) -> Sequence[Any]:
+    def _update(self, value: TensorLike, mask: TensorLike) -> Sequence[Array]:
         return self._as_value(value), self._arrays.spread(True, self._parts[1])
 
-    def _push(self, mask: Any) -> Sequence[Any]:
+    def _push(self, mask: TensorLike) -> Sequence[Array]:
         return self._checked(False, "is a TEMPORARY, and cannot save its value. Make it FULL")
 
-    def _pop(self, mask: Any) -> Sequence[Any]:
+    def _pop(self, mask: TensorLike) -> Sequence[Array]:
         values, filled = self._parts
         return values, self._arrays.spread(False, filled)
 
-    def _checked(self, must_be_filled: bool, problem: str) -> Sequence[Any]:
+    def _checked(self, must_be_filled: bool, problem: str) -> Sequence[Array]:
         filled = self._parts[1]
         known = self._arrays.known(filled)
         if known is None:
@@ -207,7 +207,7 @@ class RegisterVariable(Variable):
     __slots__ = ()
 
     @staticmethod
-    def _start(spec: Spec, batch_size: Any) -> Sequence[Any]:
+    def _start(spec: Spec, batch_size: Size) -> Sequence[Array]:
         return (spec.arrays.zeros(batch_size, spec.event_shape, spec.dtype),)
 
 
@@ -221,7 +221,7 @@ class FullVariable(Variable):
     __slots__ = ()
 
     @staticmethod
-    def _start(spec: Spec, batch_size: Any) -> Sequence[Any]:
+    def _start(spec: Spec, batch_size: Size) -> Sequence[Array]:
         arrays = spec.arrays
         return (
             arrays.zeros(batch_size, spec.event_shape, spec.dtype),
@@ -229,7 +229,7 @@ class FullVariable(Variable):
             arrays.zeros(batch_size, (), arrays.dtype("int32")),
         )
 
-    def _push(self, mask: Any) -> Sequence[Any]:
+    def _push(self, mask: TensorLike) -> Sequence[Array]:
         arrays, mask, depth = self._arrays, self._as_mask(mask), self._spec.max_stack_depth
         problem = f"had a stack overflow: max_stack_depth={depth} counts the top. Raise it"
         is_full = self._parts[2] >= depth - 1
@@ -237,7 +237,7 @@ class FullVariable(Variable):
         shifted = arrays.join(top[:, None], saved)[:, :-1]
         return top, arrays.select(mask, shifted, saved), arrays.select(mask, count + 1, count)
 
-    def _pop(self, mask: Any) -> Sequence[Any]:
+    def _pop(self, mask: TensorLike) -> Sequence[Array]:
         arrays, mask = self._arrays, self._as_mask(mask)
         problem = "had a stack underflow: it has no saved value. Push before each pop"
         is_empty = self._parts[2] <= 0
@@ -258,7 +258,7 @@ _KINDS: dict[VariableAllocation, type[Variable]] = {
 }
 
 
-def start(spec: Spec, alloc: VariableAllocation, batch_size: Any) -> Variable:
+def start(spec: Spec, alloc: VariableAllocation, batch_size: Size) -> Variable:
     """A new variable."""
     kind = _KINDS[alloc]
     with spec.arrays.named(f"{spec.name}_create"):

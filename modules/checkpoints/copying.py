@@ -1,16 +1,17 @@
 """Copying or blending the weights of one module into another."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from .. import util
+from .._core.hints import Scalar
 from .._core.private_tf import tf_functions, tf_graphs
 from ..base import AbstractModule
 
 
 @tf_functions.hidden_from_autograph
-def copy_variables(source: AbstractModule, target: AbstractModule, rate: Any = 1.0) -> Any:
+def copy_variables(
+    source: AbstractModule, target: AbstractModule, rate: Scalar = 1.0
+) -> tf.Operation | None:
     """Moves each variable of `target` the fraction `rate` of the way to its twin in `source`.
 
     Twins have the same place in the two modules, whatever these and their children are called.
@@ -60,7 +61,7 @@ def _describe(variable: tf.Variable | None) -> str:
     return f"{variable.dtype.base_dtype.name} of shape {variable.shape}"
 
 
-def _blend(source: tf.Variable, target: tf.Variable, rate: Any) -> tf.Tensor:
+def _blend(source: tf.Variable, target: tf.Variable, rate: Scalar) -> tf.Tensor:
     dtype = target.dtype.base_dtype
     if not dtype.is_floating or (not tf.is_tensor(rate) and rate == 1):
         return tf.convert_to_tensor(source)

@@ -7,9 +7,9 @@ import os
 import re
 import shutil
 import tempfile
+import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -29,7 +29,7 @@ class WeightFile:
     path: str
     shapes: dict[str, tuple[int, ...]]
     dtypes: dict[str, tf.DType]
-    read: Callable[[str], Any]
+    read: Callable[[str], np.ndarray]
 
 
 def open_weights(path: PathLike) -> WeightFile:
@@ -47,7 +47,7 @@ def open_weights(path: PathLike) -> WeightFile:
         shapes = {key: tuple(shape) for key, shape in reader.get_variable_to_shape_map().items()}
         dtypes = reader.get_variable_to_dtype_map()
 
-    def read(key: str) -> Any:
+    def read(key: str) -> np.ndarray:
         with _reporting_damage(found):
             return np.asarray(reader.get_tensor(key))
 
@@ -98,7 +98,7 @@ def _in_folder(folder: Path) -> Path:
     return found[0]
 
 
-def _safetensors() -> Any:
+def _safetensors() -> types.ModuleType:
     try:
         import safetensors.numpy
     except ImportError:
@@ -108,7 +108,7 @@ def _safetensors() -> Any:
     return safetensors
 
 
-def _read_safetensors(path: Path) -> dict[str, Any]:
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
     library = _safetensors()
     try:
         return dict(library.numpy.load_file(path))
@@ -116,7 +116,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged or incomplete ({error}). Copy it again.") from None
 
 
-def write_weights(path: PathLike, arrays: Mapping[str, Any]) -> str:
+def write_weights(path: PathLike, arrays: Mapping[str, np.ndarray]) -> str:
     """Writes `arrays` elsewhere first, so that a failure leaves earlier files as they are."""
     target = Path(_CHECKPOINT_SUFFIX.sub("", os.fspath(path))).expanduser()
     if target.is_dir():
@@ -153,11 +153,11 @@ def _move_into_place(files: list[Path], folder: Path, backups: Path) -> None:
         raise
 
 
-def _write_safetensors(path: Path, arrays: Mapping[str, Any]) -> None:
+def _write_safetensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     _safetensors().numpy.save_file({k: np.asarray(a, order="C") for k, a in arrays.items()}, path)
 
 
-def _write_checkpoint(prefix: Path, arrays: Mapping[str, Any]) -> None:
+def _write_checkpoint(prefix: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # A graph of its own works in every mode, and adds nothing to the caller's.
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         feeds = [(tf.compat.v1.placeholder(tf.as_dtype(a.dtype)), a) for a in arrays.values()]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -109,7 +108,7 @@ def _check(found: matching.Match, file: files.WeightFile, owner: str, strict: bo
     )
 
 
-def _assign(variable: tf.Variable, value: Any, session: Any) -> None:
+def _assign(variable: tf.Variable, value: np.ndarray, session: tf.compat.v1.Session | None) -> None:
     if session is None:
         variable.assign(value)
         return
@@ -166,7 +165,7 @@ def _variables_by_key(module: AbstractModule) -> tuple[dict[str, list[tf.Variabl
     return parts, outside
 
 
-def _session_for(module: AbstractModule) -> Any:
+def _session_for(module: AbstractModule) -> tf.compat.v1.Session | None:
     if module.graph is None and tf.executing_eagerly():
         return None
     session = tf.compat.v1.get_default_session()

@@ -2,7 +2,7 @@
 
 import importlib
 import types
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tensorflow
@@ -33,10 +33,10 @@ def test_decorators() -> types.ModuleType:
     return importlib.import_module("tensorflow.python.framework.test_util")
 
 
-def restore_moved_names(defun: Any) -> None:
+def restore_moved_names(defun: Callable[..., object]) -> None:
     """Puts names back in the files of `tensorflow.python` that programs imported them from."""
     v1 = tf.compat.v1
-    moved = {
+    moved: dict[types.ModuleType, Mapping[str, object]] = {
         array_ops: pick(v1, "stack unstack"),
         control_flow_ops: pick(v1, "Assert case cond switch_case while_loop"),
         function: {"defun": defun},
@@ -65,7 +65,7 @@ def restore_moved_names(defun: Any) -> None:
             setattr(module, name, members[name])
 
     # tf-slim gets its batch norm from here, and TensorFlow looks where tf-keras no longer has it.
-    def layers() -> Any:
+    def layers() -> types.ModuleType:
         return from_extra("tf_keras.api._v1.keras.__internal__.legacy.layers", "Batch norm")
 
     normalization.normalization = Namespace(

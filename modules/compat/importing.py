@@ -70,9 +70,9 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
     @functools.wraps(plain_import)
     def import_by_age(
         name: str,
-        globals: Mapping[str, Any] | None = None,
-        locals: Mapping[str, Any] | None = None,
-        fromlist: Any = (),
+        globals: Mapping[str, object] | None = None,
+        locals: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> types.ModuleType:
         __tracebackhide__ = True

@@ -28,7 +28,7 @@ class Namespace(types.ModuleType):
     """A package made of `members`. `otherwise` returns any other name, or raises."""
 
     def __init__(
-        self, name: str, members: Mapping[str, Any], otherwise: Finder | None = None
+        self, name: str, members: Mapping[str, object], otherwise: Finder | None = None
     ) -> None:
         super().__init__(name)
         self.__path__ = []
@@ -52,7 +52,7 @@ class Namespace(types.ModuleType):
         return self.__all__
 
 
-def pick(source: Any, names: str) -> dict[str, Any]:
+def pick(source: object, names: str) -> dict[str, object]:
     """Some attributes of `source`, by their names, which spaces separate."""
     return {name: getattr(source, name) for name in names.split()}
 
@@ -72,7 +72,7 @@ def is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-def from_extra(module: str, wanted: str) -> Any:
+def from_extra(module: str, wanted: str) -> types.ModuleType:
     """Imports a module of the `legacy` extra, for a program that asked for `wanted`."""
     if not is_installed(module.partition(".")[0]):
         raise UnavailableError(needs_extra(wanted))

@@ -18,13 +18,13 @@ def _member(module: str, path: str, name: str) -> Any:
     return getattr(from_extra(module, f"{path}.{name}"), name)
 
 
-def _keras_member(name: str) -> Any:
+def _keras_member(name: str) -> object:
     if name in _WITHOUT_LAYERS and not is_installed("tf_keras"):
         return getattr(tf.keras, name)
     return _member(_KERAS, "tf.keras", name)
 
 
-def cell_class(name: str) -> Any:
+def cell_class(name: str) -> type:
     """A class of `rnn_cell`: tf-keras's if that is installed, or else TensorFlow's private copy."""
     if is_installed("tf_keras"):
         return _member(_CELLS, "tf.nn.rnn_cell", name)

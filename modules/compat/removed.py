@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 
 class ArgSpec(NamedTuple):
@@ -27,17 +28,17 @@ def _getargspec(func: Callable[..., Any]) -> ArgSpec:
     return ArgSpec(*inspect.getfullargspec(func)[:4])
 
 
-def _asfarray(a: Any, dtype: Any = np.float64) -> Any:
+def _asfarray(a: npt.ArrayLike, dtype: npt.DTypeLike = np.float64) -> np.ndarray:
     return np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else np.float64)
 
 
-def _renamed(owner: Any, pairs: str) -> dict[str, Any]:
+def _renamed(owner: object, pairs: str) -> dict[str, object]:
     """Reads `old=new` pairs, leaving out those whose new name this release does not have yet."""
     names = (pair.split("=") for pair in pairs.split())
     return {old: getattr(owner, new) for old, new in names if hasattr(owner, new)}
 
 
-def _numpy_names() -> dict[str, Any]:
+def _numpy_names() -> dict[str, object]:
     builtin_types = {kind.__name__: kind for kind in (bool, complex, float, int, object, str)}
     return {
         **builtin_types,

@@ -5,10 +5,12 @@ import importlib
 import sys
 import types
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from .._core.hints import Weight
 from ..transforms.use_getter import use_getter
 from . import _tf_internals, contrib, old_keras
 from .namespaces import Namespace, gone
@@ -29,7 +31,7 @@ class _TensorFlow1(Namespace):
             _replace_get_variable(value)
 
 
-def _replace_get_variable(function: Any) -> None:
+def _replace_get_variable(function: Callable[..., Weight]) -> None:
     """Learned optimizers mock `tf.get_variable`, and expect that to reach inside modules."""
     tf.compat.v1.get_variable = function
     _while_mocked.close()
@@ -38,7 +40,7 @@ def _replace_get_variable(function: Any) -> None:
         _while_mocked.enter_context(use_getter(lambda get, *args, **kwargs: get(*args, **kwargs)))
 
 
-def _missing(name: str) -> Any:
+def _missing(name: str) -> NoReturn:
     if name in GONE:
         gone(f"tf.{name}", GONE[name])
     raise AttributeError(f"module 'tensorflow' has no attribute {name!r}")

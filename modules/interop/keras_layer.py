@@ -1,11 +1,12 @@
 """A module as a Keras 3 layer."""
 
-from typing import Any
+import tensorflow as tf
 
+from .._core.hints import Argument
 from ..base import AbstractModule
 
 
-def as_keras_layer(module: AbstractModule, **layer_options: Any) -> Any:
+def as_keras_layer(module: AbstractModule, **layer_options: Argument) -> "tf.keras.layers.Layer":
     """Wraps `module` in a Keras layer that shares its variables.
 
     The layer's weights are the module's, their regularizers add to the loss, and Keras's

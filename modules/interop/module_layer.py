@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from .. import errors
 from .._core import holdings, variables
+from .._core.hints import Argument, Layer, Nest, Regularizer
 from .._core.private_tf import tf_functions, tf_variables
 from ..base import AbstractModule
 from ..custom_getters import mixed_precision
@@ -21,14 +22,14 @@ from ..transforms.use_getter import use_getter
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
 # `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
-_keras_variables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_keras_variables: weakref.WeakValueDictionary[int, keras.Variable] = weakref.WeakValueDictionary()
 
 
 class _Penalty(keras.regularizers.Regularizer):
-    def __init__(self, regularizer: Callable[[Any], Any]) -> None:
+    def __init__(self, regularizer: Regularizer) -> None:
         self._regularizer = regularizer
 
-    def __call__(self, weight: Any) -> tf.Tensor:
+    def __call__(self, weight: keras.Variable) -> tf.Tensor:
         loss = self._regularizer(tf.convert_to_tensor(weight))
         return tf.zeros([]) if loss is None else loss
 
@@ -36,7 +37,7 @@ class _Penalty(keras.regularizers.Regularizer):
 class ModuleLayer(keras.layers.Layer):
     """Calls a module, and shows Keras its variables."""
 
-    def __init__(self, module: AbstractModule, **options: Any) -> None:
+    def __init__(self, module: AbstractModule, **options: Argument) -> None:
         if keras.backend.backend() != "tensorflow":
             raise errors.NotSupportedError(
                 f"{module.scope_name} needs the TensorFlow backend, but Keras is using "
@@ -49,19 +50,21 @@ class ModuleLayer(keras.layers.Layer):
         self._casts_weights = False
 
     @tf_functions.hidden_from_autograph
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Builds the layer from the arguments, since `build` would only get their shapes."""
         if not self._has_weights:
             self._share_weights(args, {k: v for k, v in kwargs.items() if k != "training"})
         return super().__call__(*args, **kwargs)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Nest) -> None:
         """Makes the variables for inputs of the layer's own type."""
         if not self._has_weights:
             placeholder = functools.partial(keras.KerasTensor, dtype=self.compute_dtype)
             self._share_weights((keras.tree.map_shape_structure(placeholder, input_shape),), {})
 
-    def call(self, inputs: Any, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+    def call(
+        self, inputs: Nest, *args: Argument, training: bool | None = None, **kwargs: Argument
+    ) -> Nest:
         """Calls the module. As in Keras's own layers, a frozen one is never in training."""
         if self._takes_flag:
             kwargs.setdefault("is_training", self.trainable and training is not None and training)
@@ -76,7 +79,7 @@ class ModuleLayer(keras.layers.Layer):
             "saved whole or cloned. Use model.save_weights, or model.export for serving."
         )
 
-    def _share_weights(self, args: Any, kwargs: Any) -> None:
+    def _share_weights(self, args: tuple[Argument, ...], kwargs: dict[str, Argument]) -> None:
         scope = self.module._initialized_scope()
         # Under a mixed policy, the module would store its weights in the narrow type of its inputs.
         self._casts_weights = self.compute_dtype != self.variable_dtype and all(
@@ -104,13 +107,13 @@ class ModuleLayer(keras.layers.Layer):
             known = _keras_variables[id(weight.variable)] = _as_keras(path, weight)
         return known
 
-    def _trace(self, args: Any, kwargs: Any) -> None:
+    def _trace(self, args: tuple[Argument, ...], kwargs: dict[str, Argument]) -> None:
         """Has the module make its variables, without running it: no statistic moves."""
         leaves = tf.nest.flatten((args, kwargs))
         specs = {i: self._spec(leaf) for i, leaf in enumerate(leaves) if _is_array(leaf)}
 
         @tf_functions.hidden_from_autograph
-        def first_call(tensors: dict[int, Any]) -> None:
+        def first_call(tensors: dict[int, tf.Tensor]) -> None:
             filled = [tensors.get(i, leaf) for i, leaf in enumerate(leaves)]
             positional, named = tf.nest.pack_sequence_as((args, kwargs), filled)
             with tf.variable_creator_scope(_create_outside_function):
@@ -118,7 +121,9 @@ class ModuleLayer(keras.layers.Layer):
 
         tf.function(first_call).get_concrete_function(specs)
 
-    def _spec(self, array: Any) -> Any:
+    def _spec(
+        self, array: tf.Tensor | tf.SparseTensor | np.ndarray | keras.KerasTensor
+    ) -> tf.TypeSpec:
         dtype = keras.backend.standardize_dtype(array.dtype)
         if keras.backend.is_float_dtype(dtype) and self.autocast:
             dtype = self.compute_dtype
@@ -126,23 +131,26 @@ class ModuleLayer(keras.layers.Layer):
         return (tf.SparseTensorSpec if sparse else tf.TensorSpec)(array.shape, dtype)
 
 
-def _with_autograph(module: AbstractModule) -> Callable[..., Any]:
+def _with_autograph(module: AbstractModule) -> Layer:
     """Keras traces with AutoGraph off, but `_build` may branch on a tensor as in `tf.function`."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:  # `tf_convert` would leave the module as it is.
+    # `tf_convert` would leave the module as it is.
+    def call(*args: Argument, **kwargs: Argument) -> Nest:
         return module(*args, **kwargs)
 
     return tf_functions.with_autograph_on(call)
 
 
-def _create_outside_function(next_creator: Callable[..., Any], **options: Any) -> Any:
+def _create_outside_function(
+    next_creator: Callable[..., tf.Variable], **options: Argument
+) -> tf.Variable:
     """A function that is only traced cannot initialize the replicas of a Keras layer's weight."""
     lift = tf.distribute.has_strategy() and callable(options.get("initial_value"))
     with tf.init_scope() if lift else contextlib.nullcontext():
         return next_creator(**options)
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return bool(tf.is_tensor(value)) or isinstance(value, (np.ndarray, keras.KerasTensor))
 
 
@@ -164,8 +172,8 @@ def _as_keras(path: str, weight: variables.Owned) -> keras.Variable:
 
 
 class _Constraint(keras.constraints.Constraint):
-    def __init__(self, constraint: Callable[[Any], Any]) -> None:
+    def __init__(self, constraint: Callable[[tf.Tensor], tf.Tensor]) -> None:
         self._constraint = constraint
 
-    def __call__(self, weight: Any) -> tf.Tensor:
+    def __call__(self, weight: keras.Variable) -> tf.Tensor:
         return self._constraint(tf.convert_to_tensor(weight))

@@ -1,11 +1,11 @@
 """Reading from a memory by attention."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from .. import errors
+from .._core.hints import Layer, TensorLike
 from ..base import AbstractModule
 from . import checks
 from .structure import BatchApply
@@ -32,11 +32,13 @@ class AttentiveRead(AbstractModule):
     [[2.0]]
     """
 
-    def __init__(self, attention_logit_mod: Callable[..., Any], name: str = "attention") -> None:
+    def __init__(self, attention_logit_mod: Layer, name: str = "attention") -> None:
         super().__init__(name=name)
         self._attention_logit_mod = attention_logit_mod
 
-    def _build(self, memory: Any, query: Any, memory_mask: Any = None) -> AttentionOutput:
+    def _build(
+        self, memory: TensorLike, query: TensorLike, memory_mask: TensorLike = None
+    ) -> AttentionOutput:
         """Returns the named tuple `(read, weights, weight_logits)`.
 
         Args:
@@ -70,7 +72,7 @@ class AttentiveRead(AbstractModule):
         weights = tf.nn.softmax(logits)
         return AttentionOutput(tf.reduce_sum(weights[:, :, None] * memory, axis=1), weights, logits)
 
-    def _masked(self, logits: tf.Tensor, mask: Any) -> tf.Tensor:
+    def _masked(self, logits: tf.Tensor, mask: TensorLike) -> tf.Tensor:
         owner = self.scope_name
         mask = self._with_axes(mask, "memory_mask", "batch", "slots")
         if mask.dtype.base_dtype != tf.bool:
@@ -88,7 +90,7 @@ class AttentiveRead(AbstractModule):
         with tf.control_dependencies([has_slots]):
             return tf.where(mask, logits, tf.constant(logits.dtype.min, logits.dtype))
 
-    def _with_axes(self, value: Any, what: str, *axes: str) -> tf.Tensor:
+    def _with_axes(self, value: TensorLike, what: str, *axes: str) -> tf.Tensor:
         tensor = checks.as_tensor(value)
         if tensor.shape.rank != len(axes):
             kind = ValueError if tensor.shape.rank is None else errors.IncompatibleShapeError

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors, initializers
+from .._core.hints import Scalar, StaticShape, TensorLike, Weight
 from ..base import Transposable
 from . import checks
 from .shapes import known_rank
@@ -14,7 +15,7 @@ from .weighted import ByKey, WeightedModule
 Shape = Sequence[int | None]
 
 
-def calculate_bias_shape(input_shape: Shape, bias_dims: Iterable[int] | None) -> tuple[Any, ...]:
+def calculate_bias_shape(input_shape: Shape, bias_dims: Iterable[int] | None) -> StaticShape:
     """The shortest shape that broadcasts to `input_shape` and has its sizes at `bias_dims`."""
     rank = len(input_shape)
     axes = set(range(1, rank)) if bias_dims is None else {dim % rank for dim in bias_dims}
@@ -62,10 +63,10 @@ class AddBias(WeightedModule, Transposable):
             raise TypeError(f"{self.scope_name}: bias_dims must be a list, but got {bias_dims!r}.")
         self._output_shape = output_shape
         self._bias_dims = None if bias_dims is None else list(bias_dims)
-        self._input_shape: tuple[Any, ...] | None = None
-        self._b: Any = None
+        self._input_shape: StaticShape | None = None
+        self._b: Weight | None = None
 
-    def _build(self, inputs: Any, multiplier: Any = 1) -> tf.Tensor:
+    def _build(self, inputs: TensorLike, multiplier: Scalar = 1) -> tf.Tensor:
         """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
         inputs = checks.as_tensor(inputs)
         shape = self._checked_shape(inputs)
@@ -79,7 +80,7 @@ class AddBias(WeightedModule, Transposable):
         self._b, self._input_shape = b, shape
         return outputs
 
-    def _checked_shape(self, inputs: tf.Tensor) -> tuple[Any, ...]:
+    def _checked_shape(self, inputs: tf.Tensor) -> StaticShape:
         owner, shape = self.scope_name, inputs.shape
         if known_rank(inputs, owner) < 2:
             raise errors.IncompatibleShapeError(
@@ -99,7 +100,7 @@ class AddBias(WeightedModule, Transposable):
                 )
         return tuple(shape.as_list())
 
-    def _bias_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _bias_shape(self, shape: StaticShape) -> tuple[Any, ...]:
         owner, before = self.scope_name, self._input_shape
         try:
             sizes = calculate_bias_shape(shape, self._bias_dims)
@@ -120,13 +121,13 @@ class AddBias(WeightedModule, Transposable):
         return sizes
 
     @property
-    def b(self) -> Any:
+    def b(self) -> Weight:
         """The bias, as the last call got it from the getters."""
         self._ensure_is_connected()
         return self._b
 
     @property
-    def input_shape(self) -> Any:
+    def input_shape(self) -> StaticShape | None:
         """The shape of the last input."""
         self._ensure_is_connected()
         return self._input_shape

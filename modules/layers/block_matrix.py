@@ -1,11 +1,11 @@
 """Laying vectors out as block-structured matrices."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from .._core.hints import TensorLike
 from ..base import AbstractModule
 from . import checks
 
@@ -56,7 +56,7 @@ class BlockTriangularMatrix(AbstractModule):
         # For each entry, its place in the vector counted from 1, or 0 if it stays zero.
         self._sources = filled.cumsum(dtype=np.int32).reshape(filled.shape) * filled
 
-    def _build(self, vector: Any) -> tf.Tensor:
+    def _build(self, vector: TensorLike) -> tf.Tensor:
         """Maps `[batch, input_size]` to `[batch, *output_shape]`."""
         vector = checks.as_tensor(vector)
         shape = [None, self.input_size]

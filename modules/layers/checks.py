@@ -6,8 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import TensorLike
+from ..base import AbstractModule
 
-def check_callables(kind: str, given: Any, keys: Iterable[str], owner: str = "") -> dict[str, Any]:
+
+def check_callables(
+    kind: str, given: object, keys: Iterable[str], owner: str = ""
+) -> dict[str, Any]:
     """A copy of `given`, a dict from some of `keys` to callables or to dicts of them."""
     if given is None:
         return {}
@@ -26,7 +31,9 @@ def check_callables(kind: str, given: Any, keys: Iterable[str], owner: str = "")
     return dict(given)
 
 
-def check_initializers(initializers: Any, keys: Iterable[str]) -> dict[str, Any]:
+def check_initializers(
+    initializers: Mapping[str, Any] | None, keys: Iterable[str]
+) -> dict[str, Any]:
     """Checks a dict of initializers, and returns a copy of it; None counts as empty.
 
     Raises:
@@ -40,17 +47,21 @@ def check_initializers(initializers: Any, keys: Iterable[str]) -> dict[str, Any]
     return check_callables("initializers", initializers, keys)
 
 
-def check_partitioners(partitioners: Any, keys: Iterable[str]) -> dict[str, Any]:
+def check_partitioners(
+    partitioners: Mapping[str, Any] | None, keys: Iterable[str]
+) -> dict[str, Any]:
     """Checks a dict of partitioners, as `check_initializers` does."""
     return check_callables("partitioners", partitioners, keys)
 
 
-def check_regularizers(regularizers: Any, keys: Iterable[str]) -> dict[str, Any]:
+def check_regularizers(
+    regularizers: Mapping[str, Any] | None, keys: Iterable[str]
+) -> dict[str, Any]:
     """Checks a dict of regularizers, as `check_initializers` does."""
     return check_callables("regularizers", regularizers, keys)
 
 
-def as_size(value: Any, what: str, module: Any) -> int:
+def as_size(value: object, what: str, module: AbstractModule) -> int:
     """`value` as a size. Whole floats pass, since old programs get them by dividing."""
     if type(value) is int and value >= 0:
         return value
@@ -67,6 +78,6 @@ def as_size(value: Any, what: str, module: Any) -> int:
     return int(size)
 
 
-def as_tensor(inputs: Any) -> tf.Tensor:
+def as_tensor(inputs: TensorLike) -> tf.Tensor:
     """`tf.convert_to_tensor`, without its overhead for what is a tensor already."""
     return inputs if isinstance(inputs, tf.Tensor) else tf.convert_to_tensor(inputs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, TensorLike
 from .linear import Linear
 from .weighted import ByKey, WeightedModule
 
@@ -47,7 +47,7 @@ class ConcatLinear(WeightedModule):
         self._output_size = output_size
         self._use_bias = use_bias
 
-    def _build(self, inputs_list: Iterable[Any]) -> tf.Tensor:
+    def _build(self, inputs_list: Iterable[TensorLike]) -> tf.Tensor:
         """Maps a list of `[batch, size]` tensors to `[batch, output size]`."""
         owner = self.scope_name
         if hasattr(inputs_list, "shape") or isinstance(inputs_list, Mapping):

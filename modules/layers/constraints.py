@@ -1,26 +1,27 @@
 """Constrained optimisation by gradient descent, with Lagrange multipliers."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from .. import errors, initializers
 from .._core import starts
+from .._core.hints import DTypeLike, Initializer, Scalar, TensorLike
 from .._core.private_tf import tf_graphs
+from ..initializers import PartitionInfo
 from ..transforms import gradients
 from .trainable_variable import TrainableVariable
 
 LAGRANGE_MULTIPLIERS = "Lagrange Multipliers"  # The graph collection of their variables.
 
-Range = Sequence[Any] | None
+Range = Sequence[TensorLike] | None
 
 
 def get_lagrange_multiplier(
     shape: Iterable[int] = (),
-    rate: Any = 1.0,
-    initializer: Any = 1.0,
+    rate: Scalar = 1.0,
+    initializer: Initializer | TensorLike = 1.0,
     maximize: bool = True,
     valid_range: Range = None,
     name: str = "lagrange_multiplier",
@@ -56,7 +57,7 @@ def get_lagrange_multiplier(
     return multiplier if maximize else -multiplier
 
 
-def _checked_range(valid_range: Sequence[Any], owner: str) -> Sequence[Any]:
+def _checked_range(valid_range: Sequence[TensorLike], owner: str) -> Sequence[TensorLike]:
     problem = f"{owner}: valid_range must be (lowest, highest), but got {valid_range!r}."
     if len(valid_range) != 2:
         raise TypeError(problem)
@@ -68,7 +69,9 @@ def _checked_range(valid_range: Sequence[Any], owner: str) -> Sequence[Any]:
     return low, high
 
 
-def _as_initializer(given: Any, shape: tuple[int, ...], owner: str) -> Any:
+def _as_initializer(
+    given: Initializer | TensorLike, shape: tuple[int, ...], owner: str
+) -> Initializer:
     if callable(given):
         return starts.for_new_variable(given)
     if given is None or (np.isscalar(given) and given == 0):
@@ -83,10 +86,14 @@ def _as_initializer(given: Any, shape: tuple[int, ...], owner: str) -> Any:
     return starts.from_value(value.astype(np.float32), shape, tf.float32)[-1]
 
 
-def _weight_initializer(initializer: Any, full_shape: tuple[int, ...]) -> initializers.Initializer:
+def _weight_initializer(initializer: Initializer, full_shape: tuple[int, ...]) -> Initializer:
     """Starts `w` where the multiplier has the value that `initializer` gives."""
 
-    def initialize(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+    def initialize(
+        shape: Sequence[int],
+        dtype: DTypeLike = tf.float32,
+        partition_info: PartitionInfo | None = None,
+    ) -> tf.Tensor:
         root = tf.sqrt(initializer(full_shape, dtype=dtype))
         whole = root + tf.math.log(-tf.math.expm1(-root))
         return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
@@ -94,11 +101,11 @@ def _weight_initializer(initializer: Any, full_shape: tuple[int, ...]) -> initia
     return initialize
 
 
-def _keep_within(value: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+def _keep_within(value: tf.Tensor, low: TensorLike, high: TensorLike) -> tf.Tensor:
     low, high = tf.cast(low, value.dtype), tf.cast(high, value.dtype)
 
     @tf.custom_gradient
-    def clip(inner: tf.Tensor) -> Any:
+    def clip(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         def towards_range(gradient: tf.Tensor) -> tf.Tensor:
             # The multiplier moves along this gradient, which is reversed further back.
             strays = tf.where(gradient > 0, inner > high, inner < low)
@@ -122,7 +129,7 @@ class OptimizationConstraints:
     1.0
     """
 
-    def __init__(self, rate: Any = 1.0, valid_range: Range = None) -> None:
+    def __init__(self, rate: Scalar = 1.0, valid_range: Range = None) -> None:
         self._rate = rate
         self._valid_range = valid_range
         self._constraints: list[tf.Tensor] = []
@@ -147,7 +154,11 @@ class OptimizationConstraints:
         return self._lagrange_multipliers
 
     def add(
-        self, expression: Any, rate: Any = None, valid_range: Range = None, initializer: Any = None
+        self,
+        expression: tf.Tensor,
+        rate: Scalar | None = None,
+        valid_range: Range = None,
+        initializer: Initializer | TensorLike = None,
     ) -> "OptimizationConstraints":
         """Adds a comparison such as `x <= 1`, in a graph or a `tf.function`. Returns `self`."""
         if isinstance(expression, tf.Tensor) and not tf.is_symbolic_tensor(expression):
@@ -167,11 +178,11 @@ class OptimizationConstraints:
 
     def add_leq(
         self,
-        lhs: Any,
-        rhs: Any = 0.0,
-        rate: Any = None,
+        lhs: TensorLike,
+        rhs: TensorLike = 0.0,
+        rate: Scalar | None = None,
         valid_range: Range = None,
-        initializer: Any = None,
+        initializer: Initializer | TensorLike = None,
     ) -> "OptimizationConstraints":
         """Adds `lhs <= rhs`, and returns `self`."""
         excess = tf.convert_to_tensor(lhs - rhs)
@@ -192,11 +203,11 @@ class OptimizationConstraints:
 
     def add_geq(
         self,
-        lhs: Any,
-        rhs: Any = 0.0,
-        rate: Any = None,
+        lhs: TensorLike,
+        rhs: TensorLike = 0.0,
+        rate: Scalar | None = None,
         valid_range: Range = None,
-        initializer: Any = None,
+        initializer: Initializer | TensorLike = None,
     ) -> "OptimizationConstraints":
         """Adds `lhs >= rhs`, and returns `self`."""
         return self.add_leq(rhs, lhs, rate, valid_range, initializer)

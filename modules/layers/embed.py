@@ -1,17 +1,20 @@
 """A table of learned vectors, looked up by id."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, DTypeLike, TensorLike, Weight
+from ..initializers import PartitionInfo
 from ..transforms import gradients
 from . import checks
 from .weighted import ByKey, WeightedModule
 
 
-def _standard_normal(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+def _standard_normal(
+    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: PartitionInfo | None = None
+) -> tf.Tensor:
     return tf.random.normal(shape, dtype=dtype)
 
 
@@ -42,7 +45,7 @@ class Embed(WeightedModule):
         self,
         vocab_size: int | None = None,
         embed_dim: int | None = None,
-        existing_vocab: Any = None,
+        existing_vocab: TensorLike = None,
         densify_gradients: bool = False,
         initializers: ByKey = None,
         partitioners: ByKey = None,
@@ -81,9 +84,9 @@ class Embed(WeightedModule):
         self._embed_dim = checks.as_size(embed_dim or default_dim, "embed_dim", self)
         self._densify_gradients = densify_gradients
         self._trainable = trainable
-        self._embeddings: Any = None
+        self._embeddings: Weight | None = None
 
-    def _as_table(self, values: Any) -> Any:
+    def _as_table(self, values: TensorLike) -> tf.Tensor | np.ndarray:
         """`values` as an array, which suits any graph, unless only a session can compute them."""
         if tf.is_tensor(values):
             table = tf.convert_to_tensor(values)
@@ -100,7 +103,7 @@ class Embed(WeightedModule):
             )
         return table
 
-    def _build(self, ids: Any) -> tf.Tensor:
+    def _build(self, ids: TensorLike | tf.RaggedTensor) -> tf.Tensor:
         """Looks up int32 or int64 `ids` of any shape, and adds an axis of size `embed_dim`."""
         ids = ids if isinstance(ids, tf.RaggedTensor) else checks.as_tensor(ids)
         if ids.dtype.base_dtype not in (tf.int32, tf.int64):
@@ -129,7 +132,7 @@ class Embed(WeightedModule):
         return self._embed_dim
 
     @property
-    def embeddings(self) -> Any:
+    def embeddings(self) -> Weight:
         """The table, as the last call got it from the getters."""
         self._ensure_is_connected()
         return self._embeddings

@@ -1,9 +1,10 @@
 """Finding out which keyword arguments a function or module takes."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .._core.hints import Argument, Layer
 from .._core.pickling import Picklable
 
 SUPPORTED = "supported"
@@ -13,7 +14,7 @@ MAYBE_SUPPORTED = "maybe_supported"
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def supports_kwargs(module_or_fn: Callable[..., Any], kwargs_list: str | Iterable[str]) -> str:
+def supports_kwargs(module_or_fn: Layer, kwargs_list: str | Iterable[str]) -> str:
     """Tells whether a module or function takes some keyword arguments.
 
     Returns:
@@ -47,7 +48,7 @@ def supports_kwargs(module_or_fn: Callable[..., Any], kwargs_list: str | Iterabl
     return NOT_SUPPORTED
 
 
-def _forwarded_to(wrapper: Any) -> Iterable[Callable[..., Any]] | None:
+def _forwarded_to(wrapper: Any) -> Iterable[Layer] | None:
     """Where the `**kwargs` of a wrapping module or a Keras layer end up, if that is known."""
     if hasattr(wrapper.__class__, "_forwards_to"):
         return tuple(wrapper._forwards_to())
@@ -56,7 +57,7 @@ def _forwarded_to(wrapper: Any) -> Iterable[Callable[..., Any]] | None:
     return None
 
 
-def takes(module_or_fn: Callable[..., Any], keyword: str) -> bool:
+def takes(module_or_fn: Layer, keyword: str) -> bool:
     """Whether `keyword` can be passed, as far as one can tell."""
     return supports_kwargs(module_or_fn, keyword) != NOT_SUPPORTED
 
@@ -64,12 +65,12 @@ def takes(module_or_fn: Callable[..., Any], keyword: str) -> bool:
 class KeywordRouter(Picklable, kind="keyword router"):
     """Hands each keyword argument to those of a stack's layers that take it."""
 
-    def __init__(self, layers: Sequence[Callable[..., Any]], owner: str) -> None:
+    def __init__(self, layers: Sequence[Layer], owner: str) -> None:
         self._layers = layers
         self._owner = owner
         self._takers: dict[str, list[bool]] = {}
 
-    def route(self, kwargs: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def route(self, kwargs: Mapping[str, Argument]) -> list[dict[str, Argument]]:
         """The keyword arguments for each layer."""
         for keyword in kwargs:
             if keyword not in self._takers:
@@ -86,8 +87,8 @@ class KeywordRouter(Picklable, kind="keyword router"):
 
 
 def remove_unsupported_kwargs(
-    module_or_fn: Callable[..., Any], all_kwargs_dict: Mapping[str, Any] | None
-) -> dict[str, Any]:
+    module_or_fn: Layer, all_kwargs_dict: Mapping[str, Argument] | None
+) -> dict[str, Argument]:
     """The keyword arguments that a module or function takes, or may take.
 
     >>> snt.remove_unsupported_kwargs(lambda x, axis: x, {"axis": 1, "is_training": True})

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .. import errors, initializers
 from .._core import fast_path
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, Weight
 from .._core.private_tf import tf_ops
 from ..base import Transposable
 from . import checks
@@ -55,9 +55,9 @@ class Linear(WeightedModule, Transposable):
         self._use_bias = use_bias
         self._allow_many_batch_dims = allow_many_batch_dims
         self._input_shape: Any = None
-        self._w: Any = None
-        self._b: Any = None
-        self._plain_weights: tuple[Any, Any] | None = None
+        self._w: Weight | None = None
+        self._b: Weight | None = None
+        self._plain_weights: tuple[Weight, Weight | None] | None = None
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
@@ -143,13 +143,13 @@ class Linear(WeightedModule, Transposable):
         return self._use_bias
 
     @property
-    def w(self) -> Any:
+    def w(self) -> Weight:
         """The weight matrix, as the last call got it from the getters."""
         self._ensure_is_connected()
         return self._w
 
     @property
-    def b(self) -> Any:
+    def b(self) -> Weight:
         """The bias, as the last call got it from the getters."""
         self._ensure_is_connected()
         if not self._use_bias:

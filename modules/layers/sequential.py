@@ -1,11 +1,11 @@
 """A chain of modules and functions."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import tensorflow as tf
 from absl import logging
 
+from .._core.hints import Argument, Layer, Nest
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from . import keywords
@@ -22,9 +22,7 @@ class Sequential(AbstractModule):
     TensorShape([1, 2])
     """
 
-    def __init__(
-        self, layers: Iterable[Callable[..., Any]], name: str | None = "sequential"
-    ) -> None:
+    def __init__(self, layers: Iterable[Layer], name: str | None = "sequential") -> None:
         super().__init__(name=name)
         if not isinstance(layers, Iterable):
             raise TypeError(f"{self.scope_name} takes a list of layers, but got {layers!r}.")
@@ -37,7 +35,7 @@ class Sequential(AbstractModule):
                 )
         self._keywords = keywords.KeywordRouter(self._layers, self.scope_name)
 
-    def _build(self, *args: Any, **kwargs: Any) -> Any:
+    def _build(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Gives `args` to the first layer, and returns what the last one does."""
         value = args[0] if len(args) == 1 and not self._layers else args
         for layer, options in zip(self._layers, self._keywords.route(kwargs), strict=True):
@@ -45,15 +43,15 @@ class Sequential(AbstractModule):
             value = tf_functions.autographed(layer)(*inputs, **options)
         return value
 
-    def _forwards_to(self) -> Iterable[Callable[..., Any]]:
+    def _forwards_to(self) -> Iterable[Layer]:
         return self._layers
 
     @property
-    def layers(self) -> tuple[Callable[..., Any], ...]:
+    def layers(self) -> tuple[Layer, ...]:
         """The layers, in order."""
         return self._layers
 
-    def get_variables(self, *args: Any, **kwargs: Any) -> tuple[tf.Variable, ...]:
+    def get_variables(self, *args: Argument, **kwargs: Argument) -> tuple[tf.Variable, ...]:
         """The variables in this module's scope, which has none of those of its layers."""
         found = super().get_variables(*args, **kwargs)
         if not found:

@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import Size
+
 
 def known_rank(tensor: tf.Tensor, owner: str) -> int:
     """The rank of `tensor`. It is a `ValueError` if that is unknown."""
@@ -12,7 +14,7 @@ def known_rank(tensor: tf.Tensor, owner: str) -> int:
     return int(tensor.shape.rank)
 
 
-def sizes_of(tensor: tf.Tensor, owner: str = "sizes_of") -> list[Any]:
+def sizes_of(tensor: tf.Tensor, owner: str = "sizes_of") -> list[Size]:
     """The shape of `tensor`: an integer for each size that is known now, a tensor for the rest."""
     known_rank(tensor, owner)
     sizes: list[Any] = tensor.shape.as_list()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._core.getters import Selector
-from .._core.hints import Weight
+from .._core.hints import Argument, Layer, Nest, Weight
 from .._core.private_tf import tf_graphs
 from .._core.variables import stored_variables
 from ..base import AbstractModule
@@ -20,7 +20,7 @@ _CORE_MEMBERS = ("initial_state", "zero_state", "state_size", "output_size")
 
 
 def wrap_with_spectral_norm(
-    module_class: Callable[..., Any],
+    module_class: Callable[..., Layer],
     sn_kwargs: Mapping[str, Any] | None = None,
     pow_iter_collection: str | None = None,
     pattern: str | None = None,
@@ -79,11 +79,11 @@ class SpectralNormWrapper(AbstractModule):
 
     def __init__(
         self,
-        module: Callable[..., Any],
+        module: Callable[..., Layer],
         sn_kwargs: Mapping[str, Any] | None,
         pow_iter_collection: str | None,
-        *args: Any,
-        **kwargs: Any,
+        *args: Argument,
+        **kwargs: Argument,
     ) -> None:
         if isinstance(module, AbstractModule):
             raise TypeError(
@@ -112,7 +112,9 @@ class SpectralNormWrapper(AbstractModule):
         with self._enter_variable_scope(check_same_graph=False):
             self._module = module(*args, **kwargs)
 
-    def _build(self, *args: Any, enable_power_iteration: bool = True, **kwargs: Any) -> Any:
+    def _build(
+        self, *args: Argument, enable_power_iteration: bool = True, **kwargs: Argument
+    ) -> Nest:
         """Calls the wrapped module.
 
         With `enable_power_iteration=False` the call leaves the vectors as they are. In graph mode
@@ -132,7 +134,7 @@ class SpectralNormWrapper(AbstractModule):
             )
         return outputs
 
-    def _forwards_to(self) -> list[Callable[..., Any]]:
+    def _forwards_to(self) -> list[Layer]:
         return [self._module]
 
     def __getattr__(self, name: str) -> Any:

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import tensorflow as tf
 
 from .. import initializers
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, Weight
 from . import checks
 from .weighted import ByKey, WeightedModule
 
@@ -45,9 +44,9 @@ class TrainableVariable(WeightedModule):
             raise TypeError(f"{self.scope_name}: shape must list known sizes, but got {shape!r}.")
         self._shape = tuple(checks.as_size(size, "each size in shape", self) for size in sizes)
         self._dtype = tf.as_dtype(dtype)
-        self._w: Any = None
+        self._w: Weight | None = None
 
-    def _build(self) -> Any:
+    def _build(self) -> Weight:
         """Returns the weight."""
         if not self._dtype.is_floating and "w" not in self._initializers:
             raise TypeError(
@@ -59,7 +58,7 @@ class TrainableVariable(WeightedModule):
         return w
 
     @property
-    def w(self) -> Any:
+    def w(self) -> Weight:
         """The weight, as the last call got it from the getters."""
         self._ensure_is_connected()
         return self._w

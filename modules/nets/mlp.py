@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import tensorflow as tf
 
 from .._core import fast_path
-from .._core.hints import CustomGetter, Scalar
+from .._core.hints import CustomGetter, Flag, Scalar, StaticShape
 from .._core.private_tf import tf_ops
 from ..base import Transposable
 from ..layers import noise
@@ -31,7 +30,7 @@ class MLP(WeightedModule, Transposable):
 
     def __init__(
         self,
-        output_sizes: Iterable[Any],
+        output_sizes: Iterable[int | Callable[[], int]],
         activation: Callable[[tf.Tensor], tf.Tensor] = tf.nn.relu,
         activate_final: bool = False,
         initializers: ByKey = None,
@@ -79,7 +78,7 @@ class MLP(WeightedModule, Transposable):
         return Linear.get_possible_initializer_keys(use_bias)
 
     def _build(
-        self, inputs: tf.Tensor, is_training: Any = True, dropout_keep_prob: Any = 0.5
+        self, inputs: tf.Tensor, is_training: Flag = True, dropout_keep_prob: Scalar = 0.5
     ) -> tf.Tensor:
         """Maps `[batch, input size]` to `[batch, output_sizes[-1]]`.
 
@@ -123,7 +122,7 @@ class MLP(WeightedModule, Transposable):
         return self._layers[-1].output_size
 
     @property
-    def input_shape(self) -> tuple[Any, ...]:
+    def input_shape(self) -> StaticShape:
         """The shape of the last input."""
         self._ensure_is_connected()
         return self._layers[0].input_shape
@@ -159,7 +158,9 @@ class MLP(WeightedModule, Transposable):
         activate_final = self._activate_final if activate_final is None else activate_final
         return self._like(sizes, activate_final, name or f"{self.module_name}_transpose")
 
-    def _like(self, output_sizes: Iterable[Any], activate_final: bool, name: str) -> "MLP":
+    def _like(
+        self, output_sizes: Iterable[int | Callable[[], int]], activate_final: bool, name: str
+    ) -> "MLP":
         return MLP(
             output_sizes,
             self._activation,

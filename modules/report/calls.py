@@ -1,11 +1,15 @@
 """The tree of module calls that tables and drawings are made from."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
+
+from .._core.hints import Nest
+
+Array: TypeAlias = tf.Tensor | tf.Variable | tf.SparseTensor | tf.RaggedTensor | np.ndarray
 
 _LONGEST_LOOP_BODY = 8
 _MOST_REPEATS_SHOWN = 3
@@ -53,8 +57,8 @@ class ModuleCall:
     graph: tf.Graph | None  # None for an eager call.
     serial: int  # How many calls had returned before this one.
     num_ops: int  # In the graph, when it returned.
-    inputs: list[Any]
-    outputs: list[Any]
+    inputs: list[Array]
+    outputs: list[Array]
     weights: list[Weight]
     children: list["ModuleCall"]
     repeats: list["ModuleCall"] = dataclasses.field(default_factory=list)  # Folded into this one.
@@ -119,7 +123,7 @@ def _run_at(start: int, patterns: list[Hashable], looping: list[bool]) -> tuple[
     return 1, start + 1
 
 
-def tensors_in(structure: Any) -> list[Any]:
+def tensors_in(structure: Nest) -> list[Array]:
     """The tensors and arrays in nested arguments or results."""
     if isinstance(structure, dict):  # In the order given, and keys need not be sortable.
         structure = list(structure.values())
@@ -130,12 +134,12 @@ def tensors_in(structure: Any) -> list[Any]:
     return tensors_in(tf.nest.flatten(structure)) if tf.nest.is_nested(structure) else []
 
 
-def describe(tensors: list[Any]) -> str:
+def describe(tensors: Sequence[Array | Weight]) -> str:
     """Shapes, as in `[32, 8] int32[?]`. Only types other than float32 are named."""
     return " ".join(map(_describe_one, tensors))
 
 
-def _describe_one(tensor: Any) -> str:
+def _describe_one(tensor: Array | Weight) -> str:
     shape = tf.TensorShape(tensor.shape)
     sizes = ["..."] if shape.rank is None else ["?" if n is None else str(n) for n in shape]
     dtype = getattr(tensor.dtype, "base_dtype", tensor.dtype).name

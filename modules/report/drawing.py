@@ -3,9 +3,9 @@
 import collections
 import html
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from .._core.hints import Argument
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from .calls import ModuleCall, printable
@@ -24,7 +24,7 @@ _MOST_OP_NAMES = 4
 
 
 @tf_functions.hidden_from_autograph
-def to_dot(module: AbstractModule, /, *example_inputs: Any, **kwargs: Any) -> str:
+def to_dot(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argument) -> str:
     """Graphviz source that shows modules as nested boxes, and tensors as edges with their shapes.
 
     The arguments are those of `summary`, and as there, no weight or statistic changes. The module
@@ -100,7 +100,7 @@ def _caption(call: ModuleCall, parent: ModuleCall | None, is_shared: bool) -> st
     is_frozen = frozen > sum(weight.size for weight in call.weights if weight.is_trainable)
     facts = [type(call.module).__name__, size and f"{size:,} parameter{'s' * (size > 1)}"]
     notes = [call.how_often(parent), is_shared and "shared", is_frozen and "frozen", *getters]
-    groups: list[list[Any]]
+    groups: Sequence[Sequence[object]]
     groups = [[each] for each in (*facts, *notes)] if call.children else [facts, notes]
     details = (", ".join(str(each) for each in group if each) for group in groups)
     lines = [f"<b>{_text(call.module.module_name or ' ')}</b>"]

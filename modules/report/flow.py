@@ -9,11 +9,10 @@ import dataclasses
 import os
 import re
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import tensorflow as tf
 
-from .calls import ModuleCall, describe
+from .calls import Array, ModuleCall, describe
 from .recording import Recording
 
 _TENSORFLOW_FOLDER = os.path.dirname(tf.__file__) + os.sep
@@ -49,12 +48,12 @@ def data_flow(recording: Recording) -> list[Node]:
     return _Tracer(recording).trace()
 
 
-def _dense(tensors: list[Any]) -> list[tf.Tensor]:
+def _dense(tensors: list[Array]) -> list[tf.Tensor]:
     parts = tf.nest.flatten(tensors, expand_composites=True)
     return [part for part in parts if tf.is_symbolic_tensor(part)]
 
 
-def _handles(values: list[Any], graph: Any) -> list[tf.Tensor]:
+def _handles(values: list[Array], graph: tf.Graph) -> list[tf.Tensor]:
     """What stands in `graph` for the variables among `values`."""
     copies = tf.distribute.get_strategy().experimental_local_results
     variables = (copies(each)[0] for each in values if isinstance(each, tf.Variable))
@@ -62,7 +61,7 @@ def _handles(values: list[Any], graph: Any) -> list[tf.Tensor]:
     return [inner for outer, inner in getattr(graph, "captures", ()) if id(outer) in handles]
 
 
-def _numbered(name: str, tensors: list[Any]) -> list[tuple[str, Any]]:
+def _numbered(name: str, tensors: list[Array]) -> list[tuple[str, Array]]:
     return [(name if len(tensors) == 1 else f"{name}[{i}]", t) for i, t in enumerate(tensors)]
 
 
@@ -79,7 +78,7 @@ class _Tracer:
         self._bodies: dict[tf.Operation, list[tf.Graph]] = collections.defaultdict(list)
         for call in self._shown:
             self._find_caller(call.graph)
-        graphs: list[Any] = [root.graph, *self._callers]
+        graphs: list[tf.Graph] = [root.graph, *self._callers]
         self._places = {op: i for graph in graphs for i, op in enumerate(graph.get_operations())}
 
         self._arguments = recording.arguments
@@ -131,7 +130,7 @@ class _Tracer:
             for each in (child, *child.repeats):
                 self._note_shown(each, shown_child)
 
-    def _find_caller(self, graph: Any) -> None:
+    def _find_caller(self, graph: tf.Graph) -> None:
         """Notes the op that runs `graph`, if that is a body, a branch or an inner function."""
         if graph is self._root.graph or graph in self._callers:
             return
@@ -182,13 +181,21 @@ class _Tracer:
         inner_graph = None if op.graph is owner.graph else op.graph
         return self._shown[owner], inner_graph, op.name.removeprefix(owner.name_scope)
 
-    def _connect(self, node: Node, tensor: tf.Tensor, user: Any, shown_as: Any = None) -> None:
+    def _connect(
+        self,
+        node: Node,
+        tensor: tf.Tensor,
+        user: tf.Operation | None,
+        shown_as: Array | None = None,
+    ) -> None:
         shown = tensor if shown_as is None else shown_as
         shapes = {} if shown.dtype in (tf.variant, tf.resource) else {describe([shown]): None}
         for source in self._origins(tensor, user, set()):
             node.connect(source, shapes)
 
-    def _origins(self, tensor: tf.Tensor, user: Any, seen: set[Hashable]) -> Iterator[Node]:
+    def _origins(
+        self, tensor: tf.Tensor, user: tf.Operation | None, seen: set[Hashable]
+    ) -> Iterator[Node]:
         """The nodes that `tensor` may come from, for the op `user`, or else by now."""
         key, op = tensor.ref(), tensor.op
         if key in seen:

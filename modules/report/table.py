@@ -2,9 +2,10 @@
 
 import html
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._core import naming
+from .._core.hints import Argument
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from .calls import ModuleCall, Weight, describe, printable
@@ -13,7 +14,7 @@ from .variable_tables import format_bytes
 
 
 @tf_functions.hidden_from_autograph
-def summary(module: AbstractModule, /, *example_inputs: Any, **kwargs: Any) -> "Summary":
+def summary(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argument) -> "Summary":
     """The tree of module calls for these inputs, with shapes, weights and their sizes.
 
     Print the result, or let a notebook show it. No weight or statistic changes; a module that has

@@ -51,7 +51,7 @@ def _describe(variables: Sequence[tf.Variable]) -> Iterator[tuple[str, ...]]:
         )
 
 
-def layout(rows: Sequence[Sequence[str]], join_lines: bool = True) -> Any:
+def layout(rows: Sequence[Sequence[str]], join_lines: bool = True) -> str | Iterator[str]:
     """Aligns rows in columns. Control characters in a name are shown, not obeyed."""
     rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -59,7 +59,9 @@ def layout(rows: Sequence[Sequence[str]], join_lines: bool = True) -> Any:
     return "\n".join(lines) if join_lines else lines
 
 
-def format_variables(variables: Iterable[tf.Variable], join_lines: bool = True) -> Any:
+def format_variables(
+    variables: Iterable[tf.Variable], join_lines: bool = True
+) -> str | Iterator[str]:
     """A table of variables in order of name: one string, or its lines without `join_lines`.
 
     >>> with tf.Graph().as_default():
@@ -73,7 +75,9 @@ def format_variables(variables: Iterable[tf.Variable], join_lines: bool = True) 
     return layout([_HEADINGS, *sorted(_describe(list(variables)))], join_lines)
 
 
-def format_variable_map(variable_map: Mapping[str, Any], join_lines: bool = True) -> Any:
+def format_variable_map(
+    variable_map: Mapping[str, Any], join_lines: bool = True
+) -> str | Iterator[str]:
     """A table of a variable map in order of key, as `format_variables` lays it out."""
     items = list(util.variable_map_items(variable_map))
     described = _describe([variable for _, variable in items])

@@ -1,14 +1,17 @@
 """Adaptive computation time."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from .._core import seeds
+from .._core.hints import Size, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
 from . import arguments
+from .arguments import State
+from .core import RNNCore
 from .wrappers import CoreWrapper
 
 # XLA sets aside memory for every step of a loop that it may differentiate, so it needs a bound.
@@ -21,9 +24,9 @@ class _Pondering(NamedTuple):
     halted: tf.Tensor
     steps: tf.Tensor
     remainder: tf.Tensor
-    state: Any
+    state: list[tf.Tensor]
     mean_output: tf.Tensor
-    mean_state: Any
+    mean_state: list[tf.Tensor]
 
 
 def _weighted(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -55,10 +58,10 @@ class ACTCore(CoreWrapper):
 
     def __init__(
         self,
-        core: Any,
+        core: RNNCore,
         output_size: int,
         threshold: float,
-        get_state_for_halting: Callable[[Any], tf.Tensor],
+        get_state_for_halting: Callable[[State], tf.Tensor],
         max_steps: int = 0,
         name: str = "act_core",
     ) -> None:
@@ -81,7 +84,9 @@ class ACTCore(CoreWrapper):
             self._halting_linear = Linear(1, name="halting_linear")
             self._output_linear = Linear(output_size, name="act_output_linear")
 
-    def _build(self, x: Any, prev_state: Any) -> tuple[Any, Any]:
+    def _build(
+        self, x: TensorLike, prev_state: State
+    ) -> tuple[tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]], State]:
         """Ponders on `[batch, features]` inputs; returns the output and the next state."""
         x, _ = arguments.matrix(self, x)
         prev_state = tf.nest.map_structure(tf.convert_to_tensor, prev_state)
@@ -141,7 +146,7 @@ class ACTCore(CoreWrapper):
         output = self._output_linear(mean_output)
         return (output, cost), tf.nest.pack_sequence_as(next_structure, state)
 
-    def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
         """Returns zeros in the form of the wrapped core's `zero_state`, whatever its values."""
         return tf.nest.map_structure(tf.zeros_like, self._core.zero_state(batch_size, dtype))
 

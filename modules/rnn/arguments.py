@@ -1,13 +1,16 @@
 """Checks of what cores are given, in their constructors and at each step."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from .. import base
+from .._core.hints import Nest, TensorLike
 from ..layers import checks
+
+State: TypeAlias = Nest  # What a core carries from one step to the next.
 
 
 class CountError(ValueError, IndexError):
@@ -18,7 +21,7 @@ class UnknownSizeError(ValueError, TypeError):
     """A size is not static. Sonnet 1.36 raises either parent, depending on the core."""
 
 
-def count(module: base.AbstractModule, what: str, value: Any, minimum: int = 0) -> int:
+def count(module: base.AbstractModule, what: str, value: object, minimum: int = 0) -> int:
     """Returns `value` as an `int`, if it is a whole number of at least `minimum`."""
     whole = checks.as_size(value, what, module)
     if whole < minimum:
@@ -26,7 +29,7 @@ def count(module: base.AbstractModule, what: str, value: Any, minimum: int = 0) 
     return whole
 
 
-def floats(module: base.AbstractModule, inputs: Any) -> tf.Tensor:
+def floats(module: base.AbstractModule, inputs: TensorLike) -> tf.Tensor:
     """Returns `inputs` as a tensor, if it has a floating-point type."""
     inputs = checks.as_tensor(inputs)
     if not inputs.dtype.is_floating:
@@ -37,7 +40,7 @@ def floats(module: base.AbstractModule, inputs: Any) -> tf.Tensor:
     return inputs
 
 
-def matrix(module: base.AbstractModule, inputs: Any) -> tuple[tf.Tensor, int]:
+def matrix(module: base.AbstractModule, inputs: TensorLike) -> tuple[tf.Tensor, int]:
     """Returns one step's `[batch, features]` inputs as a tensor, and the number of features."""
     inputs = floats(module, inputs)
     rank = inputs.shape.rank
@@ -58,7 +61,7 @@ def matrix(module: base.AbstractModule, inputs: Any) -> tuple[tf.Tensor, int]:
 
 def state(
     module: base.AbstractModule,
-    value: Any,
+    value: TensorLike,
     inputs: tf.Tensor,
     size: Sequence[int | None] | None,
     what: str = "state",
@@ -95,7 +98,7 @@ def state(
     return value
 
 
-def parts(module: base.AbstractModule, value: Any, names: Sequence[str]) -> Sequence[Any]:
+def parts(module: base.AbstractModule, value: State, names: Sequence[str]) -> Sequence[State]:
     """Returns the state `value` as a sequence, if it has one entry for each name.
 
     The entries may be stacked, as in a `[layers, batch, size]` placeholder.

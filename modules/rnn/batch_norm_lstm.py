@@ -1,16 +1,16 @@
 """The LSTM with recurrent batch normalisation."""
 
 import functools
-from typing import Any
 
 import tensorflow as tf
 
 from .. import base
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, Flag, Nest, Size, TensorLike, Weight
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
 from ..layers.weighted import ByKey
 from . import arguments
+from .arguments import State
 from .core import RNNCore, learned_state
 from .initial_state import zeros
 from .lstm import DenseLSTM
@@ -29,7 +29,7 @@ class IndexedStatsBatchNorm(base.AbstractModule):
             self._norms = [BatchNorm(offset=False, scale=False) for _ in range(max_unique_stats)]
 
     def _build(
-        self, inputs: tf.Tensor, index: Any, is_training: Any, test_local_stats: Any
+        self, inputs: tf.Tensor, index: tf.Tensor | None, is_training: Flag, test_local_stats: Flag
     ) -> tf.Tensor:
         branches = [
             functools.partial(norm, inputs, is_training, test_local_stats) for norm in self._norms
@@ -140,14 +140,18 @@ class BatchNormLSTM(DenseLSTM):
         }
         return cls._gate_keys(use_peepholes) | {key for key, used in optional.items() if used}
 
-    def with_batch_norm_control(self, is_training: Any, test_local_stats: Any = True) -> RNNCore:
+    def with_batch_norm_control(self, is_training: Flag, test_local_stats: Flag = True) -> RNNCore:
         """Returns this core with its flags bound, for loops that pass only inputs and a state."""
         return CoreWithExtraBuildArgs(
             self, is_training=is_training, test_local_stats=test_local_stats
         )
 
     def _build(
-        self, inputs: Any, prev_state: Any, is_training: Any = None, test_local_stats: Any = True
+        self,
+        inputs: TensorLike,
+        prev_state: State,
+        is_training: Flag | None = None,
+        test_local_stats: Flag = True,
     ) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
         """Takes one step on `[batch, features]` inputs. The flags are those of `BatchNorm`."""
         if is_training is None:
@@ -175,12 +179,14 @@ class BatchNormLSTM(DenseLSTM):
             )
             return tf.matmul(values, w)
 
-        def gamma(norm: Any, key: str, units: int) -> Any:
+        def gamma(norm: IndexedStatsBatchNorm | None, key: str, units: int) -> Weight | None:
             return (
                 None if norm is None else self._weight(key, "scale", [units], dtype, _INITIAL_GAMMA)
             )
 
-        def normalize(values: tf.Tensor, norm: Any, scale: Any) -> tf.Tensor:
+        def normalize(
+            values: tf.Tensor, norm: IndexedStatsBatchNorm | None, scale: Weight | None
+        ) -> tf.Tensor:
             if norm is None:
                 return values
             return scale * norm(values, step, is_training, test_local_stats)
@@ -207,13 +213,13 @@ class BatchNormLSTM(DenseLSTM):
 
     def initial_state(
         self,
-        batch_size: Any,
+        batch_size: Size,
         dtype: tf.DType = tf.float32,
         trainable: bool = False,
-        trainable_initializers: Any = None,
-        trainable_regularizers: Any = None,
+        trainable_initializers: Nest = None,
+        trainable_regularizers: Nest = None,
         name: str | None = None,
-        **unused_kwargs: Any,
+        **unused_kwargs: object,
     ) -> tuple[tf.Tensor, ...]:
         """As `RNNCore.initial_state`. The step counter is never trained: give it no initializer."""
         if not trainable:
@@ -221,7 +227,7 @@ class BatchNormLSTM(DenseLSTM):
         options = dtype, trainable_initializers, trainable_regularizers, name
         return self._with_counter(learned_state(self, batch_size, self.state_size[:2], *options))
 
-    def zero_state(self, batch_size: Any, dtype: tf.DType) -> tuple[tf.Tensor, ...]:
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> tuple[tf.Tensor, ...]:
         """Returns a state of zeros, at step 0."""
         return self._with_counter(zeros(batch_size, self.state_size[:2], dtype))
 

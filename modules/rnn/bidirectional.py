@@ -1,18 +1,21 @@
 """Two cores that read a sequence from opposite ends."""
 
 import functools
-from typing import Any
 
 import tensorflow as tf
 
 from .. import base
+from .._core.hints import Argument, Nest, Size
 from ..layers import keywords
 from . import arguments
+from .arguments import State
 from .core import RNNCore
 from .unroll import Unroll
 
 
-def _emit_state(core: RNNCore, inputs: Any, state: Any, **kwargs: Any) -> tuple[Any, Any]:
+def _emit_state(
+    core: RNNCore, inputs: Nest, state: State, **kwargs: Argument
+) -> tuple[tuple[Nest, State], State]:
     outputs, state = core(inputs, state, **kwargs)
     return (outputs, state), state
 
@@ -43,7 +46,9 @@ class BidirectionalRNN(base.AbstractModule):
         self._forward_core = forward_core
         self._backward_core = backward_core
 
-    def _build(self, input_sequence: Any, state: Any, **kwargs: Any) -> dict[str, dict[str, Any]]:
+    def _build(
+        self, input_sequence: Nest, state: State, **kwargs: Argument
+    ) -> dict[str, dict[str, Nest]]:
         """Returns `{"outputs": ..., "state": ...}`, each with `"forward"` and `"backward"`.
 
         Args:
@@ -70,7 +75,9 @@ class BidirectionalRNN(base.AbstractModule):
     def _forwards_to(self) -> list[RNNCore]:
         return [self._forward_core, self._backward_core]
 
-    def _run(self, core: RNNCore, sequence: Any, state: Any, kwargs: dict[str, Any]) -> Any:
+    def _run(
+        self, core: RNNCore, sequence: Nest, state: State, kwargs: dict[str, Argument]
+    ) -> tuple[Nest, State]:
         options = keywords.remove_unsupported_kwargs(core, kwargs)
         step = functools.partial(_emit_state, core, **options)
         unroll = Unroll(step, sequence, None, self.scope_name)
@@ -79,13 +86,13 @@ class BidirectionalRNN(base.AbstractModule):
 
     def initial_state(
         self,
-        batch_size: Any,
+        batch_size: Size,
         dtype: tf.DType = tf.float32,
         trainable: bool = False,
-        trainable_initializers: Any = None,
-        trainable_regularizers: Any = None,
+        trainable_initializers: Nest = None,
+        trainable_regularizers: Nest = None,
         name: str | None = None,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[State, State]:
         """Returns the initial states of both cores; each gets these arguments."""
         forward, backward = (
             core.initial_state(
@@ -104,11 +111,11 @@ class BidirectionalRNN(base.AbstractModule):
         return forward, backward
 
     @property
-    def state_size(self) -> tuple[Any, Any]:
+    def state_size(self) -> tuple[Nest, Nest]:
         """The state sizes of the forward and the backward core."""
         return self._forward_core.state_size, self._backward_core.state_size
 
     @property
-    def output_size(self) -> tuple[Any, Any]:
+    def output_size(self) -> tuple[Nest, Nest]:
         """The output sizes of the forward and the backward core."""
         return self._forward_core.output_size, self._backward_core.output_size

@@ -1,20 +1,25 @@
 """LSTMs whose state is a signal or an image, and whose gates are convolutions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from .. import base
-from .._core.hints import CustomGetter
+from .._core.hints import Argument, CustomGetter, TensorLike
 from ..layers import conv
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
 from . import arguments
+from .arguments import State
 from .core import RNNCore
 from .lstm import update_cell
 
-_CONVOLUTIONS: dict[int, Any] = {1: conv.Conv1D, 2: conv.Conv2D, 3: conv.Conv3D}
+_CONVOLUTIONS: dict[int, Callable[..., base.AbstractModule]] = {
+    1: conv.Conv1D,
+    2: conv.Conv2D,
+    3: conv.Conv3D,
+}
 
 
 class ConvLSTM(WeightedModule, RNNCore):
@@ -87,7 +92,9 @@ class ConvLSTM(WeightedModule, RNNCore):
         """Returns the names of the weights of each convolution."""
         return {"w", "b"} if use_bias else {"w"}
 
-    def _build(self, inputs: Any, state: Any) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
+    def _build(
+        self, inputs: TensorLike, state: State
+    ) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
         """Takes one step on channels-last inputs; returns the output and `(hidden, cell)`."""
         inputs = arguments.floats(self, inputs)
         hidden, cell = arguments.parts(self, state, ("hidden", "cell"))
@@ -142,7 +149,7 @@ class Conv1DLSTM(ConvLSTM):
     TensorShape([2, 9, 4])
     """
 
-    def __init__(self, name: str = "conv_1d_lstm", **kwargs: Any) -> None:
+    def __init__(self, name: str = "conv_1d_lstm", **kwargs: Argument) -> None:
         super().__init__(conv_ndims=1, name=name, **kwargs)
 
 
@@ -167,5 +174,5 @@ class Conv2DLSTM(ConvLSTM):
         use_layer_norm: Whether to normalise the gates over all positions and channels.
     """
 
-    def __init__(self, name: str = "conv_2d_lstm", **kwargs: Any) -> None:
+    def __init__(self, name: str = "conv_2d_lstm", **kwargs: Argument) -> None:
         super().__init__(conv_ndims=2, name=name, **kwargs)

@@ -1,15 +1,17 @@
 """The base class of recurrent cores."""
 
+import contextlib
 from collections.abc import Iterable
-from typing import Any
 
 import tensorflow as tf
 
 from .. import base
 from .._core import context
+from .._core.hints import Nest, Size
 from .._core.private_tf import tf_graphs
 from .._core.store import Usage
 from . import initial_state as states
+from .arguments import State
 
 
 class RNNCore(base.AbstractModule):
@@ -29,25 +31,25 @@ class RNNCore(base.AbstractModule):
     """
 
     @property
-    def state_size(self) -> Any:
+    def state_size(self) -> Nest:
         """The shape of one example's state: an integer, a `tf.TensorShape` or a nest of them."""
         raise NotImplementedError(f"{type(self).__name__} must define the property state_size.")
 
     @property
-    def output_size(self) -> Any:
+    def output_size(self) -> Nest:
         """The shape of one example's output: an integer, a `tf.TensorShape` or a nest of them."""
         raise NotImplementedError(f"{type(self).__name__} must define the property output_size.")
 
     def initial_state(
         self,
-        batch_size: Any,
+        batch_size: Size,
         dtype: tf.DType = tf.float32,
         trainable: bool = False,
-        trainable_initializers: Any = None,
-        trainable_regularizers: Any = None,
+        trainable_initializers: Nest = None,
+        trainable_regularizers: Nest = None,
         name: str | None = None,
-        **unused_kwargs: Any,
-    ) -> Any:
+        **unused_kwargs: object,
+    ) -> State:
         """Returns the state with which a batch of sequences starts.
 
         Args:
@@ -66,11 +68,11 @@ class RNNCore(base.AbstractModule):
         options = dtype, trainable_initializers, trainable_regularizers, name
         return learned_state(self, batch_size, self.state_size, *options)
 
-    def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
         """Returns a state of zeros."""
         return states.zeros(batch_size, self.state_size, dtype)
 
-    def _initial_state_scope(self, name: str | None) -> Any:
+    def _initial_state_scope(self, name: str | None) -> contextlib.AbstractContextManager[object]:
         return tf.compat.v1.name_scope(name or state_name(self))
 
 
@@ -82,13 +84,13 @@ def state_name(core: RNNCore) -> str:
 
 def learned_state(
     core: RNNCore,
-    batch_size: Any,
-    sizes: Any,
+    batch_size: Size,
+    sizes: Nest,
     dtype: tf.DType,
-    initializers: Any,
-    regularizers: Any,
+    initializers: Nest,
+    regularizers: Nest,
     name: str | None,
-) -> Any:
+) -> State:
     """The trainable state of `RNNCore.initial_state`, nested like `sizes`."""
     options = sizes, dtype, initializers, regularizers, name or state_name(core)
     call = context.current()

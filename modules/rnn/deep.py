@@ -1,13 +1,15 @@
 """A stack of cores that is a core itself."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import Argument, Layer, Nest, Size
 from .._core.private_tf import tf_functions
 from ..layers import keywords
 from . import arguments, whole_sequence
+from .arguments import State
 from .core import RNNCore
 from .wrappers import concatenate, concatenated_size
 
@@ -32,7 +34,7 @@ class DeepRNN(RNNCore):
 
     def __init__(
         self,
-        cores: Iterable[Callable[..., Any]],
+        cores: Iterable[Layer],
         skip_connections: bool = True,
         concat_final_output_if_skip: bool = True,
         name: str = "deep_rnn",
@@ -44,7 +46,7 @@ class DeepRNN(RNNCore):
         self._skip_connections = skip_connections
         self._joins_outputs = skip_connections and concat_final_output_if_skip
         self._keywords = keywords.KeywordRouter(self._cores, self.scope_name)
-        self._last_output_size: Any = None
+        self._last_output_size: Nest = None
         for index, core in enumerate(self._cores):
             if skip_connections and not isinstance(core, RNNCore):
                 raise ValueError(
@@ -73,11 +75,13 @@ class DeepRNN(RNNCore):
     def _recurrent_cores(self) -> list[RNNCore]:
         return [core for core in self._cores if isinstance(core, RNNCore)]
 
-    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
+    def _build(
+        self, inputs: Nest, prev_state: State, **kwargs: Argument
+    ) -> tuple[Nest, tuple[State, ...]]:
         """Takes one step; returns the output and the next state."""
         options = self._keywords.route(kwargs)
 
-        def call(index: int, *args: Any) -> Any:
+        def call(index: int, *args: Argument) -> Nest:
             return tf_functions.autographed(self._cores[index])(*args, **options[index])
 
         return self._climb(inputs, prev_state, call, leading_axes=1)
@@ -87,8 +91,10 @@ class DeepRNN(RNNCore):
             whole_sequence.can_unroll(c) or whole_sequence.is_stepwise(c) for c in self._cores
         )
 
-    def _unroll(self, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[Any, tuple[Any, ...]]:
-        def call(index: int, value: tf.Tensor, *own_state: Any) -> Any:
+    def _unroll(
+        self, inputs: tf.Tensor, state: State, lengths: tf.Tensor | None
+    ) -> tuple[Nest, tuple[State, ...]]:
+        def call(index: int, value: tf.Tensor, *own_state: State) -> Nest:
             if own_state:
                 return whole_sequence.unroll(self._cores[index], value, own_state[0], lengths)
             return whole_sequence.to_each_step(self._cores[index], value)
@@ -96,8 +102,8 @@ class DeepRNN(RNNCore):
         return self._climb(inputs, state, call, leading_axes=2)
 
     def _climb(
-        self, inputs: Any, prev_state: Any, call: Callable[..., Any], leading_axes: int
-    ) -> tuple[Any, tuple[Any, ...]]:
+        self, inputs: Nest, prev_state: State, call: Layer, leading_axes: int
+    ) -> tuple[Nest, tuple[State, ...]]:
         """Goes up the stack, where each layer is `call(index, value[, state])`."""
         names = [core.module_name for core in self._recurrent_cores]
         states = iter(arguments.parts(self, prev_state, names))
@@ -119,19 +125,19 @@ class DeepRNN(RNNCore):
             )
         return value, tuple(next_states)
 
-    def _forwards_to(self) -> Iterable[Callable[..., Any]]:
+    def _forwards_to(self) -> Iterable[Layer]:
         return self._cores
 
     def initial_state(
         self,
-        batch_size: Any,
+        batch_size: Size,
         dtype: tf.DType = tf.float32,
         trainable: bool = False,
-        trainable_initializers: Any = None,
-        trainable_regularizers: Any = None,
+        trainable_initializers: Nest = None,
+        trainable_regularizers: Nest = None,
         name: str | None = None,
-        **unused_kwargs: Any,
-    ) -> tuple[Any, ...]:
+        **unused_kwargs: object,
+    ) -> tuple[State, ...]:
         """Returns each core's initial state. Initializers and regularizers are lists, by core."""
         with self._initial_state_scope(name):
             return tuple(
@@ -150,7 +156,7 @@ class DeepRNN(RNNCore):
                 )
             )
 
-    def _by_core(self, what: str, values: Sequence[Any] | None) -> Sequence[Any]:
+    def _by_core(self, what: str, values: Sequence[Nest] | None) -> Sequence[Nest]:
         count = len(self._recurrent_cores)
         if values is not None and len(values) != count:
             raise arguments.CountError(
@@ -159,18 +165,18 @@ class DeepRNN(RNNCore):
             )
         return [None] * count if values is None else values
 
-    def zero_state(self, batch_size: Any, dtype: tf.DType) -> tuple[Any, ...]:
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> tuple[State, ...]:
         """Returns zeros in the form of each core's `zero_state`, whatever values that has."""
         states = tuple(core.zero_state(batch_size, dtype) for core in self._recurrent_cores)
         return tf.nest.map_structure(tf.zeros_like, states)
 
     @property
-    def state_size(self) -> tuple[Any, ...]:
+    def state_size(self) -> tuple[Nest, ...]:
         """The state sizes of the recurrent cores."""
         return tuple(core.state_size for core in self._recurrent_cores)
 
     @property
-    def output_size(self) -> Any:
+    def output_size(self) -> Nest:
         """The shape of one example's output.
 
         Before the first call, final layers without an `output_size` are taken to keep the size.

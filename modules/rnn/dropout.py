@@ -1,20 +1,20 @@
 """Noise on the state of a core: recurrent dropout and zoneout."""
 
-from typing import Any
-
 import tensorflow as tf
 from absl import logging
 
+from .._core.hints import Argument, Nest, Scalar, Size, TensorLike
 from ..layers import checks
 from ..layers.noise import coin_flips
 from . import arguments
+from .arguments import State
 from .core import RNNCore
 from .highway import HighwayCore
 from .lstm import LSTM, LSTMState
 from .wrappers import CoreWrapper
 
 
-def _flat_probabilities(core: RNNCore, keep_probs: Any, allow_zero: bool) -> list[Any]:
+def _flat_probabilities(core: RNNCore, keep_probs: Nest, allow_zero: bool) -> list[Scalar | None]:
     """Returns one probability, or None, for each tensor in the state of `core`."""
     tf.nest.assert_same_structure(core.state_size, keep_probs)
     flat = tf.nest.flatten(keep_probs)
@@ -36,12 +36,12 @@ class RecurrentDropoutWrapper(CoreWrapper):
     nested like the core's state, with None for the tensors to leave alone.
     """
 
-    def __init__(self, core: RNNCore, keep_probs: Any) -> None:
+    def __init__(self, core: RNNCore, keep_probs: Nest) -> None:
         super().__init__(core, f"{core.module_name}_recdropout")
         flat = _flat_probabilities(core, keep_probs, allow_zero=False)
         self._keep_probs = {index: keep for index, keep in enumerate(flat) if keep is not None}
 
-    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         core_state, masks = arguments.parts(self, prev_state, ("core_state", "masks"))
         masks = tf.nest.map_structure(checks.as_tensor, masks)
         output, core_state = self._core(inputs, core_state, **kwargs)
@@ -50,7 +50,7 @@ class RecurrentDropoutWrapper(CoreWrapper):
             flat[index] *= mask
         return output, (tf.nest.pack_sequence_as(core_state, flat), masks)
 
-    def initial_state(self, *args: Any, **kwargs: Any) -> tuple[Any, list[tf.Tensor]]:
+    def initial_state(self, *args: Argument, **kwargs: Argument) -> tuple[State, list[tf.Tensor]]:
         """Returns the core's initial state, and new masks."""
         core_state = self._core.initial_state(*args, **kwargs)
         flat = tf.nest.flatten(core_state)
@@ -62,7 +62,7 @@ class RecurrentDropoutWrapper(CoreWrapper):
             masks.append(mask)
         return core_state, masks
 
-    def zero_state(self, batch_size: Any, dtype: tf.DType) -> Any:
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
         """Returns zeros, for the masks too, so that they drop everything. Use `initial_state`."""
         logging.warning(
             "%s: the masks of zero_state drop the whole state. Start from initial_state.",
@@ -71,7 +71,7 @@ class RecurrentDropoutWrapper(CoreWrapper):
         return RNNCore.zero_state(self, batch_size, dtype)
 
     @property
-    def state_size(self) -> tuple[Any, list[Any]]:
+    def state_size(self) -> tuple[Nest, list[Nest]]:
         """The shapes of one example's core state and masks."""
         flat = tf.nest.flatten(self._core.state_size)
         return self._core.state_size, [flat[index] for index in self._keep_probs]
@@ -84,17 +84,17 @@ class ZoneoutWrapper(CoreWrapper):
     with None for the tensors to leave alone.
     """
 
-    def __init__(self, core: RNNCore, keep_probs: Any, is_training: bool) -> None:
+    def __init__(self, core: RNNCore, keep_probs: Nest, is_training: bool) -> None:
         super().__init__(core, f"{core.module_name}_zoneout")
         self._keep_probs = _flat_probabilities(core, keep_probs, allow_zero=True)
         self._is_training = is_training
 
-    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         output, state = self._core(inputs, prev_state, **kwargs)
         flat = map(self._mix, tf.nest.flatten(prev_state), tf.nest.flatten(state), self._keep_probs)
         return output, tf.nest.pack_sequence_as(state, list(flat))
 
-    def _mix(self, old: Any, new: tf.Tensor, keep: Any) -> tf.Tensor:
+    def _mix(self, old: TensorLike, new: tf.Tensor, keep: Scalar | None) -> tf.Tensor:
         if keep is None:
             return new
         old = tf.convert_to_tensor(old, new.dtype)
@@ -106,7 +106,7 @@ class ZoneoutWrapper(CoreWrapper):
 
 
 def lstm_with_recurrent_dropout(
-    hidden_size: int, keep_prob: Any = 0.5, **kwargs: Any
+    hidden_size: int, keep_prob: Scalar = 0.5, **kwargs: Argument
 ) -> tuple[RNNCore, LSTM]:
     """Returns an LSTM with dropout on its hidden state, and the same LSTM without, for testing.
 
@@ -123,7 +123,7 @@ def lstm_with_recurrent_dropout(
 
 
 def highway_core_with_recurrent_dropout(
-    hidden_size: int, num_layers: int, keep_prob: Any = 0.5, **kwargs: Any
+    hidden_size: int, num_layers: int, keep_prob: Scalar = 0.5, **kwargs: Argument
 ) -> tuple[RNNCore, HighwayCore]:
     """As `lstm_with_recurrent_dropout`, for a `HighwayCore`.
 
@@ -137,7 +137,7 @@ def highway_core_with_recurrent_dropout(
 
 
 def lstm_with_zoneout(
-    hidden_size: int, keep_prob_c: Any = 0.5, keep_prob_h: Any = 0.95, **kwargs: Any
+    hidden_size: int, keep_prob_c: Scalar = 0.5, keep_prob_h: Scalar = 0.95, **kwargs: Argument
 ) -> tuple[RNNCore, RNNCore]:
     """Returns a training core and a test core with zoneout (Krueger et al., 2016), on one LSTM.
 

@@ -1,10 +1,8 @@
 """The gated recurrent unit."""
 
-from typing import Any
-
 import tensorflow as tf
 
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, TensorLike
 from ..layers.weighted import ByKey
 from . import arguments, cell_math, recurrence, whole_sequence
 from .hidden_state import HiddenStateCore
@@ -45,7 +43,7 @@ class GRU(HiddenStateCore):
             name=name,
         )
 
-    def _build(self, inputs: Any, prev_state: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _build(self, inputs: TensorLike, prev_state: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         inputs, width = arguments.matrix(self, inputs)
         hidden = arguments.state(self, prev_state, inputs, [self._hidden_size])
@@ -62,7 +60,9 @@ class GRU(HiddenStateCore):
     def _can_unroll(self) -> bool:
         return True
 
-    def _unroll(self, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _unroll(
+        self, inputs: tf.Tensor, state: TensorLike, lengths: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         (first, width), size = arguments.matrix(self, inputs[0]), self._hidden_size
         hidden = arguments.state(self, state, first, [size])
         hidden = whole_sequence.for_whole_batch(hidden, inputs, size)

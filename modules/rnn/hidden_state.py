@@ -1,9 +1,8 @@
 """The base of the vanilla RNN, the GRU and the highway core."""
 
-from typing import Any
-
 import tensorflow as tf
 
+from .._core.hints import Argument
 from ..layers.weighted import WeightedModule
 from . import arguments
 from .core import RNNCore
@@ -12,7 +11,7 @@ from .core import RNNCore
 class HiddenStateCore(WeightedModule, RNNCore):
     """A core whose whole state is its last output."""
 
-    def __init__(self, hidden_size: int, **options: Any) -> None:
+    def __init__(self, hidden_size: int, **options: Argument) -> None:
         super().__init__(**options)
         self._hidden_size = arguments.count(self, "hidden_size", hidden_size)
 

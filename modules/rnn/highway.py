@@ -1,10 +1,8 @@
 """The recurrent highway network."""
 
-from typing import Any
-
 import tensorflow as tf
 
-from .._core.hints import CustomGetter
+from .._core.hints import CustomGetter, TensorLike
 from ..layers.weighted import ByKey
 from . import arguments
 from .hidden_state import HiddenStateCore
@@ -52,7 +50,7 @@ class HighwayCore(HiddenStateCore):
         keys = (cls.WT, cls.BT, cls.WH, cls.BH)
         return {cls.WT, cls.WH, *(f"{key}{layer}" for key in keys for layer in range(num_layers))}
 
-    def _build(self, inputs: Any, prev_state: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _build(self, inputs: TensorLike, prev_state: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         inputs, width = arguments.matrix(self, inputs)
         hidden = arguments.state(self, prev_state, inputs, [self._hidden_size])

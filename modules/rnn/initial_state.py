@@ -6,10 +6,12 @@ import tensorflow as tf
 
 from .. import base
 from .. import initializers as defaults
+from .._core.hints import Nest, ShapeLike, Size
 from ..layers.trainable_variable import TrainableVariable
+from .arguments import State
 
 
-def _batch(batch_size: Any) -> Any:
+def _batch(batch_size: Any) -> Size:
     if tf.is_tensor(batch_size):
         return tf.cast(tf.reshape(batch_size, []), tf.int32)
     if isinstance(batch_size, list | tuple | tf.TensorShape) and len(batch_size) == 1:
@@ -23,7 +25,7 @@ def _batch(batch_size: Any) -> Any:
     return int(batch_size)
 
 
-def _sizes(size: Any) -> list[Any]:
+def _sizes(size: Size | ShapeLike) -> list[Size]:
     if tf.is_tensor(size):
         return list(tf.unstack(tf.reshape(size, [-1])))
     shape = tf.TensorShape(size)
@@ -32,19 +34,19 @@ def _sizes(size: Any) -> list[Any]:
     return list(shape.as_list())
 
 
-def zeros(batch_size: Any, state_size: Any, dtype: tf.DType) -> Any:
+def zeros(batch_size: Size, state_size: Nest, dtype: tf.DType) -> State:
     """Returns a batch of zeros for each size in the nest `state_size`."""
     batch = _batch(batch_size)
     return tf.nest.map_structure(lambda size: tf.zeros([batch, *_sizes(size)], dtype), state_size)
 
 
-def tile_batch(row: tf.Tensor, batch_size: Any) -> tf.Tensor:
+def tile_batch(row: tf.Tensor, batch_size: Size) -> tf.Tensor:
     """Repeats a batch of one."""
     row = tf.convert_to_tensor(row)
     return tf.tile(row, [_batch(batch_size)] + [1] * (row.shape.rank - 1))
 
 
-def _by_leaf(kind: str, functions: Any, state_size: Any) -> list[dict[str, Any]]:
+def _by_leaf(kind: str, functions: Nest, state_size: Nest) -> list[dict[str, Any]]:
     if functions is None:
         return [{} for _ in tf.nest.flatten(state_size)]
     tf.nest.assert_same_structure(state_size, functions)
@@ -55,7 +57,7 @@ def _by_leaf(kind: str, functions: Any, state_size: Any) -> list[dict[str, Any]]
 
 
 def learned_rows(
-    state_size: Any, dtype: tf.DType, initializers: Any, regularizers: Any, name: str
+    state_size: Nest, dtype: tf.DType, initializers: Nest, regularizers: Nest, name: str
 ) -> list[TrainableVariable]:
     """Returns a module for each tensor of the state, which gives it for a batch of one."""
     sizes = tf.nest.flatten(state_size)
@@ -79,13 +81,13 @@ def learned_rows(
 
 
 def trainable_initial_state(
-    batch_size: Any,
-    state_size: Any,
+    batch_size: Size,
+    state_size: Nest,
     dtype: tf.DType,
-    initializers: Any = None,
-    regularizers: Any = None,
+    initializers: Nest = None,
+    regularizers: Nest = None,
     name: str | None = None,
-) -> Any:
+) -> State:
     """Returns a learned state, the same for each example, nested like `state_size`.
 
     Like constructing a module, it makes new variables. Outside graph mode, call it in a `_build`.
@@ -123,7 +125,7 @@ class TrainableInitialState(base.AbstractModule):
     """
 
     def __init__(
-        self, initial_state: Any, mask: Any = None, name: str = "trainable_initial_state"
+        self, initial_state: State, mask: Nest = None, name: str = "trainable_initial_state"
     ) -> None:
         super().__init__(name=name)
         self._initial_state = tf.nest.map_structure(tf.convert_to_tensor, initial_state)
@@ -149,7 +151,7 @@ class TrainableInitialState(base.AbstractModule):
         with tf.control_dependencies([] if same is None else [same]):
             return tf.reshape(leaf[:1], [1, *leaf.shape.as_list()[1:]])
 
-    def _build(self) -> Any:
+    def _build(self) -> State:
         """Returns the state, with the batch size of the one that was given."""
         flat = tf.nest.flatten(self._initial_state)
         for index, start in self._first_rows.items():

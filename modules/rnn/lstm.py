@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._core.hints import CustomGetter
+from .._core.hints import Argument, CustomGetter, TensorLike, Weight
 from ..initializers import fan_in_normal
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
 from . import arguments, cell_math, recurrence, whole_sequence
+from .arguments import State
 from .core import RNNCore
 
 
@@ -65,7 +66,7 @@ class DenseLSTM(WeightedModule, RNNCore):
         use_peepholes: bool,
         hidden_clip_value: float | None,
         cell_clip_value: float | None,
-        **options: Any,
+        **options: Argument,
     ) -> None:
         super().__init__(**options)
         for what, limit in (("hidden", hidden_clip_value), ("cell", cell_clip_value)):
@@ -86,7 +87,7 @@ class DenseLSTM(WeightedModule, RNNCore):
         peepholes = (cls.W_F_DIAG, cls.W_I_DIAG, cls.W_O_DIAG) if use_peepholes else ()
         return {cls.W_GATES, cls.B_GATES, *peepholes}
 
-    def _clipped_state(self, inputs: tf.Tensor, hidden: Any, cell: Any) -> LSTMState:
+    def _clipped_state(self, inputs: tf.Tensor, hidden: TensorLike, cell: TensorLike) -> LSTMState:
         hidden = arguments.state(
             self, hidden, inputs, [self._output_width], "hidden state", broadcasts=False
         )
@@ -187,7 +188,7 @@ class LSTM(DenseLSTM):
         """Returns the names of the weights of a core with these options."""
         return cls._gate_keys(use_peepholes) | ({cls.W_H_PROJECTION} if use_projection else set())
 
-    def _build(self, inputs: Any, prev_state: Any) -> tuple[tf.Tensor, LSTMState]:
+    def _build(self, inputs: TensorLike, prev_state: State) -> tuple[tf.Tensor, LSTMState]:
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         inputs, width = arguments.matrix(self, inputs)
         hidden, cell = self._clipped_state(
@@ -213,7 +214,7 @@ class LSTM(DenseLSTM):
             hidden = tf.matmul(hidden, projection)
         return hidden, LSTMState(hidden, cell)
 
-    def _gate_weights(self, width: int, dtype: tf.DType) -> tuple[Any, Any]:
+    def _gate_weights(self, width: int, dtype: tf.DType) -> tuple[Weight, Weight]:
         fan_in, gates = width + self._output_width, 4 * self._hidden_size
         w = self._weight(self.W_GATES, "kernel", [fan_in, gates], dtype, fan_in_normal(fan_in))
         return w, self._weight(self.B_GATES, "bias", [gates], dtype, fan_in_normal(fan_in))
@@ -222,7 +223,9 @@ class LSTM(DenseLSTM):
         clips = self._hidden_clip_value is not None or self._cell_clip_value is not None
         return not (clips or self._use_peepholes or self._use_layer_norm or self._use_projection)
 
-    def _unroll(self, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, LSTMState]:
+    def _unroll(
+        self, inputs: tf.Tensor, state: State, lengths: tf.Tensor | None
+    ) -> tuple[tf.Tensor, LSTMState]:
         (first, width), size = arguments.matrix(self, inputs[0]), self._hidden_size
         state = self._clipped_state(first, *arguments.parts(self, state, LSTMState._fields))
         state = [whole_sequence.for_whole_batch(each, inputs, size) for each in state]

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from .. import initializers
+from .._core.hints import DTypeLike, Reuse, TensorLike
 from . import arguments
+from .arguments import State
 from .core import RNNCore
 from .lstm import update_cell
 
@@ -55,8 +57,8 @@ class LSTMBlockCell(RNNCore):
         forget_bias: float = 1.0,
         cell_clip: float | None = None,
         use_peephole: bool = False,
-        dtype: Any = None,
-        reuse: Any = None,
+        dtype: DTypeLike | None = None,
+        reuse: Reuse = None,
         name: str | None = _DEFAULT_NAME,
     ) -> None:
         named = name is not None and not isinstance(name, _DefaultName)
@@ -69,7 +71,7 @@ class LSTMBlockCell(RNNCore):
         self._dtype = None if dtype is None else tf.as_dtype(dtype)
         self._reuse = reuse
 
-    def _build(self, inputs: Any, prev_state: Any) -> tuple[tf.Tensor, LSTMStateTuple]:
+    def _build(self, inputs: TensorLike, prev_state: State) -> tuple[tf.Tensor, LSTMStateTuple]:
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         inputs, width = arguments.matrix(self, inputs)
         size, dtype = self._num_units, inputs.dtype

@@ -8,12 +8,15 @@ in time, while its loops stop at the true length. One compilation thus serves ma
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import tensorflow as tf
 
+from .._core.hints import Nest
 from ..transforms.gradients import owned_by_graph
 from .cell_math import Cell, Tensors
+
+_LoopVariables: TypeAlias = tuple[Nest, ...]
 
 _BLOCK = 16
 _CAPACITIES = [2**power for power in range(5, 31)]
@@ -67,7 +70,11 @@ def _split(cell: Cell, inputs: Tensors) -> tuple[tf.Tensor, Tensors, Tensors]:
 
 
 def _with_second_order(
-    first_order: Callable[..., Tensors], cell: Cell, inputs: Tensors, mask: Tensors, *upstream: Any
+    first_order: Callable[..., Tensors],
+    cell: Cell,
+    inputs: Tensors,
+    mask: Tensors,
+    *upstream: tf.Tensor | tf.IndexedSlices,
 ) -> Tensors:
     """`first_order(*upstream)`, whose own gradient is that of the same work in plain ops.
 
@@ -80,7 +87,7 @@ def _with_second_order(
     def gradients(*both: tf.Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
         given = list(both[len(inputs) :])
 
-        def second_order(*d_gradients: Any) -> Tensors:
+        def second_order(*d_gradients: tf.Tensor | tf.IndexedSlices) -> Tensors:
             dense = [tf.convert_to_tensor(each) for each in d_gradients]
             return _shaped_like(_plain_second_order(cell)(inputs, given, dense, mask), both)
 
@@ -90,10 +97,12 @@ def _with_second_order(
 
 
 @functools.cache
-def _plain_second_order(cell: Cell) -> Any:
+def _plain_second_order(cell: Cell) -> Callable[..., Tensors]:
     # Not with tapes: they record nothing while forward-mode differentiation is calling this.
     @tf.function(autograph=False, reduce_retracing=True)
-    def second_order(inputs: Any, upstream: Any, d_gradients: Any, mask: Any) -> Any:
+    def second_order(
+        inputs: Tensors, upstream: Tensors, d_gradients: Tensors, mask: Tensors
+    ) -> Tensors:
         sequence, state, (w, b, *own) = _split(cell, inputs)
 
         def step(old: Tensors, now: Tensors) -> Tensors:
@@ -107,17 +116,26 @@ def _plain_second_order(cell: Cell) -> Any:
     return second_order
 
 
-def _forward(cell: Cell, steps: Any, sequence: Any, state: Any, weights: Any, mask: Any) -> Any:
+def _forward(
+    cell: Cell,
+    steps: tf.Tensor,
+    sequence: tf.Tensor,
+    state: Tensors,
+    weights: Tensors,
+    mask: Tensors,
+) -> tuple[tf.Tensor, Tensors, Tensors]:
     """Returns the gates and the old state of each step, and the final state."""
     w, b, *own = weights
     capacity, batch, _ = tf.unstack(tf.shape(sequence))
     blocks = _blocks(sequence)
 
-    def block(start: Any, *carried: Any) -> Any:
+    def block(start: tf.Tensor, *carried: Nest) -> _LoopVariables:
         product = tf.matmul(blocks.read(start // _BLOCK), w)
         drive = _array(tf.reshape(product, [_BLOCK, batch, tf.size(b)]))
 
-        def step(time: Any, all_gates: Any, olds: Any, old: Any) -> Any:
+        def step(
+            time: tf.Tensor, all_gates: tf.TensorArray, olds: list[tf.TensorArray], old: Tensors
+        ) -> _LoopVariables:
             gates, new = cell.forward(drive.read(time - start) + b, old, own)
             olds = [each.write(time, x) for each, x in zip(olds, old, strict=True)]
             return time + 1, all_gates.write(time, gates), olds, _where_active(time, mask, new, old)
@@ -125,7 +143,7 @@ def _forward(cell: Cell, steps: Any, sequence: Any, state: Any, weights: Any, ma
         end = tf.minimum(start + _BLOCK, steps)
         return tf.while_loop(lambda time, *_: time < end, step, (start, *carried))
 
-    def blank(width: Any) -> tf.TensorArray:
+    def blank(width: tf.Tensor) -> tf.TensorArray:
         return _array(tf.zeros([capacity, batch, width], sequence.dtype))
 
     first = 0, blank(tf.size(b)), [blank(tf.shape(each)[1]) for each in state], state
@@ -133,7 +151,7 @@ def _forward(cell: Cell, steps: Any, sequence: Any, state: Any, weights: Any, ma
     return gates.stack(), [each.stack() for each in olds], final
 
 
-def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
+def _backward(cell: Cell, steps: tf.Tensor, *tensors: Nest) -> Tensors:
     """Returns the gradients of the sequence, the initial state and the weights, in one list."""
     sequence, gates, olds, d_outputs, d_final, weights, mask = tensors
     w, _, *own = weights
@@ -141,10 +159,12 @@ def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
     each_step = [_array(each) for each in (d_outputs, *olds)]
     each_block = [_blocks(each) for each in (sequence, gates, olds[0])]
 
-    def block(index: Any, d_state: Any, d_sequence: Any, sums: Any) -> Any:
+    def block(
+        index: tf.Tensor, d_state: Tensors, d_sequence: tf.TensorArray, sums: Tensors
+    ) -> _LoopVariables:
         start = index * _BLOCK
 
-        def step(time: Any, d_drives: Any, d_new: Any) -> Any:
+        def step(time: tf.Tensor, d_drives: tf.TensorArray, d_new: Tensors) -> _LoopVariables:
             d_output, *old = (each.read(time) for each in each_step)
             # XLA vectorises no loop that splits what it has just sliced, so slice gate by gate.
             batch, size = tf.unstack(tf.shape(d_output))
@@ -172,16 +192,18 @@ def _backward(cell: Cell, steps: Any, *tensors: Any) -> Any:
 
 
 @functools.cache
-def _compiled(cell: Cell, dtype: tf.DType, masked: bool) -> tuple[Any, Any]:
+def _compiled(
+    cell: Cell, dtype: tf.DType, masked: bool
+) -> tuple[Callable[..., Nest], Callable[..., Nest]]:
     """The two passes, traced once for all sizes: XLA only needs those when it compiles."""
     steps, mask = tf.TensorSpec([], tf.int32), [tf.TensorSpec([None], tf.int64)] * masked
     vector, matrix, sequence = (tf.TensorSpec([None] * rank, dtype) for rank in (1, 2, 3))
     state, weights = [matrix] * cell.num_states, [matrix, vector, *[matrix] * cell.num_weights]
     olds = [sequence] * cell.num_states
 
-    def compile_pass(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+    def compile_pass(function: Callable[..., Nest], *signature: Nest) -> Callable[..., Nest]:
         @tf.function(input_signature=signature, jit_compile=True, autograph=False)
-        def recurrence(*args: Any) -> Any:
+        def recurrence(*args: Nest) -> Nest:
             return function(cell, *args)
 
         # Automatic differentiation must keep out: it would add outputs that XLA cannot compile.

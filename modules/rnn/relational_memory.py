@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
+from .._core.hints import Size, TensorLike
 from ..layers.linear import Linear
 from ..layers.normalization import LayerNorm
 from . import arguments
@@ -96,10 +97,10 @@ class RelationalMemory(RNNCore):
 
     def initial_state(  # type: ignore[override]
         self,
-        batch_size: Any,
-        trainable: Any = False,
+        batch_size: Size,
+        trainable: bool | tf.DType = False,
         dtype: tf.DType = tf.float32,
-        **unused_kwargs: Any,
+        **unused_kwargs: object,
     ) -> tf.Tensor:
         """Returns identity matrices, cut or padded with zeros to the memory's width.
 
@@ -111,7 +112,7 @@ class RelationalMemory(RNNCore):
         return tile_batch(tf.cast(memory, dtype), batch_size)
 
     def _build(
-        self, inputs: Any, memory: Any, treat_input_as_matrix: bool = False
+        self, inputs: TensorLike, memory: TensorLike, treat_input_as_matrix: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes one step; returns the output and the next memory.
 

@@ -8,16 +8,22 @@ import tensorflow as tf
 
 from .. import base
 from .._core import seeds, template
+from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions
 from . import whole_sequence
+from .arguments import State
 
-Core = Callable[..., tuple[Any, Any]]
+Core = Callable[..., tuple[Nest, State]]
 
 
 @tf_functions.hidden_from_autograph
 def static_unroll(
-    core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
-) -> tuple[Any, Any]:
+    core: Core,
+    input_sequence: Nest,
+    initial_state: State,
+    sequence_length: TensorLike = None,
+    **kwargs: Argument,
+) -> tuple[Nest, State]:
     """As `dynamic_unroll`, but with a Python loop: a graph gets a copy of the core for each step.
 
     The number of steps must be static.
@@ -39,8 +45,12 @@ def static_unroll(
 
 @tf_functions.hidden_from_autograph
 def dynamic_unroll(
-    core: Core, input_sequence: Any, initial_state: Any, sequence_length: Any = None, **kwargs: Any
-) -> tuple[Any, Any]:
+    core: Core,
+    input_sequence: Nest,
+    initial_state: State,
+    sequence_length: TensorLike = None,
+    **kwargs: Argument,
+) -> tuple[Nest, State]:
     """Runs `core` over a sequence, in a graph as a `tf.while_loop`.
 
     >>> core = snt.LSTM(8)
@@ -71,7 +81,7 @@ def dynamic_unroll(
             return unroll.in_while_loop(initial_state)
 
 
-def _sharing(core: Core, kwargs: dict[str, Any]) -> Core:
+def _sharing(core: Core, kwargs: dict[str, Argument]) -> Core:
     """Returns a step function that uses the same variables however often it is called."""
     if not callable(core):
         raise TypeError(f"The core to unroll must be a module or a function, but is {core!r}.")
@@ -80,11 +90,11 @@ def _sharing(core: Core, kwargs: dict[str, Any]) -> Core:
     return functools.partial(core, **kwargs)
 
 
-def _leaves(structure: Any) -> list[Any]:
+def _leaves(structure: Nest) -> list[TensorLike]:
     return [leaf for leaf in tf.nest.flatten(structure) if leaf is not None]
 
 
-def _pack(structure: Any, leaves: Sequence[Any]) -> Any:
+def _pack(structure: Nest, leaves: Sequence[TensorLike]) -> Nest:
     """The inverse of `_leaves`: None stays where `structure` has it."""
     remaining = iter(leaves)
     return tf.nest.map_structure(lambda leaf: leaf if leaf is None else next(remaining), structure)
@@ -103,7 +113,7 @@ class Unroll:
         draws: The random numbers of the steps.
     """
 
-    def __init__(self, core: Core, sequence: Any, lengths: Any, caller: str) -> None:
+    def __init__(self, core: Core, sequence: Nest, lengths: TensorLike, caller: str) -> None:
         self._core = core
         self._caller = caller
         self.draws = seeds.Loop()
@@ -123,7 +133,7 @@ class Unroll:
             )
         return next(iter(sizes), None)
 
-    def _checked_lengths(self, lengths: Any) -> tf.Tensor:
+    def _checked_lengths(self, lengths: TensorLike) -> tf.Tensor:
         lengths = tf.convert_to_tensor(lengths)
         if not lengths.dtype.is_integer:
             raise TypeError(
@@ -137,7 +147,9 @@ class Unroll:
             )
         return tf.cast(lengths, tf.int64)
 
-    def _step(self, time: Any, inputs: Sequence[tf.Tensor], state: Any) -> tuple[Any, Any]:
+    def _step(
+        self, time: int | tf.Tensor, inputs: Sequence[tf.Tensor], state: State
+    ) -> tuple[Nest, State]:
         with self.draws.step(lambda: time):
             result = self._core(_pack(self._structure, inputs), state)
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -160,11 +172,11 @@ class Unroll:
         return _pack(outputs, flat_outputs), _pack(next_state, new)
 
     @property
-    def sequence(self) -> Any:
+    def sequence(self) -> Nest:
         """The input sequence, as tensors."""
         return _pack(self._structure, self._inputs)
 
-    def at_once(self, core: Any, state: Any) -> tuple[Any, Any]:
+    def at_once(self, core: Any, state: State) -> tuple[Nest, State]:
         """Returns the outputs and the final state, of a core that `whole_sequence` applies to."""
         outputs, state = whole_sequence.unroll(
             core, self.sequence, _as_tensors(state), self._lengths
@@ -174,7 +186,7 @@ class Unroll:
             outputs = tf.where(active[:, :, None], outputs, tf.zeros([], outputs.dtype))
         return outputs, state
 
-    def in_python(self, state: Any) -> tuple[Any, Any]:
+    def in_python(self, state: State) -> tuple[Nest, State]:
         """Returns the outputs and the final state. Needs `num_steps`."""
         state = _as_tensors(state)
         history = []
@@ -184,7 +196,7 @@ class Unroll:
             history.append(_leaves(outputs))
         return _pack(outputs, [tf.stack(leaves) for leaves in zip(*history, strict=True)]), state
 
-    def in_while_loop(self, state: Any) -> tuple[Any, Any]:
+    def in_while_loop(self, state: State) -> tuple[Nest, State]:
         """Returns the outputs and the final state. Only for graphs."""
         size = self.num_steps or tf.shape(self._inputs[0])[0]
         sources = [
@@ -206,7 +218,9 @@ class Unroll:
             for leaf in _leaves(first)
         ]
 
-        def body(time: tf.Tensor, sinks: list[Any], old: list[tf.Tensor]) -> tuple[Any, Any, Any]:
+        def body(
+            time: tf.Tensor, sinks: list[tf.TensorArray], old: list[tf.Tensor]
+        ) -> tuple[tf.Tensor, list[tf.TensorArray], list[tf.Tensor]]:
             inputs = [source.read(time) for source in sources]
             outputs, new = self._step(time, inputs, _pack(state, old))
             sinks = [sink.write(time, y) for sink, y in zip(sinks, _leaves(outputs), strict=True)]
@@ -221,7 +235,7 @@ class Unroll:
         return _pack(first, stacked), _pack(state, flat_state)
 
 
-def _as_tensors(state: Any) -> Any:
+def _as_tensors(state: State) -> State:
     return _pack(state, [tf.convert_to_tensor(leaf) for leaf in _leaves(state)])
 
 

@@ -1,10 +1,10 @@
 """The vanilla RNN."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import TensorLike
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey
 from . import arguments
@@ -61,7 +61,7 @@ class VanillaRNN(HiddenStateCore):
                 for key in (self.IN_TO_HIDDEN, self.HIDDEN_TO_HIDDEN)
             )
 
-    def _build(self, input_: Any, prev_state: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _build(self, input_: TensorLike, prev_state: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         input_ = arguments.floats(self, input_)
         prev_state = arguments.state(self, prev_state, input_, size=None)

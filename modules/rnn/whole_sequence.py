@@ -13,15 +13,17 @@ from typing import Any
 import tensorflow as tf
 
 from .._core import fast_path
+from .._core.hints import Layer, Nest
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
 from . import recurrence
+from .arguments import State
 
 _FEWEST_STEPS = 8  # Shorter sequences would seldom repay a compilation.
 _ELEMENTWISE = (tf.nn.relu, tf.nn.elu, tf.tanh, tf.sigmoid, tf.identity)
 
 
-def applies(core: Any, sequence: Any) -> bool:
+def applies(core: Any, sequence: Nest) -> bool:
     """Whether `core` can take `sequence` whole.
 
     Graph mode is left out: its graphs get exported and run by TensorFlow 1.
@@ -42,19 +44,21 @@ def can_unroll(core: Any) -> bool:
     return "_unroll" in vars(type(core)) and fast_path.is_open(core) and core._can_unroll()
 
 
-def unroll(core: Any, inputs: tf.Tensor, state: Any, lengths: Any) -> tuple[tf.Tensor, Any]:
+def unroll(
+    core: Any, inputs: tf.Tensor, state: State, lengths: tf.Tensor | None
+) -> tuple[tf.Tensor, State]:
     """Calls `_unroll` as a call of the module."""
     return core._call_in_scope(core._unroll, (inputs, state, lengths), {})
 
 
-def is_stepwise(layer: Any) -> bool:
+def is_stepwise(layer: Layer) -> bool:
     """Whether `layer` is known to treat each row by itself, so that steps can share a batch."""
     return any(layer is f for f in _ELEMENTWISE) or (
         type(layer) is Linear and fast_path.is_open(layer)
     )
 
 
-def to_each_step(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
+def to_each_step(layer: Layer, inputs: tf.Tensor) -> tf.Tensor:
     """Applies a function of `[batch, features]` to all steps at once."""
     outputs = layer(tf.reshape(inputs, [-1, inputs.shape[2]]))
     shape = tf.shape(inputs)

@@ -5,34 +5,36 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import Argument, Layer, Nest, ShapeLike, TensorLike
+from .arguments import State
 from .core import RNNCore, state_name
 
 
 class CoreWrapper(RNNCore):
     """A core that has the sizes and the initial states of the core that it wraps."""
 
-    def __init__(self, core: Any, name: str) -> None:
+    def __init__(self, core: RNNCore, name: str) -> None:
         super().__init__(name=name)
         self._core = core
 
-    def _forwards_to(self) -> list[Callable[..., Any]]:
+    def _forwards_to(self) -> list[Layer]:
         return [self._core]
 
-    def initial_state(self, *args: Any, **kwargs: Any) -> Any:
+    def initial_state(self, *args: Argument, **kwargs: Argument) -> State:
         """Returns the wrapped core's initial state."""
         return self._core.initial_state(*args, **kwargs)
 
-    def zero_state(self, *args: Any, **kwargs: Any) -> Any:
+    def zero_state(self, *args: Argument, **kwargs: Argument) -> State:
         """Returns the wrapped core's state of zeros."""
         return self._core.zero_state(*args, **kwargs)
 
     @property
-    def state_size(self) -> Any:
+    def state_size(self) -> Nest:
         """The shapes of one example's state."""
         return self._core.state_size
 
     @property
-    def output_size(self) -> Any:
+    def output_size(self) -> Nest:
         """The shapes of one example's output."""
         return self._core.output_size
 
@@ -40,15 +42,15 @@ class CoreWrapper(RNNCore):
 class CoreWithExtraBuildArgs(CoreWrapper):
     """Calls `core` with these further arguments at every step."""
 
-    def __init__(self, core: RNNCore, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, core: RNNCore, *args: Argument, **kwargs: Argument) -> None:
         super().__init__(core, f"{core.module_name}_extra_args")
         self._args = args
         self._kwargs = kwargs
 
-    def _build(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, state: State) -> tuple[Nest, State]:
         return self._core(inputs, state, *self._args, **self._kwargs)
 
-    def initial_state(self, *args: Any, **kwargs: Any) -> Any:
+    def initial_state(self, *args: Argument, **kwargs: Argument) -> State:
         """Returns the wrapped core's initial state; a trainable one is named after this wrapper."""
         if len(args) < 6:  # The name comes sixth.
             kwargs["name"] = kwargs.get("name") or state_name(self)
@@ -64,15 +66,15 @@ class ResidualCore(CoreWrapper):
     TensorShape([2, 5])
     """
 
-    def __init__(self, base_core: Any, name: str = "residual_core") -> None:
+    def __init__(self, base_core: RNNCore, name: str = "residual_core") -> None:
         super().__init__(base_core, name)
 
-    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         """Takes one step; nested inputs and outputs are added leaf by leaf."""
         outputs, state = self._core(inputs, prev_state, **kwargs)
         return tf.nest.map_structure(self._add, inputs, outputs), state
 
-    def _add(self, inputs: Any, outputs: tf.Tensor) -> tf.Tensor:
+    def _add(self, inputs: TensorLike, outputs: tf.Tensor) -> tf.Tensor:
         inputs = tf.convert_to_tensor(inputs)
         try:
             tf.broadcast_static_shape(inputs.shape, outputs.shape)
@@ -98,12 +100,15 @@ class SkipConnectionCore(CoreWrapper):
     """
 
     def __init__(
-        self, base_core: Any, input_shape: Any = None, name: str = "skip_connection_core"
+        self,
+        base_core: RNNCore,
+        input_shape: ShapeLike | None = None,
+        name: str = "skip_connection_core",
     ) -> None:
         super().__init__(base_core, name)
         self._input_shape = None if input_shape is None else tf.TensorShape(input_shape)
 
-    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         """Takes one step; the input comes first along the last axis of the output."""
         outputs, state = self._core(inputs, prev_state, **kwargs)
         joined = concatenate(inputs, outputs)
@@ -122,15 +127,15 @@ class SkipConnectionCore(CoreWrapper):
         return concatenated_size(self._input_shape, self._core.output_size)
 
 
-def concatenate(*structures: Any) -> Any:
+def concatenate(*structures: Nest) -> Nest:
     """Joins equally nested tensors along their last axis."""
     return tf.nest.map_structure(lambda *leaves: tf.concat(leaves, axis=-1), *structures)
 
 
-def concatenated_size(*sizes: Any) -> Any:
+def concatenated_size(*sizes: Nest) -> Nest:
     """Returns the size of what `concatenate` makes of tensors with these sizes."""
 
-    def join(*leaves: Any) -> tf.TensorShape:
+    def join(*leaves: int | ShapeLike) -> tf.TensorShape:
         shapes = [tf.TensorShape(leaf).as_list() for leaf in leaves]
         return tf.TensorShape([*shapes[0][:-1], sum(shape[-1] for shape in shapes)])
 
@@ -157,18 +162,18 @@ class ModelRNN(RNNCore):
             )
         self._model = model
 
-    def _build(self, inputs: Any, prev_state: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, prev_state: State) -> tuple[Nest, State]:
         """Returns `model(prev_state)`, as the output and as the next state."""
         state = self._model(prev_state)
         return state, state
 
     @property
-    def state_size(self) -> Any:
+    def state_size(self) -> Nest:
         """The model's output size."""
         return self._model.output_size
 
     @property
-    def output_size(self) -> Any:
+    def output_size(self) -> Nest:
         """The model's output size."""
         return self._model.output_size
 
@@ -184,25 +189,25 @@ class RNNCellWrapper(RNNCore):
     A `name` among the keywords names the core as well as the cell.
     """
 
-    def __init__(self, cell_ctor: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    def __init__(self, cell_ctor: Callable[..., Any], *args: Argument, **kwargs: Argument) -> None:
         super().__init__(name=kwargs.get("name"))
         with self._enter_variable_scope(check_same_graph=False):
             self._cell = cell_ctor(*args, **kwargs)
 
-    def _build(self, inputs: Any, prev_state: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         """Takes one step of the cell, with any keyword arguments, such as Keras's `training`."""
         return self._cell(inputs, prev_state, **kwargs)
 
-    def _forwards_to(self) -> list[Callable[..., Any]]:
+    def _forwards_to(self) -> list[Layer]:
         return [self._cell]
 
     @property
-    def state_size(self) -> Any:
+    def state_size(self) -> Nest:
         """The cell's state size."""
         return self._cell.state_size
 
     @property
-    def output_size(self) -> Any:
+    def output_size(self) -> Nest:
         """The cell's output size."""
         return self._cell.output_size
 
@@ -210,7 +215,7 @@ class RNNCellWrapper(RNNCore):
 def wrap_rnn_cell_class(cell_class: type) -> type[RNNCellWrapper]:
     """Returns a core class with the name and the constructor arguments of `cell_class`."""
 
-    def __init__(self: RNNCellWrapper, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: RNNCellWrapper, *args: Argument, **kwargs: Argument) -> None:
         RNNCellWrapper.__init__(self, cell_class, *args, **kwargs)
 
     members = {"__init__": __init__, "__doc__": cell_class.__doc__}

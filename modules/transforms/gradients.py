@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import Scalar, TensorLike
 from .._core.private_tf import tf_functions, tf_graphs
 
 
@@ -22,19 +23,21 @@ def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *upstream: weak(*upstream)
 
 
-def with_gradient(value: tf.Tensor, change: Callable[[Any], Any], *operands: Any) -> tf.Tensor:
+def with_gradient(
+    value: tf.Tensor, change: Callable[[tf.Tensor], tf.Tensor], *operands: TensorLike
+) -> tf.Tensor:
     """`value`, whose gradient goes through `change` on its way back. That uses `operands`."""
     if any(map(tf.is_tensor, operands)):
         change = owned_by_graph(change)
 
     @tf.custom_gradient
-    def identity(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[Any], Any]]:
+    def identity(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         return tf.identity(inner), change
 
     return identity(value)
 
 
-def _floating(net: Any, owner: str) -> tf.Tensor:
+def _floating(net: TensorLike, owner: str) -> tf.Tensor:
     tensor = tf.convert_to_tensor(net)
     if not tensor.dtype.is_floating:
         raise ValueError(
@@ -43,14 +46,14 @@ def _floating(net: Any, owner: str) -> tf.Tensor:
     return tensor
 
 
-def _operand(value: Any, like: tf.Tensor) -> Any:
+def _operand(value: TensorLike, like: tf.Tensor) -> TensorLike:
     """`value` for use in a gradient. A number stays one, so that SavedModel can trace its use."""
     return tf.cast(value, like.dtype.base_dtype) if tf.is_tensor(value) else value
 
 
 @tf_functions.hidden_from_autograph
 def clip_gradient(
-    net: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
+    net: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
 ) -> tf.Tensor:
     """Returns `net`, and clips each element of the gradient that flows back through it.
 
@@ -67,7 +70,7 @@ def clip_gradient(
 
 
 @tf_functions.hidden_from_autograph
-def scale_gradient(net: Any, scale: Any, name: str = "scale_gradient") -> tf.Tensor:
+def scale_gradient(net: TensorLike, scale: Scalar, name: str = "scale_gradient") -> tf.Tensor:
     """Returns `net`, and multiplies the gradient that flows back through it by `scale`.
 
     `scale` is a number or a tensor. The number 0 stops the gradient, which is then None.
@@ -86,6 +89,6 @@ def scale_gradient(net: Any, scale: Any, name: str = "scale_gradient") -> tf.Ten
         return with_gradient(net, lambda gradient: tf.convert_to_tensor(gradient) * factor, factor)
 
 
-def convert_gradient_to_tensor(x: Any) -> tf.Tensor:
+def convert_gradient_to_tensor(x: TensorLike) -> tf.Tensor:
     """Returns `x`, and makes the gradient that flows back through it dense."""
     return with_gradient(tf.convert_to_tensor(x), tf.convert_to_tensor)

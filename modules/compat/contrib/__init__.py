@@ -1,11 +1,13 @@
 """The parts of `tf.contrib` that Sonnet 1 programs use, and advice about the rest."""
 
 import functools
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from ..._core.hints import Argument
 from ...layers.spatial import resampler
 from .. import _tf_internals
 from ..namespaces import Lazy, Namespace, from_extra, gone, pick
@@ -53,11 +55,11 @@ _FRAMEWORK_IN_SLIM = (
 
 def defun(
     func: Callable[..., Any] | None = None,
-    input_signature: Any = None,
+    input_signature: Sequence[tf.TensorSpec] | None = None,
     autograph: bool = True,
-    experimental_autograph_options: Any = None,
+    experimental_autograph_options: Argument = None,
     experimental_relax_shapes: bool = False,
-) -> Any:
+) -> Callable[..., Any]:
     """`tf.function` under its former name and arguments."""
     return tf.function(
         func,
@@ -72,22 +74,24 @@ def _refuse(path: str) -> NoReturn:
     gone(f"tf.contrib.{path}", _ADVICE.get(path.partition(".")[0], _OTHER_ADVICE))
 
 
-def _part(name: str, members: Mapping[str, Any], rest: Callable[[str], Any] | None = None) -> Any:
+def _part(
+    name: str, members: Mapping[str, object], rest: Callable[[str], types.ModuleType] | None = None
+) -> Namespace:
     """`tf.contrib.<name>`. Given a wanted name, `rest` returns the module to look for it in."""
 
-    def find(member: str) -> Any:
+    def find(member: str) -> object:
         source = rest(f"tf.contrib.{name}.{member}") if rest else None
         return getattr(source, member) if hasattr(source, member) else _refuse(f"{name}.{member}")
 
     return Namespace(f"tensorflow.contrib.{name}", members, find)
 
 
-def _slim(wanted: str) -> Any:
+def _slim(wanted: str) -> types.ModuleType:
     return from_extra("tf_slim", wanted)
 
 
-def _framework() -> Any:
-    def in_slim(name: str) -> Any:
+def _framework() -> Namespace:
+    def in_slim(name: str) -> object:
         return getattr(_slim(f"tf.contrib.framework.{name}"), name)
 
     v1 = tf.compat.v1
@@ -107,7 +111,7 @@ def _framework() -> Any:
     return _part("framework", members)
 
 
-def _eager() -> Any:
+def _eager() -> Namespace:
     tests = _tf_internals.test_decorators()
     members = {
         "Checkpoint": tf.compat.v1.train.Checkpoint,

@@ -1,10 +1,12 @@
 """`tf.contrib.distributions`: TensorFlow Probability's, or without it the commonest ones."""
 
 import functools
+import types
 from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Size, TensorLike
 from .. import _tf_internals
 from ..namespaces import Lazy, from_extra, is_installed
 
@@ -13,7 +15,7 @@ _DISCRETE = ("Bernoulli", "Binomial", "Categorical", "Multinomial", "OneHotCateg
 _MOVED_TO_MATH = ("fill_triangular", "fill_triangular_inverse", "softplus_inverse")
 
 
-def probability(wanted: str) -> Any:
+def probability(wanted: str) -> types.ModuleType:
     """The part of TensorFlow Probability that would have `wanted`."""
     tfp = from_extra("tensorflow_probability", wanted)
     name = wanted.rpartition(".")[2]
@@ -21,7 +23,7 @@ def probability(wanted: str) -> Any:
     return homes.get(name, tfp.distributions)
 
 
-def members() -> dict[str, Any]:
+def members() -> dict[str, object]:
     """The names that `probability` is not asked for. Its classes and TensorFlow's do not mix."""
     if is_installed("tensorflow_probability"):
         return {name: Lazy(functools.partial(_with_both_parameters, name)) for name in _DISCRETE}
@@ -46,9 +48,9 @@ def _diagonal_normal() -> type:
 
         def __init__(
             self,
-            loc: Any = None,
-            scale_diag: Any = None,
-            scale_identity_multiplier: Any = None,
+            loc: TensorLike = None,
+            scale_diag: TensorLike = None,
+            scale_identity_multiplier: TensorLike = None,
             validate_args: bool = False,
             allow_nan_stats: bool = True,
             name: str = "MultivariateNormalDiag",
@@ -78,10 +80,10 @@ def _diagonal_normal() -> type:
         def _event_shape_tensor(self) -> tf.Tensor:
             return self.parts.batch_shape_tensor()[-1:]
 
-        def _sample_n(self, n: Any, seed: int | None = None) -> tf.Tensor:
+        def _sample_n(self, n: Size, seed: int | None = None) -> tf.Tensor:
             return self.parts.sample(n, seed)
 
-        def _log_prob(self, value: Any) -> tf.Tensor:
+        def _log_prob(self, value: TensorLike) -> tf.Tensor:
             return tf.reduce_sum(self.parts.log_prob(value), -1)
 
         def _entropy(self) -> tf.Tensor:
@@ -98,7 +100,9 @@ def _diagonal_normal() -> type:
 
         _mode = _mean
 
-    def divergence(a: Any, b: Any, name: str | None = None) -> tf.Tensor:
+    def divergence(
+        a: MultivariateNormalDiag, b: MultivariateNormalDiag, name: str | None = None
+    ) -> tf.Tensor:
         return tf.reduce_sum(_core.kl_divergence(a.parts, b.parts), -1, name=name)
 
     with _tf_internals.deprecation.silence():

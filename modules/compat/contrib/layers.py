@@ -3,11 +3,11 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from ...initializers import Initializer
+from ..._core.hints import DTypeLike, Regularizer, Scalar, Weight
+from ...initializers import Initializer, PartitionInfo
 
 __all__ = [
     "apply_regularization",
@@ -20,15 +20,15 @@ __all__ = [
     "xavier_initializer_conv2d",
 ]
 
-Regularizer = Callable[[Any], Any]
 
-
-def _scaled(norm: Regularizer, scale: Any, scope: str | None, kind: str) -> Regularizer:
+def _scaled(
+    norm: Callable[[Weight], tf.Tensor], scale: Scalar, scope: str | None, kind: str
+) -> Regularizer:
     is_number = isinstance(scale, numbers.Real)
     if isinstance(scale, numbers.Integral) or (is_number and scale < 0):
         raise ValueError(f"{kind}: the scale must be a float of 0.0 or more, but got {scale!r}.")
 
-    def penalty(weights: Any) -> tf.Tensor | None:
+    def penalty(weights: Weight) -> tf.Tensor | None:
         if is_number and scale == 0:
             return None
         with tf.compat.v1.name_scope(scope, kind, [weights]) as name:
@@ -38,18 +38,18 @@ def _scaled(norm: Regularizer, scale: Any, scope: str | None, kind: str) -> Regu
     return penalty
 
 
-def l1_regularizer(scale: Any, scope: str | None = None) -> Regularizer:
+def l1_regularizer(scale: Scalar, scope: str | None = None) -> Regularizer:
     """`scale * sum(abs(w))`."""
     return _scaled(lambda w: tf.reduce_sum(tf.abs(w)), scale, scope, "l1_regularizer")
 
 
-def l2_regularizer(scale: Any, scope: str | None = None) -> Regularizer:
+def l2_regularizer(scale: Scalar, scope: str | None = None) -> Regularizer:
     """`scale * sum(w ** 2) / 2`, which is half of what Keras means by it."""
     return _scaled(tf.nn.l2_loss, scale, scope, "l2_regularizer")
 
 
 def l1_l2_regularizer(
-    scale_l1: Any = 1.0, scale_l2: Any = 1.0, scope: str | None = None
+    scale_l1: Scalar = 1.0, scale_l2: Scalar = 1.0, scope: str | None = None
 ) -> Regularizer:
     """Both penalties, added."""
     both = [l1_regularizer(scale_l1), l2_regularizer(scale_l2)]
@@ -62,7 +62,7 @@ def sum_regularizer(
     """The sum of several regularizers, or None if all of them are None."""
     regularizers = [each for each in regularizer_list if each is not None]
 
-    def penalty(weights: Any) -> tf.Tensor | None:
+    def penalty(weights: Weight) -> tf.Tensor | None:
         with tf.compat.v1.name_scope(scope, "sum_regularizer", [weights]) as name:
             terms = [term for each in regularizers if (term := each(weights)) is not None]
             return tf.add_n(terms, name=name) if terms else None
@@ -71,7 +71,7 @@ def sum_regularizer(
 
 
 def apply_regularization(
-    regularizer: Regularizer, weights_list: Sequence[Any] | None = None
+    regularizer: Regularizer, weights_list: Sequence[Weight] | None = None
 ) -> tf.Tensor:
     """The total penalty on some weights, which also joins the regularization losses.
 
@@ -95,7 +95,7 @@ def variance_scaling_initializer(
     mode: str = "FAN_IN",
     uniform: bool = False,
     seed: int | None = None,
-    dtype: Any = tf.float32,
+    dtype: DTypeLike = tf.float32,
 ) -> Initializer:
     """Random values with a variance of about `factor / fan`, where `mode` picks the fan."""
     share_of_inputs = {"FAN_IN": 1.0, "FAN_AVG": 0.5, "FAN_OUT": 0.0}.get(mode)
@@ -105,7 +105,9 @@ def variance_scaling_initializer(
             f"floating-point type, but got {mode!r} and {dtype!r}."
         )
 
-    def initialize(shape: Any, dtype: Any = dtype, partition_info: Any = None) -> tf.Tensor:
+    def initialize(
+        shape: Sequence[int], dtype: DTypeLike = dtype, partition_info: PartitionInfo | None = None
+    ) -> tf.Tensor:
         sizes = [int(size) for size in shape] or [1]
         *window, inputs, outputs = sizes * 2 if len(sizes) == 1 else sizes
         fan = math.prod(window) * (share_of_inputs * inputs + (1 - share_of_inputs) * outputs)
@@ -119,7 +121,7 @@ def variance_scaling_initializer(
 
 
 def xavier_initializer(
-    uniform: bool = True, seed: int | None = None, dtype: Any = tf.float32
+    uniform: bool = True, seed: int | None = None, dtype: DTypeLike = tf.float32
 ) -> Initializer:
     """Glorot and Bengio's initializer."""
     return variance_scaling_initializer(1.0, "FAN_AVG", uniform, seed, dtype)

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import DTypeLike, Reuse
 from ..namespaces import pick
 from ..old_keras import cell_class
 
@@ -13,7 +14,7 @@ _CELLS = (
 )
 
 
-def members() -> dict[str, Any]:
+def members() -> dict[str, object]:
     """The names in the package. The cells' base classes depend on what is installed."""
     cells = {name: cell_class(name) for name in _CELLS.split()}
     lstm: Any = cells["LSTMCell"]
@@ -26,8 +27,8 @@ def members() -> dict[str, Any]:
             forget_bias: float = 1.0,
             cell_clip: float | None = None,
             use_peephole: bool = False,
-            dtype: Any = None,
-            reuse: Any = None,
+            dtype: DTypeLike | None = None,
+            reuse: Reuse = None,
             name: str = "lstm_cell",
         ) -> None:
             super().__init__(
@@ -45,7 +46,7 @@ def members() -> dict[str, Any]:
             self,
             num_units: int | None = None,
             cell_size: int | None = None,
-            reuse: Any = None,
+            reuse: Reuse = None,
             name: str = "gru_cell",
         ) -> None:
             if (num_units is None) == (cell_size is None):

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 from ..namespaces import Lazy, Namespace, UnavailableError, gone, pick
 from . import spectral
@@ -17,18 +17,18 @@ _GONE = {
 }
 
 
-def _load(module: str, name: str) -> Any:
+def _load(module: str, name: str) -> object:
     return getattr(importlib.import_module(f"{_LIBRARY}.{module}".rstrip(".")), name)
 
 
-def _not_public(path: str, name: str) -> Any:
+def _not_public(path: str, name: str) -> NoReturn:
     raise UnavailableError(
         f"{path}.{name} is not one of Sonnet {VERSION}'s public names, which are all that Sestet "
         "provides. If it was private, copy what you need into your program."
     )
 
 
-def _not_at_top_level(name: str) -> Any:
+def _not_at_top_level(name: str) -> object:
     if name in _GONE:
         gone(f"sonnet.{name}", _GONE[name])
     return _not_public("sonnet", name)
@@ -36,7 +36,7 @@ def _not_at_top_level(name: str) -> Any:
 
 def _file(path: str, files: dict[str, Namespace]) -> Namespace:
     """A file or folder of `sonnet.python`. It and all that lies below it are added to `files`."""
-    members: dict[str, Any] = {
+    members: dict[str, object] = {
         name: Lazy(functools.partial(_load, module, name))
         for module, names in FILES.get(path, {}).items()
         for name in names.split()

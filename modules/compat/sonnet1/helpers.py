@@ -4,13 +4,16 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from ... import util
 from ..._core import context
+from ..._core.hints import Argument, DTypeLike, Initializer
 from ...base import AbstractModule
+
+_Result = TypeVar("_Result")
 
 DATA_FORMAT_NCW, DATA_FORMAT_NWC = "NCW", "NWC"
 DATA_FORMAT_NCHW, DATA_FORMAT_NHWC = "NCHW", "NHWC"
@@ -20,27 +23,31 @@ SUPPORTED_2D_DATA_FORMATS = {DATA_FORMAT_NCHW, DATA_FORMAT_NHWC}
 SUPPORTED_3D_DATA_FORMATS = {DATA_FORMAT_NCDHW, DATA_FORMAT_NDHWC}
 
 
-def create_linear_initializer(input_size: int, dtype: Any = tf.float32) -> Any:
+def create_linear_initializer(input_size: int, dtype: DTypeLike = tf.float32) -> Initializer:
     """A truncated normal with standard deviation `1 / sqrt(input_size)`."""
     return tf.compat.v1.truncated_normal_initializer(stddev=1 / math.sqrt(input_size), dtype=dtype)
 
 
-def create_weight_initializer(fan_in_shape: Sequence[int], dtype: Any = tf.float32) -> Any:
+def create_weight_initializer(
+    fan_in_shape: Sequence[int], dtype: DTypeLike = tf.float32
+) -> Initializer:
     """The same, for an input of several axes."""
     return create_linear_initializer(math.prod(map(int, fan_in_shape)), dtype)
 
 
-def create_bias_initializer(unused_bias_shape: Any, dtype: Any = tf.float32) -> Any:
+def create_bias_initializer(
+    unused_bias_shape: object, dtype: DTypeLike = tf.float32
+) -> Initializer:
     """Zeros."""
     return tf.compat.v1.zeros_initializer(dtype=dtype)
 
 
-def create_beta_initializer() -> Any:
+def create_beta_initializer() -> Initializer:
     """Zeros."""
     return tf.compat.v1.zeros_initializer()
 
 
-def create_gamma_initializer() -> Any:
+def create_gamma_initializer() -> Initializer:
     """Ones."""
     return tf.compat.v1.ones_initializer()
 
@@ -60,16 +67,16 @@ def get_connection_stack() -> list[Callable[..., Any]]:
     return list(context.current().rules.observers)
 
 
-def sort_by_name(variables: Iterable[Any]) -> tuple[Any, ...]:
+def sort_by_name(variables: Iterable[tf.Variable]) -> tuple[tf.Variable, ...]:
     """The variables in order of name."""
     return tuple(sorted(variables, key=lambda variable: variable.name))
 
 
 @contextlib.contextmanager
-def notify_about_new_variables(callback: Callable[[Any], Any]) -> Iterator[None]:
+def notify_about_new_variables(callback: Callable[[tf.Variable], object]) -> Iterator[None]:
     """Passes each variable that is made inside to `callback`."""
 
-    def create(next_creator: Callable[..., Any], **kwargs: Any) -> Any:
+    def create(next_creator: Callable[..., tf.Variable], **kwargs: Argument) -> tf.Variable:
         callback(variable := next_creator(**kwargs))
         return variable
 
@@ -77,18 +84,20 @@ def notify_about_new_variables(callback: Callable[[Any], Any]) -> Iterator[None]
         yield
 
 
-def with_doc(fn_with_doc_to_copy: Any) -> Callable[[Any], Any]:
+def with_doc(fn_with_doc_to_copy: Callable[..., object]) -> Callable[[Any], Any]:
     """A decorator that gives a function the docstring of another."""
     return functools.partial(
         functools.update_wrapper, wrapped=fn_with_doc_to_copy, assigned=["__doc__"], updated=[]
     )
 
 
-def with_deprecation_warning(fn: Callable[..., Any], extra_message: str = "") -> Any:
+def with_deprecation_warning(
+    fn: Callable[..., _Result], extra_message: str = ""
+) -> Callable[..., _Result]:
     """`fn`, with a `DeprecationWarning` on each call."""
 
     @functools.wraps(fn)
-    def warning(*args: Any, **kwargs: Any) -> Any:
+    def warning(*args: Argument, **kwargs: Argument) -> _Result:
         util.deprecation_warning(f"{fn.__name__} is deprecated. {extra_message}".strip())
         return fn(*args, **kwargs)
 

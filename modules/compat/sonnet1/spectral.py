@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Argument, Layer, TensorLike
 from ...custom_getters import spectral
 from ...layers import spectral_norm as wrappers
 
@@ -13,7 +14,7 @@ _EPS = 1e-4
 
 
 def spectral_norm(
-    weight: Any, num_iters: int = 1, update_collection: str | None = None, eps: float = _EPS
+    weight: TensorLike, num_iters: int = 1, update_collection: str | None = None, eps: float = _EPS
 ) -> dict[str, tf.Tensor]:
     """See `sestet.spectral_norm`."""
     return spectral.spectral_norm(weight, num_iters, update_collection, eps)
@@ -24,18 +25,18 @@ class SpectralNormWrapper(wrappers.SpectralNormWrapper):
 
     def __init__(
         self,
-        module: Callable[..., Any],
+        module: Callable[..., Layer],
         sn_kwargs: Mapping[str, Any] | None,
         pow_iter_collection: str | None,
-        *args: Any,
-        **kwargs: Any,
+        *args: Argument,
+        **kwargs: Argument,
     ) -> None:
         options = {"eps": _EPS, **(sn_kwargs or {})}
         super().__init__(module, options, pow_iter_collection, *args, **kwargs)
 
 
 def wrap_with_spectral_norm(
-    module_class: Callable[..., Any],
+    module_class: Callable[..., Layer],
     sn_kwargs: Mapping[str, Any] | None = None,
     pow_iter_collection: str | None = None,
     pattern: str | None = None,

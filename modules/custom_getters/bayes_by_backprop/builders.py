@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-from ..._core.hints import Getter
-from .distributions import Normal, is_normal, normal
+from ..._core.hints import Argument, DTypeLike, Getter, Initializer, ShapeLike, TensorLike
+from .distributions import Distribution, Normal, is_normal, normal
 
 _PRIOR_SCALE = 0.01
 
 
-def inverse_softplus(y: Any) -> Any:
+def inverse_softplus(y: npt.ArrayLike) -> float | np.ndarray:
     """The number whose softplus is `y`; for an array, the array of them.
 
     >>> round(snt.custom_getters.bayes_by_backprop.inverse_softplus(0.01), 4)
@@ -24,14 +25,14 @@ def inverse_softplus(y: Any) -> Any:
     return x if x.ndim else float(x)
 
 
-def scale_variable_initializer(desired_scale: float) -> Any:
+def scale_variable_initializer(desired_scale: float) -> Initializer:
     """An initializer for a variable whose softplus is to start at `desired_scale`."""
     return tf.compat.v1.constant_initializer(inverse_softplus(desired_scale))
 
 
 def diagonal_gaussian_posterior_builder(
-    getter: Getter, name: str, shape: Any = None, *args: Any, **kwargs: Any
-) -> Any:
+    getter: Getter, name: str, shape: ShapeLike | None = None, *args: Argument, **kwargs: Argument
+) -> Distribution:
     """An independent normal for each element of the weight.
 
     The mean is the variable `NAME/posterior_loc`, and the standard deviation is the softplus of
@@ -44,13 +45,15 @@ def diagonal_gaussian_posterior_builder(
 
 
 def fixed_gaussian_prior_builder(
-    getter: Getter, name: str, dtype: Any = None, *args: Any, **kwargs: Any
-) -> Any:
+    getter: Getter, name: str, dtype: DTypeLike | None = None, *args: Argument, **kwargs: Argument
+) -> Distribution:
     """A normal with mean 0 and standard deviation 0.01."""
     return normal(tf.constant(0.0, dtype), tf.constant(_PRIOR_SCALE, dtype))
 
 
-def adaptive_gaussian_prior_builder(getter: Getter, name: str, *args: Any, **kwargs: Any) -> Any:
+def adaptive_gaussian_prior_builder(
+    getter: Getter, name: str, *args: Argument, **kwargs: Argument
+) -> Distribution:
     """One learned normal for all elements of the weight.
 
     The mean is the variable `NAME_prior_loc`. The standard deviation is the softplus of
@@ -64,7 +67,9 @@ def adaptive_gaussian_prior_builder(getter: Getter, name: str, *args: Any, **kwa
     return normal(loc, tf.nn.softplus(getter(f"{name}_prior_scale", *args, **kwargs)))
 
 
-def stochastic_kl_builder(posterior: Any, prior: Any, sample: tf.Tensor) -> tf.Tensor:
+def stochastic_kl_builder(
+    posterior: Distribution, prior: Distribution, sample: tf.Tensor
+) -> tf.Tensor:
     """An unbiased estimate of the KL divergence from one sample. It suits any two distributions."""
     if is_normal(posterior) and is_normal(prior):
         posterior, prior, sample = _wide_normal(posterior), _wide_normal(prior), _wide(sample)
@@ -72,14 +77,14 @@ def stochastic_kl_builder(posterior: Any, prior: Any, sample: tf.Tensor) -> tf.T
     return tf.reduce_sum(log_posterior) - tf.reduce_sum(log_prior)
 
 
-def analytic_kl_builder(posterior: Any, prior: Any, sample: tf.Tensor) -> tf.Tensor:
+def analytic_kl_builder(posterior: Any, prior: Distribution, sample: tf.Tensor) -> tf.Tensor:
     """The exact KL divergence: of two normals, or else by `posterior.kl_divergence(prior)`."""
     if is_normal(posterior) and is_normal(prior):
         posterior, prior = _wide_normal(posterior), _wide_normal(prior)
     return tf.reduce_sum(_wide(posterior.kl_divergence(prior)))
 
 
-def _wide(values: Any) -> tf.Tensor:
+def _wide(values: TensorLike) -> tf.Tensor:
     """At least float32: the cost of even a small layer is past the range of float16."""
     values = tf.convert_to_tensor(values)
     return values if values.dtype == tf.float64 else tf.cast(values, tf.float32)

@@ -15,17 +15,17 @@ from ..._core.getters import OwnGetter, with_effect
 from ..._core.hints import Argument, Getter
 from ..._core.private_tf import tf_graphs, tf_scopes
 from . import builders, ledger
-from .distributions import can_repeat_noise
+from .distributions import Distribution, can_repeat_noise
 from .weight import EstimatorModes, Recipe, Weight
 
 _MODES = (EstimatorModes.sample, EstimatorModes.mean, EstimatorModes.last_sample)
 
 
 def bayes_by_backprop_getter(
-    posterior_builder: Callable[..., Any] = builders.diagonal_gaussian_posterior_builder,
-    prior_builder: Callable[..., Any] = builders.fixed_gaussian_prior_builder,
+    posterior_builder: Callable[..., Distribution] = builders.diagonal_gaussian_posterior_builder,
+    prior_builder: Callable[..., Distribution] = builders.fixed_gaussian_prior_builder,
     kl_builder: Callable[..., tf.Tensor] = builders.stochastic_kl_builder,
-    sampling_mode_tensor: Any = None,
+    sampling_mode_tensor: str | tf.Tensor | tf.Variable | None = None,
     fresh_noise_per_connection: bool = True,
     keep_control_dependencies: bool = False,
 ) -> Getter:
@@ -67,7 +67,7 @@ def bayes_by_backprop_getter(
     return _BayesianGetter(recipe, fresh_noise_per_connection, not keep_control_dependencies)
 
 
-def _mode(given: Any) -> Any:
+def _mode(given: Any) -> str | tf.Tensor | tf.Variable:
     """A Python string where the mode cannot change, since that works in any graph and in XLA."""
     if given is None:
         return EstimatorModes.sample

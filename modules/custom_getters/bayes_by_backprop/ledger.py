@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import context, replicas, seeds
+from ..._core import context, hints, replicas, seeds
 from ..._core.private_tf import tf_functions, tf_graphs
 from ..._core.store import Usage
 from .weight import VariableMetadata, Weight
@@ -25,13 +25,17 @@ class Account:
     """A weight outside graph mode, and the noise of its latest use."""
 
     weight: Weight
-    variables: list[Any] = dataclasses.field(default_factory=list)
+    variables: list[tf.Variable] = dataclasses.field(default_factory=list)
     eager_seed: tf.Tensor | None = None
     settled: bool = False  # The cost was taken since the latest eager use, which ends a step.
     traced: bool = False
 
     def charge(
-        self, weight: Weight, variables: dict[str, Any], fresh: bool, seed: tf.Tensor | None
+        self,
+        weight: Weight,
+        variables: dict[str, hints.Weight],
+        fresh: bool,
+        seed: tf.Tensor | None,
     ) -> tf.Tensor:
         """Notes a use, and returns its seed: the step's if it has one and not `fresh`."""
         self.weight = weight

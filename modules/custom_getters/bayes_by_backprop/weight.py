@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..._core.hints import Getter
+from ..._core import hints
+from ..._core.hints import Argument, Getter, ShapeLike, TensorLike
 from ..._core.pickling import Picklable
-from .distributions import can_repeat_noise, is_reparameterized
+from .distributions import Distribution, can_repeat_noise, is_reparameterized
 
 
 class EstimatorModes:
@@ -24,22 +25,22 @@ class VariableMetadata(NamedTuple):
     """What there is to know about one weight. The two dicts hold variables by name."""
 
     raw_variable_name: str
-    raw_variable_shape: Any
+    raw_variable_shape: ShapeLike | None
     scope_name: str
-    posterior: Any
+    posterior: Distribution
     posterior_estimate: tf.Tensor
-    prior: Any
+    prior: Distribution
     kl_cost: tf.Tensor
-    prior_vars: dict[str, Any]
-    posterior_vars: dict[str, Any]
+    prior_vars: dict[str, hints.Weight]
+    posterior_vars: dict[str, hints.Weight]
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe(Picklable, kind="bayesian recipe"):
     """The arguments of `bayes_by_backprop_getter` that say how to build a weight."""
 
-    posterior_builder: Callable[..., Any]
-    prior_builder: Callable[..., Any]
+    posterior_builder: Callable[..., Distribution]
+    prior_builder: Callable[..., Distribution]
     kl_builder: Callable[..., tf.Tensor]
     mode: Any
 
@@ -52,14 +53,14 @@ class Weight:
     getter: Getter
     name: str
     scope_name: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    args: tuple[Argument, ...]
+    kwargs: dict[str, Argument]
 
     def shared(self) -> "Weight":
         """The same request, for variables that exist already."""
         return dataclasses.replace(self, kwargs={**self.kwargs, "reuse": True})
 
-    def posterior(self) -> tuple[Any, dict[str, Any]]:
+    def posterior(self) -> tuple[Distribution, dict[str, hints.Weight]]:
         """The posterior, and its variables."""
         posterior, variables = self._build(self.recipe.posterior_builder)
         if not is_reparameterized(posterior):
@@ -69,23 +70,25 @@ class Weight:
             )
         return posterior, variables
 
-    def prior(self) -> tuple[Any, dict[str, Any]]:
+    def prior(self) -> tuple[Distribution, dict[str, hints.Weight]]:
         """The prior, and its variables."""
         return self._build(self.recipe.prior_builder)
 
-    def _build(self, builder: Callable[..., Any]) -> tuple[Any, dict[str, Any]]:
+    def _build(
+        self, builder: Callable[..., Distribution]
+    ) -> tuple[Distribution, dict[str, hints.Weight]]:
         variables = {}
 
-        def noting_getter(name: str, *args: Any, **kwargs: Any) -> Any:
+        def noting_getter(name: str, *args: Argument, **kwargs: Argument) -> hints.Weight:
             variables[name] = self.getter(name, *args, **kwargs)
             return variables[name]
 
         return builder(noting_getter, self.name, *self.args, **self.kwargs), variables
 
-    def estimate(self, posterior: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
+    def estimate(self, posterior: Distribution, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The weight's value in the recipe's mode."""
         seeded = {"seed": seed} if seed is not None and can_repeat_noise(posterior) else {}
-        ways: dict[str, Callable[[], Any]] = {
+        ways: dict[str, Callable[[], TensorLike]] = {
             EstimatorModes.sample: functools.partial(posterior.sample, **seeded),
             EstimatorModes.mean: lambda: posterior.mean(),
         }
@@ -119,5 +122,5 @@ class Weight:
         )
 
 
-def _tensor(way: Callable[[], Any]) -> tf.Tensor:
+def _tensor(way: Callable[[], TensorLike]) -> tf.Tensor:
     return tf.convert_to_tensor(way())

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
+from ..._core.hints import TensorLike
 
 Sizes = int | Iterable[int]
 Channels = int | Callable[[], int]
@@ -32,7 +33,7 @@ def given(constructor_locals: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in constructor_locals.items() if k not in ("self", "__class__")}
 
 
-def one_of(value: Any, choices: Iterable[str], what: str, owner: str) -> str:
+def one_of(value: object, choices: Iterable[str], what: str, owner: str) -> str:
     """`value`, if it is among `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{owner}: {what} must be one of {sorted(choices)}, but got {value!r}.")
@@ -48,7 +49,7 @@ def positive_int(value: Any) -> int | None:
     return number if number > 0 else None
 
 
-def _entries(value: Any) -> list[Any] | None:
+def _entries(value: object) -> list[Any] | None:
     """The entries of a sequence of sizes, or None for anything else."""
     if isinstance(value, np.ndarray | tf.Tensor):
         value = np.asarray(tf.get_static_value(value)).tolist()
@@ -58,7 +59,9 @@ def _entries(value: Any) -> list[Any] | None:
     return [int(x) if isinstance(x, float) and x.is_integer() else x for x in value]
 
 
-def sizes(value: Any, rank: int, what: str, owner: str, unknown: bool = False) -> tuple[Any, ...]:
+def sizes(
+    value: object, rank: int, what: str, owner: str, unknown: bool = False
+) -> tuple[Any, ...]:
     """A positive size for each spatial axis, or None where `unknown` allows it."""
     entries = _entries(value)
     entries = [value] * rank if entries is None else entries
@@ -71,7 +74,7 @@ def sizes(value: Any, rank: int, what: str, owner: str, unknown: bool = False) -
     return tuple(positive_int(entry) for entry in entries)
 
 
-def strides(value: Any, data_format: str, owner: str, strict: bool = False) -> tuple[int, ...]:
+def strides(value: Sizes, data_format: str, owner: str, strict: bool = False) -> tuple[int, ...]:
     """The stride of each spatial axis. `value` may have ones for batch and channels as well."""
     rank = len(data_format) - 2
     entries = _entries(value)
@@ -88,7 +91,7 @@ def strides(value: Any, data_format: str, owner: str, strict: bool = False) -> t
     return sizes(spatial, rank, "stride", owner)
 
 
-def mask(value: Any, owner: str) -> Any:
+def mask(value: TensorLike, owner: str) -> tf.Tensor | np.ndarray:
     """A float tensor as it is; other values as an array, which belongs to no graph."""
     if not isinstance(value, tf.Tensor | np.ndarray | list | tuple):
         raise TypeError(f"{owner}: mask must be an array, a list or a tensor, but got {value!r}.")

@@ -1,8 +1,6 @@
 """The convolutions that connect all input channels to all output channels."""
 
-from typing import Any
-
-from ..._core.hints import CustomGetter
+from ..._core.hints import CustomGetter, TensorLike
 from ...base import Transposable
 from ..weighted import ByKey
 from .arguments import Channels, Sizes, given
@@ -32,7 +30,7 @@ class Conv1D(ForwardConvolution, Transposable):
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
-        mask: Any = None,
+        mask: TensorLike = None,
         data_format: str = "NWC",
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
@@ -87,7 +85,7 @@ class Conv2D(ForwardConvolution, Transposable):
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
-        mask: Any = None,
+        mask: TensorLike = None,
         data_format: str = "NHWC",
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
@@ -121,7 +119,7 @@ class Conv3D(ForwardConvolution, Transposable):
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
-        mask: Any = None,
+        mask: TensorLike = None,
         data_format: str = "NDHWC",
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
@@ -154,7 +152,7 @@ class CausalConv1D(ForwardConvolution):
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
-        mask: Any = None,
+        mask: TensorLike = None,
         padding: Padding = CAUSAL,
         data_format: str = "NWC",
         padding_value: str = CONSTANT_PADDING,

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import CustomGetter
+from ..._core.hints import CustomGetter, Weight
 from ..weighted import ByKey
 from . import ops
 from .arguments import Channels, Sizes, given, positive_int
@@ -26,7 +26,7 @@ class _Multiplying(ForwardConvolution):
             )
         self._channel_multiplier = multiplier
 
-    def _depthwise(self, key: str, inputs: tf.Tensor, channels: int) -> tuple[tf.Tensor, Any]:
+    def _depthwise(self, key: str, inputs: tf.Tensor, channels: int) -> tuple[tf.Tensor, Weight]:
         """The filtered channels, and the filter."""
         kernel = (1, *self._kernel_shape)[-2:]
         shape = (*kernel, channels, self._channel_multiplier)
@@ -56,12 +56,12 @@ class _Separable(_Multiplying):
         return ops.convolve(filtered, pointwise, ones, ones, SAME)
 
     @property
-    def w_dw(self) -> Any:
+    def w_dw(self) -> Weight:
         """The depthwise filter, the first of the pair `w`."""
         return self.w[0]
 
     @property
-    def w_pw(self) -> Any:
+    def w_pw(self) -> Weight:
         """The pointwise filter, the second of the pair `w`."""
         return self.w[1]
 

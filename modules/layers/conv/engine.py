@@ -8,20 +8,24 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core.hints import Weight
+from ..._core.hints import DTypeLike, Initializer, StaticShape, Weight
 from ..._core.roles import Role
 from .. import checks
 from ..weighted import WeightedModule
 from . import arguments
 
 
-def create_weight_initializer(fan_in_shape: Iterable[int], dtype: Any = tf.float32) -> Any:
+def create_weight_initializer(
+    fan_in_shape: Iterable[int], dtype: DTypeLike = tf.float32
+) -> Initializer:
     """The default initializer of a filter whose outputs each see `fan_in_shape` inputs."""
     stddev = 1 / math.sqrt(math.prod(map(int, fan_in_shape)))
     return tf.compat.v1.truncated_normal_initializer(stddev=stddev, dtype=dtype)
 
 
-def create_bias_initializer(unused_bias_shape: Any, dtype: Any = tf.float32) -> Any:
+def create_bias_initializer(
+    unused_bias_shape: object, dtype: DTypeLike = tf.float32
+) -> Initializer:
     """The default initializer of a bias."""
     return tf.compat.v1.zeros_initializer(dtype=dtype)
 
@@ -59,7 +63,7 @@ class Convolution(WeightedModule):
         self._use_bias: bool = given["use_bias"]
         self._input_shape: tuple[Any, ...] = ()
         self._w: Any = None
-        self._b: Any = None
+        self._b: Weight | None = None
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
@@ -161,7 +165,7 @@ class Convolution(WeightedModule):
     def _count_input_channels(self) -> int:
         return self.input_channels
 
-    def _spatial_input_shape(self) -> tuple[Any, ...]:
+    def _spatial_input_shape(self) -> StaticShape:
         return self.input_shape[2:] if self._channel_index == 1 else self.input_shape[1:-1]
 
     @property
@@ -206,13 +210,13 @@ class Convolution(WeightedModule):
         return self._use_bias
 
     @property
-    def w(self) -> Any:
+    def w(self) -> Weight | tuple[Weight, Weight]:
         """The filter, before any mask, as the last call got it from the getters."""
         self._ensure_is_connected()
         return self._w
 
     @property
-    def b(self) -> Any:
+    def b(self) -> Weight:
         """The bias, as the last call got it from the getters."""
         self._ensure_is_connected()
         if not self._use_bias:

@@ -1,15 +1,17 @@
 """Convolutions as functions of channels-last tensors with one to three spatial axes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Size, Weight
 from ..shapes import sizes_of
 from .padding import SAME, VALID
 
 
-def _same_margins(sizes: Sequence[Any], w: Any, stride: Sequence[int]) -> list[tuple[Any, Any]]:
+def _same_margins(
+    sizes: Sequence[Size], w: Weight, stride: Sequence[int]
+) -> list[tuple[Size, Size]]:
     """What TensorFlow's `SAME` padding adds before and after each spatial axis."""
     axes = zip(sizes, w.shape.as_list()[:-2], stride, strict=True)
     totals = [kernel - 1 - (size - 1) % step for size, kernel, step in axes]
@@ -17,12 +19,12 @@ def _same_margins(sizes: Sequence[Any], w: Any, stride: Sequence[int]) -> list[t
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def _padded_as_same(inputs: tf.Tensor, w: Any, stride: Sequence[int]) -> tf.Tensor:
+def _padded_as_same(inputs: tf.Tensor, w: Weight, stride: Sequence[int]) -> tf.Tensor:
     margins = _same_margins(sizes_of(inputs)[1:-1], w, stride)
     return tf.pad(inputs, [(0, 0), *margins, (0, 0)])
 
 
-def _op_misplaces_kernel(w: Any, stride: Sequence[int], padding: str) -> bool:
+def _op_misplaces_kernel(w: Weight, stride: Sequence[int], padding: str) -> bool:
     """Whether the CPU's 3D kernel would pad by a negative amount, and so read the wrong entries."""
     if len(stride) != 3 or padding != SAME:
         return False
@@ -30,7 +32,7 @@ def _op_misplaces_kernel(w: Any, stride: Sequence[int], padding: str) -> bool:
 
 
 def convolve(
-    inputs: tf.Tensor, w: Any, stride: Sequence[int], rate: Sequence[int], padding: str
+    inputs: tf.Tensor, w: Weight, stride: Sequence[int], rate: Sequence[int], padding: str
 ) -> tf.Tensor:
     """Applies a `[*kernel, input channels, output channels]` filter."""
     if len(stride) == 2 and max(rate) == 1:  # The commonest case, without the slow wrapper.
@@ -42,7 +44,7 @@ def convolve(
 
 
 def convolve_depthwise(
-    inputs: tf.Tensor, w: Any, stride: Sequence[int], rate: Sequence[int], padding: str
+    inputs: tf.Tensor, w: Weight, stride: Sequence[int], rate: Sequence[int], padding: str
 ) -> tf.Tensor:
     """Applies a `[height, width, channels, multiplier]` filter. In 1D its height is 1."""
     if len(stride) == 1:
@@ -57,7 +59,7 @@ def convolve_depthwise(
 
 
 def convolve_transposed(
-    inputs: tf.Tensor, w: Any, output_sizes: Sequence[Any], stride: Sequence[int], padding: str
+    inputs: tf.Tensor, w: Weight, output_sizes: Sequence[Size], stride: Sequence[int], padding: str
 ) -> tf.Tensor:
     """Applies a `[*kernel, output channels, input channels]` filter. In 1D it has a height of 1."""
     if len(stride) == 1:

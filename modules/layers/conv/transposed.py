@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Size, StaticShape
 from ..shapes import sizes_of
 from . import arguments, ops
 from .engine import Convolution
@@ -31,7 +32,7 @@ class TransposedConvolution(Convolution):
         )
         self._output_shape = output_shape if callable(output_shape) else self._read(output_shape)
 
-    def _read(self, output_shape: Any) -> tuple[Any, ...]:
+    def _read(self, output_shape: object) -> tuple[Any, ...]:
         return arguments.sizes(
             output_shape, self._rank, "output_shape", self.scope_name, unknown=True
         )
@@ -40,12 +41,12 @@ class TransposedConvolution(Convolution):
         shape = self._output_shape
         return self._read(shape()) if callable(shape) else shape
 
-    def _largest_size(self, axis: int, input_size: Any) -> Any:
+    def _largest_size(self, axis: int, input_size: Size) -> Size:
         """The largest size that the forward convolution reduces to `input_size`."""
         overhang = 0 if self._padding == SAME else self._kernel_shape[axis] - 1
         return input_size * self._stride[axis] + overhang
 
-    def _output_sizes(self, input_sizes: list[Any]) -> list[Any]:
+    def _output_sizes(self, input_sizes: list[Size]) -> list[Size]:
         sizes = list(self._requested_sizes())
         for axis, (size, input_size) in enumerate(zip(sizes, input_sizes, strict=True)):
             largest = self._largest_size(axis, input_size)
@@ -72,7 +73,7 @@ class TransposedConvolution(Convolution):
         return ops.convolve_transposed(inputs, w, sizes, self._stride, self._padding)
 
     @property
-    def output_shape(self) -> tuple[Any, ...]:
+    def output_shape(self) -> StaticShape:
         """The output's size along each spatial axis. A default follows from the last input."""
         requested = self._requested_sizes()
         if None not in requested:

@@ -28,7 +28,7 @@ VocabularyListColumn = new.VocabularyListCategoricalColumn
 WeightedColumn = new.WeightedCategoricalColumn
 
 
-def shared_table_options(column: Any) -> dict[str, Any]:
+def shared_table_options(column: new.SharedEmbeddingColumn) -> dict[str, Any]:
     """What a `SharedColumn` keeps in its creator, by the field names of `SharedColumnV1`."""
     creator = column.shared_embedding_column_creator
     return {
@@ -52,7 +52,7 @@ class _OwnedTable(tf.compat.v1.lookup.StaticHashTable):
         self._is_anonymous = tf.executing_eagerly()
         return super()._create_resource()
 
-    def _initialize(self) -> Any:
+    def _initialize(self) -> tf.Operation | None:
         operation = super()._initialize()
         if operation is None:  # It has run eagerly, yet TensorFlow has collected the None.
             collected = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
@@ -63,7 +63,7 @@ class _OwnedTable(tf.compat.v1.lookup.StaticHashTable):
         return self  # It never changes.
 
 
-def owned_tables() -> contextlib.AbstractContextManager[Any]:
+def owned_tables() -> contextlib.AbstractContextManager[object]:
     """The context in which vocabulary columns make tables that do not leak."""
     return ops.resource_creator_scope(
         tf.compat.v1.lookup.StaticHashTable.__name__,
@@ -71,6 +71,6 @@ def owned_tables() -> contextlib.AbstractContextManager[Any]:
     )
 
 
-def part_to_save(resource: Any) -> Any:
+def part_to_save(resource: object) -> object:
     """What SavedModel has to see: a table with buckets for unknown words hides its file."""
     return resource._table if isinstance(resource, lookup_ops.IdTableWithHashBuckets) else resource

@@ -21,7 +21,7 @@ class Columns:
     word of each vocabulary.
     """
 
-    def __init__(self, given: Any, owner: str) -> None:
+    def __init__(self, given: object, owner: str) -> None:
         if _is_column(given):
             given = [given]
         if isinstance(given, (Mapping, str)) or not isinstance(given, Iterable):
@@ -38,11 +38,11 @@ class Columns:
         self.requests: dict[tuple[str, str], dict[str, Any]] = {}
 
 
-def _is_column(column: Any) -> bool:
+def _is_column(column: object) -> bool:
     return isinstance(column, _tf_columns.FeatureColumn) or embeddings.is_shared(column)
 
 
-def _is_sequence(column: Any) -> bool:
+def _is_sequence(column: _tf_columns.FeatureColumn) -> bool:
     if isinstance(column, _tf_columns.SequenceCategoricalColumn):
         return True
     if hasattr(column, "categorical_column"):
@@ -68,7 +68,9 @@ def _check_is_dense(column: Any, owner: str) -> None:
         )
 
 
-def _check_names(columns: list[Any], stand_ins: list[Any], owner: str) -> None:
+def _check_names(
+    columns: list[_tf_columns.FeatureColumn], stand_ins: list[Any], owner: str
+) -> None:
     """No two columns may have one scope for their ops, nor two tables one for their variables."""
     tables: dict[Any, str] = {}
     for index, (column, stand_in) in enumerate(zip(columns, stand_ins, strict=True)):

@@ -13,8 +13,9 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
+from ..._core.hints import DTypeLike, Initializer, Weight
 from ..._core.private_tf import tf_graphs
-from ...initializers import restore_initializer
+from ...initializers import PartitionInfo, restore_initializer
 from . import _tf_columns
 
 # The names of the columns that use each shared table, by whatever TensorFlow shares it through.
@@ -27,10 +28,10 @@ class Embedding:
 
     name: str
     table_name: str
-    categorical_column: Any
+    categorical_column: _tf_columns.FeatureColumn
     dimension: int
     combiner: str
-    initializer: Any
+    initializer: Initializer
     max_norm: float | None
     trainable: bool
     use_safe_embedding_lookup: bool
@@ -40,10 +41,14 @@ class Embedding:
         """The shape of one example's output."""
         return tf.TensorShape([self.dimension])
 
-    def create_state(self, state_manager: Any) -> None:
+    def create_state(self, state_manager: _tf_columns.StateManager) -> None:
         """Does nothing: the table is asked for where it is used."""
 
-    def get_dense_tensor(self, transformation_cache: Any, state_manager: Any) -> tf.Tensor:
+    def get_dense_tensor(
+        self,
+        transformation_cache: _tf_columns.TransformationCache,
+        state_manager: _tf_columns.StateManager,
+    ) -> tf.Tensor:
         """Each example's rows of the table, combined."""
         ids, weights = self.categorical_column.get_sparse_tensors(
             transformation_cache, state_manager
@@ -64,7 +69,7 @@ class Embedding:
         return tf.pad(rows, [[0, left_out], [0, 0]])
 
 
-def _by_rows(table: Any) -> Any:
+def _by_rows(table: Weight) -> Weight | list[tf.Variable]:
     """`table` as look-ups take it: whole, or in parts that are each a run of rows."""
     if tf.is_tensor(table):
         return table
@@ -72,12 +77,12 @@ def _by_rows(table: Any) -> Any:
     return parts if parts[0].shape[1:] == table.shape[1:] else tf.convert_to_tensor(table)
 
 
-def is_shared(column: Any) -> bool:
+def is_shared(column: object) -> bool:
     """Whether `column` comes from `shared_embeddings` or `shared_embedding_columns`."""
     return isinstance(column, (_tf_columns.SharedColumn, _tf_columns.SharedColumnV1))
 
 
-def stand_in(column: Any) -> Any:
+def stand_in(column: _tf_columns.FeatureColumn) -> Embedding | _tf_columns.FeatureColumn:
     """An `Embedding` for one of TensorFlow's embedding columns; any other column as it is."""
     if type(column) is not _tf_columns.EmbeddingColumn and not is_shared(column):
         return column
@@ -95,7 +100,7 @@ def stand_in(column: Any) -> Any:
     return Embedding(**{field.name: fields[field.name] for field in dataclasses.fields(Embedding)})
 
 
-def table_identity(column: Any) -> tuple[Any, str]:
+def table_identity(column: _tf_columns.FeatureColumn) -> tuple[Any, str]:
     """What a shared column has in common with just the others that use its table."""
     if isinstance(column, _tf_columns.SharedColumn):
         return column.shared_embedding_column_creator, ""
@@ -103,7 +108,7 @@ def table_identity(column: Any) -> tuple[Any, str]:
     return graph, column.shared_embedding_collection_name
 
 
-def check_sharing(columns: Sequence[Any], owner: str) -> None:
+def check_sharing(columns: Sequence[_tf_columns.FeatureColumn], owner: str) -> None:
     """Refuses columns of one table that are spread over modules, which would not share it."""
     groups: dict[tuple[Any, str], list[str]] = {}
     for column in filter(is_shared, columns):
@@ -126,7 +131,12 @@ class _Pretrained:
     key: str
     shape: list[int]
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> tf.Tensor:
+    def __call__(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike | None = None,
+        partition_info: PartitionInfo | None = None,
+    ) -> tf.Tensor:
         prefix = tf.io.gfile.isdir(self.path) and tf.train.latest_checkpoint(self.path)
         try:
             saved = dict(tf.train.list_variables(prefix or self.path))

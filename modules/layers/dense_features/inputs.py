@@ -23,7 +23,12 @@ class Inputs(_tf_columns.TransformationCache):
         self._owner = owner
         self._transformed: dict[Any, Any] = {}
 
-    def get(self, key: Any, state_manager: Any, training: Any = None) -> Any:
+    def get(
+        self,
+        key: str | _tf_columns.FeatureColumn,
+        state_manager: _tf_columns.StateManager,
+        training: bool | None = None,
+    ) -> Any:
         """The feature called `key`, or the transformed feature of the column `key`."""
         if isinstance(key, str) and key not in self._keys:
             raise ValueError(
@@ -36,14 +41,18 @@ class Inputs(_tf_columns.TransformationCache):
             self._transformed[key] = _TRANSFORMS[type(key)](self, key, state_manager)
         return self._transformed[key]
 
-    def _looked_up(self, column: Any, state_manager: Any) -> tf.SparseTensor:
+    def _looked_up(
+        self, column: _tf_columns.FeatureColumn, state_manager: _tf_columns.StateManager
+    ) -> tf.SparseTensor:
         # The column names its table's ops after its key, which a scope may not allow.
         renamed = column._replace(key=scope_name(column.key))
         cache = _tf_columns.TransformationCache({renamed.key: self.get(column.key, state_manager)})
         with _tf_columns.owned_tables():
             return renamed.transform_feature(cache, state_manager)
 
-    def _weighted(self, column: Any, state_manager: Any) -> tuple[Any, Any]:
+    def _weighted(
+        self, column: _tf_columns.WeightedColumn, state_manager: _tf_columns.StateManager
+    ) -> tuple[tf.SparseTensor, tf.SparseTensor]:
         """Pairs ids and weights by position.
 
         TensorFlow drops the padding among dense ids and the zeros among dense weights, and pairs
@@ -64,7 +73,9 @@ class Inputs(_tf_columns.TransformationCache):
                 values = tf.gather_nd(weights, ids.indices)
         return ids, ids.with_values(tf.cast(values, tf.float32))
 
-    def _in_range(self, column: Any, state_manager: Any) -> tf.SparseTensor:
+    def _in_range(
+        self, column: _tf_columns.IdentityColumn, state_manager: _tf_columns.StateManager
+    ) -> tf.SparseTensor:
         ids = column.transform_feature(self, state_manager)
         if column.default_value is not None:
             return ids

@@ -1,13 +1,14 @@
 """`DenseFeatures`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from ... import errors
-from ..._core.hints import CustomGetter
+from ..._core.hints import Argument, CustomGetter, Partitioner, Weight
 from ...base import AbstractModule
+from . import _tf_columns
 from .columns import Columns, scope_name
 from .inputs import Inputs
 from .state import State
@@ -34,8 +35,8 @@ class DenseFeatures(AbstractModule):
 
     def __init__(
         self,
-        feature_columns: Any,
-        partitioner: Callable[..., Any] | None = None,
+        feature_columns: _tf_columns.FeatureColumn | Iterable[_tf_columns.FeatureColumn],
+        partitioner: Partitioner | None = None,
         trainable: bool = True,
         custom_getter: CustomGetter = None,
         name: str | None = "dense_features",
@@ -67,7 +68,7 @@ class DenseFeatures(AbstractModule):
         self._check_batch_sizes(outputs)
         return tf.concat(list(outputs.values()), axis=1)
 
-    def _column_variable(self, path: str, trainable: bool, **options: Any) -> Any:
+    def _column_variable(self, path: str, trainable: bool, **options: Argument) -> Weight:
         return self.add_variable(
             path,
             trainable=bool(trainable and self._trainable),
@@ -77,7 +78,7 @@ class DenseFeatures(AbstractModule):
             **options,
         )
 
-    def _flat(self, column: Any, output: tf.Tensor) -> tf.Tensor:
+    def _flat(self, column: _tf_columns.FeatureColumn, output: tf.Tensor) -> tf.Tensor:
         width = tf.TensorShape(column.variable_shape).num_elements()
         if output.shape[1:].num_elements() not in (None, width):
             raise errors.IncompatibleShapeError(

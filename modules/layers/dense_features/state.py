@@ -1,10 +1,11 @@
 """Where columns keep their variables and look-up tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Argument, DTypeLike, Initializer, Weight
 from ..._core.private_tf import tf_graphs, tf_variables
 from ..._core.store import Members, ScopeNode
 from . import _tf_columns
@@ -31,14 +32,16 @@ class State(_tf_columns.StateManager):
             a module that is constructed anew in each call of its parent finds them again.
     """
 
-    def __init__(self, columns: Columns, add_variable: Callable[..., Any], node: ScopeNode) -> None:
+    def __init__(
+        self, columns: Columns, add_variable: Callable[..., Weight], node: ScopeNode
+    ) -> None:
         self._requests = columns.requests
         self._add_variable = add_variable
         self._node = node
         self._graph = tf_graphs.outermost_graph()
-        self._read: dict[str, Any] = {}
+        self._read: dict[str, Weight] = {}
 
-    def read(self, owner_name: str, name: str, **options: Any) -> Any:
+    def read(self, owner_name: str, name: str, **options: Argument) -> Weight:
         """A variable in the scope of `owner_name`. The getters run once in a call."""
         path = f"{scope_name(owner_name)}/{name}"
         if path not in self._read:
@@ -47,20 +50,20 @@ class State(_tf_columns.StateManager):
 
     def create_variable(
         self,
-        feature_column: Any,
+        feature_column: _tf_columns.FeatureColumn,
         name: str,
-        shape: Any,
-        dtype: Any = None,
+        shape: Sequence[int],
+        dtype: DTypeLike | None = None,
         trainable: bool = True,
         use_resource: bool = True,
-        initializer: Any = None,
-    ) -> Any:
+        initializer: Initializer | None = None,
+    ) -> Weight:
         """Makes a column's variable, and notes how for later calls."""
         request = {"shape": shape, "dtype": dtype, "initializer": initializer}
         self._requests[feature_column.name, name] = {**request, "trainable": trainable}
         return self.get_variable(feature_column, name)
 
-    def get_variable(self, feature_column: Any, name: str) -> Any:
+    def get_variable(self, feature_column: _tf_columns.FeatureColumn, name: str) -> Weight:
         """A variable that the column has created."""
         request = self._requests.get((feature_column.name, name))
         if request is None:
@@ -70,7 +73,9 @@ class State(_tf_columns.StateManager):
             )
         return self.read(feature_column.name, name, **request)
 
-    def add_resource(self, feature_column: Any, name: str, resource: Any) -> None:
+    def add_resource(
+        self, feature_column: _tf_columns.FeatureColumn, name: str, resource: object
+    ) -> None:
         """Keeps a column's table, or other object, for later calls."""
         if _RESOURCES_KEY not in self._node.members:
             self._node.add(_RESOURCES_KEY, _Resources())
@@ -81,12 +86,12 @@ class State(_tf_columns.StateManager):
             with tf.init_scope():
                 resources.add(scope_name(f"{feature_column.name}.{name}"), saved)
 
-    def has_resource(self, feature_column: Any, name: str) -> bool:
+    def has_resource(self, feature_column: _tf_columns.FeatureColumn, name: str) -> bool:
         """Whether the column has added a resource of this name."""
         resources = self._node.members.get(_RESOURCES_KEY)
         return resources is not None and (self._graph, feature_column, name) in resources.by_key
 
-    def get_resource(self, feature_column: Any, name: str) -> Any:
+    def get_resource(self, feature_column: _tf_columns.FeatureColumn, name: str) -> object:
         """A resource that the column has added."""
         if not self.has_resource(feature_column, name):
             raise ValueError(f"The column {feature_column.name!r} has no resource {name!r}.")

@@ -1,11 +1,11 @@
 """Batch normalisation, over given axes or by data format."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from ... import errors
+from ..._core.hints import Flag, Scalar, TensorLike, Weight
 from .. import checks
 from ..shapes import known_rank
 from ..weighted import ByKey
@@ -48,8 +48,8 @@ class BatchNorm(BatchNormEngine):
         axis: Sequence[int] | None = None,
         offset: bool = True,
         scale: bool = False,
-        decay_rate: Any = 0.999,
-        eps: Any = 1e-3,
+        decay_rate: Scalar = 0.999,
+        eps: Scalar = 1e-3,
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
@@ -65,7 +65,9 @@ class BatchNorm(BatchNormEngine):
             raise TypeError(f"{self.scope_name}: axis must be a list of axes, but got {axis!r}.")
         self._axis = None if axis is None else tuple(axis)
 
-    def _build(self, input_batch: Any, is_training: Any, test_local_stats: Any = True) -> tf.Tensor:
+    def _build(
+        self, input_batch: TensorLike, is_training: Flag, test_local_stats: Flag = True
+    ) -> tf.Tensor:
         """Normalises a batch. Each flag is a `bool` or a boolean tensor.
 
         Args:
@@ -103,14 +105,20 @@ class BatchNorm(BatchNormEngine):
         return axis
 
     def _build_statistics(
-        self, input_batch: tf.Tensor, axis: Sequence[int], use_batch_stats: Any, stat_dtype: Any
+        self,
+        input_batch: tf.Tensor,
+        axis: Sequence[int],
+        use_batch_stats: Flag,
+        stat_dtype: tf.DType,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and variance to normalise with. Subclasses may override it."""
         return self._batch_or_moving_statistics(
             input_batch, tuple(axis), use_batch_stats, stat_dtype
         )
 
-    def _statistics_hook(self, inputs: Any, axis: Any, use_batch_stats: Any, dtype: Any) -> Any:
+    def _statistics_hook(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: Flag, dtype: tf.DType
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         self._mean_shape = broadcast_shape(inputs, axis)  # For overrides that make the variables.
         return self._build_statistics(inputs, axis, use_batch_stats, dtype)
 
@@ -141,8 +149,8 @@ class BatchNormV2(BatchNormEngine):
         data_format: str | None = None,
         offset: bool = True,
         scale: bool = False,
-        decay_rate: Any = 0.999,
-        eps: Any = 1e-3,
+        decay_rate: Scalar = 0.999,
+        eps: Scalar = 1e-3,
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
@@ -162,7 +170,7 @@ class BatchNormV2(BatchNormEngine):
         self._data_format = data_format
 
     def _build(
-        self, input_batch: Any, is_training: Any, test_local_stats: Any = False
+        self, input_batch: TensorLike, is_training: Flag, test_local_stats: Flag = False
     ) -> tf.Tensor:
         """Normalises a batch. The arguments are those of `BatchNorm`."""
         inputs = checks.as_tensor(input_batch)
@@ -188,20 +196,22 @@ class BatchNormV2(BatchNormEngine):
         return data_format
 
     def _build_statistics(
-        self, input_batch: tf.Tensor, use_batch_stats: Any, stat_dtype: Any
+        self, input_batch: tf.Tensor, use_batch_stats: Flag, stat_dtype: tf.DType
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and variance to normalise with. Subclasses may override it."""
         return self._batch_or_moving_statistics(
             input_batch, self._axis, use_batch_stats, stat_dtype
         )
 
-    def _statistics_hook(self, inputs: Any, axis: Any, use_batch_stats: Any, dtype: Any) -> Any:
+    def _statistics_hook(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: Flag, dtype: tf.DType
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         return self._build_statistics(inputs, use_batch_stats, dtype)
 
     def _variable_shape(self, inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
         return [size for index, size in enumerate(inputs.shape.as_list()) if index not in axis]
 
-    def _present(self, variable: Any) -> tf.Tensor:
+    def _present(self, variable: Weight) -> tf.Tensor:
         return tf.reshape(variable, self._expanded_mean_shape)
 
 

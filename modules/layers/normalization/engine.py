@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ... import errors, initializers
 from ..._core import replicas, state
+from ..._core.hints import Flag, Scalar, Weight
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from .. import checks
@@ -37,8 +38,8 @@ class BatchNormEngine(WeightedModule):
         self,
         offset: bool,
         scale: bool,
-        decay_rate: Any,
-        eps: Any,
+        decay_rate: Scalar,
+        eps: Scalar,
         initializers: ByKey,
         partitioners: ByKey,
         regularizers: ByKey,
@@ -59,10 +60,10 @@ class BatchNormEngine(WeightedModule):
         self._eps = eps
         self._update_ops_collection = update_ops_collection
         self._fused = fused
-        self._moving_mean: Any = None
-        self._moving_variance: Any = None
-        self._beta: Any = None
-        self._gamma: Any = None
+        self._moving_mean: Weight | None = None
+        self._moving_variance: Weight | None = None
+        self._beta: Weight | None = None
+        self._gamma: Weight | None = None
 
     @abc.abstractmethod
     def _variable_shape(self, inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
@@ -70,12 +71,12 @@ class BatchNormEngine(WeightedModule):
 
     @abc.abstractmethod
     def _statistics_hook(
-        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: flags.Flag, dtype: tf.DType
-    ) -> tuple[Any, Any]:
+        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: Flag, dtype: tf.DType
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Calls `_build_statistics`, whose arguments differ between the two classes."""
 
     def _normalize(
-        self, inputs: tf.Tensor, axis: tuple[int, ...], is_training: Any, test_local_stats: Any
+        self, inputs: tf.Tensor, axis: tuple[int, ...], is_training: Flag, test_local_stats: Flag
     ) -> tf.Tensor:
         owner = self.scope_name
         dtype = statistics.statistics_dtype(inputs, owner)
@@ -121,7 +122,7 @@ class BatchNormEngine(WeightedModule):
 
     def _moving_statistics(
         self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Weight, Weight]:
         shape = self._variable_shape(inputs, axis)
         mean = self._weight(self.MOVING_MEAN, STATE, shape, dtype, initializers.zeros, **_MOVING)
         variance = self._weight(
@@ -131,7 +132,7 @@ class BatchNormEngine(WeightedModule):
         return mean, variance
 
     def _batch_or_moving_statistics(
-        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: Any, dtype: tf.DType
+        self, inputs: tf.Tensor, axis: tuple[int, ...], use_batch_stats: Flag, dtype: tf.DType
     ) -> tuple[tf.Tensor, tf.Tensor]:
         moving = self._moving_statistics(inputs, axis, dtype)
         shape = broadcast_shape(inputs, axis)
@@ -144,7 +145,7 @@ class BatchNormEngine(WeightedModule):
 
     def _scale_and_offset(
         self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Weight | None, Weight | None]:
         """Gamma and beta. In fused mode both exist, and those that were not wanted are frozen."""
         shape = self._variable_shape(inputs, axis)
         dtype = dtype if self._fused else inputs.dtype.base_dtype
@@ -165,7 +166,7 @@ class BatchNormEngine(WeightedModule):
         moving: list[StoredVariable],
         of_batch: list[tf.Tensor],
         inputs: tf.Tensor,
-        is_training: flags.Flag,
+        is_training: Flag,
     ) -> list[tf.Tensor]:
         """What to subtract from the moving statistics, to move them towards the batch's."""
         # An empty batch, such as a replica gets at the end of an epoch, has NaN for statistics.
@@ -179,35 +180,35 @@ class BatchNormEngine(WeightedModule):
             steps.append(step if is_training is True else _zero_unless(is_training, step))
         return replicas.mean_where_they_meet(steps)
 
-    def _present(self, variable: Any) -> Any:
+    def _present(self, variable: Weight) -> Weight:
         """A variable as the properties give it."""
         return variable
 
-    def _optional(self, variable: Any, key: str, option: str) -> Any:
+    def _optional(self, variable: Weight | None, key: str, option: str) -> Weight:
         self._ensure_is_connected()
         if variable is None:
             raise errors.Error(f"{self.scope_name} has no {key}. Construct it with {option}=True.")
         return self._present(variable)
 
     @property
-    def moving_mean(self) -> Any:
+    def moving_mean(self) -> Weight:
         """The moving mean, in a shape that broadcasts against the input."""
         self._ensure_is_connected()
         return self._present(self._moving_mean)
 
     @property
-    def moving_variance(self) -> Any:
+    def moving_variance(self) -> Weight:
         """The moving variance, in a shape that broadcasts against the input."""
         self._ensure_is_connected()
         return self._present(self._moving_variance)
 
     @property
-    def beta(self) -> Any:
+    def beta(self) -> Weight:
         """The offset, in a shape that broadcasts against the input."""
         return self._optional(self._beta, self.BETA, "offset")
 
     @property
-    def gamma(self) -> Any:
+    def gamma(self) -> Weight:
         """The scale, in a shape that broadcasts against the input."""
         return self._optional(self._gamma, self.GAMMA, "scale")
 
@@ -217,7 +218,7 @@ def broadcast_shape(inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
     return [1 if index in axis else size for index, size in enumerate(inputs.shape.as_list())]
 
 
-def _shaped(value: Any, shape: list[int]) -> Any:
+def _shaped(value: Weight | None, shape: list[int]) -> Any:
     return value if value is None or value.shape.rank == len(shape) else tf.reshape(value, shape)
 
 

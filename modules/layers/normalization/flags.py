@@ -2,15 +2,17 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-Flag: TypeAlias = bool | tf.Tensor
+from ..._core.hints import Flag
+
+_Result = TypeVar("_Result")
 
 
-def as_flag(value: Any, what: str, owner: str) -> Flag:
+def as_flag(value: object, what: str, owner: str) -> Flag:
     """`value` as a `bool` if it is known now, and otherwise as a scalar tensor."""
     if isinstance(value, (bool, np.bool_, numbers.Integral)):
         return bool(value)
@@ -33,7 +35,7 @@ def either(first: Flag, second: Flag) -> Flag:
     return tf.logical_or(first, second)
 
 
-def choose(flag: Flag, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def choose(flag: Flag, if_true: Callable[[], _Result], if_false: Callable[[], _Result]) -> _Result:
     """`tf.cond`, which builds only one branch if `flag` is a `bool`."""
     if isinstance(flag, bool):
         return if_true() if flag else if_false()

@@ -1,9 +1,8 @@
 """TensorFlow's fused batch-norm kernel, for inputs of rank 2 to 5."""
 
-from typing import Any
-
 import tensorflow as tf
 
+from ..._core.hints import Flag, Weight
 from . import flags
 
 DTYPES = (tf.float16, tf.float32)
@@ -13,9 +12,9 @@ MIN_EPS = 1.001e-5  # What cuDNN once required. TensorFlow 1 raised smaller valu
 def normalize(
     inputs: tf.Tensor,
     channel_axis: int,
-    weights: list[Any],
+    weights: list[Weight],
     eps: float,
-    use_batch_stats: flags.Flag,
+    use_batch_stats: Flag,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The outputs, and the batch's mean and unbiased variance if those were used.
 
@@ -35,7 +34,7 @@ def normalize(
     data_format = f"N{spatial}C" if channels_last else f"NC{spatial}"
     vectors = [each if each.shape.rank == 1 else tf.reshape(each, [-1]) for each in weights]
 
-    def kernel(*arguments: Any, is_training: bool) -> Any:
+    def kernel(*arguments: Weight, is_training: bool) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return tf.compat.v1.nn.fused_batch_norm(
             inputs, *arguments, epsilon=eps, data_format=data_format, is_training=is_training
         )

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
+from ..._core.hints import Scalar, TensorLike, Weight
 from .. import checks
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, moments, standardize, statistics_dtype
@@ -38,7 +39,7 @@ class LayerNorm(WeightedModule):
         axis: int | Iterable[int] | None = None,
         offset: bool = True,
         scale: bool = True,
-        eps: Any = 1e-5,
+        eps: Scalar = 1e-5,
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
@@ -60,7 +61,7 @@ class LayerNorm(WeightedModule):
         self._scale = scale
         self._eps = eps
 
-    def _build(self, inputs: Any) -> tf.Tensor:
+    def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Normalises `inputs`, which has rank 2 or more."""
         inputs = checks.as_tensor(inputs)
         axis = self._axes_of(inputs)
@@ -102,13 +103,13 @@ class LayerNorm(WeightedModule):
         return axis
 
     @property
-    def gamma(self) -> Any:
+    def gamma(self) -> Weight | None:
         """The scale, or None if there is none."""
         self._ensure_is_connected()
         return self._gamma
 
     @property
-    def beta(self) -> Any:
+    def beta(self) -> Weight | None:
         """The offset, or None if there is none."""
         self._ensure_is_connected()
         return self._beta

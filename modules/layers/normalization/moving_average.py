@@ -1,11 +1,10 @@
 """An exponential moving average that gradients pass through."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from ... import initializers
 from ..._core import replicas, state
+from ..._core.hints import Argument, ShapeLike, TensorLike
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...base import AbstractModule
@@ -39,7 +38,7 @@ class MovingAverage(AbstractModule):
         self._decay = float(decay)
         self._collection = _KEYS.LOCAL_VARIABLES if local else _KEYS.GLOBAL_VARIABLES
 
-    def _build(self, inputs: Any) -> tf.Tensor:
+    def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Takes `inputs`, whose shape must be known and stay the same, into the average."""
         inputs = checks.as_tensor(inputs)
         dtype = statistics.statistics_dtype(inputs, self.scope_name)
@@ -65,7 +64,9 @@ class MovingAverage(AbstractModule):
                 tf.stop_gradient(tf.cast(average, inputs.dtype.base_dtype)) + (inputs - constant),
             )
 
-    def _state(self, name: str, shape: Any, dtype: tf.DType, **options: Any) -> StoredVariable:
+    def _state(
+        self, name: str, shape: ShapeLike, dtype: tf.DType, **options: Argument
+    ) -> StoredVariable:
         options = {**statistics.PER_REPLICA, "collections": [self._collection], **options}
         self.add_variable(name, shape, dtype, initializer=initializers.zeros, role=STATE, **options)
         return state.find(name)

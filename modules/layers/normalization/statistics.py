@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Scalar, Weight
+
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 
 # Each replica assigns to its own copy. Unlike an assignment to a mirrored variable, that works
@@ -27,7 +29,7 @@ def statistics_dtype(inputs: tf.Tensor, owner: str) -> tf.DType:
     return tf.float64 if dtype == tf.float64 else tf.float32
 
 
-def cast(value: Any, dtype: tf.DType) -> Any:
+def cast(value: Weight | None, dtype: tf.DType) -> Any:
     """`tf.cast`, at no cost where there is nothing to do. None stays None."""
     return value if value is None or value.dtype.base_dtype == dtype else tf.cast(value, dtype)
 
@@ -42,7 +44,12 @@ def moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tenso
 
 
 def standardize(
-    inputs: tf.Tensor, mean: Any, variance: Any, beta: Any, gamma: Any, eps: Any
+    inputs: tf.Tensor,
+    mean: tf.Tensor,
+    variance: tf.Tensor,
+    beta: Weight | None,
+    gamma: Weight | None,
+    eps: Scalar,
 ) -> tf.Tensor:
     """`(inputs - mean) / sqrt(variance + eps) * gamma + beta`. Gamma and beta may be None."""
     factor = _ops.Rsqrt(x=_ops.AddV2(x=variance, y=eps))
@@ -54,7 +61,7 @@ def standardize(
     return _ops.Sub(x=_ops.Mul(x=inputs, y=factor), y=shift)
 
 
-def decay_step(average: tf.Tensor, latest: tf.Tensor, decay: Any) -> tf.Tensor:
+def decay_step(average: tf.Tensor, latest: tf.Tensor, decay: Scalar) -> tf.Tensor:
     """What to subtract from an exponential moving average to take in `latest`."""
     rate = tf.cast(1 - decay, average.dtype) if tf.is_tensor(decay) else float(1 - decay)
     return _ops.Mul(x=_ops.Sub(x=average, y=latest), y=rate)

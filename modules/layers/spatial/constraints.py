@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 Entry = float | None
+Constraints: TypeAlias = "AffineWarpConstraints | Iterable[Iterable[Entry]]"
 
 
 class AffineWarpConstraints:
@@ -59,10 +60,10 @@ class AffineWarpConstraints:
     def __repr__(self) -> str:
         return f"AffineWarpConstraints({self._constraints})"
 
-    def __and__(self, other: Any) -> "AffineWarpConstraints":
+    def __and__(self, other: Constraints) -> "AffineWarpConstraints":
         return self._combined(other)
 
-    def combine_with(self, additional_constraints: Any) -> "AffineWarpConstraints":
+    def combine_with(self, additional_constraints: Constraints) -> "AffineWarpConstraints":
         """The constraints of both; `a & b` is the same.
 
         An entry that only the left side fixes at zero comes out free, with a warning: stored

@@ -1,14 +1,13 @@
 """Reading images between their pixels."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from ... import errors
+from ..._core.hints import TensorLike
 from .. import checks
 
 
-def resampler(data: Any, warp: Any, name: str = "resampler") -> tf.Tensor:
+def resampler(data: TensorLike, warp: TensorLike, name: str = "resampler") -> tf.Tensor:
     """Samples images by bilinear interpolation, differentiably in both arguments.
 
     Pixels lie at whole coordinates, and are zero outside the image: a sample fades to zero

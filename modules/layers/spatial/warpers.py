@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
+from ..._core.hints import Argument, TensorLike
 from ...base import AbstractModule, Module
 from .. import checks
-from .constraints import AffineWarpConstraints
+from .constraints import AffineWarpConstraints, Entry
 
 
 class GridWarper(AbstractModule):
@@ -40,7 +41,7 @@ class GridWarper(AbstractModule):
         output_shape: Iterable[int],
         num_coeff: int,
         name: str | None,
-        **kwargs: Any,
+        **kwargs: Argument,
     ) -> None:
         super().__init__(name=name)
         self._source_shape = self._sizes(source_shape, "source_shape")
@@ -53,7 +54,7 @@ class GridWarper(AbstractModule):
         self._num_coeff = num_coeff
         self._psi = self._create_features(**kwargs)
 
-    def _sizes(self, shape: Any, what: str) -> tuple[int, ...]:
+    def _sizes(self, shape: Iterable[int], what: str) -> tuple[int, ...]:
         if not isinstance(shape, Iterable):
             raise TypeError(
                 f"{self.scope_name}: {what} must list sizes, as in (height, width), but got "
@@ -62,7 +63,7 @@ class GridWarper(AbstractModule):
         return tuple(checks.as_size(size, f"each entry of {what}", self) for size in shape)
 
     @abc.abstractmethod
-    def _create_features(self, *args: Any, **kwargs: Any) -> Any:
+    def _create_features(self, *args: Argument, **kwargs: Argument) -> Any:
         """Computes what does not depend on the parameters."""
 
     @property
@@ -111,13 +112,15 @@ class AffineGridWarper(GridWarper):
         self,
         source_shape: Iterable[int],
         output_shape: Iterable[int],
-        constraints: Any = None,
+        constraints: AffineWarpConstraints | Iterable[Iterable[Entry]] | None = None,
         name: str | None = "affine_grid_warper",
     ) -> None:
         super().__init__(source_shape, output_shape, 0, name, constraints=constraints)
         self._num_coeff = self._constraints.num_free_params
 
-    def _create_features(self, constraints: Any) -> list[Any]:
+    def _create_features(
+        self, constraints: AffineWarpConstraints | Iterable[Iterable[Entry]] | None
+    ) -> list[Any]:
         num_dim = len(self._source_shape)
         if constraints is None:
             constraints = AffineWarpConstraints.no_constraints(num_dim)
@@ -140,7 +143,7 @@ class AffineGridWarper(GridWarper):
         inputs = self._checked(inputs)
         return tf.cast(_warp(_widened(inputs), self._psi, self._output_shape), inputs.dtype)
 
-    def _checked(self, inputs: Any) -> tf.Tensor:
+    def _checked(self, inputs: TensorLike) -> tf.Tensor:
         inputs, count = checks.as_tensor(inputs), self._num_coeff
         if not inputs.dtype.is_floating:
             raise TypeError(f"{self.scope_name} takes float inputs, but got {inputs.dtype.name}.")

@@ -1,10 +1,8 @@
 """Applying a module that expects one batch axis to inputs that have several."""
 
-from collections.abc import Callable
-from typing import Any
-
 import tensorflow as tf
 
+from ..._core.hints import Argument, Layer, Nest, TensorLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from .. import checks
@@ -31,7 +29,7 @@ class BatchApply(AbstractModule):
 
     def __init__(
         self,
-        module_or_op: Callable[..., Any],
+        module_or_op: Layer,
         n_dims: int = 2,
         input_example_index: int = 0,
         name: str = "batch_apply",
@@ -47,7 +45,7 @@ class BatchApply(AbstractModule):
         self._n_dims = n_dims
         self._input_example_index = input_example_index
 
-    def _build(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _build(self, /, *args: Argument, **kwargs: Argument) -> Nest:
         """Calls the module with these arguments, merged."""
         owner = self.scope_name
         inputs = tf.nest.flatten((args, kwargs))
@@ -58,7 +56,7 @@ class BatchApply(AbstractModule):
         ]
         args, kwargs = tf.nest.pack_sequence_as((args, kwargs), merged)
 
-        def split(output: Any) -> tf.Tensor | None:
+        def split(output: TensorLike) -> tf.Tensor | None:
             return (
                 None if output is None else split_leading(checks.as_tensor(output), leading, owner)
             )
@@ -66,10 +64,10 @@ class BatchApply(AbstractModule):
         outputs = tf_functions.autographed(self._module)(*args, **kwargs)
         return tf.nest.map_structure(split, outputs)
 
-    def _forwards_to(self) -> list[Callable[..., Any]]:
+    def _forwards_to(self) -> list[Layer]:
         return [self._module]
 
-    def _example(self, inputs: list[Any]) -> tf.Tensor:
+    def _example(self, inputs: list[Argument]) -> tf.Tensor:
         index = self._input_example_index
         if not inputs:
             raise TypeError(f"{self.scope_name} needs at least one input.")

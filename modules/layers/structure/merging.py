@@ -1,17 +1,17 @@
 """Merging neighbouring axes into one, and splitting it again."""
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from ..._core.hints import Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
 from ..shapes import known_rank, sizes_of
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     """Whether `value` is a tensor, variable or array, as against a flag or another setting."""
     if isinstance(value, tf.Tensor):
         return True
@@ -26,7 +26,7 @@ def merge_leading(tensor: tf.Tensor, n_dims: int, owner: str) -> tf.Tensor:
     return tf.reshape(tensor, [math.prod(sizes[:n_dims]), *sizes[n_dims:]])
 
 
-def split_leading(tensor: tf.Tensor, leading: list[Any], owner: str) -> tf.Tensor:
+def split_leading(tensor: tf.Tensor, leading: list[Size], owner: str) -> tf.Tensor:
     """Splits the first axis of `tensor` into axes of the sizes `leading`."""
     first, *rest = sizes_of(tensor, owner) or [1]
     if all(isinstance(size, int) for size in (first, *leading)) and first != math.prod(leading):
@@ -37,7 +37,7 @@ def split_leading(tensor: tf.Tensor, leading: list[Any], owner: str) -> tf.Tenso
     return tf.reshape(tensor, [*leading, *rest])
 
 
-def merge_leading_dims(array_or_tensor: Any, n_dims: int = 2) -> Any:
+def merge_leading_dims(array_or_tensor: TensorLike, n_dims: int = 2) -> TensorLike:
     """Merges the first `n_dims` axes into one.
 
     A tensor with fewer axes keeps its shape, and None or a Python scalar comes back as it is.
@@ -52,7 +52,7 @@ def merge_leading_dims(array_or_tensor: Any, n_dims: int = 2) -> Any:
     return merge_leading(checks.as_tensor(array_or_tensor), n_dims, "merge_leading_dims")
 
 
-def split_leading_dim(tensor: Any, inputs: Any, n_dims: int = 2) -> tf.Tensor:
+def split_leading_dim(tensor: TensorLike, inputs: TensorLike, n_dims: int = 2) -> tf.Tensor:
     """Undoes `merge_leading_dims`: splits the first axis into the first `n_dims` of `inputs`.
 
     >>> snt.split_leading_dim(tf.ones([6, 5]), tf.ones([2, 3, 4])).shape
@@ -80,11 +80,11 @@ class MergeDims(AbstractModule):
         self._start = start
         self._size = size
 
-    def _build(self, inputs: Any) -> Any:
+    def _build(self, inputs: Nest) -> Nest:
         """Returns `inputs` with the axes merged."""
         return tf.nest.map_structure(self._merge, inputs)
 
-    def _merge(self, tensor: Any) -> tf.Tensor:
+    def _merge(self, tensor: TensorLike) -> tf.Tensor:
         tensor = checks.as_tensor(tensor)
         sizes = sizes_of(tensor, self.scope_name)
         start = self._start + len(sizes) if self._start < 0 else self._start

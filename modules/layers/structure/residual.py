@@ -1,10 +1,8 @@
 """A skip connection around a module."""
 
-from collections.abc import Callable
-from typing import Any
-
 import tensorflow as tf
 
+from ..._core.hints import Argument, Layer, Nest, TensorLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from .. import checks
@@ -17,7 +15,7 @@ class Residual(AbstractModule):
     [6.0, 12.0]
     """
 
-    def __init__(self, base_module: Callable[..., Any], name: str = "residual") -> None:
+    def __init__(self, base_module: Layer, name: str = "residual") -> None:
         super().__init__(name=name)
         if not callable(base_module):
             raise TypeError(
@@ -25,15 +23,15 @@ class Residual(AbstractModule):
             )
         self._base_module = base_module
 
-    def _build(self, inputs: Any, **kwargs: Any) -> Any:
+    def _build(self, inputs: Nest, **kwargs: Argument) -> Nest:
         """Returns `inputs + base_module(inputs, **kwargs)`."""
         outputs = tf_functions.autographed(self._base_module)(inputs, **kwargs)
         return tf.nest.map_structure(self._add, inputs, outputs)
 
-    def _forwards_to(self) -> list[Callable[..., Any]]:
+    def _forwards_to(self) -> list[Layer]:
         return [self._base_module]
 
-    def _add(self, skipped: Any, output: Any) -> tf.Tensor:
+    def _add(self, skipped: TensorLike, output: TensorLike) -> tf.Tensor:
         output = checks.as_tensor(output)
         if not isinstance(skipped, tf.Tensor):
             skipped = tf.convert_to_tensor(skipped, dtype_hint=output.dtype)

@@ -2,10 +2,10 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
 from ..shapes import known_rank
@@ -22,12 +22,12 @@ class _ByDim(AbstractModule):
         if len(set(self._dims)) < len(self._dims):
             raise ValueError(f"{self.scope_name}: dims names an axis twice: {self._dims}.")
 
-    def _as_list(self, values: Any, what: str) -> list[Any]:
+    def _as_list(self, values: Sequence[Size] | tf.Tensor, what: str) -> list[Size]:
         if not hasattr(values, "__len__"):
             raise TypeError(f"{self.scope_name}: {what} must be a list, but got {values!r}.")
         return list(tf.unstack(values) if tf.is_tensor(values) else values)
 
-    def _one_per_dim(self, values: Any, what: str) -> list[Any]:
+    def _one_per_dim(self, values: Sequence[Size] | tf.Tensor, what: str) -> list[Size]:
         listed = self._as_list(values, what)
         if len(listed) != len(self._dims):
             raise ValueError(
@@ -36,7 +36,7 @@ class _ByDim(AbstractModule):
             )
         return listed
 
-    def _for_all_axes(self, inputs: tf.Tensor, values: list[Any], default: int) -> list[Any]:
+    def _for_all_axes(self, inputs: tf.Tensor, values: list[Size], default: int) -> list[Size]:
         """`values` at the chosen axes of `inputs`, and `default` at the others."""
         rank = known_rank(inputs, self.scope_name)
         if not all(-rank <= dim < rank for dim in self._dims):
@@ -68,15 +68,15 @@ class SliceByDim(_ByDim):
     def __init__(
         self,
         dims: Sequence[int],
-        begin: Sequence[Any],
-        size: Sequence[Any],
+        begin: Sequence[Size],
+        size: Sequence[Size],
         name: str = "slice_by_dim",
     ) -> None:
         super().__init__(dims, name)
         self._begin = self._one_per_dim(begin, "begin")
         self._size = self._one_per_dim(size, "size")
 
-    def _build(self, inputs: Any) -> tf.Tensor:
+    def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Returns the slice of `inputs`."""
         inputs = checks.as_tensor(inputs)
         begin = self._for_all_axes(inputs, self._begin, 0)
@@ -97,7 +97,7 @@ class TileByDim(_ByDim):
     _OUT_OF_RANGE = IndexError
 
     def __init__(
-        self, dims: Sequence[int], multiples: Sequence[Any], name: str = "tile_by_dim"
+        self, dims: Sequence[int], multiples: Sequence[Size], name: str = "tile_by_dim"
     ) -> None:
         super().__init__(dims, name)
         self._multiples = [
@@ -105,7 +105,7 @@ class TileByDim(_ByDim):
             for each in self._one_per_dim(multiples, "multiples")
         ]
 
-    def _build(self, inputs: Any) -> tf.Tensor:
+    def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Returns `inputs`, tiled."""
         inputs = checks.as_tensor(inputs)
         return tf.tile(inputs, self._for_all_axes(inputs, self._multiples, 1))
@@ -121,11 +121,11 @@ class SelectInput(AbstractModule):
     [12, 10]
     """
 
-    def __init__(self, idx: Any, name: str = "select_input") -> None:
+    def __init__(self, idx: Nest, name: str = "select_input") -> None:
         super().__init__(name=name)
         self._idx = self._checked(idx)
 
-    def _checked(self, idx: Any) -> Any:
+    def _checked(self, idx: object) -> Nest:
         if isinstance(idx, (list, tuple)):
             return tuple(self._checked(each) for each in idx)
         if not isinstance(idx, numbers.Integral):
@@ -135,7 +135,7 @@ class SelectInput(AbstractModule):
             )
         return int(idx)
 
-    def _build(self, *inputs: Any) -> Any:
+    def _build(self, *inputs: TensorLike) -> Nest:
         """Returns the selected ones among `inputs`, as tensors."""
         if not all(0 <= index < len(inputs) for index in tf.nest.flatten(self._idx)):
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from ... import errors
-from ..._core.hints import CustomGetter
+from ..._core.hints import CustomGetter, Flag, Scalar
 from ...layers import checks, noise
 from ...layers.conv import VALID, Conv2D
 from ...layers.conv.arguments import given
@@ -104,9 +104,9 @@ class AlexNet(WeightedModule):
     def _build(
         self,
         inputs: tf.Tensor,
-        keep_prob: Any = None,
-        is_training: Any = None,
-        test_local_stats: Any = True,
+        keep_prob: Scalar | None = None,
+        is_training: Flag | None = None,
+        test_local_stats: Flag = True,
     ) -> tf.Tensor:
         """Maps `[batch, height, width, channels]` to `[batch, features]`.
 
@@ -156,7 +156,7 @@ class AlexNet(WeightedModule):
                 f"{least} by {least} pixels, but got shape {sizes}."
             )
 
-    def _dropout_rate(self, keep_prob: Any, is_training: Any) -> tf.Tensor:
+    def _dropout_rate(self, keep_prob: Scalar, is_training: Flag) -> tf.Tensor:
         if not tf.is_tensor(keep_prob) and not 0 < keep_prob <= 1:
             raise ValueError(f"{self.scope_name}: keep_prob must be in (0, 1], got {keep_prob!r}.")
         rate, training = 1 - tf.cast(keep_prob, tf.float32), tf.cast(is_training, tf.bool)

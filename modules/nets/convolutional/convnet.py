@@ -1,23 +1,27 @@
 """A stack of 2D convolutions, and its transpose."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import tensorflow as tf
 
 from ... import util
-from ..._core.hints import CustomGetter
+from ..._core.hints import Argument, CustomGetter, Layer, StaticShape
 from ...base import Transposable
 from ...layers import keywords
 from ...layers.conv import Conv2D, Conv2DTranspose
-from ...layers.conv.arguments import given
+from ...layers.conv.arguments import Channels, Sizes, given
+from ...layers.conv.engine import Convolution
+from ...layers.conv.padding import Padding
+from ...layers.conv.transposed import OutputShape
 from ...layers.normalization import BatchNorm, BatchNormV2
 from ...layers.weighted import ByKey, WeightedModule
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
-Constructor = Callable[..., Any] | str | None
+Constructor = Callable[..., Layer] | str | None
 Options = Mapping[str, Any] | None
+_Item = TypeVar("_Item")
 
 
 class ConvNet2D(WeightedModule, Transposable):
@@ -48,11 +52,11 @@ class ConvNet2D(WeightedModule, Transposable):
 
     def __init__(
         self,
-        output_channels: Iterable[Any],
-        kernel_shapes: Iterable[Any],
-        strides: Iterable[Any],
-        paddings: Iterable[Any],
-        rates: Iterable[Any] = (1,),
+        output_channels: Iterable[Channels],
+        kernel_shapes: Iterable[Sizes],
+        strides: Iterable[Sizes],
+        paddings: Iterable[Padding],
+        rates: Iterable[Sizes] = (1,),
         activation: Activation = tf.nn.relu,
         activate_final: bool = False,
         normalization_ctor: Constructor = None,
@@ -114,14 +118,14 @@ class ConvNet2D(WeightedModule, Transposable):
                 if construct is not None
             )
 
-    def _listed(self, values: Any, what: str) -> tuple[Any, ...]:
+    def _listed(self, values: Iterable[_Item], what: str) -> tuple[_Item, ...]:
         if not isinstance(values, Iterable):
             raise TypeError(
                 f"{self.scope_name}: {what} must be a list, as in [{values!r}], but got {values!r}."
             )
         return tuple(values)
 
-    def _per_layer(self, values: Any, what: str) -> tuple[Any, ...]:
+    def _per_layer(self, values: Iterable[_Item], what: str) -> tuple[_Item, ...]:
         listed = self._listed(values, what)
         if len(listed) not in (1, self._num_layers):
             raise ValueError(
@@ -130,7 +134,7 @@ class ConvNet2D(WeightedModule, Transposable):
             )
         return listed * (self._num_layers // len(listed))
 
-    def _constructor(self, value: Constructor) -> Callable[..., Any] | None:
+    def _constructor(self, value: Constructor) -> Callable[..., Layer] | None:
         if isinstance(value, str):
             return util.parse_string_to_constructor(value)
         if value is not None and not callable(value):
@@ -140,7 +144,7 @@ class ConvNet2D(WeightedModule, Transposable):
             )
         return value
 
-    def _make_layer(self, index: int) -> Any:
+    def _make_layer(self, index: int) -> Convolution:
         return Conv2D(rate=self._rates[index], name=f"conv_2d_{index}", **self._arguments_of(index))
 
     def _arguments_of(self, index: int) -> dict[str, Any]:
@@ -154,7 +158,7 @@ class ConvNet2D(WeightedModule, Transposable):
             **self._weight_options(),
         }
 
-    def _build(self, inputs: tf.Tensor, **normalization_build_kwargs: Any) -> tf.Tensor:
+    def _build(self, inputs: tf.Tensor, **normalization_build_kwargs: Argument) -> tf.Tensor:
         """Applies the layers to a batch of images.
 
         Keyword arguments, such as `is_training`, go to the normalization modules if they take them.
@@ -183,10 +187,10 @@ class ConvNet2D(WeightedModule, Transposable):
     def transpose(
         self,
         name: str | None = None,
-        output_channels: Any = None,
-        kernel_shapes: Iterable[Any] | None = None,
-        strides: Iterable[Any] | None = None,
-        paddings: Iterable[Any] | None = None,
+        output_channels: Sequence[Channels] | None = None,
+        kernel_shapes: Iterable[Sizes] | None = None,
+        strides: Iterable[Sizes] | None = None,
+        paddings: Iterable[Padding] | None = None,
         activation: Activation | None = None,
         activate_final: bool | None = None,
         normalization_ctor: Constructor = None,
@@ -252,7 +256,7 @@ class ConvNet2D(WeightedModule, Transposable):
         return self._layers
 
     @property
-    def input_shape(self) -> tuple[Any, ...]:
+    def input_shape(self) -> StaticShape:
         """The shape of the last input."""
         self._ensure_is_connected()
         return tuple(self._layers[0].input_shape)
@@ -263,22 +267,22 @@ class ConvNet2D(WeightedModule, Transposable):
         return tuple(layer.output_channels for layer in self._layers)
 
     @property
-    def kernel_shapes(self) -> tuple[Any, ...]:
+    def kernel_shapes(self) -> tuple[Sizes, ...]:
         """The kernel shape of each layer."""
         return self._kernel_shapes
 
     @property
-    def strides(self) -> tuple[Any, ...]:
+    def strides(self) -> tuple[Sizes, ...]:
         """The stride of each layer."""
         return self._strides
 
     @property
-    def paddings(self) -> tuple[Any, ...]:
+    def paddings(self) -> tuple[Padding, ...]:
         """The padding of each layer."""
         return self._paddings
 
     @property
-    def rates(self) -> tuple[Any, ...]:
+    def rates(self) -> tuple[Sizes, ...]:
         """The dilation rate of each layer."""
         return self._rates
 
@@ -298,7 +302,7 @@ class ConvNet2D(WeightedModule, Transposable):
         return self._activate_final
 
     @property
-    def normalization_ctor(self) -> Callable[..., Any] | None:
+    def normalization_ctor(self) -> Callable[..., Layer] | None:
         """What makes the normalization modules, if there are any."""
         return self._normalization_ctor
 
@@ -333,11 +337,11 @@ class ConvNet2DTranspose(ConvNet2D):
 
     def __init__(
         self,
-        output_channels: Iterable[Any],
-        output_shapes: Iterable[Any],
-        kernel_shapes: Iterable[Any],
-        strides: Iterable[Any],
-        paddings: Iterable[Any],
+        output_channels: Iterable[Channels],
+        output_shapes: Iterable[OutputShape],
+        kernel_shapes: Iterable[Sizes],
+        strides: Iterable[Sizes],
+        paddings: Iterable[Padding],
         activation: Activation = tf.nn.relu,
         activate_final: bool = False,
         normalization_ctor: Constructor = None,
@@ -357,7 +361,7 @@ class ConvNet2DTranspose(ConvNet2D):
         self._output_shapes: Any = arguments.pop("output_shapes")
         super().__init__(**arguments)
 
-    def _make_layer(self, index: int) -> Any:
+    def _make_layer(self, index: int) -> Convolution:
         self._output_shapes = self._per_layer(self._output_shapes, "output_shapes")
         return Conv2DTranspose(
             output_shape=self._output_shapes[index],

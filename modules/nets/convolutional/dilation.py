@@ -1,13 +1,15 @@
 """The context network of Yu and Koltun (2016), and its initializers."""
 
 import functools
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ...initializers import Initializer
+from ..._core.hints import DTypeLike
+from ...initializers import Initializer, PartitionInfo
 from ...layers import checks
 from ...layers.conv import Conv2D
 from ...layers.conv.arguments import one_of
@@ -19,7 +21,7 @@ _WIDTHS = {"basic": (1,) * 8, "large": (2, 2, 4, 8, 16, 32, 32, 1)}  # In channe
 
 
 def identity_kernel_initializer(
-    shape: Any, dtype: Any = tf.float32, partition_info: Any = None
+    shape: Sequence[int], dtype: DTypeLike = tf.float32, partition_info: PartitionInfo | None = None
 ) -> tf.Tensor:
     """An initializer for a `Conv2D` filter that passes its input through.
 
@@ -52,7 +54,11 @@ def noisy_identity_kernel_initializer(base_num_channels: int, stddev: float = 1e
 
 
 def _noisy_identity(
-    groups: int, stddev: float, shape: Any, dtype: Any = tf.float32, partition_info: Any = None
+    groups: int,
+    stddev: float,
+    shape: Sequence[int],
+    dtype: DTypeLike = tf.float32,
+    partition_info: PartitionInfo | None = None,
 ) -> tf.Tensor:
     *_, inputs, outputs = whole = _filter_shape(shape, partition_info)
     if inputs % groups or outputs % groups:
@@ -65,7 +71,7 @@ def _noisy_identity(
     return tf.where(weights != 0, tf.cast(weights, dtype), noise)
 
 
-def _filter_shape(shape: Any, partition_info: Any) -> list[int]:
+def _filter_shape(shape: Sequence[int], partition_info: PartitionInfo | None) -> list[int]:
     sizes = [int(size) for size in (partition_info.full_shape if partition_info else shape)]
     if len(sizes) != 4 or sizes[0] != sizes[1] or sizes[0] % 2 == 0:
         raise ValueError(
@@ -81,7 +87,9 @@ def _centered(matrix: np.ndarray, shape: list[int]) -> np.ndarray:
     return weights
 
 
-def _part(weights: np.ndarray, shape: Any, partition_info: Any) -> np.ndarray:
+def _part(
+    weights: np.ndarray, shape: Sequence[int], partition_info: PartitionInfo | None
+) -> np.ndarray:
     if not partition_info:
         return weights
     spans = zip(partition_info.var_offset, shape, strict=True)

@@ -2,11 +2,13 @@
 
 import abc
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import tensorflow as tf
 
+from ..._core.hints import DTypeLike, Flag, Scalar, TensorLike, Weight
 from ...base import AbstractModule
+from ...initializers import PartitionInfo
 from ...layers import checks
 
 
@@ -14,7 +16,7 @@ class Quantizer(AbstractModule):
     """What both quantizers share. They differ in how the codebook starts and how it learns."""
 
     def __init__(
-        self, embedding_dim: int, num_embeddings: int, commitment_cost: Any, name: str | None
+        self, embedding_dim: int, num_embeddings: int, commitment_cost: Scalar, name: str | None
     ) -> None:
         super().__init__(name=name)
         self._embedding_dim = checks.as_size(embedding_dim, "embedding_dim", self)
@@ -28,16 +30,21 @@ class Quantizer(AbstractModule):
         self._codebook()
 
     @abc.abstractmethod
-    def _codebook(self) -> Any:
+    def _codebook(self) -> Weight:
         """The variable `embedding`, through the getters."""
 
     @abc.abstractmethod
     def _learn(
-        self, loss: tf.Tensor, vectors: tf.Tensor, codes: tf.Tensor, encodings: tf.Tensor, flag: Any
+        self,
+        loss: tf.Tensor,
+        vectors: tf.Tensor,
+        codes: tf.Tensor,
+        encodings: tf.Tensor,
+        flag: Flag,
     ) -> tf.Tensor:
         """Returns the commitment `loss` joined with whatever moves `codes` towards `vectors`."""
 
-    def _build(self, inputs: tf.Tensor, is_training: Any) -> dict[str, tf.Tensor]:
+    def _build(self, inputs: tf.Tensor, is_training: Flag) -> dict[str, tf.Tensor]:
         """Replaces each vector on the last axis of `inputs` with the nearest code.
 
         Args:
@@ -99,11 +106,11 @@ class Quantizer(AbstractModule):
             return tf.identity(inputs)
 
     @property
-    def embeddings(self) -> Any:
+    def embeddings(self) -> Weight:
         """The codebook, of shape `[embedding_dim, num_embeddings]`. It exists before any call."""
         return self._codebook()
 
-    def quantize(self, encoding_indices: Any) -> tf.Tensor:
+    def quantize(self, encoding_indices: TensorLike) -> tf.Tensor:
         """The codes with these numbers, on a new last axis."""
         return tf.gather(tf.transpose(self._codebook()), encoding_indices)
 
@@ -129,26 +136,33 @@ class VectorQuantizer(Quantizer):
         self,
         embedding_dim: int,
         num_embeddings: int,
-        commitment_cost: Any,
+        commitment_cost: Scalar,
         name: str | None = "vq_layer",
     ) -> None:
         super().__init__(embedding_dim, num_embeddings, commitment_cost, name)
 
-    def _codebook(self) -> Any:
+    def _codebook(self) -> Weight:
         limit = math.sqrt(3 / self._embedding_dim)
 
-        def uniform(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
+        def uniform(
+            shape: Sequence[int], dtype: DTypeLike, partition_info: PartitionInfo | None = None
+        ) -> tf.Tensor:
             return tf.random.uniform(shape, -limit, limit, dtype)
 
         shape = self._embedding_dim, self._num_embeddings
         return self.add_variable("embedding", shape, initializer=uniform, role="embedding")
 
     def _learn(
-        self, loss: tf.Tensor, vectors: tf.Tensor, codes: tf.Tensor, encodings: tf.Tensor, flag: Any
+        self,
+        loss: tf.Tensor,
+        vectors: tf.Tensor,
+        codes: tf.Tensor,
+        encodings: tf.Tensor,
+        flag: Flag,
     ) -> tf.Tensor:
         return loss + tf.reduce_mean(tf.square(codes - tf.stop_gradient(vectors)))
 
 
-def like(number: Any, tensor: tf.Tensor) -> tf.Tensor:
+def like(number: Scalar, tensor: tf.Tensor) -> tf.Tensor:
     """A Python number or a tensor, in the type of `tensor` and with no detour through float32."""
     return tf.cast(tf.convert_to_tensor(number, dtype_hint=tensor.dtype), tensor.dtype)

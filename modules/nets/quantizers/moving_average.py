@@ -1,13 +1,15 @@
 """The quantizer whose codes are moving averages of the vectors that chose them."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from ... import initializers, util
 from ..._core import replicas, state
+from ..._core.hints import DTypeLike, Flag, Scalar, Weight
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
+from ...initializers import PartitionInfo
 from .codebook import Quantizer, like
 
 Writes = dict[StoredVariable, tf.Tensor]
@@ -39,8 +41,8 @@ class VectorQuantizerEMA(Quantizer):
         self,
         embedding_dim: int,
         num_embeddings: int,
-        commitment_cost: Any,
-        decay: Any,
+        commitment_cost: Scalar,
+        decay: Scalar,
         epsilon: float = 1e-5,
         name: str | None = "VectorQuantizerEMA",
     ) -> None:
@@ -53,7 +55,7 @@ class VectorQuantizerEMA(Quantizer):
             self._averages()
         self._give_accumulators_a_fixed_key()
 
-    def _codebook(self) -> Any:
+    def _codebook(self) -> Weight:
         shape = self._embedding_dim, self._num_embeddings
         return self.add_variable(
             "embedding", shape, initializer=_normal, role="embedding", use_resource=True
@@ -63,7 +65,9 @@ class VectorQuantizerEMA(Quantizer):
         """The stored averages of how many vectors chose each code, and of their sum."""
         codebook = state.find("embedding").value
 
-        def first_codes(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
+        def first_codes(
+            shape: Sequence[int], dtype: DTypeLike, partition_info: PartitionInfo | None = None
+        ) -> tf.Tensor:
             return codebook.read_value() if tf.executing_eagerly() else codebook.initial_value
 
         # No gradient reaches these, but in Sonnet 1 they are trainable, so they cannot be state.
@@ -85,7 +89,12 @@ class VectorQuantizerEMA(Quantizer):
             node.add("accumulators", inner)
 
     def _learn(
-        self, loss: tf.Tensor, vectors: tf.Tensor, codes: tf.Tensor, encodings: tf.Tensor, flag: Any
+        self,
+        loss: tf.Tensor,
+        vectors: tf.Tensor,
+        codes: tf.Tensor,
+        encodings: tf.Tensor,
+        flag: Flag,
     ) -> tf.Tensor:
         if not tf.is_tensor(flag) and not flag:
             return loss
@@ -94,7 +103,7 @@ class VectorQuantizerEMA(Quantizer):
             return state.update(list(writes), lambda: list(writes.values()), loss)
 
     @util.auto_reuse_variables  # The first call in training need not be the first call.
-    def _update(self, vectors: tf.Tensor, encodings: tf.Tensor, flag: Any) -> Writes:
+    def _update(self, vectors: tf.Tensor, encodings: tf.Tensor, flag: Flag) -> Writes:
         """The next value of each variable."""
         self._codebook()
         average_counts, average_sums = self._averages()
@@ -131,5 +140,7 @@ class VectorQuantizerEMA(Quantizer):
         return writes[average]
 
 
-def _normal(shape: Any, dtype: Any, partition_info: Any = None) -> tf.Tensor:
+def _normal(
+    shape: Sequence[int], dtype: DTypeLike, partition_info: PartitionInfo | None = None
+) -> tf.Tensor:
     return tf.random.normal(shape, dtype=dtype)

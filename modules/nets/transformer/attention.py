@@ -5,14 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Flag, Scalar, Size
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
 from ...layers.noise import dropout
 from ...layers.structure import BatchApply
 from .blocks import variance_scaling
-from .positions import rel_shift
-from .state import AttentionState, memories, size
+from .positions import Encodings, rel_shift
+from .state import AttentionState, LayerState, memories, size
 
 
 def simple_attention(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -42,7 +43,7 @@ class MultiheadAttention(AbstractModule):
         num_heads: int,
         mask: tf.Tensor | None = None,
         scaling: bool = True,
-        positional_encodings: Any = None,
+        positional_encodings: Encodings | None = None,
         use_relative_positions: bool = False,
         init_std: float = 2.0,
         name: str | None = "multihead_attention",
@@ -82,12 +83,12 @@ class MultiheadAttention(AbstractModule):
         self,
         inputs: tf.Tensor,
         query_inputs: tf.Tensor | None = None,
-        state: Any = None,
-        is_training: Any = False,
-        dropout_keep_prob: Any = 0.5,
+        state: LayerState | None = None,
+        is_training: Flag = False,
+        dropout_keep_prob: Scalar = 0.5,
         *,
         mask: tf.Tensor | None = None,
-        positional_encodings: Any = None,
+        positional_encodings: Encodings | None = None,
     ) -> tuple[tf.Tensor, AttentionState]:
         """Attends from `query_inputs`, by default `inputs`, to the memory `state` and `inputs`.
 
@@ -126,7 +127,7 @@ class MultiheadAttention(AbstractModule):
         return queries + self.add_variable(name, shape, queries.dtype, role="embedding")
 
     def _position_logits(
-        self, queries: tf.Tensor, encodings: Sequence[Any] | None, num_keys: Any
+        self, queries: tf.Tensor, encodings: Sequence[Any] | None, num_keys: Size
     ) -> tf.Tensor:
         """Each memory measures distances as if the chunk came straight after it."""
         if not encodings:

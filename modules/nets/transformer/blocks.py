@@ -2,13 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from ... import initializers
+from ..._core.hints import Argument, DTypeLike, Layer, Nest, Scalar
 from ...base import AbstractModule
+from ...initializers import PartitionInfo
 from ...layers import checks
 from ...layers.noise import dropout
 from ...layers.normalization import LayerNorm
@@ -22,7 +24,11 @@ _PLACES = ("input", "output", "both")
 def variance_scaling(scale: float) -> initializers.Initializer:
     """A truncated normal for a matrix, with variance `scale / rows`."""
 
-    def initialize(shape: Any, dtype: Any = tf.float32, partition_info: Any = None) -> tf.Tensor:
+    def initialize(
+        shape: Sequence[int],
+        dtype: DTypeLike = tf.float32,
+        partition_info: PartitionInfo | None = None,
+    ) -> tf.Tensor:
         rows = (partition_info.full_shape if partition_info else shape)[0]
         stddev = math.sqrt(scale / max(rows, 1)) / _TRUNCATED_STDDEV
         return initializers.truncated_normal(stddev)(shape, dtype)
@@ -31,7 +37,10 @@ def variance_scaling(scale: float) -> initializers.Initializer:
 
 
 def default_mlp(
-    hidden_sizes: Iterable[int], activate_final: bool = False, init_std: float = 2.0, **kwargs: Any
+    hidden_sizes: Iterable[int],
+    activate_final: bool = False,
+    init_std: float = 2.0,
+    **kwargs: Argument,
 ) -> BatchApply:
     """An `MLP` with dropout, applied to each step. Its variances are `init_std / input size`."""
     kwargs.update(initializers={"w": variance_scaling(init_std)}, use_dropout=True)
@@ -50,8 +59,8 @@ class ResidualDropoutWrapper(AbstractModule):
 
     def __init__(
         self,
-        layer: Callable[..., Any],
-        dropout_rate: Any,
+        layer: Layer,
+        dropout_rate: Scalar,
         layer_norm: str | None = "input",
         name: str | None = "residual_dropout_wrapper",
     ) -> None:
@@ -70,7 +79,7 @@ class ResidualDropoutWrapper(AbstractModule):
                 for place in ("input", "output")
             )
 
-    def _build(self, inputs: tf.Tensor, *args: Any, **kwargs: Any) -> Any:
+    def _build(self, inputs: tf.Tensor, *args: Argument, **kwargs: Argument) -> Nest:
         """Maps `[batch, steps, width]` to the same shape."""
         inputs = checks.as_tensor(inputs)
         normalized = inputs if self._input_norm is None else self._input_norm(inputs)

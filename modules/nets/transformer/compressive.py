@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
+from ..._core.hints import Flag, Layer
 from ..._core.private_tf import tf_graphs
 from ...layers import checks
 from .compressors import ConvCompressor
@@ -52,7 +53,7 @@ class CompressiveTransformer(ChunkedCore):
         episodic_memory_size: int,
         compressed_memory_size: int,
         compression_rate: int = 2,
-        compression_ctor: Callable[..., Any] = ConvCompressor,
+        compression_ctor: Callable[..., Layer] = ConvCompressor,
         compression_config: Mapping[str, Any] | None = None,
         export_stats: bool = False,
         name: str | None = "compressive_transformer",
@@ -77,7 +78,7 @@ class CompressiveTransformer(ChunkedCore):
         self,
         inputs: tf.Tensor,
         prev_state: Sequence[CompressedMemoryState],
-        is_training: Any = True,
+        is_training: Flag = True,
     ) -> tuple[tf.Tensor, tuple[CompressedMemoryState, ...]]:
         """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
         inputs = checks.as_tensor(inputs)
@@ -110,7 +111,7 @@ class CompressiveTransformer(ChunkedCore):
         return outputs, states
 
     def _remember(
-        self, layer: int, state: CompressedMemoryState, attention: AttentionState, is_training: Any
+        self, layer: int, state: CompressedMemoryState, attention: AttentionState, is_training: Flag
     ) -> tuple[CompressedMemoryState, tf.Tensor]:
         """One layer's next state, and its compression loss."""
         steps = size(attention.embeddings, 1)

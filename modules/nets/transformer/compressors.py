@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Flag, Scalar, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.conv import Conv1D, Conv1DTranspose
@@ -39,7 +40,7 @@ class PoolCompressor(AbstractModule):
         self._window = compression_rate + kernel_size
         self._pooling = pooling
 
-    def _build(self, memory: tf.Tensor, **unused_kwargs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _build(self, memory: tf.Tensor, **unused_kwargs: object) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the pooled memory, and zero."""
         memory = _long_enough(self, memory, self._window)
         pooled = tf.nn.pool(memory, [self._window], self._pooling, [self._stride], "VALID")
@@ -84,8 +85,8 @@ class ConvCompressor(AbstractModule):
         memory: tf.Tensor,
         attention_state: AttentionState | None = None,
         attention_module: MultiheadAttention | None = None,
-        is_training: Any = False,
-        dropout_keep_prob: Any = 0.5,
+        is_training: Flag = False,
+        dropout_keep_prob: Scalar = 0.5,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the compressed memory and the loss. The last two arguments are unused."""
         memory = _long_enough(self, memory, self._window + sum(self._dilation_rates))
@@ -127,7 +128,7 @@ def _read(attention: MultiheadAttention, queries: tf.Tensor, memory: tf.Tensor) 
     return simple_attention(queries, keys, values)
 
 
-def _long_enough(compressor: AbstractModule, memory: Any, needed: int) -> tf.Tensor:
+def _long_enough(compressor: AbstractModule, memory: TensorLike, needed: int) -> tf.Tensor:
     memory = checks.as_tensor(memory)
     if memory.shape.rank != 3 or (memory.shape.as_list()[1] or needed) < needed:
         raise ValueError(

@@ -1,13 +1,18 @@
 """Which steps may attend to which, and how far apart they are."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
-from .state import memories, size
+from ..._core.hints import DTypeLike, Size
+from .state import LayerState, memories, size
+
+# The encodings of the keys and of the queries. Relative positions have a pair for each memory.
+Encodings: TypeAlias = tuple[tf.Tensor, tf.Tensor] | Sequence[tuple[tf.Tensor, tf.Tensor]]
 
 
-def future_mask(chunk_size: int, dtype: Any) -> tf.Tensor:
+def future_mask(chunk_size: int, dtype: DTypeLike) -> tf.Tensor:
     """What to add to attention logits to hide later steps, of shape `[1, 1, steps, steps]`.
 
     It is -1e6 above the diagonal, or the lowest float16, and zero elsewhere.
@@ -18,7 +23,9 @@ def future_mask(chunk_size: int, dtype: Any) -> tf.Tensor:
     return _causal_mask(chunk_size, 0, False, tf.as_dtype(dtype))
 
 
-def create_mask(inputs: tf.Tensor, state: Any, equal_window: bool) -> tf.Tensor:
+def create_mask(
+    inputs: tf.Tensor, state: Sequence[LayerState | None] | None, equal_window: bool
+) -> tf.Tensor:
     """The causal mask for `inputs` after the memories of `state`, which has an entry per layer.
 
     With `equal_window`, every step looks back as far as the first one can. That needs a memory.
@@ -27,7 +34,7 @@ def create_mask(inputs: tf.Tensor, state: Any, equal_window: bool) -> tf.Tensor:
     return _causal_mask(size(inputs, 1), slots, equal_window, inputs.dtype.base_dtype)
 
 
-def _causal_mask(steps: Any, slots: Any, equal_window: bool, dtype: tf.DType) -> tf.Tensor:
+def _causal_mask(steps: Size, slots: Size, equal_window: bool, dtype: tf.DType) -> tf.Tensor:
     if not dtype.is_floating:
         raise TypeError(f"A mask is added to logits, so must be of floats, but got {dtype.name}.")
     age = tf.range(slots, slots + steps)[:, None] - tf.range(slots + steps)
@@ -39,12 +46,12 @@ def _causal_mask(steps: Any, slots: Any, equal_window: bool, dtype: tf.DType) ->
 
 
 def get_position_encodings(
-    sequence_length: Any,
+    sequence_length: Size,
     hidden_size: int,
     clamp_value: float,
     max_timescale: float = 10000.0,
     min_timescale: float = 2.0,
-    dtype: Any = tf.float32,
+    dtype: DTypeLike = tf.float32,
 ) -> tf.Tensor:
     """Sines and cosines of each step's distance from the last, `[1, sequence_length, hidden_size]`.
 

@@ -1,8 +1,10 @@
 """What transformers remember, and what they report about their attention."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
+
+from ..._core.hints import Size
 
 
 class AttentionState(NamedTuple):
@@ -30,12 +32,15 @@ class AttentionState(NamedTuple):
 class CompressedMemoryState(NamedTuple):
     """One layer's state in a `CompressiveTransformer`. `index` counts the calls."""
 
-    episodic_memory: Any
-    compressed_memory: Any
-    index: Any
+    episodic_memory: tf.Tensor | tf.TensorShape
+    compressed_memory: tf.Tensor | tf.TensorShape
+    index: tf.Tensor | tf.TensorShape
 
 
-def memories(layer_state: Any) -> list[Any]:
+LayerState: TypeAlias = tf.Tensor | CompressedMemoryState
+
+
+def memories(layer_state: LayerState | None) -> list[tf.Tensor]:
     """The memories in one layer's state, oldest first. Each is `[batch, slots, width]`."""
     if layer_state is None:
         return []
@@ -44,13 +49,13 @@ def memories(layer_state: Any) -> list[Any]:
     return [layer_state]
 
 
-def size(tensor: Any, axis: int) -> Any:
+def size(tensor: tf.Tensor, axis: int) -> Size:
     """The size of an axis: a Python integer if it is known, or else a tensor."""
     known = tf.compat.dimension_value(tensor.shape[axis])
     return tf.shape(tensor)[axis] if known is None else known
 
 
-def push(memory: Any, entries: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def push(memory: tf.Tensor, entries: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Appends `entries` to `memory`. Returns a memory of the old size, and the two joined."""
     joined = tf.concat([memory, entries], 1)
     kept = joined[:, size(entries, 1) :]

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Flag, Scalar, Size, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
@@ -13,8 +14,8 @@ from ...layers.noise import dropout
 from ...layers.structure import BatchApply
 from .attention import MultiheadAttention
 from .blocks import ResidualDropoutWrapper, default_mlp
-from .positions import create_mask, get_position_encodings
-from .state import AttentionState, memories, size
+from .positions import Encodings, create_mask, get_position_encodings
+from .state import AttentionState, LayerState, memories, size
 
 
 class TooFewError(ValueError, IndexError):
@@ -60,7 +61,7 @@ class TransformerTower(AbstractModule):
         shared_attention: bool = False,
         output_size: int | None = None,
         mlp_hidden_sizes: Iterable[int] = (1024,),
-        dropout_rate: Any = 0.1,
+        dropout_rate: Scalar = 0.1,
         use_relative_positions: bool = True,
         clamp_time_range: int = 0,
         same_attention_length: bool = False,
@@ -95,12 +96,12 @@ class TransformerTower(AbstractModule):
             self._mix_condition = BatchApply(Linear(self._width, name="condition"))
             self._output = BatchApply(Linear(output_size, use_bias=False)) if output_size else None
 
-    def _positive(self, value: Any, what: str) -> int:
+    def _positive(self, value: int, what: str) -> int:
         if not checks.as_size(value, what, self):
             raise ValueError(f"{self.scope_name}: {what} must be at least 1, but got {value!r}.")
         return int(value)
 
-    def get_sublayers(self, is_training: Any) -> tuple[AbstractModule, AbstractModule]:
+    def get_sublayers(self, is_training: Flag) -> tuple[AbstractModule, AbstractModule]:
         """Constructs the attention and the MLP of one layer, each in its residual wrapper.
 
         The tower's first call asks for each layer's, in that layer's scope, and keeps them.
@@ -128,9 +129,9 @@ class TransformerTower(AbstractModule):
     def _build(
         self,
         inputs: tf.Tensor,
-        state: Sequence[Any] | None = None,
+        state: Sequence[LayerState] | None = None,
         condition: tf.Tensor | None = None,
-        is_training: Any = True,
+        is_training: Flag = True,
     ) -> tuple[tf.Tensor, list[AttentionState]]:
         """Returns the outputs, and what each layer attended to.
 
@@ -159,7 +160,7 @@ class TransformerTower(AbstractModule):
             attention_states.append(attention_state)
         return outputs if self._output is None else self._output(outputs), attention_states
 
-    def _checked(self, inputs: tf.Tensor, condition: Any) -> tf.Tensor:
+    def _checked(self, inputs: tf.Tensor, condition: TensorLike) -> tf.Tensor:
         """The inputs of the first layer."""
         rank = inputs.shape.rank
         if not inputs.dtype.is_floating:
@@ -190,7 +191,9 @@ class TransformerTower(AbstractModule):
         joined = tf.concat([inputs, tf.tile(condition[:, None], [1, size(inputs, 1), 1])], 2)
         return joined if size(joined, 2) == self._width else self._mix_condition(joined)
 
-    def _checked_states(self, state: Sequence[Any] | None, dtype: tf.DType) -> list[Any]:
+    def _checked_states(
+        self, state: Sequence[LayerState] | None, dtype: tf.DType
+    ) -> list[LayerState | None]:
         if state is None:
             return [None] * self._num_layers
         if tf.is_tensor(state) or len(state) < self._num_layers:
@@ -211,10 +214,12 @@ class TransformerTower(AbstractModule):
                 )
         return states
 
-    def _position_encodings(self, inputs: tf.Tensor, layer_state: Any, is_training: Any) -> Any:
+    def _position_encodings(
+        self, inputs: tf.Tensor, layer_state: LayerState | None, is_training: Flag
+    ) -> Encodings:
         steps = size(inputs, 1)
 
-        def pair(slots: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        def pair(slots: Size) -> tuple[tf.Tensor, tf.Tensor]:
             encodings = get_position_encodings(
                 slots + steps, self._width, self._clamp_time_range, dtype=inputs.dtype
             )

@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core.hints import Flag
 from ...layers import checks
 from ...rnn.core import RNNCore
 from .blocks import default_mlp
-from .state import AttentionState, push
+from .state import AttentionState, LayerState, push
 from .tower import TransformerTower
 
 
@@ -34,7 +35,7 @@ class ChunkedCore(RNNCore):
             self._embed = default_mlp([self._width], activate_final=True)
 
     def _attend(
-        self, inputs: tf.Tensor, state: Sequence[Any], is_training: Any
+        self, inputs: tf.Tensor, state: Sequence[LayerState], is_training: Flag
     ) -> tuple[tf.Tensor, list[AttentionState]]:
         inputs = checks.as_tensor(inputs)
         if state is None:
@@ -92,7 +93,7 @@ class TransformerXL(ChunkedCore):
         self._memory_size = checks.as_size(memory_size, "memory_size", self)
 
     def _build(
-        self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Any = True
+        self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Flag = True
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
         outputs, attention = self._attend(inputs, prev_state, is_training)
