@@ -14,7 +14,8 @@ from .._core.hints import DTypeLike, Size, TensorLike
 Array: TypeAlias = np.ndarray | tf.Tensor
 DType: TypeAlias = np.dtype | tf.DType
 
-# By NumPy's kind of the target. Real numbers, the default, take neither complex ones nor text.
+# For each NumPy kind of target type, the kinds of value that it refuses. A kind that is not listed
+# is a real number, which refuses complex numbers, text and objects.
 _REFUSED_KINDS = {"b": "iufcSUO", "c": "SUO", "S": "", "U": "", "O": ""}
 
 
@@ -55,7 +56,7 @@ class Arrays(abc.ABC):
 
     @abc.abstractmethod
     def refuse(self, examples: Array, problem: str, arrays: Sequence[Array]) -> Sequence[Array]:
-        """`arrays`, which cannot be computed if any of the booleans in `examples` holds."""
+        """`arrays`, after a check that fails with `problem` if any of `examples` is true."""
 
     @abc.abstractmethod
     def known(self, array: Array) -> np.ndarray | None:

@@ -126,7 +126,7 @@ class Variable(abc.ABC):
 
     def _as_value(self, value: TensorLike) -> Array:
         value, current = self._convert(value, self._spec.dtype, "value"), self._parts[0]
-        if value.shape == ():  # An unknown shape is not.
+        if value.shape == ():  # An unknown shape does not count as a scalar.
             return self._arrays.spread(value, current)
         problem = self._says("takes a scalar, or a value for each example")
         return self._arrays.same_shape(value, current, problem)

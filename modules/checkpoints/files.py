@@ -85,7 +85,7 @@ def _resolve(path: Path) -> Path:
 def _in_folder(folder: Path) -> Path:
     if (folder / "checkpoint").is_file():
         state = tf.train.get_checkpoint_state(str(folder))
-        # Its path is often one on the machine that wrote it, so only the name counts.
+        # The recorded path is often from another machine, so only its file name is used.
         latest = state and folder / re.split(r"[/\\]", state.model_checkpoint_path)[-1]
         if latest and Path(f"{latest}.index").is_file():
             return Path(latest)
@@ -158,7 +158,7 @@ def _write_safetensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def _write_checkpoint(prefix: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    # A graph of its own works in every mode, and adds nothing to the caller's.
+    # Saving in a separate graph works in every mode, and adds no ops to the caller's graph.
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         feeds = [(tf.compat.v1.placeholder(tf.as_dtype(a.dtype)), a) for a in arrays.values()]
         save = tf.raw_ops.SaveV2(

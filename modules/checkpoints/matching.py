@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from .files import WeightFile
 
-# The two batch norms keep these as [C], [1, C] or [1, 1, 1, C] and so on.
+# `BatchNorm` and `BatchNormV2` store these variables as [C], [1, C] or [1, 1, 1, C] and so on.
 _BATCH_NORM_NAMES = ("moving_mean", "moving_variance", "beta", "gamma")
 _BAYESIAN = re.compile(r"/(posterior|prior)_[^/]+$")
 _CONTROL_FLOW = re.compile(r"(^|/)(while|cond|case)(_\d+)?/")
@@ -69,7 +69,7 @@ class Match:
 
 
 def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
-    """Finds the variables in `file`. Those of one group have one prefix there."""
+    """Finds the variables in `file`. All variables of a group share one key prefix."""
     result = Match()
     for group in filter(None, groups):
         usual = [each for each in group if each.key_under_control_flow(file) is None]
@@ -91,7 +91,7 @@ def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
 
 
 def _best_prefixes(group: Sequence[Wanted], file: WeightFile) -> list[str]:
-    """Those under which the most variables fit, then the most are present. `""` wins a tie."""
+    """The prefixes with the most fitting variables, then the most present. `""` wins a tie."""
     by_key = collections.defaultdict(list)
     for wanted in group:
         by_key[wanted.key].append(wanted)

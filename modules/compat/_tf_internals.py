@@ -64,7 +64,8 @@ def restore_moved_names(defun: Callable[..., object]) -> None:
         for name in members.keys() - vars(module).keys():
             setattr(module, name, members[name])
 
-    # tf-slim gets its batch norm from here, and TensorFlow looks where tf-keras no longer has it.
+    # tf-slim gets its batch norm from TensorFlow's `normalization` module, which looks for it in
+    # a place where tf-keras no longer has it.
     def layers() -> types.ModuleType:
         return from_extra("tf_keras.api._v1.keras.__internal__.legacy.layers", "Batch norm")
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from .namespaces import LEGACY_PACKAGES, UnavailableError, needs_extra
 
-# These are written for TensorFlow 2, and import parts of themselves long after `install()`.
+# These packages need the real TensorFlow 2, and import parts of themselves long after `install()`.
 _MODERN = frozenset(
     {
         *LEGACY_PACKAGES,
@@ -46,7 +46,7 @@ class _AttributeImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         try:
             found = getattr(sys.modules[parent], name)
         except UnavailableError as error:
-            # `from a import b` would replace a ModuleNotFoundError, and its advice.
+            # Not ModuleNotFoundError: `from a import b` would replace that, and lose the advice.
             raise ImportError(str(error), name=fullname) from None
         except AttributeError:
             return None
@@ -66,7 +66,7 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
     sys.meta_path.insert(0, _AttributeImporter())
     plain_import = builtins.__import__
 
-    # Only this hook learns who is importing; a finder is not asked about what is loaded already.
+    # Only `__import__` sees which module is importing. Finders are not asked about loaded modules.
     @functools.wraps(plain_import)
     def import_by_age(
         name: str,

@@ -17,7 +17,7 @@ def run(target: str, arguments: Sequence[str], as_module: bool) -> int:
     """
     sys.argv = [target, *arguments]
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-        del sys.path[0]  # It is the folder of this command.
+        del sys.path[0]  # The folder of the `sestet` command, not of the program.
     try:
         if as_module:
             sys.path.insert(0, os.getcwd())

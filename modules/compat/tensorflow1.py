@@ -36,7 +36,7 @@ def _replace_get_variable(function: Callable[..., Weight]) -> None:
     tf.compat.v1.get_variable = function
     _while_mocked.close()
     if function is not _GET_VARIABLE:
-        # With no getter at all, a module would take its variables from its cache.
+        # Without a getter, modules would read cached variables and never call the mock.
         _while_mocked.enter_context(use_getter(lambda get, *args, **kwargs: get(*args, **kwargs)))
 
 
@@ -48,7 +48,8 @@ def _missing(name: str) -> NoReturn:
 
 def activate() -> types.ModuleType:
     """Turns TensorFlow 2's behaviour off, completes `compat.v1`, and returns it as TensorFlow 1."""
-    # Importing by this name runs the file a second time, which would undo the changes below.
+    # Importing `tensorflow.compat.v1` by name runs its file a second time. Do that now, or a later
+    # import would undo the changes below.
     first_copy = tf.compat.v1
     v1: Any = importlib.import_module("tensorflow.compat.v1")
     importlib.import_module("tensorflow.compat.v2")

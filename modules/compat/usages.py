@@ -19,7 +19,7 @@ class Usage(NamedTuple):
 
 
 def usages(tree: ast.Module) -> list[Usage]:
-    """The usages in a file, but for those that the file is prepared to do without."""
+    """The usages in a file, except those guarded by `try`, `hasattr` or a version check."""
     reader = _Reader()
     reader.visit(tree)
     # A function runs after the code around it, so it sees the names that are bound later too.
@@ -75,7 +75,7 @@ class _Reader(ast.NodeVisitor):
             self._bind(alias.asname or alias.name, meaning)
 
     def _bind(self, name: str, meaning: str | None) -> None:
-        # Of two guarded imports either may be the one that holds, so keep to the first.
+        # Either of two guarded imports of a name may be the one that runs, so keep the first.
         if not (self._guarded and self.names.get(name)):
             self.names[name] = meaning
 

@@ -30,7 +30,7 @@ class _Chain(OwnGetter, kind="chain"):
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         request = Request(stacked(self.getters, getter), name, args, kwargs)
-        # A parameter stays one for the early getters, even if a later one freezes it.
+        # Fix the role, so the first getters see a parameter even if a later getter freezes it.
         return request.read(effect=None) if request.is_parameter else request.pass_on()
 
     def __repr__(self) -> str:

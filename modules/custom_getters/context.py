@@ -37,7 +37,7 @@ class Context(OwnGetter, kind="Context"):
         self._getter = adapted(getter)
         self._verbose = verbose
         self._default_getter = default_getter and adapted(default_getter)
-        self._switch = next(clock)  # Unlike the object's identity, this survives a copy.
+        self._switch = next(clock)  # An id that, unlike `id(self)`, survives a copy.
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""

@@ -87,7 +87,7 @@ def _product(a: Weight, b: Weight, scale: float, view: MatrixView) -> tf.Tensor:
 def _note_term(scale: float, axes: tuple[int, ...], answers: dict[str, Weight]) -> None:
     stored = [stored_variable(name) for name in answers]
     holder = stored[-1]
-    # What `use_getter` and the transforms put in place of the variables does not last.
+    # `use_getter` and the transforms replace variables only briefly, so keep an earlier record.
     if holder is not None and not (context.current().rules.change_reads and holder.lora):
         pairs = zip(stored, answers.values(), strict=True)
         as_stored = all(each and before_cast(answer) is each.value for each, answer in pairs)

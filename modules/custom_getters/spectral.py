@@ -96,7 +96,10 @@ def normalise(
 
 
 def _stored(name: str, vector: Weight) -> StoredVariable:
-    """In graph mode the vector may lie outside all modules, and a getter may have renamed it."""
+    """Finds the vector's record.
+
+    In graph mode the vector may lie outside all modules, and a getter may have renamed it.
+    """
     stored = stored_variable(name)
     if stored is None and isinstance(vector, tf.Variable):
         stored = stored_variable(naming.without_index(vector.name)) or StoredVariable(name, vector)
@@ -117,7 +120,7 @@ def _unit(vector: tf.Tensor, eps: float | None) -> tf.Tensor:
     squared_length = tf.reduce_sum(tf.square(vector))
     if eps is not None:
         return vector * tf.math.rsqrt(squared_length + eps)
-    # Iteration never leaves a zero vector, so go on from a fixed one without symmetries.
+    # A zero vector would stay zero for ever, so restart from a fixed vector without symmetries.
     size = vector.shape.as_list()[-1]
     restart = np.cos(np.arange(size))[None]
     restart = tf.constant(restart / np.linalg.norm(restart), vector.dtype)

@@ -65,7 +65,7 @@ class _WeightNorm(RequestGetter, kind="weight_norm"):
 
 
 def _lengths(weight: Weight, summed: list[int]) -> tf.Tensor:
-    """A unit of zeros counts as 1 long: it stays zeros, and still gets a gradient."""
+    """Each unit's length. An all-zero unit gets 1, so it stays zero and still has a gradient."""
     squares = tf.reduce_sum(tf.square(widened(weight)), summed)
     return tf.sqrt(tf.where(tf.equal(squares, 0), tf.ones_like(squares), squares))
 
@@ -77,7 +77,7 @@ def _first_lengths(
     known = stored_variable(request.name)
     start = starts.for_new_variable(request.start)
     if tf.is_symbolic_tensor(start) and start.graph.building_function:
-        source = start  # The variable has no value until `tf.function` has lifted this out.
+        source = start  # The variable has no value until `tf.function` has run its initializer.
     elif known is None and tf.is_tensor(weight) and not isinstance(weight, tf.Variable):
         source = weight
     else:

@@ -100,7 +100,7 @@ class ModuleLayer(keras.layers.Layer):
         self._has_weights = True
 
     def _share(self, path: str, weight: variables.Owned) -> keras.Variable:
-        if not self.trainable:  # It freezes its Keras variables, which others may go on training.
+        if not self.trainable:  # A frozen layer freezes its Keras variables, so cannot share them.
             return _as_keras(path, weight)
         known = _keras_variables.get(id(weight.variable))
         if known is None or known.trainable != weight.trainable:
@@ -134,7 +134,7 @@ class ModuleLayer(keras.layers.Layer):
 def _with_autograph(module: AbstractModule) -> Layer:
     """Keras traces with AutoGraph off, but `_build` may branch on a tensor as in `tf.function`."""
 
-    # `tf_convert` would leave the module as it is.
+    # AutoGraph's `tf_convert` would not convert the module itself, so give it a function.
     def call(*args: Argument, **kwargs: Argument) -> Nest:
         return module(*args, **kwargs)
 
@@ -144,7 +144,7 @@ def _with_autograph(module: AbstractModule) -> Layer:
 def _create_outside_function(
     next_creator: Callable[..., tf.Variable], **options: Argument
 ) -> tf.Variable:
-    """A function that is only traced cannot initialize the replicas of a Keras layer's weight."""
+    """Creates distributed Keras weights outside the trace, which cannot initialize replicas."""
     lift = tf.distribute.has_strategy() and callable(options.get("initial_value"))
     with tf.init_scope() if lift else contextlib.nullcontext():
         return next_creator(**options)

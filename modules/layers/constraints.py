@@ -107,7 +107,7 @@ def _keep_within(value: tf.Tensor, low: TensorLike, high: TensorLike) -> tf.Tens
     @tf.custom_gradient
     def clip(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         def towards_range(gradient: tf.Tensor) -> tf.Tensor:
-            # The multiplier moves along this gradient, which is reversed further back.
+            # `scale_gradient` reverses this gradient later, so the multiplier moves along it.
             strays = tf.where(gradient > 0, inner > high, inner < low)
             return tf.where(strays, tf.zeros_like(gradient), gradient)
 

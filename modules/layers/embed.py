@@ -118,7 +118,7 @@ class Embed(WeightedModule):
         )
         if self._densify_gradients:
             table = gradients.convert_gradient_to_tensor(table)
-        # Version 1 deals ids out to partitions in turn, which is how old checkpoints have them.
+        # The v1 look-up assigns ids to partitions in turn, which is how old checkpoints store them.
         return tf.compat.v1.nn.embedding_lookup(table, ids)
 
     @property

@@ -35,7 +35,7 @@ def supports_kwargs(module_or_fn: Layer, kwargs_list: str | Iterable[str]) -> st
         function = getattr(function, "_build", function)
     try:
         parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # Some built-in functions do not tell.
+    except ValueError:  # Some built-in functions have no signature.
         return MAYBE_SUPPORTED
     unnamed = wanted - {each.name for each in parameters if each.kind in _BY_KEYWORD}
     if not unnamed:

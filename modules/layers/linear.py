@@ -89,7 +89,7 @@ class Linear(WeightedModule, Transposable):
         return outputs
 
     def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
-        """A call like an earlier one, in which no getter had a part. See `fast_path`."""
+        """Reuses the weights of an earlier call that involved no getter. See `fast_path`."""
         shape = tf_ops.static_shape(inputs)
         if self._plain_weights is None or shape[1:] != self._input_shape[-1:]:
             return None

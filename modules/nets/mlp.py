@@ -94,7 +94,7 @@ class MLP(WeightedModule, Transposable):
         return outputs
 
     def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
-        """A row of the layers' short cuts. Another activation might need the scope."""
+        """Chains the layers' short cuts. Only for ReLU: other activations might need the scope."""
         if self._activation is not tf.nn.relu or self._use_dropout:
             return None
         outputs, last = inputs, self._layers[-1]

@@ -89,7 +89,7 @@ class ModuleCall:
         return False
 
     def how_often(self, parent: "ModuleCall | None") -> str:
-        """Says so if this call stands for several."""
+        """A note such as "3 calls" or "in a loop" if this call stands for several."""
         if parent and any(call.loops_within(parent) for call in (self, *self.repeats)):
             return "in a loop"
         return f"{len(self.repeats) + 1} calls" if self.repeats else ""
@@ -112,7 +112,7 @@ def fold_repeats(parent: ModuleCall) -> None:
 
 
 def _run_at(start: int, patterns: list[Hashable], looping: list[bool]) -> tuple[int, int]:
-    """The period and the end of the repetition from `start` on; or else of that one call."""
+    """The period and end of the calls that repeat from `start`. A lone call has period 1."""
     for period in range(1, _LONGEST_LOOP_BODY + 1):
         body, end = patterns[start : start + period], start + period
         while patterns[end : end + period] == body:

@@ -30,7 +30,7 @@ _PLAIN_NAMES = {
 
 @dataclasses.dataclass(eq=False)
 class Node:
-    """A box or an oval. `call` is the call that it is, or for ops, the one that it lies in."""
+    """A box or an oval. `call` is the call that it shows, or the call that contains its ops."""
 
     kind: str  # "input", "output", "call" or "ops".
     call: ModuleCall | None
@@ -196,7 +196,7 @@ class _Tracer:
     def _origins(
         self, tensor: tf.Tensor, user: tf.Operation | None, seen: set[Hashable]
     ) -> Iterator[Node]:
-        """The nodes that `tensor` may come from, for the op `user`, or else by now."""
+        """The nodes that `tensor` may come from, as the op `user` sees it, or else as of now."""
         key, op = tensor.ref(), tensor.op
         if key in seen:
             return

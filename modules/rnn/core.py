@@ -76,7 +76,7 @@ class RNNCore(base.AbstractModule):
         return tf.compat.v1.name_scope(name or state_name(self))
 
 
-# These two are not methods, whose names a subclass's own attributes could take.
+# `state_name` and `learned_state` are not methods, because a subclass's attributes could hide them.
 def state_name(core: RNNCore) -> str:
     """The default start of the names of a learned state's variables."""
     return f"{core.scope_name}_initial_state"
@@ -118,9 +118,12 @@ def learned_state(
 
 
 def _key_by_order(rows: Iterable[base.AbstractModule], usage: Usage, method: str) -> None:
-    """Their names hold the core's, so by those alone they would not restore into another module."""
+    """Gives `rows` checkpoint keys by order.
+
+    Their names contain the core's name, so by name they would not restore into another module.
+    """
     prefix = "" if method in ("", "_build") else f"{method}:"
-    with tf.init_scope(), context.current().bookkeeping():  # A waiting checkpoint may assign now.
+    with tf.init_scope(), context.current().bookkeeping():  # A deferred restore may assign here.
         node = usage.store.node(usage.scope_name)
         for row in rows:
             node.add_alias(f"{prefix}state", row._initialized_scope().node)

@@ -67,7 +67,7 @@ def learned_rows(
             [1, *_sizes(size)],
             dtype,
             initializers={"w": defaults.zeros, **initializer},
-            regularizers={"w": tf.compat.v1.no_regularizer, **regularizer},  # Not the scope's.
+            regularizers={"w": tf.compat.v1.no_regularizer, **regularizer},  # Override the scope's.
             name=f"{name}_{suffix}",
         )
         for size, suffix, initializer, regularizer in zip(

@@ -106,7 +106,7 @@ class DenseLSTM(WeightedModule, RNNCore):
 
     def _read_cell(self, cell: tf.Tensor, output_gate: tf.Tensor) -> tf.Tensor:
         if self._use_peepholes:
-            # Papers add this term to the gate. Trained Sonnet 1 weights need it on the cell.
+            # Papers add this peephole to the output gate. Sonnet 1's weights need it on the cell.
             cell += self._peephole(self.W_O_DIAG, cell.dtype) * cell
         return tf.tanh(cell) * tf.sigmoid(output_gate)
 

@@ -80,7 +80,8 @@ def _with_second_order(
 
     Without this the saved gates would count as constants, and second derivatives be wrong.
     """
-    # This may be a backward function's graph, and its own gradient can only see into that one.
+    # Copy the tensors into the current graph. It may be that of a backward function, whose own
+    # gradient cannot see tensors of other graphs.
     inputs, mask = [tf.identity(x) for x in inputs], [tf.identity(x) for x in mask]
 
     @tf.custom_gradient
@@ -98,7 +99,7 @@ def _with_second_order(
 
 @functools.cache
 def _plain_second_order(cell: Cell) -> Callable[..., Tensors]:
-    # Not with tapes: they record nothing while forward-mode differentiation is calling this.
+    # Uses `tf.gradients`, because tapes record nothing during forward-mode differentiation.
     @tf.function(autograph=False, reduce_retracing=True)
     def second_order(
         inputs: Tensors, upstream: Tensors, d_gradients: Tensors, mask: Tensors
@@ -195,7 +196,7 @@ def _backward(cell: Cell, steps: tf.Tensor, *tensors: Nest) -> Tensors:
 def _compiled(
     cell: Cell, dtype: tf.DType, masked: bool
 ) -> tuple[Callable[..., Nest], Callable[..., Nest]]:
-    """The two passes, traced once for all sizes: XLA only needs those when it compiles."""
+    """The two passes, traced once for all sizes. XLA only needs the sizes when it compiles."""
     steps, mask = tf.TensorSpec([], tf.int32), [tf.TensorSpec([None], tf.int64)] * masked
     vector, matrix, sequence = (tf.TensorSpec([None] * rank, dtype) for rank in (1, 2, 3))
     state, weights = [matrix] * cell.num_states, [matrix, vector, *[matrix] * cell.num_weights]
@@ -206,7 +207,7 @@ def _compiled(
         def recurrence(*args: Nest) -> Nest:
             return function(cell, *args)
 
-        # Automatic differentiation must keep out: it would add outputs that XLA cannot compile.
+        # Stop gradients: automatic differentiation would add outputs that XLA cannot compile.
         stopped = functools.partial(tf.nest.map_structure, tf.stop_gradient)
         return lambda *args: stopped(recurrence(*stopped(args)))
 

@@ -16,7 +16,7 @@ from .initial_state import tile_batch
 
 
 class _RowMLP(base.AbstractModule):
-    """Has the variable names of `nets.MLP`, which lies above this package."""
+    """An MLP with the variable names of `nets.MLP`, which this package may not import."""
 
     def __init__(self, size: int, num_layers: int) -> None:
         super().__init__(name="mlp")

@@ -101,7 +101,7 @@ def _pack(structure: Nest, leaves: Sequence[TensorLike]) -> Nest:
 
 
 def _select(active: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
-    # Version 1 of `where` picks whole rows, whatever their rank.
+    # Unlike `tf.where`, the v1 function picks whole rows, whatever their rank.
     return tf.compat.v1.where(tf.reduce_any(active) if new.shape.rank == 0 else active, new, old)
 
 

@@ -52,7 +52,7 @@ class CoreWithExtraBuildArgs(CoreWrapper):
 
     def initial_state(self, *args: Argument, **kwargs: Argument) -> State:
         """Returns the wrapped core's initial state; a trainable one is named after this wrapper."""
-        if len(args) < 6:  # The name comes sixth.
+        if len(args) < 6:  # `name` is the sixth positional argument.
             kwargs["name"] = kwargs.get("name") or state_name(self)
         return self._core.initial_state(*args, **kwargs)
 

@@ -26,7 +26,7 @@ def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
 def with_gradient(
     value: tf.Tensor, change: Callable[[tf.Tensor], tf.Tensor], *operands: TensorLike
 ) -> tf.Tensor:
-    """`value`, whose gradient goes through `change` on its way back. That uses `operands`."""
+    """`value`, whose gradient goes through `change`. `operands` are the values `change` uses."""
     if any(map(tf.is_tensor, operands)):
         change = owned_by_graph(change)
 

@@ -24,7 +24,11 @@ def probability(wanted: str) -> types.ModuleType:
 
 
 def members() -> dict[str, object]:
-    """The names that `probability` is not asked for. Its classes and TensorFlow's do not mix."""
+    """The members that are defined here; `probability` supplies the rest.
+
+    TensorFlow's distributions do not mix with TensorFlow Probability's, so they are only used
+    where that package is not installed.
+    """
     if is_installed("tensorflow_probability"):
         return {name: Lazy(functools.partial(_with_both_parameters, name)) for name in _DISCRETE}
     found = {name: getattr(_core, name) for name in dir(_core) if not name.startswith("_")}
@@ -32,7 +36,7 @@ def members() -> dict[str, object]:
 
 
 def _with_both_parameters(name: str) -> type:
-    """A class that has `logits` and `probs`, where today's has None for the one not given."""
+    """A subclass with both `logits` and `probs`. Today's class has None for the one not given."""
     base = getattr(probability(name), name)
     both = {"logits": property(base.logits_parameter), "probs": property(base.probs_parameter)}
     return type(base)(name, (base,), {"__module__": __name__, **both})
@@ -40,7 +44,7 @@ def _with_both_parameters(name: str) -> type:
 
 @functools.cache
 def _diagonal_normal() -> type:
-    """Defines the class on demand, because its divergence goes into a global register."""
+    """Defines the class on demand, because doing so registers its KL divergence globally."""
     base: Any = _core.Distribution
 
     class MultivariateNormalDiag(base):

@@ -114,7 +114,7 @@ def variance_scaling_initializer(
         if uniform:
             limit = math.sqrt(3 * factor / fan)
             return tf.random.uniform(shape, -limit, limit, dtype, seed=seed)
-        # Truncation takes away variance, and 1.3 gives it back.
+        # Truncation lowers the variance, and the factor 1.3 makes up for that.
         return tf.random.truncated_normal(shape, 0.0, math.sqrt(1.3 * factor / fan), dtype, seed)
 
     return initialize

@@ -44,7 +44,8 @@ def _file(path: str, files: dict[str, Namespace]) -> Namespace:
     for child in FILES:
         parent, _, name = child.rpartition(".")
         if parent == path:
-            # A getter hides the file that it is named after, which only an import then finds.
+            # If a getter and a file share a name, the attribute is the getter. Only an import
+            # finds the file.
             members.setdefault(name, _file(child, files))
     full_name = f"sonnet.python.{path}".rstrip(".")
     files[full_name] = Namespace(full_name, members, functools.partial(_not_public, full_name))

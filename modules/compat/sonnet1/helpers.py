@@ -31,7 +31,7 @@ def create_linear_initializer(input_size: int, dtype: DTypeLike = tf.float32) ->
 def create_weight_initializer(
     fan_in_shape: Sequence[int], dtype: DTypeLike = tf.float32
 ) -> Initializer:
-    """The same, for an input of several axes."""
+    """`create_linear_initializer` for an input of several axes."""
     return create_linear_initializer(math.prod(map(int, fan_in_shape)), dtype)
 
 

@@ -60,7 +60,7 @@ def adaptive_gaussian_prior_builder(
     `NAME_prior_scale`, and starts at 0.01.
     """
     kwargs["shape"] = ()
-    if not callable(kwargs.get("initializer")):  # A value has the shape of the weight.
+    if not callable(kwargs.get("initializer")):  # An initial value has the weight's shape.
         kwargs["initializer"] = None
     loc = getter(f"{name}_prior_loc", *args, **kwargs)
     kwargs["initializer"] = scale_variable_initializer(_PRIOR_SCALE)
@@ -85,7 +85,7 @@ def analytic_kl_builder(posterior: Any, prior: Distribution, sample: tf.Tensor) 
 
 
 def _wide(values: TensorLike) -> tf.Tensor:
-    """At least float32: the cost of even a small layer is past the range of float16."""
+    """`values` in float32 or wider: the KL cost of even a small layer overflows float16."""
     values = tf.convert_to_tensor(values)
     return values if values.dtype == tf.float64 else tf.cast(values, tf.float32)
 

@@ -131,7 +131,7 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
                 "the standard posterior or one from TensorFlow Probability."
             )
         if not call.is_later_call:
-            weight.prior()  # Its variables have to be made in the first call.
+            weight.prior()  # The prior's variables have to be made in the module's first call.
         account, seed = ledger.accounts.of(weight, call.scope.usage), self._seed(weight)
         charge = functools.partial(account.charge, weight, variables, self.fresh, seed)
         if not (self.fresh and call.rules.policy.is_rerun):
@@ -140,7 +140,10 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
 
 
 def _can_leave_control_flow() -> bool:
-    """False eagerly, and where the seed in force only exists inside the loop or branch."""
+    """Whether a weight can be drawn outside its loop or branch.
+
+    It cannot eagerly, or where the current seed only exists inside the loop or branch.
+    """
     stream = seeds.in_force()
     if tf.executing_eagerly() or stream is None:
         return not tf.executing_eagerly()
@@ -159,6 +162,6 @@ def _for_graph(recipe: Recipe, graph: tf.Graph) -> Recipe:
 def _outside_control_flow(graph: tf.Graph | None) -> Iterator[None]:
     # Unlike `tf.init_scope`, this stays in a traced function, and leaves gradient tapes running.
     graph = graph or tf_graphs.graphs_of_function()[0]
-    # That graph is still in the loop's name scope, which must not get into a variable's name.
+    # The outer graph is still in the loop's name scope, which must stay out of variable names.
     with graph.as_default(), graph.name_scope(None), tf.control_dependencies(None):
         yield

@@ -37,7 +37,7 @@ class Account:
         fresh: bool,
         seed: tf.Tensor | None,
     ) -> tf.Tensor:
-        """Notes a use, and returns its seed: the step's if it has one and not `fresh`."""
+        """Records a use and returns its seed. Unless `fresh`, all uses in a step share one seed."""
         self.weight = weight
         self.variables = [each for each in variables.values() if isinstance(each, tf.Variable)]
         if tf.executing_eagerly():
@@ -51,9 +51,10 @@ class Account:
         return by_replica[_replica()]
 
     def settle(self) -> VariableMetadata:
-        """The weight with today's variables, and with the noise of its latest use if at hand."""
+        """The weight's metadata, from its current variables and its latest noise if available."""
         if tf.executing_eagerly():
-            # Calls of a traced function go unseen, and must not all be charged for one sample.
+            # Calls of a traced function do not update the seed, so do not reuse a settled one:
+            # the cost of every call would come from the same sample.
             seed = None if self.settled and self.traced else self.eager_seed
             self.settled = True
         else:
@@ -88,7 +89,7 @@ class _Accounts:
             grew, self._grew = self._grew, False
             several_models = grew and len({store for store, _ in self._open}) > 1
         if several_models:
-            gc.collect()  # A model that the new one replaced may be waiting for the collector.
+            gc.collect()  # A replaced model keeps its accounts until it is garbage collected.
         with self._lock:
             return list(self._open.values())
 

@@ -55,7 +55,7 @@ def _entries(value: object) -> list[Any] | None:
         value = np.asarray(tf.get_static_value(value)).tolist()
     if isinstance(value, str) or not isinstance(value, Iterable):
         return None
-    # Old programs get sizes by dividing.
+    # Whole floats count as integers, because old programs compute sizes by division.
     return [int(x) if isinstance(x, float) and x.is_integer() else x for x in value]
 
 

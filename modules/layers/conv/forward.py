@@ -80,7 +80,7 @@ class ForwardConvolution(Convolution):
 
     def clone(self: _Self, name: str | None = None) -> _Self:
         """A module with the same arguments and its own variables."""
-        # These are passed as they were read: a generator is spent by now, a list may have changed.
+        # Use the parsed arguments: a given generator is spent by now, and a list may have changed.
         read = {
             "kernel_shape": self._kernel_shape,
             "stride": self._stride,

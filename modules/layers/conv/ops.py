@@ -39,7 +39,7 @@ def convolve(
         return tf.raw_ops.Conv2D(input=inputs, filter=w, strides=[1, *stride, 1], padding=padding)
     if _op_misplaces_kernel(w, stride, padding):
         inputs, padding = _padded_as_same(inputs, w, stride), VALID
-    layout = f"N{'DHW'[-len(stride) :]}C"  # Left to its default, the eager 3D gradient crashes.
+    layout = f"N{'DHW'[-len(stride) :]}C"  # With no layout, the eager 3D gradient crashes.
     return tf.nn.convolution(inputs, tf.convert_to_tensor(w), stride, padding, layout, rate)
 
 
@@ -66,7 +66,7 @@ def convolve_transposed(
         rows = tf.expand_dims(inputs, 1)
         outputs = convolve_transposed(rows, w, [1, *output_sizes], [1, *stride], padding)
         return tf.squeeze(outputs, 1)
-    if _op_misplaces_kernel(w, stride, padding):  # Here it would in the gradient.
+    if _op_misplaces_kernel(w, stride, padding):  # Here the fault would be in the gradient.
         axes = list(zip(output_sizes, _same_margins(output_sizes, w, stride), strict=True))
         padded = convolve_transposed(inputs, w, [n + sum(m) for n, m in axes], stride, VALID)
         return padded[(slice(None), *(slice(m[0], m[0] + n) for n, m in axes))]

@@ -54,13 +54,13 @@ class _OwnedTable(tf.compat.v1.lookup.StaticHashTable):
 
     def _initialize(self) -> tf.Operation | None:
         operation = super()._initialize()
-        if operation is None:  # It has run eagerly, yet TensorFlow has collected the None.
+        if operation is None:  # Eagerly there is no op, but TensorFlow still collects the None.
             collected = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
             collected[:] = [each for each in collected if each is not None]
         return operation
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_OwnedTable":
-        return self  # It never changes.
+        return self  # The table never changes, so copies can share it.
 
 
 def owned_tables() -> contextlib.AbstractContextManager[object]:
@@ -72,5 +72,5 @@ def owned_tables() -> contextlib.AbstractContextManager[object]:
 
 
 def part_to_save(resource: object) -> object:
-    """What SavedModel has to see: a table with buckets for unknown words hides its file."""
+    """The object for SavedModel to track. A table with buckets hides its vocabulary file."""
     return resource._table if isinstance(resource, lookup_ops.IdTableWithHashBuckets) else resource

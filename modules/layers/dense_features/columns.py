@@ -17,8 +17,8 @@ def scope_name(column_name: str) -> str:
 class Columns:
     """Checked columns in order of name, and how they asked for their variables.
 
-    It is no sequence, because whatever searches a module's attributes would then go through each
-    word of each vocabulary.
+    This class is not a sequence, because code that searches a module's attributes would then
+    visit every word of every vocabulary.
     """
 
     def __init__(self, given: object, owner: str) -> None:
@@ -71,7 +71,7 @@ def _check_is_dense(column: Any, owner: str) -> None:
 def _check_names(
     columns: list[_tf_columns.FeatureColumn], stand_ins: list[Any], owner: str
 ) -> None:
-    """No two columns may have one scope for their ops, nor two tables one for their variables."""
+    """Refuses two columns with the same name scope, or two tables with the same variable scope."""
     tables: dict[Any, str] = {}
     for index, (column, stand_in) in enumerate(zip(columns, stand_ins, strict=True)):
         if embeddings.is_shared(column):

@@ -18,7 +18,7 @@ from ..._core.private_tf import tf_graphs
 from ...initializers import PartitionInfo, restore_initializer
 from . import _tf_columns
 
-# The names of the columns that use each shared table, by whatever TensorFlow shares it through.
+# The names of the columns that use each shared table, keyed by the two parts of `table_identity`.
 _sharers: weakref.WeakKeyDictionary[Any, dict[str, list[str]]] = weakref.WeakKeyDictionary()
 
 
@@ -101,7 +101,7 @@ def stand_in(column: _tf_columns.FeatureColumn) -> Embedding | _tf_columns.Featu
 
 
 def table_identity(column: _tf_columns.FeatureColumn) -> tuple[Any, str]:
-    """What a shared column has in common with just the others that use its table."""
+    """A key that is equal for exactly the columns that share one table."""
     if isinstance(column, _tf_columns.SharedColumn):
         return column.shared_embedding_column_creator, ""
     graph = tf_graphs.outermost_graph() or tf.compat.v1.get_default_graph()

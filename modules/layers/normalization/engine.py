@@ -103,7 +103,7 @@ class BatchNormEngine(WeightedModule):
             )
             outputs = statistics.standardize(cast(inputs, dtype), mean, variance, beta, gamma, eps)
             outputs = cast(outputs, inputs.dtype.base_dtype)
-            if self._fused and is_training is not False:  # Estimate it as the kernel does.
+            if self._fused and is_training is not False:  # The fused kernel's variance is unbiased.
                 count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
                 variance *= count / tf.maximum(count - 1, 1)
 

@@ -189,10 +189,10 @@ class AffineGridWarper(GridWarper):
 def _features(
     source_shape: tuple[int, ...], output_shape: tuple[int, ...], constraints: AffineWarpConstraints
 ) -> list[Any]:
-    """Three runs with an item for each coordinate, in pixels of the source.
+    """Three lists joined into one, each with an item per coordinate, in pixels of the source.
 
-    They are the `[free entries, points]` matrix that multiplies its parameters, what its fixed
-    entries add at each point, and the source's center. An empty item is None.
+    A coordinate's items are the `[free entries, points]` matrix that multiplies its parameters,
+    what its fixed entries add at each point, and the source's center. An empty item is None.
     """
     axes = np.meshgrid(*(np.linspace(-1, 1, size) for size in reversed(output_shape)))
     points = np.zeros((len(source_shape) + 1, axes[0].size))
@@ -225,5 +225,5 @@ def _warp(parameters: tf.Tensor, psi: list[Any], grid_shape: tuple[int, ...]) ->
 
 
 def _widened(tensor: tf.Tensor) -> tf.Tensor:
-    """Sixteen bits are too few for sums of pixel coordinates."""
+    """`tensor` in float32 or wider: 16 bits are too few for sums of pixel coordinates."""
     return tf.cast(tensor, tf.float64 if tensor.dtype == tf.float64 else tf.float32)

@@ -163,7 +163,9 @@ class AlexNet(WeightedModule):
         complaint = f"{self.scope_name}: keep_prob must be None or 1 unless is_training is true."
         check = tf.debugging.Assert(training | tf.equal(rate, 0), [complaint])
         with tf.control_dependencies([check]):
-            return rate * tf.cast(training, tf.float32)  # XLA drops the check, but not this.
+            return rate * tf.cast(
+                training, tf.float32
+            )  # XLA drops the check, so zero the rate too.
 
     @property
     def min_input_size(self) -> int:

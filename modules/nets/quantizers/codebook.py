@@ -59,7 +59,7 @@ class Quantizer(AbstractModule):
         """
         inputs = self._checked(checks.as_tensor(inputs))
         codebook = tf.convert_to_tensor(self._codebook())
-        # Squared distances overflow, and near ones tie, in 16 bits.
+        # In 16 bits, squared distances overflow and similar distances round to the same value.
         wide = tf.float64 if tf.float64 in (inputs.dtype, codebook.dtype) else tf.float32
         codebook = tf.cast(codebook, wide)
         vectors = tf.reshape(tf.cast(inputs, wide), [-1, self._embedding_dim])

@@ -70,7 +70,7 @@ class VectorQuantizerEMA(Quantizer):
         ) -> tf.Tensor:
             return codebook.read_value() if tf.executing_eagerly() else codebook.initial_value
 
-        # No gradient reaches these, but in Sonnet 1 they are trainable, so they cannot be state.
+        # The averages get no gradient, but Sonnet 1 makes them trainable, so they cannot be state.
         shape = self._embedding_dim, self._num_embeddings
         self.add_variable(
             "ema_cluster_size", shape[1:], initializer=initializers.zeros, use_resource=True
@@ -79,7 +79,7 @@ class VectorQuantizerEMA(Quantizer):
         return state.find("ema_cluster_size"), state.find("ema_dw")
 
     def _give_accumulators_a_fixed_key(self) -> None:
-        """Keeps the module's name, which their names repeat, out of `tf.train.Checkpoint` keys."""
+        """Keeps the module's name, which accumulator names repeat, out of `Checkpoint` keys."""
         scope = self._initialized_scope()
         node, nodes = scope.node, scope.usage.store.nodes
         if "accumulators" not in node.members:
@@ -108,7 +108,7 @@ class VectorQuantizerEMA(Quantizer):
         self._codebook()
         average_counts, average_sums = self._averages()
         batch = [tf.reduce_sum(encodings, 0), tf.matmul(vectors, encodings, transpose_a=True)]
-        batch = replicas.combine("SUM", batch)  # Each then writes the same values to its copy.
+        batch = replicas.combine("SUM", batch)  # So all replicas write the same values.
 
         writes: Writes = {}
         counts = self._debiased("ema_cluster_size", average_counts, batch[0], writes)
@@ -117,7 +117,7 @@ class VectorQuantizerEMA(Quantizer):
         smoothed = (counts + epsilon) / (total + self._num_embeddings * epsilon) * total
         writes[state.find("embedding")] = sums / smoothed
 
-        if tf.is_tensor(flag):  # Not `tf.cond`, in which replicas cannot meet.
+        if tf.is_tensor(flag):  # Not `tf.cond`: replicas cannot synchronise inside a branch.
             flag = tf.cast(flag, tf.bool)
             return {each: tf.where(flag, new, state.value_of(each)) for each, new in writes.items()}
         return writes

@@ -123,7 +123,8 @@ class MultiheadAttention(AbstractModule):
 
     def _biased(self, queries: tf.Tensor, name: str) -> tf.Tensor:
         shape = 1, self._num_heads, 1, self._key_size
-        # It is a learned query for each head, and stored models have getters' variables for it.
+        # The role is "embedding" because this bias is a learned query for each head, and stored
+        # models have the variables that getters add for that role.
         return queries + self.add_variable(name, shape, queries.dtype, role="embedding")
 
     def _position_logits(

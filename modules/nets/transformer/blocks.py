@@ -17,7 +17,7 @@ from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
 from ..mlp import MLP
 
-_TRUNCATED_STDDEV = 0.87962566103423978  # What is left of 1 after a cut at two deviations.
+_TRUNCATED_STDDEV = 0.87962566103423978  # Of a unit normal, cut off at two deviations.
 _PLACES = ("input", "output", "both")
 
 

@@ -108,7 +108,7 @@ class ConvCompressor(AbstractModule):
                 "Without a transformer, use loss='ae'."
             )
         else:
-            self._attention = attention_module  # A deep copy needs a module to hold what it calls.
+            self._attention = attention_module  # A deep copy needs this module to hold it.
             queries = self._queries(attention_state, size(memory, 1))
             wanted, got = (_read(attention_module, queries, x) for x in (memory, compressed))
             error = got - wanted
