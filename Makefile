@@ -7,10 +7,17 @@ INSTALLED := .venv/installed
 # `make test COVERAGE=1` also fails if branch coverage is under the floor in pyproject.toml.
 PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal $(if $(COVERAGE),--cov)
 
-.PHONY: demo test lint docs bench
+# What `make quick` runs: the core, all that stands directly on it, and the code in the docs.
+QUICK := .dev/sestet tests/core tests/docs tests/getters tests/layers tests/normalization \
+	tests/report tests/transforms tests/interop/test_copies.py tests/parity/test_api.py
+
+.PHONY: demo quick test lint docs bench
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/train_classifier.py $(ARGS)
+
+quick: lint
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(QUICK) $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(ARGS)

@@ -14,6 +14,7 @@ from absl import app, flags
 import building
 import compiled
 import eager
+import memory
 import recurrent
 from timing import OURS, Result
 
@@ -22,6 +23,7 @@ GROUPS = {
     "own": eager.own_module,
     "recurrent": recurrent.sequences,
     "compiled": compiled.training_steps,
+    "memory": memory.recomputation,
     "graphs": building.graphs,
     "import": building.importing,
 }

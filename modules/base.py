@@ -141,12 +141,13 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         reuse: Reuse = None,
     ) -> Nest:
         """Runs `_build`, or the decorated method called `method`."""
-        scope, rules = self._module_scope or self._initialized_scope(), context.current().rules
+        scope, parent = self._module_scope or self._initialized_scope(), context.current()
+        rules = parent.rules
         is_unseen = self._graph is None and not rules.observers and tf.executing_eagerly()
         if is_unseen and (key in scope.finished or scope.is_born_later):
             # Later eager calls skip the name scope and the subgraph record, which only graphs and
             # observers use.
-            outputs = scope.run(self, function, args, kwargs, key, reuse)
+            outputs = scope.run(parent, self, function, args, kwargs, key, reuse)
             self._is_connected = True
             return outputs
 
@@ -156,7 +157,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         else:
             name_scope = util.method_name_scope(scope.name, method)
         with name_scope as opened:
-            outputs = scope.run(self, tf_functions.autographed(function), args, kwargs, key, reuse)
+            outputs = scope.run(
+                parent, self, tf_functions.autographed(function), args, kwargs, key, reuse
+            )
         self._is_connected = True
         if (rules.observers or not tf.executing_eagerly()) and not rules.policy.is_rerun:
             inputs = signatures.arguments_by_name(function, args, kwargs)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import tensorflow as tf
 import wrapt
 
-from ._core import naming, variables
+from ._core import context, naming, variables
 from ._core.getters import Router, StoreScope
 from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
@@ -112,7 +112,9 @@ def _in_own_scope(method: Any, reuse: Reuse) -> Any:
             return instance._call_in_scope(wrapped, args, kwargs, key, name, reuse)
         scope = _scope_of_object(instance)
         with method_name_scope(scope.name, name):
-            return scope.run(None, tf_functions.autographed(wrapped), args, kwargs, key, reuse)
+            return scope.run(
+                context.current(), None, tf_functions.autographed(wrapped), args, kwargs, key, reuse
+            )
 
     return _ScopedMethod(method, call)
 

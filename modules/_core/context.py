@@ -48,19 +48,33 @@ class Call:
         writes: In graph mode, the assignments of `set_state` that nothing would run yet.
     """
 
+    __slots__ = (
+        *("parent", "scope", "owner", "method", "rules", "counts", "is_later_call"),
+        *("graph", "scope_state", "_interrupted", "_saved", "__dict__"),
+    )
+    # Most calls leave these as they are, and are quicker for not setting them.
     reading = Reading()
     visit = 0  # Numbers the times that a scope is entered outside any call, as by a constructor.
-    is_later_call = is_bookkeeping = has_news = False
+    is_bookkeeping = has_news = False
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
     start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
 
     def __init__(
-        self, parent: "Call | None", scope: Scope | None, owner: Any = None, method: str = ""
+        self,
+        parent: "Call | None",
+        scope: Scope | None,
+        owner: Any = None,
+        method: str = "",
     ) -> None:
-        self.parent, self.scope, self.owner, self.method = parent, scope, owner, method
+        self.parent, self.scope, self.owner = parent, scope, owner
+        self.method, self.is_later_call = method, False
         self.rules: Rules = parent.rules if parent else Rules()
-        self.depth: int = parent.depth + 1 if parent else 0
         self.counts: dict[Hashable, int] = {}
+
+    @property
+    def depth(self) -> int:
+        """How many calls of modules are running."""
+        return sum(1 for _ in self.stack())
 
     @property
     def maker(self) -> Maker | None:
@@ -94,9 +108,9 @@ class Call:
     def note_news(self) -> None:
         """Lets checkpoints that were restored early fill in what the call has just met."""
         self.has_news = True
-        with self.bookkeeping():
-            for call in self.stack():
-                if call.owner is not None:
+        for call in self.stack():
+            if call.owner is not None and call.owner._awaited_keys:
+                with self.bookkeeping():
                     call.owner._resume_restore()
 
     @contextlib.contextmanager

@@ -19,57 +19,35 @@ class Policy:
     """How modules read and write their variables.
 
     A transform is a subclass that overrides some of the methods. The others go to the policy that
-    was in force around it, and in the end to `Direct`.
+    was in force around it, or else do the plain thing.
     """
 
-    def __init__(self, outer: "Policy") -> None:
+    def __init__(self, outer: "Policy | None") -> None:
         self.outer = outer
-        self.is_rerun: bool = outer.is_rerun  # The code has run before, and must leave no trace.
+        # Whether the code has run before, and so must leave no trace.
+        self.is_rerun: bool = outer is not None and outer.is_rerun
 
     def read(self, stored: StoredVariable) -> Weight:
         """What the getters get for a variable."""
-        return self.outer.read(stored)
+        return self.outer.read(stored) if self.outer else stored.value
 
     def write(
         self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
     ) -> list[tf.Operation]:
         """Makes the ops of `assign`, or not. Deferred ones go to a collection, and run later."""
-        return self.outer.write(targets, assign, is_deferred)
+        return self.outer.write(targets, assign, is_deferred) if self.outer else assign()
 
     def choose(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """The result of `make`, for any other choice that a rerun has to repeat."""
-        return self.outer.choose(key, make)
+        return self.outer.choose(key, make) if self.outer else make()
 
     def entering(self, module: object) -> None:
         """Is told of each module or template before its code runs."""
-        self.outer.entering(module)
+        if self.outer:
+            self.outer.entering(module)
 
 
-class Direct(Policy):
-    """The policy where no transform is in force."""
-
-    def __init__(self) -> None:
-        self.is_rerun = False
-
-    def read(self, stored: StoredVariable) -> Weight:
-        """The variable itself."""
-        return stored.value
-
-    def write(
-        self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
-    ) -> list[tf.Operation]:
-        """Assigns."""
-        return assign()
-
-    def choose(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Chooses afresh."""
-        return make()
-
-    def entering(self, module: object) -> None:
-        """Does nothing."""
-
-
-DIRECT = Direct()
+DIRECT = Policy(None)  # In force outside all transforms.
 
 
 class Rerun(Policy):

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import children, context, getters, lookup, naming, starts, state, variables
+from . import children, context, getters, lookup, naming, state, variables
 from .context import Call, Reading
 from .getters import StoreGetter, StoreScope
 from .hints import Argument, CustomGetter, DTypeLike, Nest, Reuse, ShapeLike, TensorLike, Weight
@@ -87,6 +87,7 @@ class ModuleScope(Picklable, kind="module scope"):
 
     def run(
         self,
+        parent: Call,
         owner: HasScope | None,
         function: Callable[..., Nest],
         args: Sequence[Argument],
@@ -94,9 +95,9 @@ class ModuleScope(Picklable, kind="module scope"):
         method: str = "_build",
         reuse: Reuse = None,
     ) -> Nest:
-        """Makes one call of `method`. Its first success fixes its variables, unless `reuse`."""
+        """Calls `method` from `parent`. Its first success fixes its variables, unless `reuse`."""
         usage, is_first = self.usage, method not in self.finished
-        call = self._new_call(parent := context.current(), owner, method)
+        call = self._new_call(parent, owner, method)
         call.is_later_call = self.is_born_later or not is_first
         usage.num_calls += 1
         if owner is None or owner._graph is not None:
@@ -119,7 +120,8 @@ class ModuleScope(Picklable, kind="module scope"):
             self.finished.add(method)
         if call.has_news:
             parent.has_news = True
-            variables.note_held(usage)
+            if usage.callees or any(each.is_adopted for each in usage.variables.values()):
+                variables.note_held(usage)
         return outputs
 
     @contextlib.contextmanager
@@ -150,7 +152,8 @@ class ModuleScope(Picklable, kind="module scope"):
             around.writes += call.writes
 
     def _new_call(self, parent: Call, owner: HasScope | None, method: str) -> Call:
-        self.note_use(parent)
+        if parent.scope is not None or self.usage.store.first_calls:
+            self.note_use(parent)
         if parent.rules.change_reads:
             parent.rules.policy.entering(owner)
         return Call(parent, self, owner, method)
@@ -177,7 +180,7 @@ class ModuleScope(Picklable, kind="module scope"):
     ) -> Weight:
         """Creates or returns a variable while the scope is entered. See `AbstractModule`'s."""
         if initializer is not None and not callable(initializer):
-            shape, dtype, initializer = starts.from_value(initializer, shape, dtype)
+            shape, dtype, initializer = lookup.from_value(initializer, shape, dtype)
         reading = Reading(naming.join(tf_scopes.current_scope().name, name), role, may_share=True)
         get = tf.compat.v1.get_variable
         return getters.read_as(reading, get, name, shape, dtype, initializer, **options)

@@ -85,7 +85,9 @@ class Template(ScopeOwner):
         scope = self._module_scope or self._open_scope()
         self._graph = tf_graphs.outermost_graph()
         with tf.compat.v1.name_scope(naming.leaf(scope.name)):
-            return scope.run(self, tf_functions.autographed(self._func), args, kwargs)
+            return scope.run(
+                context.current(), self, tf_functions.autographed(self._func), args, kwargs
+            )
 
     @property
     def name(self) -> str:

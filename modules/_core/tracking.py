@@ -56,7 +56,7 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
             self._module_scope.node._name_based_attribute_restore(checkpoint)
 
     def _resume_restore(self) -> None:
-        if self._awaited_keys and self._module_scope is not None:
+        if self._module_scope is not None:
             children = variables.from_elsewhere(self)
             arrived = self._awaited_keys & children.keys()
             self._awaited_keys -= arrived

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import roles, starts
+from .._core import lookup, roles
 from .._core.hints import Getter, Weight
 from .._core.private_tf import tf_variables
 from .request import Request, RequestGetter, is_matrix, stored_variable, widened
@@ -75,7 +75,7 @@ def _first_lengths(
 ) -> dict[str, Any]:
     """The shape and initializer with which the lengths start as those of the stored weight."""
     known = stored_variable(request.name)
-    start = starts.for_new_variable(request.start)
+    start = lookup.for_new_variable(request.start)
     if tf.is_symbolic_tensor(start) and start.graph.building_function:
         source = start  # The variable has no value until `tf.function` has run its initializer.
     elif known is None and tf.is_tensor(weight) and not isinstance(weight, tf.Variable):

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import starts
+from .._core import lookup
 from .._core.hints import DTypeLike, Initializer, Scalar, TensorLike
 from .._core.private_tf import tf_graphs
 from ..initializers import PartitionInfo
@@ -73,7 +73,7 @@ def _as_initializer(
     given: Initializer | TensorLike, shape: tuple[int, ...], owner: str
 ) -> Initializer:
     if callable(given):
-        return starts.for_new_variable(given)
+        return lookup.for_new_variable(given)
     if given is None or (np.isscalar(given) and given == 0):
         return initializers.ones
     value = tf.get_static_value(given) if tf.is_tensor(given) else np.asarray(given)
@@ -83,7 +83,7 @@ def _as_initializer(
         )
     if not np.all(value >= 0):
         raise ValueError(f"{owner}: a multiplier is positive, but initializer is {given!r}.")
-    return starts.from_value(value.astype(np.float32), shape, tf.float32)[-1]
+    return lookup.from_value(value.astype(np.float32), shape, tf.float32)[-1]
 
 
 def _weight_initializer(initializer: Initializer, full_shape: tuple[int, ...]) -> Initializer:

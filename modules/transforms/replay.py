@@ -168,4 +168,8 @@ def _value(weight: Weight) -> tf.Tensor:
     if weight.dtype == weight.dtype.base_dtype:
         return weight.read_value()
     # A read of a reference variable shares its memory, and would change with it.
-    return tf.where(True, weight.read_value(), weight.read_value())
+    shared = weight.read_value()
+    copied = tf.raw_ops.DeepCopy(x=tf.stop_gradient(shared))
+    if not shared.dtype.is_floating:
+        return copied
+    return tf.stop_gradient(copied) + (shared - tf.stop_gradient(shared))  # For the gradient.

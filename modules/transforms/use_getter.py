@@ -53,8 +53,8 @@ class _BlockGetter:
 
     def _outermost_scope(self) -> str:
         """That of the outermost module called in the block, or else of the one around the block."""
-        calls = (call for call in context.current().stack() if call.depth <= self._depth + 1)
-        return next((call.scope.name for call in calls if call.scope), "")
+        names = [call.scope.name for call in context.current().stack() if call.scope]
+        return names[-self._depth - 1 :][0] if names else ""
 
     def _relative_name(self, name: str) -> str:
         return naming.relative(name, self._outermost_scope()) or name

@@ -207,8 +207,8 @@ def test_where_steps_cannot_be_told_apart_it_is_refused():
         tf.data.Dataset.range(2).map(lambda _: snt.next_seed())
     v1.disable_control_flow_v2()
     try:
-        with tf.Graph().as_default(), snt.use_seed(1):
-            with pytest.raises(snt.NotSupportedError, match="dynamic_unroll"):
-                tf.map_fn(lambda _: snt.next_seed(), tf.range(2))
+        refusal = pytest.raises(snt.NotSupportedError, match="dynamic_unroll")
+        with tf.Graph().as_default(), snt.use_seed(1), refusal:
+            tf.map_fn(lambda _: snt.next_seed(), tf.range(2))
     finally:
         v1.enable_control_flow_v2()

@@ -1,0 +1,60 @@
+"""The peak memory of a training step, with and without `remat`. It needs Linux's /proc."""
+
+import multiprocessing
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import sestet as snt
+from timing import Result, random_arrays
+
+BLOCKS, BATCH, WIDTH, HIDDEN = 32, 4096, 64, 1024
+MODES = {
+    "eager": lambda step: step,
+    "tf.function": tf.function,
+    "XLA": tf.function(jit_compile=True),
+}
+
+
+def _block(x: tf.Tensor) -> tf.Tensor:
+    return x + snt.nets.MLP([HIDDEN, WIDTH], tf.tanh)(snt.LayerNorm()(x))
+
+
+def _peak_megabytes() -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
+
+
+def _measure(mode: str, recompute: bool) -> tuple[float, np.ndarray]:
+    """How far one step raises the peak of this process, and the first layer's gradient."""
+    tf.random.set_seed(0)
+    block = snt.remat(_block) if recompute else _block
+    model = snt.Module(lambda x: snt.Sequential([block] * BLOCKS)(x), name="deep")
+
+    def step(x: tf.Tensor) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x) ** 2)
+        return tape.gradient(loss, model.trainable_variables)
+
+    (x,) = random_arrays((BATCH, WIDTH))
+    model(x[:1])
+    run = MODES[mode](step)
+    run(x[:2])  # Tracing and compiling take memory too, which is not the step's.
+    before = _peak_megabytes()
+    gradients = run(x)
+    return _peak_megabytes() - before, gradients[0].numpy()
+
+
+def recomputation(budget: float) -> Iterator[Result]:
+    """Each figure is from a new process, since a peak never comes down."""
+    for mode in MODES:
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            (plain, expected), (ours, found) = (
+                pool.apply(_measure, (mode, recompute)) for recompute in (False, True)
+            )
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+        work = f"peak memory of {BLOCKS} blocks with remat, {mode}"
+        yield Result(work, {}, f"without: {ours:.0f} of {plain:.0f} MB", ours / plain, 0.5)
