@@ -16,6 +16,7 @@ import compiled
 import eager
 import memory
 import recurrent
+import scaling
 from timing import OURS, Result
 
 GROUPS = {
@@ -25,6 +26,7 @@ GROUPS = {
     "compiled": compiled.training_steps,
     "memory": memory.recomputation,
     "graphs": building.graphs,
+    "scaling": scaling.sizes,
     "import": building.importing,
 }
 ONLY = flags.DEFINE_multi_enum("only", list(GROUPS), list(GROUPS), "The groups to run.")

@@ -5,13 +5,13 @@ import contextlib
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import tensorflow as tf
 
 from . import errors, initializers, util
-from ._core import context, fast_path, meta_graph, naming, roles, signatures, tracking
+from ._core import context, fast_path, meta_graph, naming, roles, signatures, state, tracking
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from ._core.getters import check_custom_getter
 from ._core.hints import (
@@ -135,7 +135,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         self,
         function: Callable[..., Nest],
         args: Sequence[Argument],
-        kwargs: Mapping[str, Argument],
+        kwargs: dict[str, Argument],
         key: str = "_build",
         method: str | None = None,
         reuse: Reuse = None,
@@ -147,7 +147,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         if is_unseen and (key in scope.finished or scope.is_born_later):
             # Later eager calls skip the name scope and the subgraph record, which only graphs and
             # observers use.
-            outputs = scope.run(parent, self, function, args, kwargs, key, reuse)
+            with scope.call(parent, self, key, reuse):
+                outputs = function(*args, **kwargs)
             self._is_connected = True
             return outputs
 
@@ -156,10 +157,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             name_scope = tf.compat.v1.name_scope(self.module_name)
         else:
             name_scope = util.method_name_scope(scope.name, method)
-        with name_scope as opened:
-            outputs = scope.run(
-                parent, self, tf_functions.autographed(function), args, kwargs, key, reuse
-            )
+        with name_scope as opened, scope.call(parent, self, key, reuse) as call:
+            outputs = tf_functions.autographed(function)(*args, **kwargs)
+            outputs = state.run_writes(call, (args, kwargs), outputs) if call.writes else outputs
         self._is_connected = True
         if (rules.observers or not tf.executing_eagerly()) and not rules.policy.is_rerun:
             inputs = signatures.arguments_by_name(function, args, kwargs)
@@ -243,8 +243,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         scope = self._initialized_scope()
         if check_same_graph:
             self._check_same_graph()
-        with scope.visit(self, reuse) as entered, tf.compat.v1.name_scope(self.module_name):
-            yield entered
+        with scope.visit(self, reuse) as call, tf.compat.v1.name_scope(self.module_name):
+            yield call.variable_scope
 
     @contextlib.contextmanager
     def _capture_variables(self) -> Iterator[None]:

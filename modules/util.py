@@ -12,11 +12,11 @@ from typing import Any, TypeAlias, TypeVar
 import tensorflow as tf
 import wrapt
 
-from ._core import context, naming, variables
+from ._core import naming, variables
 from ._core.getters import Router, StoreScope
 from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
-from ._core.private_tf import tf_functions, tf_graphs, tf_variables
+from ._core.private_tf import tf_graphs, tf_variables
 from ._core.private_tf.tf_scopes import VariableScope
 from ._core.scope import ModuleScope, store_of, variables_in_graph
 from ._core.tracking import ScopeOwner
@@ -112,9 +112,7 @@ def _in_own_scope(method: Any, reuse: Reuse) -> Any:
             return instance._call_in_scope(wrapped, args, kwargs, key, name, reuse)
         scope = _scope_of_object(instance)
         with method_name_scope(scope.name, name):
-            return scope.run(
-                context.current(), None, tf_functions.autographed(wrapped), args, kwargs, key, reuse
-            )
+            return scope.run(None, wrapped, args, kwargs, key, reuse)
 
     return _ScopedMethod(method, call)
 

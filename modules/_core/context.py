@@ -23,6 +23,9 @@ class Scope(tf_scopes.Listener, Protocol):
     name: str
     usage: Usage
 
+    def conclude(self, call: "Call", error: BaseException | None) -> None:
+        """Is told of the end of a call that was out of the ordinary."""
+
 
 class Reading(NamedTuple):
     """A request for a variable, on its way through getters that know nothing of each other."""
@@ -42,6 +45,8 @@ class Call:
         graph: The default graph at the start of the call.
         scope_state: Has the variable scope that is current in the call, as `current_scope`.
         counts: How often the call has constructed or asked for each name.
+        is_first: No call of the method has succeeded yet.
+        fixes_variables: If it succeeds, the calls after it are later calls.
         is_later_call: The first call is over, so there may be no new trainable variables.
         is_bookkeeping: The library is making or assigning a variable, and has accounted for it.
         has_news: The call has met a module or variable for the first time.
@@ -49,15 +54,16 @@ class Call:
     """
 
     __slots__ = (
-        *("parent", "scope", "owner", "method", "rules", "counts", "is_later_call"),
-        *("graph", "scope_state", "_interrupted", "_saved", "__dict__"),
+        *("parent", "scope", "owner", "method", "variable_scope", "rules", "counts"),
+        *("is_later_call", "graph", "scope_state", "_interrupted", "_saved", "__dict__"),
     )
     # Most calls leave these as they are, and are quicker for not setting them.
     reading = Reading()
     visit = 0  # Numbers the times that a scope is entered outside any call, as by a constructor.
-    is_bookkeeping = has_news = False
+    is_first = fixes_variables = is_bookkeeping = has_news = False
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
     start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
+    scope_counts: dict[str, int] | None = None  # For a rerun: how it numbers subscopes.
 
     def __init__(
         self,
@@ -65,9 +71,10 @@ class Call:
         scope: Scope | None,
         owner: Any = None,
         method: str = "",
+        variable_scope: VariableScope | None = None,
     ) -> None:
         self.parent, self.scope, self.owner = parent, scope, owner
-        self.method, self.is_later_call = method, False
+        self.method, self.variable_scope, self.is_later_call = method, variable_scope, False
         self.rules: Rules = parent.rules if parent else Rules()
         self.counts: dict[Hashable, int] = {}
 
@@ -94,24 +101,25 @@ class Call:
             yield call
             call = call.parent
 
-    def enter(self, variable_scope: VariableScope, counts: dict[str, int] | None = None) -> None:
-        """Makes this the running call, until `leave`."""
+    def __enter__(self) -> "Call":
         self._interrupted, _thread.call = _thread.call, self
-        self._saved = tf_scopes.enter(variable_scope, self.scope, counts)
+        self._saved = tf_scopes.enter(self.variable_scope, self.scope, self.scope_counts)
         self.graph, _, self.scope_state, _, _ = self._saved
+        return self
 
-    def leave(self) -> None:
-        """Undoes `enter`."""
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _thread.call = self._interrupted
         tf_scopes.leave(self._saved)
+        if (self.is_first or self.has_news or self.writes or error is not None) and self.scope:
+            self.scope.conclude(self, error)
 
-    def note_news(self) -> None:
-        """Lets checkpoints that were restored early fill in what the call has just met."""
+    def note_news(self, caller: Usage, news: Usage | StoredVariable) -> None:
+        """Lets checkpoints that were restored early fill in what `caller` has just met."""
         self.has_news = True
         for call in self.stack():
             if call.owner is not None and call.owner._awaited_keys:
                 with self.bookkeeping():
-                    call.owner._resume_restore()
+                    call.owner._resume_restore(call.counts, caller, news)
 
     @contextlib.contextmanager
     def bookkeeping(self) -> Iterator[None]:
@@ -193,28 +201,27 @@ class Snapshot:
     def __init__(self, variable_scope: VariableScope | None = None) -> None:
         self.call = _thread.call
         self.rules, self._call_counts = self.call.rules, dict(self.call.counts)
-        self._variable_scope = copy.copy(variable_scope or tf_scopes.current_scope())
-        self._variable_scope.reuse_variables()
+        self._scope = copy.copy(variable_scope or tf_scopes.current_scope())
+        self._scope.reuse_variables()
         self._scope_counts = tf_scopes.current_counts()
         self._autograph = tf_functions.autograph_status()
 
     @contextlib.contextmanager
     def entered(self, policy: Rerun, seeds: object) -> Iterator[None]:
         """Runs a block as a later call: it finds the same children, variables and getters."""
-        call = copy.copy(self.call)
+        first = self.call
+        call = Call(first.parent, first.scope, first.owner, first.method, copy.copy(self._scope))
         call.rules, call.counts, call.is_later_call = self.rules, dict(self._call_counts), True
+        call.visit, call.start, call.scope_counts = first.visit, first.start, self._scope_counts
         policy.entering(call.owner)
-        call.enter(copy.copy(self._variable_scope), self._scope_counts)
-        try:
-            with (
-                changed(policy=policy, seeds=seeds, observers=()),
-                policy.leaving_no_trace(),
-                tf.variable_creator_scope(_refuse_creation),
-                self._autograph,
-            ):
-                yield
-        finally:
-            call.leave()
+        with (
+            call,
+            changed(policy=policy, seeds=seeds, observers=()),
+            policy.leaving_no_trace(),
+            tf.variable_creator_scope(_refuse_creation),
+            self._autograph,
+        ):
+            yield
 
 
 def _refuse_creation(next_creator: object, **options: object) -> tf.Variable:

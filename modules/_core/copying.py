@@ -80,7 +80,7 @@ def _attributes(owner: HasScope) -> dict[str, Any]:
     return {
         name: None if tf.is_symbolic_tensor(value) else value
         for name, value in vars(owner).items()
-        if name not in tf_variables.TRACKING_ATTRIBUTES
+        if name not in tf_variables.TRACKING_ATTRIBUTES and name != "_awaited_keys"
     }
 
 

@@ -14,7 +14,7 @@ from .private_tf import tf_functions, tf_variables
 from .store import Usage
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
-_OWN_ATTRIBUTES = ("_AbstractModule__", "_module_scope")
+_OWN_ATTRIBUTES = ("_AbstractModule__", "_module_scope", "_awaited_keys")
 
 
 class HasScope:

@@ -63,7 +63,7 @@ def _request(name: str) -> Hashable:
 def _note(call: Call, key: str | int, stored: StoredVariable) -> None:
     if call.scope is not None and call.scope.usage.variables.get(key) is not stored:
         call.scope.usage.variables[key] = stored
-        call.note_news()
+        call.note_news(call.scope.usage, stored)
 
 
 def _can_share(

@@ -1,7 +1,6 @@
 """The scope that a module or template enters again on every call."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -85,78 +84,71 @@ class ModuleScope(Picklable, kind="module scope"):
         """This scope's part of the store."""
         return self.usage.store.node(self.name)
 
-    def run(
-        self,
-        parent: Call,
-        owner: HasScope | None,
-        function: Callable[..., Nest],
-        args: Sequence[Argument],
-        kwargs: Mapping[str, Argument],
-        method: str = "_build",
-        reuse: Reuse = None,
-    ) -> Nest:
-        """Calls `method` from `parent`. Its first success fixes its variables, unless `reuse`."""
-        usage, is_first = self.usage, method not in self.finished
-        call = self._new_call(parent, owner, method)
+    def call(self, parent: Call, owner: HasScope | None, method: str, reuse: Reuse = None) -> Call:
+        """One call of `method`, to enter. Its first success fixes its variables, unless `reuse`."""
+        is_first = method not in self.finished
+        variable_scope = self.variable_scope.copy(reuse or not is_first)
+        call = self._new_call(parent, owner, method, variable_scope)
         call.is_later_call = self.is_born_later or not is_first
-        usage.num_calls += 1
+        self.usage.num_calls += 1
         if owner is None or owner._graph is not None:
             call.start = tf_graphs.start_of_call()
         if is_first:
-            usage.store.first_calls.append(usage)
-        call.enter(self.variable_scope.copy(reuse or not is_first))
-        try:
-            outputs = function(*args, **kwargs)
-            if call.writes:
-                outputs = state.run_writes(call, (args, dict(kwargs)), outputs)
-        except Exception as error:
-            self._annotate(error)
-            raise
-        finally:
-            call.leave()
-            if is_first:
-                usage.store.first_calls.remove(usage)
-        if is_first and not reuse:
-            self.finished.add(method)
-        if call.has_news:
-            parent.has_news = True
-            if usage.callees or any(each.is_adopted for each in usage.variables.values()):
-                variables.note_held(usage)
-        return outputs
+            call.is_first, call.fixes_variables = True, not reuse
+            self.usage.store.first_calls.append(self.usage)
+        return call
 
-    @contextlib.contextmanager
-    def visit(
-        self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True
-    ) -> Iterator[VariableScope]:
-        """Enters the scope for work that is no call of its own, such as a constructor's."""
-        call = self._new_call(around := context.current(), owner, "")
-        if (
-            around.scope is not None and around.scope.usage is self.usage
-        ):  # It is part of that call.
+    def run(
+        self,
+        owner: HasScope | None,
+        function: Callable[..., Nest],
+        args: Sequence[Argument],
+        kwargs: dict[str, Argument],
+        method: str,
+        reuse: Reuse = None,
+    ) -> Nest:
+        """Runs a user's function as a call. Modules enter `call` themselves, to nest less deep."""
+        with self.call(context.current(), owner, method, reuse) as call:
+            outputs = tf_functions.autographed(function)(*args, **kwargs)
+            return state.run_writes(call, (args, kwargs), outputs) if call.writes else outputs
+
+    def visit(self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True) -> Call:
+        """The same for work that is no call of its own, such as a constructor's."""
+        scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
+        around = context.current()
+        call = self._new_call(around, owner, "", scope)
+        if around.scope is not None and around.scope.usage is self.usage:  # Part of that call.
             call.method, call.visit, call.counts = around.method, around.visit, around.counts
             call.is_later_call, call.start = around.is_later_call, around.start
         else:
             self.num_visits += 1
             call.visit, call.is_later_call = self.num_visits, self.is_born_later
-        scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
-        call.enter(scope)
-        try:
-            yield scope
-        except Exception as error:
-            self._annotate(error)
-            raise
-        finally:
-            call.leave()
-        around.has_news |= call.has_news
-        if call.writes:
-            around.writes += call.writes
+        return call
 
-    def _new_call(self, parent: Call, owner: HasScope | None, method: str) -> Call:
+    def _new_call(
+        self, parent: Call, owner: HasScope | None, method: str, variable_scope: VariableScope
+    ) -> Call:
         if parent.scope is not None or self.usage.store.first_calls:
             self.note_use(parent)
         if parent.rules.change_reads:
             parent.rules.policy.entering(owner)
-        return Call(parent, self, owner, method)
+        return Call(parent, self, owner, method, variable_scope)
+
+    def conclude(self, call: Call, error: BaseException | None) -> None:
+        """Is told of the end of a call that was out of the ordinary."""
+        usage = self.usage
+        if call.is_first:
+            usage.store.first_calls.remove(usage)
+        if isinstance(error, Exception):
+            self._annotate(error)
+        elif error is None and call.fixes_variables:
+            self.finished.add(call.method)
+        if call.writes and call.parent is not None and call.counts is call.parent.counts:
+            call.parent.writes += call.writes  # A visit has no outputs to run them with.
+        if call.has_news and call.parent is not None:
+            call.parent.has_news = True
+            if usage.callees or any(each.is_adopted for each in usage.variables.values()):
+                variables.note_held(usage)
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""
@@ -167,7 +159,7 @@ class ModuleScope(Picklable, kind="module scope"):
             caller.last_called[usage] = caller.num_calls
             if usage not in caller.callees:
                 caller.callees[usage] = next(clock)
-                call.note_news()
+                call.note_news(caller, usage)
 
     def add_variable(
         self,

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import reprlib
+import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -59,6 +60,14 @@ class DocumentedCall:
         return instance._documented_call
 
 
+class _Nesting(threading.local):
+    depth = 0  # How many modules' `repr`s are under way.
+
+
+_nesting = _Nesting()
+_DEEPEST_SHOWN = 5
+
+
 class Construction(Picklable, kind="construction"):
     """The call that made an object. Its `repr` is that call, without default arguments."""
 
@@ -74,13 +83,20 @@ class Construction(Picklable, kind="construction"):
     def __repr__(self) -> str:
         if self.text is not None:
             return self.text
+        if _nesting.depth >= _DEEPEST_SHOWN:
+            return f"{self._cls.__name__}(...)"
         parameters = method_signature(self._cls.__init__).parameters  # type: ignore[misc]
         names = [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
         named = dict(zip(names, self._args, strict=False)) if len(self._args) <= len(names) else {}
-        shown = [] if named else [_brief(value) for value in self._args]
-        for name, value in {**named, **self._kwargs}.items():
-            if name not in parameters or _brief(value) != _brief(parameters[name].default):
-                shown.append(f"{name}={_brief(value)}")
+        _nesting.depth += 1
+        try:
+            shown = [] if named else [_brief(value) for value in self._args]
+            texts = {name: _brief(value) for name, value in {**named, **self._kwargs}.items()}
+        finally:
+            _nesting.depth -= 1
+        for name, text in texts.items():
+            if name not in parameters or text != _brief(parameters[name].default):
+                shown.append(f"{name}={text}")
         return f"{self._cls.__name__}({', '.join(shown)})"
 
 
@@ -97,10 +113,12 @@ def _brief(value: object) -> str:
             return _Text(leaf.__name__)
         if tf.is_tensor(leaf) or isinstance(leaf, np.ndarray):
             return _Text(f"<{getattr(leaf.dtype, 'name', leaf.dtype)} of shape {leaf.shape}>")
-        if " object at 0x" in repr(leaf) and type(leaf) not in (list, tuple, dict, str):
-            return _Text(f"<{type(leaf).__name__}>")
         if type(leaf) in (list, tuple):
             return type(leaf)(map(shorten, leaf))
-        return {key: shorten(item) for key, item in leaf.items()} if type(leaf) is dict else leaf
+        if type(leaf) is dict:
+            return {key: shorten(item) for key, item in leaf.items()}
+        text = repr(leaf)
+        has_address = " object at 0x" in text and type(leaf) is not str
+        return _Text(f"<{type(leaf).__name__}>" if has_address else text)
 
     return " ".join(line.strip() for line in repr(shorten(value)).splitlines())

@@ -101,7 +101,7 @@ class Members(tf_variables.Trackable):
             clashes += 1
             key = f"{name}:{clashes}"
         self.members[key] = member
-        self._handle_deferred_dependencies(key, member)
+        tf_variables.restore_awaited(self, key, member)
 
     def _trackable_children(self, *args: object, **kwargs: object) -> dict[str, Any]:
         return dict(self.members)

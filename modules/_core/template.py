@@ -85,9 +85,7 @@ class Template(ScopeOwner):
         scope = self._module_scope or self._open_scope()
         self._graph = tf_graphs.outermost_graph()
         with tf.compat.v1.name_scope(naming.leaf(scope.name)):
-            return scope.run(
-                context.current(), self, tf_functions.autographed(self._func), args, kwargs
-            )
+            return scope.run(self, self._func, args, kwargs, "_build")
 
     @property
     def name(self) -> str:

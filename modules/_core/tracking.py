@@ -1,7 +1,9 @@
 """What `tf.train.Checkpoint`, SavedModel and `tf.Module` find in a module."""
 
+import contextlib
+import re
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +13,7 @@ from .holdings import HasScope
 from .pickling import Picklable
 from .private_tf import tf_variables
 from .scope import ModuleScope
+from .store import StoredVariable, Usage
 
 
 class ScopeOwner(HasScope, tf_variables.AutoTrackable):
@@ -24,7 +27,7 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
     autograph_info__ = None  # See `hidden_from_autograph`.
 
     _module_scope: ModuleScope | None = None
-    _awaited_keys: frozenset[str] = frozenset()
+    _awaited_keys: Set[str] = frozenset()  # Of children that an early restore has not met yet.
 
     def _own_scope(self, scope: ModuleScope) -> None:
         self._module_scope, scope.usage.module = scope, weakref.ref(self)
@@ -48,21 +51,31 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
     ) -> tf_variables.Trackable | None:
         found = (cached_dependencies or self._trackable_children()).get(name)
         if found is None and name.startswith("@"):
-            self._awaited_keys |= {name}
+            self.__dict__.setdefault("_awaited_keys", set()).add(name)
         return found
 
     def _name_based_attribute_restore(self, checkpoint: object) -> None:
         if self._module_scope is not None:
             self._module_scope.node._name_based_attribute_restore(checkpoint)
 
-    def _resume_restore(self) -> None:
-        if self._module_scope is not None:
-            children = variables.from_elsewhere(self)
-            arrived = self._awaited_keys & children.keys()
-            self._awaited_keys -= arrived
-            with tf.init_scope():
-                for key in sorted(arrived):
-                    self._handle_deferred_dependencies(key, children[key])
+    def _resume_restore(
+        self, of_call: dict[Hashable, Any], caller: Usage, news: Usage | StoredVariable
+    ) -> None:
+        """Restores the awaited children that `news` brings. `of_call` lasts as long as the call."""
+        awaited = self.__dict__["_awaited_keys"]
+        found, is_stale = of_call.get(variables.Elsewhere, (None, True))
+        if is_stale:
+            found = variables.Elsewhere(self)
+            arrived = awaited & found.children.keys()
+            # The call may yet set an attribute that is awaited, which only a new search would see.
+            is_stale = any(not re.fullmatch(r"@(\d+|/.*)", key) for key in awaited - arrived)
+            of_call[variables.Elsewhere] = found, is_stale
+        else:
+            arrived = awaited.intersection(found.take_in(caller, news))
+        awaited -= arrived
+        with tf.init_scope() if arrived else contextlib.nullcontext():
+            for key in sorted(arrived):
+                tf_variables.restore_awaited(self, key, found.children[key])
 
 
 class UsedVariables(Picklable, Sequence[tf.Variable], kind="used variables"):

@@ -12,7 +12,9 @@ variable, in the plain spelling, or in the checkpoint's where the plain one is t
 | `~state`, `~state:1` | `state`, `state:1` | a learned initial state in its scope, once more |
 """
 
+import bisect
 import collections
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -25,8 +27,7 @@ from .holdings import HasScope, held_by, is_foreign_layer, plain, usage_of, vari
 from .private_tf import tf_variables
 from .store import ALIAS, Members, StoredVariable, Usage
 
-Keys = tuple[str, ...]
-_NAMED_AFTER_ANOTHER = re.compile(r"(.+?)((?:_transpose|_clone)+(?:_\d+)?)")
+_NAMED_AFTER_ANOTHER = re.compile(r"([^/]+?)(_transpose|_clone)+(_\d+)?/")
 
 
 def used_by(usage: Usage) -> list[Usage]:
@@ -124,33 +125,71 @@ def owned_by(owner: HasScope) -> list[Owned]:
     return sorted(found.values(), key=lambda each: each.variable.name)
 
 
+class Elsewhere:
+    """A module's children whose keys start with `@`. It can follow a call that adds to them."""
+
+    def __init__(self, owner: HasScope) -> None:
+        scope = owner._module_scope
+        usage: Usage = scope.usage
+        self._usage = usage
+        self._own = {id(part) for stored in scope.node.walk() for part in stored.parts}
+        held = held_by(owner, lambda other: other.lies_in(usage))
+        outside = [each for each in held if id(each.value) not in self._own]
+        self.children: dict[str, Any] = {f"@{each.path}": each.value for each in outside}
+        self._held = {usage_of(each.value) for each in outside if not each.is_indirect}
+        self._roots = {usage: usage}  # For each usage met, the one whose node has its variables.
+        self._numbered: list[tuple[int, Usage]] = []  # With the time of the first call.
+        self._first_moved = 0  # From here on, `_numbered` is not in `children` yet.
+        self.has_skipped = False  # One of them was not used in its caller's latest call.
+        self._follow(usage)
+
+    def take_in(self, caller: Usage, news: Usage | StoredVariable) -> list[str]:
+        """Notes what `caller` has just used for the first time, and returns the new keys."""
+        size = len(self.children)
+        if caller in self._roots and isinstance(news, StoredVariable):
+            if naming.relative(news.name, self._usage.scope_name) is None:
+                self._add_variable(self._roots[caller], news)
+        elif caller in self._roots and isinstance(news, Usage) and self._add_callee(caller, news):
+            self._follow(news)
+        return list(itertools.islice(reversed(self.children), len(self.children) - size))
+
+    def _follow(self, start: Usage) -> None:
+        pending = [start]
+        while pending:
+            caller = pending.pop()
+            for stored in list(caller.variables.values()):
+                self._add_variable(self._roots[caller], stored)
+            pending += [each for each in list(caller.callees) if self._add_callee(caller, each)]
+        for index, (_, callee) in enumerate(self._numbered[self._first_moved :], self._first_moved):
+            self.children[f"@{index}"] = callee.store.node(callee.scope_name)
+        self._first_moved = len(self._numbered)
+
+    def _add_variable(self, root: Usage, stored: StoredVariable) -> None:
+        if naming.relative(stored.name, root.scope_name) is None:
+            for index, part in enumerate(stored.parts):
+                if id(part) not in self._own:
+                    self.children[f"@/{stored.name}" + (f":{index}" if index else "")] = part
+
+    def _add_callee(self, caller: Usage, callee: Usage) -> bool:
+        """Whether `callee` is new here."""
+        if callee in self._roots or callee in self._held:
+            return False
+        self.has_skipped |= caller.last_called[callee] != caller.num_calls
+        around = (self._usage, self._roots[caller])
+        self._roots[callee] = next((each for each in around if callee.lies_in(each)), callee)
+        if self._roots[callee] is callee:
+            index = bisect.bisect(self._numbered, caller.callees[callee], key=lambda pair: pair[0])
+            self._numbered.insert(index, (caller.callees[callee], callee))
+            self._first_moved = min(self._first_moved, index)
+        return True
+
+
 def from_elsewhere(owner: HasScope) -> dict[str, Any]:
-    """A module's children whose keys start with `@`."""
-    usage: Usage = owner._module_scope.usage
-    used_by(usage)  # This drops what was replaced.
-    own = {id(part) for stored in owner._module_scope.node.walk() for part in stored.parts}
-    held = [x for x in held_by(owner, lambda other: other.lies_in(usage)) if id(x.value) not in own]
-    children = {f"@{each.path}": each.value for each in held}
-    visited = {usage, *(usage_of(each.value) for each in held if not each.is_indirect)}
-    called: list[tuple[int, Usage]] = []
-    pending = [(usage, usage)]
-    while pending:
-        caller, root = pending.pop()
-        for stored in list(caller.variables.values()):
-            is_outside = naming.relative(stored.name, root.scope_name) is None
-            for index, part in enumerate(stored.parts if is_outside else ()):
-                if id(part) not in own:
-                    children[f"@/{stored.name}" + (f":{index}" if index else "")] = part
-        for callee, first_call in list(caller.callees.items()):
-            if callee not in visited:
-                visited.add(callee)
-                inside = next((each for each in (usage, root) if callee.lies_in(each)), None)
-                if inside is None:
-                    called.append((first_call, callee))
-                pending.append((callee, inside or callee))
-    for index, (_, callee) in enumerate(sorted(called, key=lambda pair: pair[0])):
-        children[f"@{index}"] = callee.store.node(callee.scope_name)
-    return children
+    """A module's children whose keys start with `@`, less those that were replaced."""
+    found = Elsewhere(owner)
+    if found.has_skipped and _drop_replaced(_reachable(owner._module_scope.usage)):
+        found = Elsewhere(owner)
+    return found.children
 
 
 def children_of(owner: HasScope) -> dict[str, Any]:
@@ -159,34 +198,47 @@ def children_of(owner: HasScope) -> dict[str, Any]:
     return {**scope.node.members, **from_elsewhere(owner)} if scope else {}
 
 
-def places(owner: HasScope, nearest: bool = False) -> dict[Keys, tf.Variable]:
-    """The variables of a module, by the keys that lead to them.
+class Way(NamedTuple):
+    """How to get from a module to something within it."""
 
-    Of several ways to a variable, this takes one that depends on no module's name. With `nearest`
-    it takes the shortest, as the order of weights in a Keras file does.
+    key: str = ""  # In the checkpoint's spelling.
+    path: str = ""  # In the plain one.
+    detours: int = 0  # How many of the steps are not those of a variable's name.
+
+    def on(self, step: str) -> "Way":
+        """This way, one step further."""
+        detours = self.detours + step.startswith(("@", ALIAS))
+        return Way(naming.join(self.key, step), naming.join(self.path, _plain(step)), detours)
+
+
+def ways_to_variables(owner: HasScope, nearest: bool = False) -> list[tuple[Way, tf.Variable]]:
+    """All the variables of a module, each with one way to it.
+
+    Of several, this takes one that depends on no module's name. With `nearest` it takes the
+    shortest, as the order of weights in a Keras file does.
     """
     unplaced = {id(each.variable) for each in owned_by(owner)}
     adopted = {id(x.value) for x in stored_variables(owner._module_scope.usage) if x.is_adopted}
-    found, visited = {}, set()
-    first: collections.deque[tuple[Keys, Any]] = collections.deque([((), owner)])
-    last: collections.deque[tuple[Keys, Any]] = collections.deque()
+    found, visited = [], set()
+    first: collections.deque[tuple[Way, Any]] = collections.deque([(Way(), owner)])
+    last: collections.deque[tuple[Way, Any]] = collections.deque()
     while queue := first or last:
-        keys, value = queue.popleft()
+        way, value = queue.popleft()
         if id(value) in visited:
             continue
         visited.add(id(value))
         if id(value) in unplaced:
-            found[keys] = value
+            found.append((way, value))
         elif is_foreign_layer(value):
             names = map(str, range(len(value.variables))) if nearest else _names_in(value)
-            queue.extend(((*keys, n), v) for n, v in zip(names, variables_in(value), strict=True))
+            queue.extend(zip(map(way.on, names), variables_in(value), strict=True))
         elif isinstance(value, HasScope | Members):
             children = children_of(value) if isinstance(value, HasScope) else value.members
             for key in sorted(children, key=lambda key: not key.startswith(ALIAS)):
                 is_last_resort = key.startswith("@/") or id(children[key]) in adopted
                 if not (nearest and key.startswith(ALIAS)):
                     below = last if is_last_resort and not nearest else queue
-                    below.append(((*keys, key), children[key]))
+                    below.append((way.on(key), children[key]))
     return found
 
 
@@ -211,13 +263,11 @@ def by_path(owner: HasScope) -> dict[str, tf.Variable]:
         for key, child in from_elsewhere(owner).items()
         if (usage := usage_of(child))
     }
-    placed = places(owner)
-    for keys in sorted(placed, key=lambda keys: sum(key.startswith(("@", ALIAS)) for key in keys)):
-        first, *rest = map(_plain, keys)
-        if (derived := _NAMED_AFTER_ANOTHER.fullmatch(keys[0])) and derived[1] in origins:
-            first = origins[derived[1]] + derived[2]
-        path = "/".join([first, *rest])
-        found["/".join(keys) if path in found else path] = placed[keys]
+    for (key, path, _), variable in sorted(ways_to_variables(owner), key=lambda x: x[0].detours):
+        derived = _NAMED_AFTER_ANOTHER.match(key)
+        if derived and derived[1] in origins:
+            path = origins[derived[1]] + path[len(derived[1]) :]
+        found[key if path in found else path] = variable
     return dict(sorted(found.items()))
 
 

@@ -93,9 +93,8 @@ class ModuleLayer(keras.layers.Layer):
                     _keras_variables.update({id(each.value): each for each in held.variables})
             weights = {id(each.variable): each for each in variables.owned_by(self.module)}
             # Keras files list weights by position, so this order is a stored format.
-            placed = {
-                "/".join(k): v for k, v in variables.places(self.module, nearest=True).items()
-            }
+            ways = variables.ways_to_variables(self.module, nearest=True)
+            placed = {way.key: variable for way, variable in ways}
             self.shared = [self._share(path, weights[id(placed[path])]) for path in sorted(placed)]
         self._has_weights = True
 

@@ -11,7 +11,7 @@ from ..base import AbstractModule
 from .calls import ModuleCall, printable
 from .flow import Node, data_flow
 from .gathering import gather_ops
-from .recording import record
+from .recording import record, room_to_recurse
 
 _HEADER = (
     'graph [fontname="Helvetica", fontsize=11, labeljust=l, ranksep=0.2, nodesep=0.35, pad=0.1]',
@@ -34,9 +34,10 @@ def to_dot(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argum
     >>> source.startswith("digraph") and "linear_1" in source and "[1, 8]" in source
     True
     """
-    recording = record("to_dot", module, example_inputs, kwargs)
-    lines = _Drawing(recording.root, gather_ops(data_flow(recording))).lines()
-    return "\n".join(["digraph model {", *_indented(lines), "}", ""])
+    with room_to_recurse():
+        recording = record("to_dot", module, example_inputs, kwargs)
+        lines = _Drawing(recording.root, gather_ops(data_flow(recording))).lines()
+        return "\n".join(["digraph model {", *_indented(lines), "}", ""])
 
 
 class _Drawing:

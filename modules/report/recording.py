@@ -1,6 +1,7 @@
 """Calling a module so as to see its calls and weights, and change none of them."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,12 +18,25 @@ from .._core.store import StoredVariable
 from ..base import AbstractModule
 from .calls import ModuleCall, Weight, fold_repeats, tensors_in
 
+_FRAMES_FOR_ONE = 6
+
 
 class Recording(NamedTuple):
     """The outermost call, and the tensors that were given to it, by argument."""
 
     root: ModuleCall
     arguments: dict[str, list[Any]]
+
+
+@contextlib.contextmanager
+def room_to_recurse() -> Iterator[None]:
+    """Tracing a call, and walking its tree, take several times the frames of the call itself."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(_FRAMES_FOR_ONE * limit)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def record(caller: str, module: Any, args: Any, kwargs: Any, or_run: bool = False) -> Recording:

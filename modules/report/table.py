@@ -9,7 +9,7 @@ from .._core.hints import Argument
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from .calls import ModuleCall, Weight, describe, printable
-from .recording import record
+from .recording import record, room_to_recurse
 from .variable_tables import format_bytes
 
 
@@ -28,7 +28,8 @@ def summary(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argu
     >>> snt.summary(snt.nets.MLP([8, 2]), tf.zeros([1, 3])).num_parameters
     50
     """
-    return Summary(record("summary", module, example_inputs, kwargs, or_run=True).root)
+    with room_to_recurse():
+        return Summary(record("summary", module, example_inputs, kwargs, or_run=True).root)
 
 
 class _Row(NamedTuple):

@@ -15,7 +15,7 @@ from .core import RNNCore
 from .initial_state import tile_batch
 
 
-class _RowMLP(base.AbstractModule):
+class RowMLP(base.AbstractModule):
     """An MLP with the variable names of `nets.MLP`, which this package may not import."""
 
     def __init__(self, size: int, num_layers: int) -> None:
@@ -89,7 +89,7 @@ class RelationalMemory(RNNCore):
             head_total = 2 * self._key_size + self._head_size
             self._head_linears = [Linear(self._num_heads * head_total) for _ in blocks]
             self._layer_norms = [LayerNorm() for _ in blocks for _ in range(3)]
-            self._mlp = _RowMLP(self._mem_size, depth)
+            self._mlp = RowMLP(self._mem_size, depth)
             if gate_style is not None:
                 num_gates = 2 * (self._mem_size if gate_style == "unit" else 1)
                 self._input_to_gates = Linear(num_gates)

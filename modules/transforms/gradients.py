@@ -1,13 +1,15 @@
 """Identity functions that change the gradient on its way back."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from .. import errors
 from .._core.hints import Scalar, TensorLike
-from .._core.private_tf import tf_functions, tf_graphs
+from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
 
 
 def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,17 +26,40 @@ def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def with_gradient(
-    value: tf.Tensor, change: Callable[[tf.Tensor], tf.Tensor], *operands: TensorLike
+    value: tf.Tensor,
+    change: Callable[[tf.Tensor], tf.Tensor],
+    *operands: TensorLike,
+    identity: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> tf.Tensor:
-    """`value`, whose gradient goes through `change`. `operands` are the values `change` uses."""
+    """`value`, whose gradient goes through `change`. `operands` are the values `change` uses.
+
+    Forward mode, and a gradient from outside a `vectorized_map`, ignore `change`. They go by the
+    ops of `identity`.
+    """
     if any(map(tf.is_tensor, operands)):
         change = owned_by_graph(change)
 
     @tf.custom_gradient
-    def identity(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        return tf.identity(inner), change
+    def changed(inner: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return identity(inner), change
 
-    return identity(value)
+    return changed(value)
+
+
+def _with_slope(factor: Scalar, value: tf.Tensor) -> tf.Tensor:
+    """`value`, in plain ops whose derivative is `factor` wherever it is finite."""
+    if tf_graphs.outermost_graph() is not None and not tf_graphs.here().mapped_indices:
+        return tf.identity(value)  # Old programs keep their graphs.
+    constant = tf.stop_gradient(value)
+    zeros = tf.where(tf.math.is_finite(constant), value - constant, tf.zeros_like(constant))
+    return constant + zeros * factor
+
+
+def _refusing_maps(value: tf.Tensor) -> tf.Tensor:
+    if not tf_graphs.here().mapped_indices:
+        return tf.identity(value)
+    message = "tf.vectorized_map would skip snt.clip_gradient. Take the gradient inside the map."
+    return tf.raw_ops.PreventGradient(input=value, message=message)
 
 
 def _floating(net: TensorLike, owner: str) -> tf.Tensor:
@@ -65,8 +90,19 @@ def clip_gradient(
     """
     with tf.name_scope(name or "clip_gradient"):
         net = _floating(net, "clip_gradient")
+        if tf_tapes.have_tangents([net]):
+            raise errors.NotSupportedError(
+                "clip_gradient has no meaning in forward mode, where no gradient flows back. Use a "
+                "GradientTape."
+            )
         low, high = _operand(clip_value_min, net), _operand(clip_value_max, net)
-        return with_gradient(net, lambda gradient: tf.clip_by_value(gradient, low, high), low, high)
+        return with_gradient(
+            net,
+            lambda gradient: tf.clip_by_value(gradient, low, high),
+            low,
+            high,
+            identity=_refusing_maps,
+        )
 
 
 @tf_functions.hidden_from_autograph
@@ -86,7 +122,13 @@ def scale_gradient(net: TensorLike, scale: Scalar, name: str = "scale_gradient")
     with tf.name_scope(name or "scale_gradient"):
         net = _floating(net, "scale_gradient")
         factor = _operand(scale, net)
-        return with_gradient(net, lambda gradient: tf.convert_to_tensor(gradient) * factor, factor)
+        slope = tf.stop_gradient(factor) if tf.is_tensor(factor) else factor
+        return with_gradient(
+            net,
+            lambda gradient: tf.convert_to_tensor(gradient) * factor,
+            factor,
+            identity=functools.partial(_with_slope, slope),
+        )
 
 
 def convert_gradient_to_tensor(x: TensorLike) -> tf.Tensor:

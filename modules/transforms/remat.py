@@ -68,7 +68,7 @@ class _Recomputed(wrapt.FunctionWrapper):
 
 def _call(f: Callable[..., Nest], instance: object, args: Argument, kwargs: Argument) -> Nest:
     place, f = tf_graphs.here(), tf_functions.autographed(f)
-    if place.mapped_indices:  # `vectorized_map` cannot convert a gradient function of ours.
+    if place.mapped_indices:  # `vectorized_map` drops custom gradients.
         return f(*args, **kwargs)
     if place.old_loop:
         raise errors.NotSupportedError(
@@ -121,8 +121,9 @@ class _Recomputation:
         tf_tapes.on_gradient(unrecorded, sources, _refuse_side_output)
         if not results:
             return outputs
-        gradient = functools.partial(self._gradient, pairs, [result.shape for result in results])
+        gradient = functools.partial(self._gradient, pairs)
         attached = iter(_with_gradient(results, sources, gradient))
+        self._captured = tf_tapes.captured_here()
         leaves = [next(attached) if tf_tapes.has_gradients(leaf) else leaf for leaf in leaves]
         return tf.nest.pack_sequence_as(outputs, leaves, expand_composites=True)
 
@@ -133,20 +134,16 @@ class _Recomputation:
             return _as_tensors(self._f(*args, **kwargs))
 
     def _gradient(
-        self, pairs: list[tuple[tf.Tensor, Any]], shapes: list[tf.TensorShape], *given: tf.Tensor
+        self, pairs: list[tuple[tf.Tensor, Any]], *given: tf.Tensor
     ) -> list[tf.Tensor | None]:
         upstream = [None if each is None else tf.convert_to_tensor(each) for each in given]
         known = [each for each in upstream if each is not None and each.dtype != tf.variant]
-        fits = (
-            x is None or x.shape.is_compatible_with(s)
-            for x, s in zip(upstream, shapes, strict=True)
-        )
-        if not all(fits) or (isinstance(self._replica, int) and replicas.number() != self._replica):
+        if isinstance(self._replica, int) and replicas.number() != self._replica:
             raise errors.NotSupportedError(
-                "remat cannot recompute here. Take the gradient inside strategy.run, and do not "
-                "give tf.vectorized_map a tf.function that was traced with remat beforehand."
+                "remat has to recompute in the replica that made the first pass. Take the gradient "
+                "inside strategy.run."
             )
-        with tf.control_dependencies(known):
+        with tf_tapes.capturing_through(self._captured), tf.control_dependencies(known):
             ready = _arrival(known)
             arguments = set(map(id, tf.nest.flatten(self._arguments)))
             copies = {
@@ -154,12 +151,12 @@ class _Recomputation:
                 for x, twin in pairs
                 if twin is None
             }
-            targets = [copies[id(x)] if twin is None else _as_target(twin) for x, twin in pairs]
+            targets = [copies[id(x)] if twin is None else twin for x, twin in pairs]
             with tf_tapes.gradients_of(targets) as gradients:
                 leaves = tf.nest.flatten(self._again(copies), expand_composites=True)
-        results = zip(filter(tf_tapes.has_gradients, leaves), upstream, strict=True)
-        ys, dys = zip(*(pair for pair in results if pair[1] is not None), strict=True)
-        return gradients(list(ys), list(dys))
+            results = zip(filter(tf_tapes.has_gradients, leaves), upstream, strict=True)
+            ys, dys = zip(*(pair for pair in results if pair[1] is not None), strict=True)
+            return gradients(list(ys), list(dys))
 
 
 def _as_tensors(outputs: Nest) -> Nest:
@@ -168,19 +165,17 @@ def _as_tensors(outputs: Nest) -> Nest:
     )
 
 
-def _as_target(source: tf.Tensor | tf.Variable) -> tf.Tensor | tf.Variable:
-    return source if isinstance(source, tf.Variable) else tf_tapes.as_seen_here(source)
-
-
 def _with_gradient(
     values: list[tf.Tensor], sources: list[tf.Tensor], gradient: Callable[..., Any]
 ) -> list[tf.Tensor]:
-    constants = [tf.stop_gradient(value) for value in values]
+    # A traced function may lose its custom gradients, as to `vectorized_map`, and then needs the
+    # plain ones. Elsewhere TensorFlow would ask for the gradients of the variables behind them.
+    results = [x if tf.inside_function() else tf.stop_gradient(x) for x in values]
     gradient = owned_by_graph(gradient)
 
     @tf.custom_gradient
     def remat(*sources: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
-        return [constants.pop(0) for _ in range(len(constants))], lambda *dy: gradient(*dy)
+        return results, lambda *upstream: gradient(*upstream)
 
     return list(remat(*sources))
 

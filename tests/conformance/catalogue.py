@@ -3,6 +3,7 @@
 A key is a name under `snt`, followed by a remark in brackets if that name has several entries.
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -284,4 +285,33 @@ GETTERS = {
     "call_with": Entry(partial(nets.MLP, [2]), [*VECTORS, Input(3, 2)], with_other_weights),
 }
 
-CATALOGUE = USERS | LAYERS | CORES | NETS | GETTERS
+RANDOM = {
+    "next_seed": Entry(user_modules.Jitter, VECTORS, seed=1),
+    "nets.MLP (dropout)": Entry(partial(nets.MLP, [8, 2], use_dropout=True), VECTORS, seed=2),
+    "nets.TransformerTower (dropout)": Entry(
+        partial(nets.TransformerTower, **{**TRANSFORMER, "dropout_rate": 0.25}),
+        [Input(BATCH, 3, 4)],
+        seed=3,
+    ),
+    "lstm_with_recurrent_dropout (training)": replace(
+        sequence(lambda: snt.lstm_with_recurrent_dropout(4)[0], 3), seed=4
+    ),
+    "lstm_with_zoneout (training)": replace(
+        sequence(lambda: snt.lstm_with_zoneout(4)[0], 3), seed=5
+    ),
+    "custom_getters.bayes_by_backprop (sampling)": linear_with(
+        bayes.bayes_by_backprop_getter, seed=6
+    ),
+    "remat": Entry(lambda: snt.Module(user_modules.recomputed), VECTORS, seed=7),
+}
+
+CATALOGUE = USERS | LAYERS | CORES | NETS | GETTERS | RANDOM
+
+# Their gradients are changed or stopped on purpose, or the example lies at the kink of a ReLU.
+for _name in (
+    *("AbstractModule", "scale_gradient", "OptimizationConstraints", "SpectralNormWrapper"),
+    *("nets.CompressiveTransformer", "nets.VectorQuantizer", "nets.VectorQuantizerEMA"),
+    *("custom_getters.Context", "custom_getters.chain", "custom_getters.spectral_norm"),
+    *("custom_getters.stop_gradient", "nets.AlexNet", "nets.ConvNet2D"),
+):
+    CATALOGUE[_name].is_smooth = False

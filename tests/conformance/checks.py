@@ -91,7 +91,8 @@ def mirrored(entry):
     names = {id(variable): name for name, variable in entry.by_name(module.variables).items()}
     assert {*names.values()} == expected.variables.keys(), f"It has {sorted(names.values())}."
     results.set_weights(entry, module)
-    for each in arrays(on_both(example, example)):
+    replicas = arrays(on_both(example, example))
+    for each in replicas if entry.seed is None else replicas[:1]:  # The other has its own draws.
         assert_same(entry, each, (expected.outputs, expected.gradients))
 
     results.set_weights(entry, module)

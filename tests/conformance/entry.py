@@ -1,5 +1,6 @@
 """What an entry of the catalogue is made of."""
 
+import contextlib
 import dataclasses
 import math
 import zlib
@@ -7,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+
+import sestet as snt
 
 BATCH = None  # Stands for the batch size in a shape.
 
@@ -31,7 +34,7 @@ def directly(module, *inputs, **options):
 
 @dataclasses.dataclass(eq=False)
 class Entry:
-    """A module, and a way to call it that draws no random numbers.
+    """A module, and a way to call it that always gives the same.
 
     Attributes:
         make: Constructs the module.
@@ -40,6 +43,8 @@ class Entry:
         options: Keyword arguments of the call.
         preset: Variables whose initial values are part of what is checked.
         foreign: Whether another library names the variables, so only the last part counts.
+        seed: If given, the call draws random numbers, and is made under this seed.
+        is_smooth: Whether the gradient is the true one, and has no jump near the example.
         tolerance: For each array, as a share of its largest element or of 1, whichever is more.
     """
 
@@ -49,6 +54,8 @@ class Entry:
     options: dict = dataclasses.field(default_factory=dict)
     preset: tuple = ()
     foreign: bool = False
+    seed: int | None = None
+    is_smooth: bool = True
     tolerance: float = 2e-5
 
     def example(self, batch_size=2, seed=0):
@@ -63,7 +70,8 @@ class Entry:
         return tf.nest.map_structure(spec, self.inputs, self.example())
 
     def outputs(self, module, inputs):
-        outputs = tf.nest.flatten(self.call(module, *inputs, **self.options))
+        with contextlib.nullcontext() if self.seed is None else snt.use_seed(self.seed):
+            outputs = tf.nest.flatten(self.call(module, *inputs, **self.options))
         return [tf.convert_to_tensor(each) for each in outputs if each is not None]
 
     def by_name(self, variables):

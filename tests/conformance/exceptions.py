@@ -17,6 +17,21 @@ CHECKS = {
     "saved_model": "SavedModel",
     "deepcopy": "`copy.deepcopy`",
 }
+WRAPPERS = {
+    "vectorized_map": "`tf.vectorized_map`",
+    "jacobian": "`GradientTape.jacobian`",
+    "second_derivatives": "second derivatives",
+    "forward_mode": "forward-mode gradients",
+    "remat": "`snt.remat`",
+    "use_getter": "`snt.use_getter`",
+    "call_with": "`snt.call_with`",
+    "inner_function": "an inner `tf.function`",
+    "while_loop": "a while loop",
+    "cond": "`tf.cond`",
+    "pickled": "pickle",
+    "summary": "`snt.summary`, then a call",
+    "round_trip": "training a loaded SavedModel",
+}
 
 
 class Limit(NamedTuple):
@@ -25,6 +40,12 @@ class Limit(NamedTuple):
     error: str  # A regular expression for the failure's message.
     reason: str
 
+
+MOVING_STATE = (
+    *("AbstractModule", "BatchNorm", "BatchNormV2", "BatchNormLSTM", "MovingAverage"),
+    *("SpectralNormWrapper", "nets.ConvNet2D", "nets.VectorQuantizerEMA"),
+    *("custom_getters.chain", "custom_getters.spectral_norm", "next_seed"),
+)
 
 LIMITS = [
     Limit(
@@ -39,12 +60,45 @@ LIMITS = [
         r"It has \['linear/b:0', 'linear/w:0'\]",
         "The strategy ignores partitioners, so the variable is whole.",
     ),
+    Limit(
+        "vectorized_map",
+        MOVING_STATE,
+        "cannot move state inside tf.vectorized_map",
+        "State cannot move for all examples at once: call the module as for evaluation.",
+    ),
+    Limit(
+        "vectorized_map",
+        ("clip_gradient",),
+        "Take the gradient inside the map",
+        "The map would skip the clipping: take the gradient inside it.",
+    ),
+    Limit(
+        "forward_mode",
+        ("clip_gradient",),
+        "no meaning in forward mode",
+        "No gradient flows back to be clipped.",
+    ),
+    *(
+        Limit(
+            check,
+            ("DenseFeatures (categorical columns)",),
+            "no entry for: SparseSegmentMeanGrad",
+            "TensorFlow cannot differentiate the gradient of a sparse look-up.",
+        )
+        for check in ("second_derivatives", "forward_mode")
+    ),
+    Limit(
+        "pickled",
+        ("Linear (partitioned)",),
+        "Can't (pickle|get) local object",
+        "TensorFlow's partitioners are local functions: use `cloudpickle`.",
+    ),
 ]
 
 
 def expectation(name, check):
     """A context in which the check must pass, or else fail in the way that is listed."""
-    assert check in CHECKS
+    assert check in CHECKS | WRAPPERS
     for limit in LIMITS:
         if limit.check == check and name in limit.entries:
             return pytest.raises(Exception, match=limit.error)
@@ -53,7 +107,7 @@ def expectation(name, check):
 
 def support_table():
     rows = ["| check | passes for | why not |", "|---|---|---|"]
-    for check, title in CHECKS.items():
+    for check, title in (CHECKS | WRAPPERS).items():
         limits = [limit for limit in LIMITS if limit.check == check]
         names = ", ".join(_as_code(name) for limit in limits for name in limit.entries)
         reasons = " ".join(limit.reason for limit in limits)

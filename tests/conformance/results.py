@@ -34,19 +34,19 @@ def arrays(tensors):
     return tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)
 
 
-def _loss(outputs):
+def loss(outputs):
     return tf.add_n([tf.reduce_sum(tf.sin(y)) for y in outputs if y.dtype.is_floating])
 
 
-def _float_inputs(inputs):
+def float_inputs(inputs):
     return {f"input {i}": x for i, x in enumerate(tf.nest.flatten(inputs)) if x.dtype.is_floating}
 
 
-def _sources(entry, module, inputs):
-    return {**_float_inputs(inputs), **entry.by_name(module.trainable_variables)}
+def sources(entry, module, inputs):
+    return {**float_inputs(inputs), **entry.by_name(module.trainable_variables)}
 
 
-def _dense(sources, gradients):
+def dense(sources, gradients):
     """Zeros stand for a missing gradient, as they do in TensorFlow's own loops and functions."""
     return {
         name: tf.zeros_like(source) if gradient is None else tf.convert_to_tensor(gradient)
@@ -54,14 +54,14 @@ def _dense(sources, gradients):
     }
 
 
-def step(entry, module, inputs):
-    """Returns the outputs and the gradients."""
+def step(entry, module, inputs, call=None):
+    """Returns the outputs and the gradients, of `call` if one stands for the entry's own."""
     with tf.GradientTape() as tape:
-        tape.watch(_float_inputs(inputs))
-        outputs = entry.outputs(module, inputs)
-        loss = _loss(outputs)
-    sources = _sources(entry, module, inputs)
-    return outputs, _dense(sources, tape.gradient(loss, list(sources.values())))
+        tape.watch(float_inputs(inputs))
+        outputs = call(inputs) if call else entry.outputs(module, inputs)
+        total = loss(outputs)
+    targets = sources(entry, module, inputs)
+    return outputs, dense(targets, tape.gradient(total, list(targets.values())))
 
 
 def result_of(run, entry, module, batch_size=2):
@@ -97,8 +97,8 @@ def in_session(entry, batch_size):
             lambda spec: v1.placeholder(spec.dtype, spec.shape), entry.specs(batch_size)
         )
         outputs = entry.outputs(module, inputs)
-        sources = _sources(entry, module, inputs)
-        gradients = _dense(sources, tf.gradients(_loss(outputs), list(sources.values())))
+        targets = sources(entry, module, inputs)
+        gradients = dense(targets, tf.gradients(loss(outputs), list(targets.values())))
 
         weights = entry.weights(module)
         starts = {variable.initializer.inputs[1]: value for variable, value in weights}
@@ -109,7 +109,7 @@ def in_session(entry, batch_size):
         return Result(outputs, gradients, session.run(entry.by_name(module.variables)))
 
 
-def assert_same(entry, actual, expected):
+def assert_same(entry, actual, expected, slack=1):
     """Asserts that two nests of arrays have the same keys, shapes, types and values."""
     paths, found = (list(tf.__internal__.nest.yield_flat_paths(x)) for x in (expected, actual))
     assert found == paths, f"The names differ: {set(found) ^ set(paths)}"
@@ -117,7 +117,7 @@ def assert_same(entry, actual, expected):
         got, want = np.asarray(got), np.asarray(want)
         assert (got.shape, got.dtype) == (want.shape, want.dtype), path
         got, want = got.astype(float), want.astype(float)
-        margin = entry.tolerance * np.abs(want).max(initial=1)
+        margin = slack * entry.tolerance * np.abs(want).max(initial=1)
         np.testing.assert_allclose(got, want, 0, margin, equal_nan=False, err_msg=str(path))
 
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from tests.conformance import checks, exceptions
+from tests.conformance import checks, exceptions, wrapped_checks
 from tests.conformance.catalogue import CATALOGUE, FIXTURES, VECTORS
 from tests.conformance.entry import Entry
 
@@ -34,8 +34,9 @@ def test_every_getter_has_an_entry():
 
 def test_the_recorded_keys_and_the_exceptions_name_only_entries():
     assert json.loads((FIXTURES / "keys.json").read_text()).keys() == CATALOGUE.keys()
+    assert exceptions.WRAPPERS.keys() == wrapped_checks.CHECKS.keys()
     for limit in exceptions.LIMITS:
-        assert limit.check in exceptions.CHECKS
+        assert limit.check in exceptions.CHECKS | exceptions.WRAPPERS
         assert set(limit.entries) <= CATALOGUE.keys()
 
 

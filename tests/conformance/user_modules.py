@@ -45,6 +45,21 @@ class Shift(snt.GridWarper):
         return (self.psi + x)[..., None]
 
 
+class Jitter(snt.AbstractModule):
+    """Goes through all three doors."""
+
+    def _build(self, x):
+        size = self.add_variable("size", [], initializer=1.0, role="state")
+        bits = tf.random.stateless_uniform(tf.shape(x), snt.next_seed(), None, None, tf.int32)
+        noisy = x + size * tf.cast(bits % 3, x.dtype)
+        snt.set_state("size", (size + tf.reduce_mean(tf.abs(x))) / 2)
+        return snt.Linear(2)(noisy)
+
+
+def recomputed(x):
+    return snt.remat(snt.nets.MLP([8, 2], tf.tanh, use_dropout=True))(x)
+
+
 def head(x):
     return snt.Linear(2)(x) * tf.compat.v1.get_variable("gain", [2])
 

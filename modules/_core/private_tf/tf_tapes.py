@@ -46,16 +46,47 @@ def on_gradient(outputs: list[tf.Tensor], inputs: list[tf.Tensor], act: Callable
     record.record_operation_backprop_only("on_gradient", outputs, inputs, act)
 
 
-def as_seen_here(tensor: tf.Tensor) -> tf.Tensor:
-    """What ops made now get for `tensor`: in another function's graph, a captured input."""
-    is_function = not tf.executing_eagerly() and tf_graphs.default_graph().building_function
-    return tf_graphs.default_graph().capture(tensor) if is_function else tensor
+def _as_seen_here(source: Weight) -> Weight:
+    """What ops made now get for `source`: in another function's graph, a captured input."""
+    if not tf.inside_function():
+        return source
+    tensor = source.handle if isinstance(source, tf.Variable) else source
+    return tf_graphs.default_graph().capture(tensor)
+
+
+def captured_here() -> dict[int, tuple[tf.Tensor, tf.Tensor]]:
+    """In a branch or loop: by id, each tensor from outside, with the input that stands for it."""
+    graphs = [] if tf.executing_eagerly() else tf_graphs.graphs_of_function()[1:]
+    return {id(pair[0]): pair for graph in graphs[-1:] for pair in graph.captures}
+
+
+@contextlib.contextmanager
+def capturing_through(captured: dict[int, tuple[tf.Tensor, tf.Tensor]]) -> Iterator[None]:
+    """In the gradient of a branch or loop, takes outer tensors by way of the forward pass's inputs.
+
+    TensorFlow cannot build the gradient of a `tf.cond` that takes them directly.
+    """
+    if not captured:
+        yield
+        return
+    graph = tf_graphs.default_graph()
+    capture = graph.capture
+
+    def capture_input(tensor: tf.Tensor, *args: object, **kwargs: object) -> tf.Tensor:
+        return capture(captured.get(id(tensor), (None, tensor))[1], *args, **kwargs)
+
+    graph.capture = capture_input
+    try:
+        yield
+    finally:
+        graph.capture = capture
 
 
 @contextlib.contextmanager
 def gradients_of(targets: list[Weight]) -> Iterator[Callable[..., list[tf.Tensor | None]]]:
     """Gives a function from outputs and their gradients to those of `targets`, within the block."""
     if tf.executing_eagerly() or tf.inside_function() or tf.compat.v1.control_flow_v2_enabled():
+        targets = [_as_seen_here(each) for each in targets]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(targets)
             yield lambda ys, dys: tape.gradient(ys, targets, dys)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..._core.pickling import Picklable
 from . import _tf_columns, embeddings
 
 _NOT_IN_SCOPE_NAMES = re.compile(r"[^A-Za-z0-9_.-]")
@@ -14,7 +15,7 @@ def scope_name(column_name: str) -> str:
     return _NOT_IN_SCOPE_NAMES.sub("_", column_name)
 
 
-class Columns:
+class Columns(Picklable, kind="feature columns"):
     """Checked columns in order of name, and how they asked for their variables.
 
     This class is not a sequence, because code that searches a module's attributes would then

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from ... import errors
 from ..._core.hints import DTypeLike, Initializer, Weight
+from ..._core.pickling import Picklable
 from ..._core.private_tf import tf_graphs
 from ...initializers import PartitionInfo, restore_initializer
 from . import _tf_columns
@@ -124,7 +125,7 @@ def check_sharing(columns: Sequence[_tf_columns.FeatureColumn], owner: str) -> N
 
 
 @dataclasses.dataclass
-class _Pretrained:
+class _Pretrained(Picklable, kind="pretrained embeddings"):
     """The initializer of a table that starts from a checkpoint."""
 
     path: str

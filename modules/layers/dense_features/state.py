@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..._core.hints import Argument, DTypeLike, Initializer, Weight
+from ..._core.pickling import Picklable
 from ..._core.private_tf import tf_graphs, tf_variables
 from ..._core.store import Members, ScopeNode
 from . import _tf_columns
@@ -14,12 +15,24 @@ from .columns import Columns, scope_name
 _RESOURCES_KEY = "resources:"  # No column's scope can have this name.
 
 
-class _Resources(Members):
-    """Look-up tables by graph, column and name, where SavedModel finds them."""
+class _Resources(Picklable, Members, kind="look-up tables"):
+    """Look-up tables by graph, column and name, where SavedModel finds them.
+
+    A copy of the module shares them. A pickle cannot hold them, and the columns make them again.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.by_key: dict[tuple[Any, Any, str], Any] = {}
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "_Resources":
+        return self
+
+    def __getstate__(self) -> dict[str, object]:
+        return {}
+
+    def __setstate__(self, fields: dict[str, object]) -> None:
+        _Resources.__init__(self)
 
 
 class State(_tf_columns.StateManager):

@@ -18,7 +18,9 @@ from ...layers.weighted import ByKey, WeightedModule
 _POOL_SIZE = 3
 
 
-class _Stage(NamedTuple):
+class Stage(NamedTuple):
+    """A convolution, and the pooling after it."""
+
     channels: int
     kernel: int = 3
     stride: int = 1
@@ -27,18 +29,18 @@ class _Stage(NamedTuple):
 
 _STAGES = {
     "FULL": (
-        _Stage(96, kernel=11, stride=4, pool_stride=2),
-        _Stage(256, kernel=5, pool_stride=2),
-        _Stage(384),
-        _Stage(384),
-        _Stage(256, pool_stride=2),
+        Stage(96, kernel=11, stride=4, pool_stride=2),
+        Stage(256, kernel=5, pool_stride=2),
+        Stage(384),
+        Stage(384),
+        Stage(256, pool_stride=2),
     ),
     "MINI": (
-        _Stage(48, pool_stride=1),
-        _Stage(128, pool_stride=1),
-        _Stage(192),
-        _Stage(192),
-        _Stage(128, pool_stride=1),
+        Stage(48, pool_stride=1),
+        Stage(128, pool_stride=1),
+        Stage(192),
+        Stage(192),
+        Stage(128, pool_stride=1),
     ),
 }
 _FEATURES = {"FULL": 4096, "MINI": 1024}

@@ -1,5 +1,6 @@
 """The parts of a transformer layer other than attention."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from ... import initializers
 from ..._core.hints import Argument, DTypeLike, Layer, Nest, Scalar
+from ..._core.pickling import Picklable
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
 from ...layers import checks
@@ -21,19 +23,22 @@ _TRUNCATED_STDDEV = 0.87962566103423978  # Of a unit normal, cut off at two devi
 _PLACES = ("input", "output", "both")
 
 
-def variance_scaling(scale: float) -> initializers.Initializer:
-    """A truncated normal for a matrix, with variance `scale / rows`."""
+@dataclasses.dataclass(frozen=True)
+class variance_scaling(Picklable, kind="variance scaling"):
+    """An initializer for a matrix: a truncated normal with variance `scale / rows`."""
 
-    def initialize(
+    scale: float
+
+    def __call__(
+        self,
         shape: Sequence[int],
         dtype: DTypeLike = tf.float32,
         partition_info: PartitionInfo | None = None,
     ) -> tf.Tensor:
+        """The initial values."""
         rows = (partition_info.full_shape if partition_info else shape)[0]
-        stddev = math.sqrt(scale / max(rows, 1)) / _TRUNCATED_STDDEV
+        stddev = math.sqrt(self.scale / max(rows, 1)) / _TRUNCATED_STDDEV
         return initializers.truncated_normal(stddev)(shape, dtype)
-
-    return initialize
 
 
 def default_mlp(
