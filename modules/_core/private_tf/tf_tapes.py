@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import forwardprop_util, record
+from tensorflow.python.eager import context, forwardprop_util, record
 from tensorflow.python.framework import op_callbacks, ops
 
 from ..hints import Weight
@@ -201,3 +201,16 @@ class _Resumable:
     def __call__(self, *args: object, **kwargs: Any) -> object:
         with kwargs.pop(_RESUME, contextlib.nullcontext)():
             return self._function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def ops_unseen() -> Iterator[None]:
+    """Suspends `each_op` while a replica waits, as the threads of a strategy share callbacks."""
+    ours = [f for f in context.context().op_callbacks if getattr(f, "__module__", "") == __name__]
+    for callback in ours:
+        op_callbacks.remove_op_callback(callback)
+    try:
+        yield
+    finally:
+        for callback in ours:
+            op_callbacks.add_op_callback(callback)
