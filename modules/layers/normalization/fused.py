@@ -1,9 +1,11 @@
 """TensorFlow's fused batch-norm kernel, for inputs of rank 2 to 5."""
 
+import functools
+
 import tensorflow as tf
 
 from ..._core.hints import Flag, Weight
-from . import flags
+from . import flags, statistics
 
 DTYPES = (tf.float16, tf.float32)
 MIN_EPS = 1.001e-5  # What cuDNN once required. TensorFlow 1 raised smaller values to it.
@@ -34,14 +36,21 @@ def normalize(
     data_format = f"N{spatial}C" if channels_last else f"NC{spatial}"
     vectors = [each if each.shape.rank == 1 else tf.reshape(each, [-1]) for each in weights]
 
-    def kernel(*arguments: Weight, is_training: bool) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        return tf.compat.v1.nn.fused_batch_norm(
-            inputs, *arguments, epsilon=eps, data_format=data_format, is_training=is_training
-        )
+    kernel = functools.partial(
+        tf.compat.v1.nn.fused_batch_norm, epsilon=eps, data_format=data_format
+    )
+
+    def by_batch() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        if statistics.keeps_old_rounding():
+            return kernel(inputs, *vectors[:2], is_training=True)
+        # XLA's kernel subtracts the squared mean from the mean square, which only works near zero.
+        axes = [index for index, letter in enumerate(data_format) if letter != "C"]
+        rest, center = statistics.centered(statistics.cast(inputs, tf.float32), axes)
+        outputs, mean, variance = kernel(rest, *vectors[:2], is_training=True)
+        outputs = statistics.cast(outputs, inputs.dtype.base_dtype)
+        return outputs, tf.reshape(center, [-1]) + mean, variance
 
     outputs, mean, variance = flags.choose(
-        use_batch_stats,
-        lambda: kernel(*vectors[:2], is_training=True),
-        lambda: kernel(*vectors, is_training=False),
+        use_batch_stats, by_batch, lambda: kernel(inputs, *vectors, is_training=False)
     )
     return tf.squeeze(outputs, new_axes) if new_axes else outputs, mean, variance

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..._core.hints import Scalar, Weight
+from ..._core.private_tf import tf_graphs
 
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 
@@ -34,8 +35,35 @@ def cast(value: Weight | None, dtype: tf.DType) -> Any:
     return value if value is None or value.dtype.base_dtype == dtype else tf.cast(value, dtype)
 
 
+def keeps_old_rounding() -> bool:
+    """Whether to round as Sonnet 1 does, at the cost of digits beside a large mean.
+
+    Only a session's own graph does. XLA may compile a function long after it was traced.
+    """
+    if tf.executing_eagerly():
+        return False
+    return not (tf_graphs.graphs_of_function()[0].building_function or tf_graphs.in_xla_context())
+
+
+def centered(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
+    """`inputs` less a constant near their mean over `axis`, and that constant."""
+    constant = _ops.StopGradient(input=inputs)
+    center = _ops.Mean(input=constant, axis=tf.constant(axis, tf.int32), keep_dims=True)
+    return _ops.Sub(x=inputs, y=center), center
+
+
 def moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and variance over `axis`, with the rank of `inputs`."""
+    rank = inputs.shape.rank
+    if rank - 1 in axis or -1 in axis or keeps_old_rounding():
+        return _moments(inputs, axis)
+    # TensorFlow sums along outer axes one element after another, so a large mean drifts.
+    rest, center = centered(inputs, axis)
+    mean, variance = _moments(rest, axis)
+    return _ops.AddV2(x=center, y=mean), variance
+
+
+def _moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
     # `tf.nn.moments` stops the gradient of the mean, which makes second derivatives wrong.
     axes = tf.constant(axis, tf.int32)
     mean = _ops.Mean(input=inputs, axis=axes, keep_dims=True)
@@ -55,6 +83,9 @@ def standardize(
     factor = _ops.Rsqrt(x=_ops.AddV2(x=variance, y=eps))
     if gamma is not None:
         factor = _ops.Mul(x=factor, y=gamma)
+    if not keeps_old_rounding():
+        outputs = _ops.Mul(x=_ops.Sub(x=inputs, y=mean), y=factor)
+        return outputs if beta is None else _ops.AddV2(x=outputs, y=beta)
     shift = _ops.Mul(x=mean, y=factor)
     if beta is not None:
         shift = _ops.Sub(x=shift, y=beta)
