@@ -20,7 +20,7 @@ def set_state(name: str, value: TensorLike) -> None:
 
     Unlike `assign`, it passes the getters by, happens once under `remat`, and in graph mode runs
     whenever the call's outputs do. Under `tf.distribute`, floating-point values are averaged over
-    the replicas.
+    the replicas, and of other values the first replica's counts.
 
     Args:
         name: The name that the variable was given in `add_variable` or `get_variable`.
@@ -115,17 +115,53 @@ def _assign(
 
     def assign() -> list[tf.Operation]:
         pairs = list(zip(targets, compute(), strict=True))
+        ops = []
         with call.bookkeeping():
-            done = [
-                target.value.assign_sub(value, name=f"update_{target.name.rpartition('/')[2]}")
-                if subtract
-                else target.value.assign(value)
-                for target, value in pairs
-            ]
-        made = [] if tf.executing_eagerly() else tf.nest.flatten(done)
-        return [getattr(each, "op", each) for each in made if each is not None]
+            for target, value in pairs:
+                write = _write_shared if replicas.share(target.parts[0]) else _write
+                ops += write(target, value, subtract)
+        return ops
 
     return call.rules.policy.write(targets, assign, is_deferred)
+
+
+def _write(target: StoredVariable, value: tf.Tensor, subtract: bool) -> list[tf.Operation]:
+    if subtract:
+        done = target.value.assign_sub(value, name=f"update_{target.name.rpartition('/')[2]}")
+    else:
+        done = target.value.assign(value)
+    made = [] if tf.executing_eagerly() else tf.nest.flatten(done)
+    return [getattr(each, "op", each) for each in made if each is not None]
+
+
+def _write_shared(target: StoredVariable, value: tf.Tensor, subtract: bool) -> list[tf.Operation]:
+    """Writes the replicas' one copy once, with what `MirroredStrategy` would give when read."""
+    variable = target.parts[0]
+    is_sum = variable.aggregation == tf.VariableAggregation.SUM
+    problem = (
+        f"{target.name!r} has one copy for all replicas, as under CentralStorageStrategy or when "
+        "it is made outside the strategy's scope"
+    )
+    cure = "construct the module in the scope of a MirroredStrategy."
+    if is_sum and variable.synchronization == tf.VariableSynchronization.ON_READ:
+        raise errors.NotSupportedError(
+            f"{problem}, so it cannot be the SUM of their own values. Leave its aggregation at "
+            f"the default, or {cure}"
+        )
+
+    def write(values: Sequence[tf.Tensor]) -> list[tf.Operation]:
+        # Values that are averaged are equal by now. Of the others, the first replica's counts.
+        return _write(target, tf.add_n(values) if is_sum else values[0], subtract)
+
+    try:
+        return replicas.once(write, value)
+    except RuntimeError as error:
+        if not replicas.could_not_meet(error):
+            raise
+        raise errors.NotSupportedError(
+            f"{problem}, and they cannot agree on its value inside a loop, branch or nested "
+            f"tf.function. Call the module outside that, as snt.static_unroll does, or {cure}"
+        ) from error
 
 
 def _after(ops: Sequence[tf.Operation], outputs: Nest) -> Nest:

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from ... import initializers
-from ..._core import replicas, state
+from ..._core import context, replicas, state
 from ..._core.hints import Argument, ShapeLike, TensorLike
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
@@ -53,7 +53,10 @@ class MovingAverage(AbstractModule):
         self._initialized, self._moving_average = started.value, stored.value
 
         constant = tf.stop_gradient(inputs)
-        (latest,) = replicas.mean_where_they_meet([statistics.cast(constant, dtype)])
+        # A rerun must not wait for other replicas, which would find its stand-ins in the modules.
+        (latest,) = context.current().rules.policy.choose(
+            stored, lambda: replicas.mean_where_they_meet([statistics.cast(constant, dtype)])
+        )
         before = state.value_of(stored)
         moved = before - statistics.decay_step(before, latest, self._decay)
         average = tf.where(state.value_of(started), moved, latest)

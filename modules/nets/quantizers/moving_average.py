@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ... import initializers, util
-from ..._core import replicas, state
+from ... import errors, initializers, util
+from ..._core import context, replicas, state
 from ..._core.hints import DTypeLike, Flag, Scalar, Weight
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
@@ -108,7 +108,7 @@ class VectorQuantizerEMA(Quantizer):
         self._codebook()
         average_counts, average_sums = self._averages()
         batch = [tf.reduce_sum(encodings, 0), tf.matmul(vectors, encodings, transpose_a=True)]
-        batch = replicas.combine("SUM", batch)  # So all replicas write the same values.
+        batch = self._over_all_replicas(batch)
 
         writes: Writes = {}
         counts = self._debiased("ema_cluster_size", average_counts, batch[0], writes)
@@ -121,6 +121,21 @@ class VectorQuantizerEMA(Quantizer):
             flag = tf.cast(flag, tf.bool)
             return {each: tf.where(flag, new, state.value_of(each)) for each, new in writes.items()}
         return writes
+
+    def _over_all_replicas(self, sums: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Adds up the replicas' sums, so that all write the same values."""
+        # A rerun writes nothing. If it waited, other replicas would find its stand-ins in modules.
+        if context.current().rules.policy.is_rerun:
+            return sums
+        try:
+            return replicas.combine("SUM", sums)
+        except RuntimeError as error:
+            if not replicas.could_not_meet(error):
+                raise
+            raise errors.NotSupportedError(
+                f"{self.scope_name} averages over all replicas, which cannot meet inside a loop, "
+                "branch or nested tf.function. Train it outside that; is_training may be a tensor."
+            ) from error
 
     def _debiased(
         self, name: str, average: StoredVariable, value: tf.Tensor, writes: Writes
