@@ -1,18 +1,24 @@
 """Spectral normalisation: dividing a weight by its largest singular value."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from .. import initializers
-from .._core import getters, naming, roles, state
+from .._core import context, getters, naming, roles, state, unmoved
 from .._core.context import Reading
-from .._core.hints import TensorLike, Weight
+from .._core.hints import DTypeLike, ShapeLike, TensorLike, Weight
 from .._core.private_tf import tf_scopes
 from .._core.store import StoredVariable
+from ..initializers import PartitionInfo
 from .request import MatrixView, stored_variable
+
+_TOPIC = "power iteration"
+# The random start of each vector, until an evaluation has been able to compare the two.
+_starts: weakref.WeakKeyDictionary[StoredVariable, np.ndarray] = weakref.WeakKeyDictionary()
 
 
 def spectral_norm(
@@ -76,12 +82,9 @@ def normalise(
             f"and a known shape, but got {dtype.name} of shape {weight.shape}."
         )
     view = MatrixView(weight.shape, column_axes)
-    vector = get_vector(
-        shape=(1, view.columns),
-        dtype=tf.float32,
-        initializer=initializers.truncated_normal(1.0),
-        trainable=False,
-    )
+    vector = _vector(get_vector, vector_name, view.columns)
+    if not update:
+        _warn_if_unmoved(vector_name, vector)
     wide = tf.cast(weight, tf.float64 if dtype == tf.float64 else tf.float32)
     matrix = view.to_matrix(wide)
     u, v = _power_iteration(tf.stop_gradient(matrix), tf.cast(vector, wide.dtype), num_iters, eps)
@@ -93,6 +96,45 @@ def normalise(
         return results
     target = _stored(vector_name, vector)
     return state.update([target], lambda: [tf.cast(u, tf.float32)], results, update_collection)
+
+
+def _vector(get_vector: Callable[..., Weight], name: str, size: int) -> Weight:
+    """Gets the vector, and notes its start if it is new."""
+    drawn: list[tf.Tensor] = []
+
+    def draw(
+        shape: ShapeLike, dtype: DTypeLike, partition_info: PartitionInfo | None = None
+    ) -> tf.Tensor:
+        drawn.append(initializers.truncated_normal(1.0)(shape, dtype))
+        return drawn[-1]
+
+    vector = get_vector(shape=(1, size), dtype=tf.float32, initializer=draw, trainable=False)
+    if len(drawn) == 1 and not tf.is_symbolic_tensor(drawn[0]) and (new := stored_variable(name)):
+        _starts[new] = drawn[0].numpy()
+    return vector
+
+
+def _warn_if_unmoved(name: str, vector: Weight) -> None:
+    stored = stored_variable(name)
+    start = None if stored is None else _starts.get(stored)
+    if stored is None or start is None:
+        return
+    is_initial = unmoved.has_values([vector], [start])
+    if is_initial is not None:
+        _starts.pop(stored, None)
+    if not is_initial:
+        return
+    calls = list(context.current().stack())
+    wrappers = [call for call in calls if hasattr(type(call.owner), "_warns_for_its_vectors")]
+    scope = (wrappers or calls)[0].scope
+    if scope is not None and not unmoved.is_settled(scope.usage, _TOPIC):
+        unmoved.settle(scope.usage, _TOPIC)
+        option = "enable_power_iteration" if wrappers else "update"
+        unmoved.warn(
+            f"{scope.name} is evaluated before any power iteration has moved {name!r} from its "
+            "random start, so the weight's norm may be well above 1. First restore a checkpoint, "
+            f"or call it a few times with {option}=True."
+        )
 
 
 def _stored(name: str, vector: Weight) -> StoredVariable:

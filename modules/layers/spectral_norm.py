@@ -77,6 +77,8 @@ class SpectralNormWrapper(AbstractModule):
     ['critic_wrapper/critic/u0:0']
     """
 
+    _warns_for_its_vectors = True  # One warning of unmoved vectors covers all modules inside.
+
     def __init__(
         self,
         module: Callable[..., Layer],
