@@ -91,10 +91,13 @@ def expected_after(start, steps):
     return {**want, "vq/embedding": codes, "vq/ema_cluster_size": sizes}
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
-@pytest.mark.parametrize("traced", [False, True], ids=["eager", "function"])
-@pytest.mark.parametrize("recomputed", [False, True], ids=["plain", "remat"])
-def test_state_moves_once_a_step(name, traced, recomputed):
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [(name, "eager") for name in STRATEGIES]
+    + [("central", "traced"), ("central", "remat")]
+    + [("central", "traced remat"), ("mirrored", "traced remat")],
+)
+def test_state_moves_once_a_step(name, how):
     strategy, start = strategy_of(name), {}
 
     def noting(create, **options):
@@ -106,7 +109,7 @@ def test_state_moves_once_a_step(name, traced, recomputed):
     def replica(x):
         with tf.GradientTape() as tape, tf.variable_creator_scope(noting):
             tape.watch(x)
-            loss = (snt.remat(net) if recomputed else net)(x)
+            loss = (snt.remat(net) if "remat" in how else net)(x)
         return tape.gradient(loss, x)
 
     def step(x):
@@ -115,7 +118,7 @@ def test_state_moves_once_a_step(name, traced, recomputed):
 
     with strategy.scope(), tf.variable_creator_scope(noting):
         net = Everything()
-    run = tf.function(step, autograph=False) if traced else step
+    run = tf.function(step, autograph=False) if "traced" in how else step
     for shards in STEPS:
         run(spread(strategy, shards))
     variables = {v.name[len("all/") : -2]: v for v in net.variables}

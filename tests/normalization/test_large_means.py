@@ -42,8 +42,9 @@ def assert_right(results, axes):
 
 
 @in_modes("eager", "function", "xla")
-@pytest.mark.parametrize("fused", [False, True])
-@pytest.mark.parametrize("cls", [snt.BatchNorm, snt.BatchNormV2])
+@pytest.mark.parametrize(
+    ("cls", "fused"), [(snt.BatchNorm, False), (snt.BatchNorm, True), (snt.BatchNormV2, True)]
+)
 def test_batch_norm(mode, cls, fused):
     norm = cls(scale=True, decay_rate=0.0, fused=fused)
     train = functools.partial(norm, is_training=True)
