@@ -44,6 +44,9 @@ def _document_call(
 
     @tf_functions.hidden_from_autograph
     def __call__(self: "AbstractModule", /, *args: Argument, **kwargs: Argument) -> Nest:
+        if self._lends_getter and self._custom_getter is not None:
+            with self._lending_getter():
+                return self._call_in_scope(self._build, args, kwargs)
         if self._graph_function is not None:
             return self._graph_function(*args, **kwargs)
         if short_cut and len(args) == 1 and not kwargs:
@@ -82,6 +85,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     __construction: Construction
     _original_build: ClassVar[Callable[..., Nest]]  # Tells a fast path if `_build` was patched.
+    _lends_getter = False  # If true, see `layers.wrapper.Wrapper`.
+    _lending_getter: Callable[[], contextlib.AbstractContextManager[None]]
+    _custom_getter: CustomGetter = None
     _is_connected = False
     _graph_function: GraphFunction | None = None
 

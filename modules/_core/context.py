@@ -63,6 +63,7 @@ class Call:
     is_first = fixes_variables = is_bookkeeping = has_news = False
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
     start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
+    awaiting: list["Call"] | None = None
     scope_counts: dict[str, int] | None = None  # For a rerun: how it numbers subscopes.
 
     def __init__(
@@ -111,15 +112,27 @@ class Call:
         _thread.call = self._interrupted
         tf_scopes.leave(self._saved)
         if (self.is_first or self.has_news or self.writes or error is not None) and self.scope:
+            self.awaiting = None  # The list may hold this call, which would be a cycle.
             self.scope.conclude(self, error)
 
     def note_news(self, caller: Usage, news: Usage | StoredVariable) -> None:
         """Lets checkpoints that were restored early fill in what `caller` has just met."""
         self.has_news = True
-        for call in self.stack():
-            if call.owner is not None and call.owner._awaited_keys:
-                with self.bookkeeping():
-                    call.owner._resume_restore(call.counts, caller, news)
+        for call in self._restoring():
+            with self.bookkeeping():
+                call.owner._resume_restore(call.counts, caller, news)
+
+    def _restoring(self) -> list["Call"]:
+        """The running calls whose modules await children. Each call finds that out only once."""
+        if self.awaiting is None:
+            self.awaiting = []
+            for call in self.stack():
+                if call is not self and call.awaiting is not None:
+                    self.awaiting += call.awaiting
+                    break
+                if call.owner is not None and call.owner._awaited_keys:
+                    self.awaiting.append(call)
+        return self.awaiting
 
     @contextlib.contextmanager
     def bookkeeping(self) -> Iterator[None]:

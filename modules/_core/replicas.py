@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from .private_tf import tf_tapes
-
 
 def number() -> int | tf.Tensor:
     """The number of the running replica; 0 outside `strategy.run`."""
@@ -23,15 +21,13 @@ def combine(reduction: str, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         return tensors
     tensors = [tf.stop_gradient(tensor) for tensor in tensors]
     if not all("CPU" in device.upper() for device in replica.strategy.extended.worker_devices):
-        with tf_tapes.ops_unseen():
-            return list(replica.all_reduce(reduction, tensors))
+        return list(replica.all_reduce(reduction, tensors))
 
     # On CPUs, `all_reduce` fails once a second MirroredStrategy in the process uses other shapes.
     def reduce(strategy: tf.distribute.Strategy, *parts: tf.Tensor) -> list[tf.Tensor]:
         return [strategy.reduce(reduction, part, axis=None) for part in parts]
 
-    with tf_tapes.ops_unseen():
-        return list(replica.merge_call(reduce, tuple(tensors)))
+    return list(replica.merge_call(reduce, tuple(tensors)))
 
 
 def mean_where_they_meet(values: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -75,5 +71,4 @@ def once(
             return act(values)
 
     own = tf.identity(tensor)  # A tensor that the replicas have in common would arrive only once.
-    with tf_tapes.ops_unseen():
-        return list(tf.distribute.get_replica_context().merge_call(merged, (own,)))
+    return list(tf.distribute.get_replica_context().merge_call(merged, (own,)))

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import tensorflow as tf
 
-from .hints import Argument, Weight
+from .hints import Argument, Getter, Weight
 from .store import StoredVariable
 
 Value = TypeVar("Value")
@@ -92,7 +92,7 @@ def unrepeatable_effect(op_type: str) -> str | None:
 class BlockGetter(Protocol):
     """A getter of `use_getter`."""
 
-    def __call__(self, *args: Argument, **kwargs: Argument) -> Weight:
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
 
     def trace_key(self) -> Hashable:

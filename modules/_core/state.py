@@ -112,6 +112,12 @@ def _assign(
     subtract: bool = False,
 ) -> list[tf.Operation]:
     call = context.current()
+    if not is_deferred and tf_graphs.here().mapped_indices and not call.rules.policy.is_rerun:
+        raise errors.NotSupportedError(
+            f"{targets[0].name!r} is state, and a module cannot move state inside "
+            "tf.vectorized_map, where all examples would write at once. Call it as for evaluation, "
+            "with is_training=False or enable_power_iteration=False, or use tf.map_fn."
+        )
 
     def assign() -> list[tf.Operation]:
         pairs = list(zip(targets, compute(), strict=True))

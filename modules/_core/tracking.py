@@ -63,6 +63,8 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
     ) -> None:
         """Restores the awaited children that `news` brings. `of_call` lasts as long as the call."""
         awaited = self.__dict__["_awaited_keys"]
+        if not awaited:
+            return
         found, is_stale = of_call.get(variables.Elsewhere, (None, True))
         if is_stale:
             found = variables.Elsewhere(self)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .. import errors
-from .._core.hints import Layer, TensorLike
-from ..base import AbstractModule
+from .._core.hints import CustomGetter, Layer, TensorLike
 from . import checks
 from .structure import BatchApply
+from .wrapper import Wrapper
 
 
 class AttentionOutput(NamedTuple):
@@ -19,7 +19,7 @@ class AttentionOutput(NamedTuple):
     weight_logits: tf.Tensor  # [batch, slots], the lowest finite value where the mask is false.
 
 
-class AttentiveRead(AbstractModule):
+class AttentiveRead(Wrapper):
     """Averages the slots of a memory, weighted by the softmax of their scores against a query.
 
     Args:
@@ -32,8 +32,13 @@ class AttentiveRead(AbstractModule):
     [[2.0]]
     """
 
-    def __init__(self, attention_logit_mod: Layer, name: str = "attention") -> None:
-        super().__init__(name=name)
+    def __init__(
+        self,
+        attention_logit_mod: Layer,
+        name: str = "attention",
+        custom_getter: CustomGetter = None,
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         self._attention_logit_mod = attention_logit_mod
 
     def _build(

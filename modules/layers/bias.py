@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core.hints import Scalar, StaticShape, TensorLike, Weight
+from .._core.hints import CustomGetter, Scalar, StaticShape, TensorLike, Weight
 from ..base import Transposable
 from . import checks
 from .shapes import known_rank
@@ -52,12 +52,14 @@ class AddBias(WeightedModule, Transposable):
         partitioners: ByKey = None,
         regularizers: ByKey = None,
         name: str = "add",
+        custom_getter: CustomGetter = None,
     ) -> None:
         super().__init__(
             initializers=initializers,
             partitioners=partitioners,
             regularizers=regularizers,
             name=name,
+            custom_getter=custom_getter,
         )
         if bias_dims is not None and not isinstance(bias_dims, Iterable):
             raise TypeError(f"{self.scope_name}: bias_dims must be a list, but got {bias_dims!r}.")
@@ -138,6 +140,7 @@ class AddBias(WeightedModule, Transposable):
             self._input_shape_if_known,
             self._bias_dims,
             name=name or f"{self.module_name}_transpose",
+            custom_getter=self._custom_getter,
             **self._weight_options(),
         )
 

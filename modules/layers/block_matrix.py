@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from .._core.hints import TensorLike
+from .._core.hints import CustomGetter, TensorLike
 from ..base import AbstractModule
 from . import checks
 
@@ -35,8 +35,9 @@ class BlockTriangularMatrix(AbstractModule):
         include_off_diagonal: bool = True,
         upper: bool = False,
         name: str = "block_triangular_matrix",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if not (include_diagonal or include_off_diagonal):
             raise ValueError(
                 f"{self.scope_name}: with neither include_diagonal nor include_off_diagonal there "
@@ -103,6 +104,16 @@ class BlockDiagonalMatrix(BlockTriangularMatrix):
     """
 
     def __init__(
-        self, block_shape: Sequence[int], block_rows: int, name: str = "block_diagonal_matrix"
+        self,
+        block_shape: Sequence[int],
+        block_rows: int,
+        name: str = "block_diagonal_matrix",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(block_shape, block_rows, include_off_diagonal=False, name=name)
+        super().__init__(
+            block_shape,
+            block_rows,
+            include_off_diagonal=False,
+            name=name,
+            custom_getter=custom_getter,
+        )

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core.hints import CustomGetter
 from ..base import AbstractModule, Transposable
 from . import checks
 
@@ -28,8 +29,9 @@ class BatchReshape(AbstractModule, Transposable):
         shape: Iterable[int] | Callable[[], Iterable[int]],
         preserve_dims: int = 1,
         name: str | None = "batch_reshape",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if preserve_dims < 1:
             raise ValueError(
                 f"{self.scope_name} must preserve at least the batch axis, but was told to "
@@ -93,8 +95,13 @@ class BatchFlatten(BatchReshape):
     TensorShape([5, 12])
     """
 
-    def __init__(self, preserve_dims: int = 1, name: str | None = "batch_flatten") -> None:
-        super().__init__([-1], preserve_dims, name)
+    def __init__(
+        self,
+        preserve_dims: int = 1,
+        name: str | None = "batch_flatten",
+        custom_getter: CustomGetter = None,
+    ) -> None:
+        super().__init__([-1], preserve_dims, name, custom_getter=custom_getter)
 
 
 class FlattenTrailingDimensions(BatchReshape):
@@ -104,5 +111,7 @@ class FlattenTrailingDimensions(BatchReshape):
     TensorShape([5, 4, 6])
     """
 
-    def __init__(self, dim_from: int, name: str | None = "batch_dim_from") -> None:
-        super().__init__([-1], dim_from, name)
+    def __init__(
+        self, dim_from: int, name: str | None = "batch_dim_from", custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__([-1], dim_from, name, custom_getter=custom_getter)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .._core import seeds
-from .._core.hints import Size, TensorLike
+from .._core.hints import CustomGetter, Size, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
+from ..layers.wrapper import Wrapper
 from . import arguments
 from .arguments import State
 from .core import RNNCore
@@ -35,7 +36,7 @@ def _weighted(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return tf.cast(weights, values.dtype) * values
 
 
-class ACTCore(CoreWrapper):
+class ACTCore(Wrapper, CoreWrapper):
     """Adaptive computation time (Graves, 2016): repeats `core` on an input until it has enough.
 
     The output is `(output, (steps, remainder))`. The last two have shape `[batch, 1]`, and their
@@ -64,8 +65,9 @@ class ACTCore(CoreWrapper):
         get_state_for_halting: Callable[[State], tf.Tensor],
         max_steps: int = 0,
         name: str = "act_core",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(core, name)
+        super().__init__(core, name, custom_getter=custom_getter)
         if not 0 <= threshold <= 1:
             raise ValueError(
                 f"{self.scope_name}: threshold is a probability, usually 0.99, but is {threshold}."

@@ -39,7 +39,7 @@ class IndexedStatsBatchNorm(base.AbstractModule):
         if tf.executing_eagerly() and not self.is_connected:
             # Only one branch runs, but the first call must make the statistics of every step.
             for norm in self._norms:
-                norm(inputs, is_training=False, test_local_stats=False)
+                norm(inputs, is_training=False, test_local_stats=True)
         return tf.switch_case(index, branches)
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from .. import base
 from .. import initializers as defaults
-from .._core.hints import Nest, ShapeLike, Size
+from .._core.hints import CustomGetter, Nest, ShapeLike, Size
 from ..layers.trainable_variable import TrainableVariable
 from .arguments import State
 
@@ -125,9 +125,13 @@ class TrainableInitialState(base.AbstractModule):
     """
 
     def __init__(
-        self, initial_state: State, mask: Nest = None, name: str = "trainable_initial_state"
+        self,
+        initial_state: State,
+        mask: Nest = None,
+        name: str = "trainable_initial_state",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         self._initial_state = tf.nest.map_structure(tf.convert_to_tensor, initial_state)
         flat = tf.nest.flatten(self._initial_state)
         learned = [True] * len(flat) if mask is None else tf.nest.flatten(mask)

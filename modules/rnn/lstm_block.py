@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from .. import initializers
-from .._core.hints import DTypeLike, Reuse, TensorLike
+from .._core.hints import CustomGetter, DTypeLike, Reuse, TensorLike
 from . import arguments
 from .arguments import State
 from .core import RNNCore
@@ -60,9 +60,10 @@ class LSTMBlockCell(RNNCore):
         dtype: DTypeLike | None = None,
         reuse: Reuse = None,
         name: str | None = _DEFAULT_NAME,
+        custom_getter: CustomGetter = None,
     ) -> None:
         named = name is not None and not isinstance(name, _DefaultName)
-        super().__init__(name=name if named else "lstm_block_cell")
+        super().__init__(name=name if named else "lstm_block_cell", custom_getter=custom_getter)
         self._cell_name = str(name if named else _DEFAULT_NAME)
         self._num_units = arguments.count(self, "num_units", num_units)
         self._forget_bias = forget_bias

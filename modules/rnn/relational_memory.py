@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core.hints import Size, TensorLike
+from .._core.hints import CustomGetter, Size, TensorLike
 from ..layers.linear import Linear
 from ..layers.normalization import LayerNorm
 from . import arguments
@@ -64,8 +64,9 @@ class RelationalMemory(RNNCore):
         attention_mlp_layers: int = 2,
         key_size: int | None = None,
         name: str = "relational_memory",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if gate_style not in ("unit", "memory", None):
             raise ValueError(
                 f"{self.scope_name}: gate_style must be 'unit', 'memory' or None, but is "

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from .._core.hints import TensorLike
+from .._core.hints import CustomGetter, TensorLike
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey
 from . import arguments
@@ -35,6 +35,7 @@ class VanillaRNN(HiddenStateCore):
         partitioners: ByKey = None,
         regularizers: ByKey = None,
         name: str = "vanilla_rnn",
+        custom_getter: CustomGetter = None,
     ) -> None:
         super().__init__(
             hidden_size,
@@ -42,6 +43,7 @@ class VanillaRNN(HiddenStateCore):
             partitioners=partitioners,
             regularizers=regularizers,
             name=name,
+            custom_getter=custom_getter,
         )
         if not callable(activation):
             raise TypeError(

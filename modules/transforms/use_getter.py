@@ -28,25 +28,36 @@ def use_getter(getter_or_dict: Getter | Mapping[str, Getter]) -> Iterator[None]:
     if getter_or_dict is None:
         raise TypeError("use_getter takes a getter or a dict of getters, but got None.")
     getters.check_custom_getter(getter_or_dict, "use_getter")
-    with context.changed(getters=(*context.current().rules.getters, _BlockGetter(getter_or_dict))):
+    with applying(BlockGetter(getter_or_dict)):
         yield
 
 
-class _BlockGetter:
+def applying(getter: "BlockGetter") -> contextlib.AbstractContextManager[None]:
+    """Puts a getter into the rules, for a block."""
+    return context.changed(getters=(*context.current().rules.getters, getter))
+
+
+class BlockGetter:
+    """A getter, or a dict of them, for the modules that are called from here on."""
+
     def __init__(self, given: Getter | Mapping[str, Getter]) -> None:
         self._depth = context.current().depth
         self._getter: Getter
         self._identity: Hashable
         if isinstance(given, Mapping):
-            self._getter = getters.Router(given, self._relative_name)
+            self._getter = getters.Router(given, self.relative_name)
             self._identity = tuple((pattern, _Same(getter)) for pattern, getter in given.items())
         else:
             self._getter, self._identity = getters.adapted(given), _Same(given)
 
-    def __call__(self, *args: Argument, **kwargs: Argument) -> Weight:
-        return self._getter(*args, **kwargs)
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+        """Answers one request for a variable."""
+        if args:
+            return self._getter(getter, name, *args, **kwargs)
+        return self._getter(getter, name=name, **kwargs)
 
     def trace_key(self) -> Hashable:
+        """Equal for getters that would give the same trace."""
         if isinstance(self._identity, _Same):
             return self._identity
         return self._identity, self._outermost_scope(), context.current().depth > self._depth
@@ -56,7 +67,8 @@ class _BlockGetter:
         names = [call.scope.name for call in context.current().stack() if call.scope]
         return names[-self._depth - 1 :][0] if names else ""
 
-    def _relative_name(self, name: str) -> str:
+    def relative_name(self, name: str) -> str:
+        """What the patterns of a dict are held against."""
         return naming.relative(name, self._outermost_scope()) or name
 
 

@@ -1,13 +1,14 @@
 """Gradient tapes, and watching the ops that a function makes."""
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context, forwardprop_util, record
+from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.framework import op_callbacks, ops
 
 from ..hints import Weight
@@ -108,11 +109,13 @@ def gradients_of(targets: list[Weight]) -> Iterator[Callable[..., list[tf.Tensor
 @contextlib.contextmanager
 def each_op(see: Callable[[str, Sequence[Any], Sequence[tf.Tensor]], None]) -> Iterator[None]:
     """Calls `see` with the type, inputs and outputs of each op that this thread runs or makes."""
+    thread = threading.get_ident()
 
     def callback(
         kind: str | bytes, inputs: Any, attrs: object, outputs: Any, *_: object, **__: object
     ) -> None:
-        see(tf.compat.as_str(kind), inputs, outputs or ())
+        if threading.get_ident() == thread:  # The replicas of a strategy share their callbacks.
+            see(tf.compat.as_str(kind), inputs, outputs or ())
 
     op_callbacks.add_op_callback(callback)
     try:
@@ -201,16 +204,3 @@ class _Resumable:
     def __call__(self, *args: object, **kwargs: Any) -> object:
         with kwargs.pop(_RESUME, contextlib.nullcontext)():
             return self._function(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def ops_unseen() -> Iterator[None]:
-    """Suspends `each_op` while a replica waits, as the threads of a strategy share callbacks."""
-    ours = [f for f in context.context().op_callbacks if getattr(f, "__module__", "") == __name__]
-    for callback in ours:
-        op_callbacks.remove_op_callback(callback)
-    try:
-        yield
-    finally:
-        for callback in ours:
-            op_callbacks.add_op_callback(callback)

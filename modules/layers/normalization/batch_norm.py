@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ... import errors
-from ..._core.hints import Flag, Scalar, TensorLike, Weight
+from ..._core.hints import CustomGetter, Flag, Scalar, TensorLike, Weight
 from .. import checks
 from ..shapes import known_rank
 from ..weighted import ByKey
@@ -56,10 +56,19 @@ class BatchNorm(BatchNormEngine):
         update_ops_collection: str | None = "update_ops",
         fused: bool = False,
         name: str = "batch_norm",
+        custom_getter: CustomGetter = None,
     ) -> None:
         weights = initializers, partitioners, regularizers
         super().__init__(
-            offset, scale, decay_rate, eps, *weights, update_ops_collection, fused, name
+            offset,
+            scale,
+            decay_rate,
+            eps,
+            *weights,
+            update_ops_collection,
+            fused,
+            name,
+            custom_getter=custom_getter,
         )
         if axis is not None and not hasattr(axis, "__len__"):
             raise TypeError(f"{self.scope_name}: axis must be a list of axes, but got {axis!r}.")
@@ -157,10 +166,19 @@ class BatchNormV2(BatchNormEngine):
         update_ops_collection: str | None = None,
         fused: bool = True,
         name: str = "batch_norm",
+        custom_getter: CustomGetter = None,
     ) -> None:
         weights = initializers, partitioners, regularizers
         super().__init__(
-            offset, scale, decay_rate, eps, *weights, update_ops_collection, fused, name
+            offset,
+            scale,
+            decay_rate,
+            eps,
+            *weights,
+            update_ops_collection,
+            fused,
+            name,
+            custom_getter=custom_getter,
         )
         if data_format is not None and data_format not in self.SUPPORTED_DATA_FORMATS:
             raise ValueError(

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ... import errors, initializers
 from ..._core import replicas, state, unmoved
-from ..._core.hints import Flag, Scalar, Weight
+from ..._core.hints import CustomGetter, Flag, Scalar, Weight
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from .. import checks
@@ -47,8 +47,9 @@ class BatchNormEngine(WeightedModule):
         update_ops_collection: str | None,
         fused: bool,
         name: str,
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(initializers=initializers, name=name)
+        super().__init__(initializers=initializers, name=name, custom_getter=custom_getter)
         self._partitioners = checks.check_callables(
             "partitioners", partitioners, self.POSSIBLE_PARTITIONER_KEYS, self.scope_name
         )

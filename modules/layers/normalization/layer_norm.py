@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core.hints import Scalar, TensorLike, Weight
+from ..._core.hints import CustomGetter, Scalar, TensorLike, Weight
 from .. import checks
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, moments, standardize, statistics_dtype
@@ -44,12 +44,14 @@ class LayerNorm(WeightedModule):
         partitioners: ByKey = None,
         regularizers: ByKey = None,
         name: str = "layer_norm",
+        custom_getter: CustomGetter = None,
     ) -> None:
         super().__init__(
             initializers=initializers,
             partitioners=partitioners,
             regularizers=regularizers,
             name=name,
+            custom_getter=custom_getter,
         )
         axes: list[Any] = list(axis) if isinstance(axis, Iterable) else [axis]
         if axis is not None and not all(isinstance(each, numbers.Integral) for each in axes):

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from ... import initializers
 from ..._core import context, replicas, state
-from ..._core.hints import Argument, ShapeLike, TensorLike
+from ..._core.hints import Argument, CustomGetter, ShapeLike, TensorLike
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...base import AbstractModule
@@ -30,9 +30,13 @@ class MovingAverage(AbstractModule):
     """
 
     def __init__(
-        self, decay: float = 0.99, local: bool = False, name: str = "moving_average"
+        self,
+        decay: float = 0.99,
+        local: bool = False,
+        name: str = "moving_average",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if not 0 <= decay <= 1:
             raise ValueError(f"{self.scope_name}: decay must be from 0 to 1, but got {decay!r}.")
         self._decay = float(decay)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core.hints import Argument, TensorLike
+from ..._core.hints import Argument, CustomGetter, TensorLike
 from ...base import AbstractModule, Module
 from .. import checks
 from .constraints import AffineWarpConstraints, Entry
@@ -41,9 +41,10 @@ class GridWarper(AbstractModule):
         output_shape: Iterable[int],
         num_coeff: int,
         name: str | None,
+        custom_getter: CustomGetter = None,
         **kwargs: Argument,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         self._source_shape = self._sizes(source_shape, "source_shape")
         self._output_shape = self._sizes(output_shape, "output_shape")
         if len(self._output_shape) > len(self._source_shape):
@@ -114,8 +115,16 @@ class AffineGridWarper(GridWarper):
         output_shape: Iterable[int],
         constraints: AffineWarpConstraints | Iterable[Iterable[Entry]] | None = None,
         name: str | None = "affine_grid_warper",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(source_shape, output_shape, 0, name, constraints=constraints)
+        super().__init__(
+            source_shape,
+            output_shape,
+            0,
+            name,
+            constraints=constraints,
+            custom_getter=custom_getter,
+        )
         self._num_coeff = self._constraints.num_free_params
 
     def _create_features(

@@ -2,15 +2,15 @@
 
 import tensorflow as tf
 
-from ..._core.hints import Argument, Layer, Nest, TensorLike
+from ..._core.hints import Argument, CustomGetter, Layer, Nest, TensorLike
 from ..._core.private_tf import tf_functions
-from ...base import AbstractModule
 from .. import checks
 from ..shapes import sizes_of
+from ..wrapper import Wrapper
 from .merging import is_array, merge_leading, split_leading
 
 
-class BatchApply(AbstractModule):
+class BatchApply(Wrapper):
     """Merges the leading axes of its inputs, applies a module, and splits them again.
 
     Inputs and outputs may be nested. Flags, None and tensors with too few axes reach the module
@@ -33,8 +33,9 @@ class BatchApply(AbstractModule):
         n_dims: int = 2,
         input_example_index: int = 0,
         name: str = "batch_apply",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if n_dims < 1:
             raise ValueError(f"{self.scope_name}: n_dims must be 1 or more, but got {n_dims!r}.")
         if not callable(module_or_op):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from ..._core.hints import Nest, Size, TensorLike
+from ..._core.hints import CustomGetter, Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
 from ..shapes import known_rank, sizes_of
@@ -73,8 +73,10 @@ class MergeDims(AbstractModule):
     TensorShape([2, 12, 5])
     """
 
-    def __init__(self, start: int, size: int, name: str = "merge_dims") -> None:
-        super().__init__(name=name)
+    def __init__(
+        self, start: int, size: int, name: str = "merge_dims", custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         if size < 2:
             raise ValueError(f"{self.scope_name}: size must be 2 or more, but got {size!r}.")
         self._start = start

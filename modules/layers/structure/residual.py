@@ -2,21 +2,23 @@
 
 import tensorflow as tf
 
-from ..._core.hints import Argument, Layer, Nest, TensorLike
+from ..._core.hints import Argument, CustomGetter, Layer, Nest, TensorLike
 from ..._core.private_tf import tf_functions
-from ...base import AbstractModule
 from .. import checks
+from ..wrapper import Wrapper
 
 
-class Residual(AbstractModule):
+class Residual(Wrapper):
     """Adds a module's input to its output. Both may be nested, in the same way.
 
     >>> snt.Residual(tf.square)(tf.constant([2.0, 3.0])).numpy().tolist()
     [6.0, 12.0]
     """
 
-    def __init__(self, base_module: Layer, name: str = "residual") -> None:
-        super().__init__(name=name)
+    def __init__(
+        self, base_module: Layer, name: str = "residual", custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         if not callable(base_module):
             raise TypeError(
                 f"{self.scope_name}: expected a module or function, but got {base_module!r}."

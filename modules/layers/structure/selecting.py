@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ..._core.hints import Nest, Size, TensorLike
+from ..._core.hints import CustomGetter, Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
 from ..shapes import known_rank
@@ -16,8 +16,8 @@ class _ByDim(AbstractModule):
 
     _OUT_OF_RANGE: type[Exception]
 
-    def __init__(self, dims: Sequence[int], name: str) -> None:
-        super().__init__(name=name)
+    def __init__(self, dims: Sequence[int], name: str, custom_getter: CustomGetter = None) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         self._dims = self._as_list(dims, "dims")
         if len(set(self._dims)) < len(self._dims):
             raise ValueError(f"{self.scope_name}: dims names an axis twice: {self._dims}.")
@@ -71,8 +71,9 @@ class SliceByDim(_ByDim):
         begin: Sequence[Size],
         size: Sequence[Size],
         name: str = "slice_by_dim",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(dims, name)
+        super().__init__(dims, name, custom_getter=custom_getter)
         self._begin = self._one_per_dim(begin, "begin")
         self._size = self._one_per_dim(size, "size")
 
@@ -97,9 +98,13 @@ class TileByDim(_ByDim):
     _OUT_OF_RANGE = IndexError
 
     def __init__(
-        self, dims: Sequence[int], multiples: Sequence[Size], name: str = "tile_by_dim"
+        self,
+        dims: Sequence[int],
+        multiples: Sequence[Size],
+        name: str = "tile_by_dim",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(dims, name)
+        super().__init__(dims, name, custom_getter=custom_getter)
         self._multiples = [
             each if tf.is_tensor(each) else checks.as_size(each, "a multiple", self)
             for each in self._one_per_dim(multiples, "multiples")
@@ -121,8 +126,10 @@ class SelectInput(AbstractModule):
     [12, 10]
     """
 
-    def __init__(self, idx: Nest, name: str = "select_input") -> None:
-        super().__init__(name=name)
+    def __init__(
+        self, idx: Nest, name: str = "select_input", custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         self._idx = self._checked(idx)
 
     def _checked(self, idx: object) -> Nest:

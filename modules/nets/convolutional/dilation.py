@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core.hints import DTypeLike
+from ..._core.hints import CustomGetter, DTypeLike
 from ...initializers import Initializer, PartitionInfo
 from ...layers import checks
 from ...layers.conv import Conv2D
@@ -124,8 +124,14 @@ class Dilation(WeightedModule):
         regularizers: ByKey = None,
         model_size: str = "basic",
         name: str | None = "dilation",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(initializers=initializers, regularizers=regularizers, name=name)
+        super().__init__(
+            initializers=initializers,
+            regularizers=regularizers,
+            name=name,
+            custom_getter=custom_getter,
+        )
         classes = checks.as_size(num_output_classes, "num_output_classes", self)
         widths = _WIDTHS[one_of(model_size, _WIDTHS, "model_size", self.scope_name)]
         noisy = noisy_identity_kernel_initializer(classes)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ..._core.hints import DTypeLike, Flag, Scalar, TensorLike, Weight
+from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, TensorLike, Weight
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
 from ...layers import checks
@@ -16,9 +16,14 @@ class Quantizer(AbstractModule):
     """What both quantizers share. They differ in how the codebook starts and how it learns."""
 
     def __init__(
-        self, embedding_dim: int, num_embeddings: int, commitment_cost: Scalar, name: str | None
+        self,
+        embedding_dim: int,
+        num_embeddings: int,
+        commitment_cost: Scalar,
+        name: str | None,
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         self._embedding_dim = checks.as_size(embedding_dim, "embedding_dim", self)
         self._num_embeddings = checks.as_size(num_embeddings, "num_embeddings", self)
         if not (self._embedding_dim and self._num_embeddings):
@@ -138,8 +143,11 @@ class VectorQuantizer(Quantizer):
         num_embeddings: int,
         commitment_cost: Scalar,
         name: str | None = "vq_layer",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(embedding_dim, num_embeddings, commitment_cost, name)
+        super().__init__(
+            embedding_dim, num_embeddings, commitment_cost, name, custom_getter=custom_getter
+        )
 
     def _codebook(self) -> Weight:
         limit = math.sqrt(3 / self._embedding_dim)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ... import errors, initializers, util
 from ..._core import context, replicas, state
-from ..._core.hints import DTypeLike, Flag, Scalar, Weight
+from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Weight
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...initializers import PartitionInfo
@@ -45,10 +45,13 @@ class VectorQuantizerEMA(Quantizer):
         decay: Scalar,
         epsilon: float = 1e-5,
         name: str | None = "VectorQuantizerEMA",
+        custom_getter: CustomGetter = None,
     ) -> None:
         if not tf.is_tensor(decay) and not 0 <= decay < 1:
             raise ValueError(f"{name}: decay must lie in [0, 1), as 0.99 does, but got {decay!r}.")
-        super().__init__(embedding_dim, num_embeddings, commitment_cost, name)
+        super().__init__(
+            embedding_dim, num_embeddings, commitment_cost, name, custom_getter=custom_getter
+        )
         self._decay = decay
         self._epsilon = epsilon
         with self._enter_variable_scope():

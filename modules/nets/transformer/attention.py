@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import Flag, Scalar, Size
+from ..._core.hints import CustomGetter, Flag, Scalar, Size
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
@@ -47,8 +47,9 @@ class MultiheadAttention(AbstractModule):
         use_relative_positions: bool = False,
         init_std: float = 2.0,
         name: str | None = "multihead_attention",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         self._value_size = value_size
         self._key_size = key_size
         self._num_heads = num_heads

@@ -9,14 +9,14 @@ from typing import Any
 import tensorflow as tf
 
 from ... import initializers
-from ..._core.hints import Argument, DTypeLike, Layer, Nest, Scalar
+from ..._core.hints import Argument, CustomGetter, DTypeLike, Layer, Nest, Scalar
 from ..._core.pickling import Picklable
-from ...base import AbstractModule
 from ...initializers import PartitionInfo
 from ...layers import checks
 from ...layers.noise import dropout
 from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
+from ...layers.wrapper import Wrapper
 from ..mlp import MLP
 
 _TRUNCATED_STDDEV = 0.87962566103423978  # Of a unit normal, cut off at two deviations.
@@ -52,7 +52,7 @@ def default_mlp(
     return BatchApply(MLP(hidden_sizes, activate_final=activate_final, **kwargs))
 
 
-class ResidualDropoutWrapper(AbstractModule):
+class ResidualDropoutWrapper(Wrapper):
     """Adds the output of `layer`, after dropout, to its input.
 
     Args:
@@ -68,8 +68,9 @@ class ResidualDropoutWrapper(AbstractModule):
         dropout_rate: Scalar,
         layer_norm: str | None = "input",
         name: str | None = "residual_dropout_wrapper",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if layer_norm and layer_norm not in _PLACES and str(layer_norm).lower() != "none":
             # Sonnet 1 takes any other value for None, so it cannot be an error.
             message = (

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
-from ..._core.hints import Flag, Layer
+from ..._core.hints import CustomGetter, Flag, Layer
 from ..._core.private_tf import tf_graphs
 from ...layers import checks
 from .compressors import ConvCompressor
@@ -57,8 +57,9 @@ class CompressiveTransformer(ChunkedCore):
         compression_config: Mapping[str, Any] | None = None,
         export_stats: bool = False,
         name: str | None = "compressive_transformer",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(core_config, chunk_size, name)
+        super().__init__(core_config, chunk_size, name, custom_getter=custom_getter)
         given = {
             "episodic_memory_size": episodic_memory_size,
             "compressed_memory_size": compressed_memory_size,

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import Flag, Scalar, TensorLike
+from ..._core.hints import CustomGetter, Flag, Scalar, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.conv import Conv1D, Conv1DTranspose
@@ -32,8 +32,9 @@ class PoolCompressor(AbstractModule):
         compressed_memory_size: int | None = None,
         episodic_memory_size: int | None = None,
         name: str | None = "pool_compressor",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if pooling not in ("AVG", "MAX"):
             raise ValueError(f"{self.scope_name}: pooling must be AVG or MAX, not {pooling!r}.")
         self._stride = compression_rate
@@ -69,8 +70,9 @@ class ConvCompressor(AbstractModule):
         dilation_rates: Iterable[int] | None = None,
         loss: str = "mha",
         name: str | None = "conv_compressor",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if loss not in ("mha", "ae"):
             raise NotImplementedError(f"{self.scope_name}: loss must be mha or ae, not {loss!r}.")
         self._stride = compression_rate

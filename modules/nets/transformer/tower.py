@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import Flag, Scalar, Size, TensorLike
+from ..._core.hints import CustomGetter, Flag, Scalar, Size, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
@@ -67,8 +67,9 @@ class TransformerTower(AbstractModule):
         same_attention_length: bool = False,
         layer_norm: str | None = "input",
         name: str | None = "transformer_tower",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         self._value_size = self._positive(value_size, "value_size")
         self._num_heads = self._positive(num_heads, "num_heads")
         self._num_layers = self._positive(num_layers, "num_layers")

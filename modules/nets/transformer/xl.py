@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import Flag
+from ..._core.hints import CustomGetter, Flag
 from ...layers import checks
 from ...rnn.core import RNNCore
 from .blocks import default_mlp
@@ -16,8 +16,14 @@ from .tower import TransformerTower
 class ChunkedCore(RNNCore):
     """Embeds a chunk of steps and runs a tower on it. Subclasses keep the tower's memories."""
 
-    def __init__(self, core_config: Mapping[str, Any], chunk_size: int, name: str | None) -> None:
-        super().__init__(name=name)
+    def __init__(
+        self,
+        core_config: Mapping[str, Any],
+        chunk_size: int,
+        name: str | None,
+        custom_getter: CustomGetter = None,
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         missing = [k for k in ("value_size", "num_heads", "num_layers") if k not in core_config]
         if missing:
             raise KeyError(
@@ -88,8 +94,9 @@ class TransformerXL(ChunkedCore):
         memory_size: int,
         chunk_size: int,
         name: str | None = "transformer_xl",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(core_config, chunk_size, name)
+        super().__init__(core_config, chunk_size, name, custom_getter=custom_getter)
         self._memory_size = checks.as_size(memory_size, "memory_size", self)
 
     def _build(
