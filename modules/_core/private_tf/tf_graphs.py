@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
+from tensorflow.python.saved_model import save_context
 
 default_graph = ops.get_default_graph
 
@@ -191,3 +192,8 @@ def is_first_to_use(variables: Sequence[tf.Variable]) -> bool:
         return False
     captured = {id(tensor) for each in graphs for tensor in each.external_captures}
     return not any(id(variable.handle) in captured for variable in variables)
+
+
+def is_exporting() -> bool:
+    """Whether `tf.saved_model.save` is running, which traces each `tf.function` anew."""
+    return bool(save_context.in_save_context())

@@ -204,3 +204,8 @@ class _Resumable:
     def __call__(self, *args: object, **kwargs: Any) -> object:
         with kwargs.pop(_RESUME, contextlib.nullcontext)():
             return self._function(*args, **kwargs)
+
+
+def in_forward_mode() -> bool:
+    """Whether a `ForwardAccumulator` is recording, whatever it follows."""
+    return bool(forwardprop_util.pack_tangents([]).indices)
