@@ -7,30 +7,35 @@ in time, while its loops stop at the true length. One compilation thus serves ma
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import TypeAlias
 
 import tensorflow as tf
 
-from .._core.hints import Nest
+from .._core.hints import Nest, Weight
+from .._core.private_tf import tf_graphs, tf_tapes
 from ..transforms.gradients import owned_by_graph
+from . import devices
 from .cell_math import Cell, Tensors
 
 _LoopVariables: TypeAlias = tuple[Nest, ...]
 
 _BLOCK = 16
 _CAPACITIES = [2**power for power in range(5, 31)]
+_LOST_GRADIENT = (
+    "snt.dynamic_unroll ran an LSTM or GRU in compiled passes, and TensorFlow has dropped their "
+    "gradient, as tf.vectorized_map and tape.jacobian do for a function that was traced "
+    "beforehand or a sequence of unknown length. Pass whole_sequence=False to dynamic_unroll."
+)
 
 
-@functools.cache
-def is_available() -> bool:
-    """Whether this build of TensorFlow can compile with XLA."""
-    with tf.init_scope():
-        try:
-            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones([]))
-        except (ValueError, tf.errors.OpError):
-            return False
-    return True
+def is_mapped(steps: int | None) -> bool:
+    """Whether a `vectorized_map` or a Jacobian is being traced, and can have a copy of each step.
+
+    It needs them, since it drops custom gradients and cannot convert every gradient of a loop.
+    """
+    return steps is not None and bool(tf_graphs.here().mapped_indices)
 
 
 def run(
@@ -42,7 +47,8 @@ def run(
     keeps its state, and repeats its last output.
     """
     forward, backward = _compiled(cell, sequence.dtype, lengths is not None)
-    mask = [] if lengths is None else [lengths]
+    mask = [] if lengths is None else [_seen_here(lengths)]
+    device = devices.current()
 
     @tf.custom_gradient
     def recur(*inputs: tf.Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
@@ -53,16 +59,35 @@ def run(
         outputs.set_shape(sequence.shape[:1].concatenate(state[0].shape))
 
         def first_order(d_outputs: tf.Tensor, *d_final: tf.Tensor) -> Tensors:
-            d_sequence, *others = backward(
-                steps, padded, gates, olds, _padded(d_outputs), list(d_final), weights, mask
-            )
+            # The gradient may be taken outside the `tf.device` block, where XLA may not work.
+            with tf.device(device):
+                d_sequence, *others = backward(
+                    steps, padded, gates, olds, _padded(d_outputs), list(d_final), weights, mask
+                )
             return _shaped_like([d_sequence[:steps], *others], inputs)
 
         gradient = functools.partial(_with_second_order, first_order, cell, inputs, mask)
-        return [outputs, *_shaped_like(final, state)], owned_by_graph(gradient)
+        return _guarded([outputs, *_shaped_like(final, state)], inputs), owned_by_graph(gradient)
 
-    outputs, *final = recur(*map(tf.convert_to_tensor, (sequence, *state, *weights)))
+    outputs, *final = recur(*map(_seen_here, (sequence, *state, *weights)))
     return outputs, final
+
+
+def _seen_here(value: Weight) -> tf.Tensor:
+    """The gradient of a branch can use the branch's own tensors, but none from around it."""
+    return tf_tapes.as_seen_here(tf.convert_to_tensor(value))
+
+
+def _guarded(results: Tensors, sources: Tensors) -> Tensors:
+    """`results`, which raise if they are differentiated without the custom gradient around them.
+
+    A trace can lose that gradient later, and would then take the results for constants.
+    """
+    if tf.executing_eagerly():
+        return results
+    with tf_tapes.stopped():
+        tied = tf.identity_n([*results, *sources])[: len(results)]
+        return [tf.raw_ops.PreventGradient(input=each, message=_LOST_GRADIENT) for each in tied]
 
 
 def _split(cell: Cell, inputs: Tensors) -> tuple[tf.Tensor, Tensors, Tensors]:
@@ -80,9 +105,15 @@ def _with_second_order(
 
     Without this the saved gates would count as constants, and second derivatives be wrong.
     """
+    steps, is_watched = inputs[0].shape[0], any(map(tf_tapes.is_watched, inputs))
     # Copy the tensors into the current graph. It may be that of a backward function, whose own
     # gradient cannot see tensors of other graphs.
     inputs, mask = [tf.identity(x) for x in inputs], [tf.identity(x) for x in mask]
+    given = [tf.convert_to_tensor(each) for each in upstream]
+    # A trace's tangents would ignore the custom gradient, and a tape around a Jacobian lose it.
+    has_tangents = not tf.executing_eagerly() and tf_tapes.in_forward_mode()
+    if has_tangents or (is_watched and is_mapped(steps)):
+        return _plain_gradients(cell, inputs, given, mask, unrolled=steps is not None)
 
     @tf.custom_gradient
     def gradients(*both: tf.Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
@@ -90,28 +121,43 @@ def _with_second_order(
 
         def second_order(*d_gradients: tf.Tensor | tf.IndexedSlices) -> Tensors:
             dense = [tf.convert_to_tensor(each) for each in d_gradients]
-            return _shaped_like(_plain_second_order(cell)(inputs, given, dense, mask), both)
+            plain = _plain_second_order(cell, unrolled=is_mapped(steps))
+            return _shaped_like(plain(inputs, given, dense, mask), both)
 
-        return first_order(*given), owned_by_graph(second_order)
+        return _guarded(first_order(*given), both), owned_by_graph(second_order)
 
-    return list(gradients(*inputs, *map(tf.convert_to_tensor, upstream)))
+    return list(gradients(*inputs, *given))
+
+
+def _plain_gradients(
+    cell: Cell, inputs: Tensors, upstream: Tensors, mask: Tensors, unrolled: bool
+) -> Tensors:
+    """The gradients of `inputs` in plain ops: a loop, or a copy of the cell for each step.
+
+    Uses `tf.gradients`, because tapes record nothing during forward-mode differentiation.
+    """
+    sequence, state, (w, b, *own) = _split(cell, inputs)
+    drives = tf.matmul(sequence, w) + b
+
+    def step(old: Tensors, now: Tensors) -> Tensors:
+        new = _where_active(now[0], mask, cell.forward(now[1], old, own)[1], old)
+        return _shaped_like(new, old)
+
+    if unrolled:
+        _, *history = itertools.accumulate(enumerate(tf.unstack(drives)), step, initial=state)
+        states = [tf.stack(each) for each in zip(*history, strict=True)]
+    else:
+        states = tf.scan(step, [tf.range(tf.shape(sequence)[0]), drives], state)
+    return tf.gradients([states[0], *(each[-1] for each in states)], inputs, upstream)
 
 
 @functools.cache
-def _plain_second_order(cell: Cell) -> Callable[..., Tensors]:
-    # Uses `tf.gradients`, because tapes record nothing during forward-mode differentiation.
-    @tf.function(autograph=False, reduce_retracing=True)
+def _plain_second_order(cell: Cell, unrolled: bool) -> Callable[..., Tensors]:
+    @tf.function(autograph=False, reduce_retracing=not unrolled)
     def second_order(
         inputs: Tensors, upstream: Tensors, d_gradients: Tensors, mask: Tensors
     ) -> Tensors:
-        sequence, state, (w, b, *own) = _split(cell, inputs)
-
-        def step(old: Tensors, now: Tensors) -> Tensors:
-            new = _where_active(now[0], mask, cell.forward(now[1], old, own)[1], old)
-            return _shaped_like(new, old)
-
-        states = tf.scan(step, [tf.range(tf.shape(sequence)[0]), tf.matmul(sequence, w) + b], state)
-        gradients = tf.gradients([states[0], *(each[-1] for each in states)], inputs, upstream)
+        gradients = _plain_gradients(cell, inputs, upstream, mask, unrolled)
         return tf.gradients(gradients, [*inputs, *upstream], d_gradients)
 
     return second_order

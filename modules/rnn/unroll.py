@@ -9,8 +9,9 @@ import tensorflow as tf
 from .. import base
 from .._core import seeds, template
 from .._core.hints import Argument, Nest, TensorLike
-from .._core.private_tf import tf_functions
-from . import whole_sequence
+from .._core.private_tf import tf_functions, tf_tapes
+from . import recurrence
+from . import whole_sequence as whole
 from .arguments import State
 
 Core = Callable[..., tuple[Nest, State]]
@@ -49,6 +50,8 @@ def dynamic_unroll(
     input_sequence: Nest,
     initial_state: State,
     sequence_length: TensorLike = None,
+    *,
+    whole_sequence: bool = True,
     **kwargs: Argument,
 ) -> tuple[Nest, State]:
     """Runs `core` over a sequence, in a graph as a `tf.while_loop`.
@@ -66,6 +69,9 @@ def dynamic_unroll(
         initial_state: The state before the first step.
         sequence_length: The length of each sequence in the batch. Past it, the outputs are zero
             and the state stays. A scalar in the state moves on while any sequence lasts.
+            NaN and infinity in the padding count as zero.
+        whole_sequence: Whether a plain LSTM or GRU, or a stack of them, may take all steps at once
+            in compiled passes. If False, every core goes step by step.
         **kwargs: Passed to `core` at every step.
 
     Returns:
@@ -73,12 +79,18 @@ def dynamic_unroll(
     """
     with tf.name_scope("dynamic_unroll"):
         unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "dynamic_unroll")
-        if not kwargs and whole_sequence.applies(core, unroll.sequence):
+        if whole_sequence and not kwargs and whole.applies(core, unroll.sequence):
             return unroll.at_once(core, initial_state)
         with unroll.draws.sharing():
-            if tf.executing_eagerly() or unroll.num_steps == 1:
+            if tf.executing_eagerly() or _needs_copies(unroll.num_steps):
                 return unroll.in_python(initial_state)
             return unroll.in_while_loop(initial_state)
+
+
+def _needs_copies(steps: int | None) -> bool:
+    """Whether a graph gets a copy of the core for each step. Forward mode fails on the loop."""
+    has_tangents = steps is not None and tf_tapes.in_forward_mode()
+    return steps == 1 or has_tangents or recurrence.is_mapped(steps)
 
 
 def _sharing(core: Core, kwargs: dict[str, Argument]) -> Core:
@@ -103,6 +115,33 @@ def _pack(structure: Nest, leaves: Sequence[TensorLike]) -> Nest:
 def _select(active: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
     # Unlike `tf.where`, the v1 function picks whole rows, whatever their rank.
     return tf.compat.v1.where(tf.reduce_any(active) if new.shape.rank == 0 else active, new, old)
+
+
+def _zero_unless(keep: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    result = tf.where(keep, values, tf.zeros([], values.dtype))
+    result.set_shape(values.shape)
+    return result
+
+
+def _with_finite_padding(sequence: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """`sequence`, with zeros for the NaNs and infinities past `lengths`.
+
+    Dropping a step's results is not enough: its gradient is then zero, and zero times NaN is NaN.
+    Finite padding stays, since a core may count it in batch statistics, or be undefined at zero.
+    """
+    if sequence.dtype.is_complex:
+        parts = tf.math.real(sequence), tf.math.imag(sequence)
+        return tf.complex(*(_with_finite_padding(part, lengths) for part in parts))
+    if not sequence.dtype.is_floating:
+        return sequence
+    shape = tf.shape(sequence)
+    steps, rows = shape[0], tf.concat([shape, [1]], 0)[1]
+    # An input without a batch axis serves all sequences, so it lasts as long as the longest.
+    own = tf.pad(lengths, [[0, rows]])[:rows]
+    ends = tf.where(tf.equal(rows, tf.size(lengths)), own, tf.reduce_max(lengths))
+    active = tf.range(tf.cast(steps, tf.int64))[:, None] < ends
+    active = tf.reshape(active, tf.concat([shape[:2], tf.ones_like(shape[2:])], 0))
+    return _zero_unless(active | tf.math.is_finite(sequence), sequence)
 
 
 class Unroll:
@@ -178,19 +217,26 @@ class Unroll:
 
     def at_once(self, core: Any, state: State) -> tuple[Nest, State]:
         """Returns the outputs and the final state, of a core that `whole_sequence` applies to."""
-        outputs, state = whole_sequence.unroll(
-            core, self.sequence, _as_tensors(state), self._lengths
-        )
-        if self._lengths is not None:
-            active = tf.range(tf.shape(outputs, tf.int64)[0])[:, None] < self._lengths
-            outputs = tf.where(active[:, :, None], outputs, tf.zeros([], outputs.dtype))
-        return outputs, state
+        inputs, state = self.sequence, _as_tensors(state)
+        if self._lengths is None:
+            return whole.unroll(core, inputs, state, None)
+        active = tf.range(tf.shape(inputs, tf.int64)[0])[:, None, None] < self._lengths[:, None]
+        # These cores treat each row by itself, so even finite padding can go.
+        outputs, state = whole.unroll(core, _zero_unless(active, inputs), state, self._lengths)
+        return _zero_unless(active, outputs), state
+
+    def _step_inputs(self) -> list[tf.Tensor]:
+        if self._lengths is None:
+            return self._inputs
+        return [_with_finite_padding(leaf, self._lengths) for leaf in self._inputs]
 
     def in_python(self, state: State) -> tuple[Nest, State]:
         """Returns the outputs and the final state. Needs `num_steps`."""
         state = _as_tensors(state)
         history = []
-        steps = zip(*(tf.unstack(leaf, self.num_steps) for leaf in self._inputs), strict=True)
+        steps = zip(
+            *(tf.unstack(leaf, self.num_steps) for leaf in self._step_inputs()), strict=True
+        )
         for time, inputs in enumerate(steps):
             outputs, state = self._step(time, inputs, state)
             history.append(_leaves(outputs))
@@ -201,7 +247,7 @@ class Unroll:
         size = self.num_steps or tf.shape(self._inputs[0])[0]
         sources = [
             tf.TensorArray(leaf.dtype, size, element_shape=leaf.shape[1:]).unstack(leaf)
-            for leaf in self._inputs
+            for leaf in self._step_inputs()
         ]
 
         # The first step runs ahead of the loop, to show the structure and the types of the outputs.

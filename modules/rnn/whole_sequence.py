@@ -8,15 +8,17 @@ what a step does.
   final state. Past a sequence's length the state stays, and the outputs can be anything finite.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from .._core import fast_path
 from .._core.hints import Layer, Nest
-from .._core.private_tf import tf_graphs
+from .._core.private_tf import tf_graphs, tf_tapes
+from ..base import AbstractModule
 from ..layers.linear import Linear
-from . import recurrence
+from . import devices, recurrence
 from .arguments import State
 
 _FEWEST_STEPS = 8  # Shorter sequences would seldom repay a compilation.
@@ -24,19 +26,39 @@ _ELEMENTWISE = (tf.nn.relu, tf.nn.elu, tf.tanh, tf.sigmoid, tf.identity)
 
 
 def applies(core: Any, sequence: Nest) -> bool:
-    """Whether `core` can take `sequence` whole.
-
-    Graph mode is left out: its graphs get exported and run by TensorFlow 1.
-    """
+    """Whether `core` can take `sequence` whole."""
     if not (isinstance(sequence, tf.Tensor) and sequence.shape.rank == 3 and can_unroll(core)):
         return False
     steps = sequence.shape.as_list()[0]
     return (
         (steps is None or steps >= _FEWEST_STEPS)
         and sequence.dtype in (tf.float32, tf.float64)
-        and tf_graphs.outermost_graph() is None
-        and recurrence.is_available()
+        and _mode_allows(sequence.dtype)
+        and not recurrence.is_mapped(steps)
+        and devices.can_compile(_weights(core), sequence.dtype)
     )
+
+
+def _mode_allows(dtype: tf.DType) -> bool:
+    """Whether compiled passes with a custom gradient are safe in the current mode."""
+    # An export may leave out custom gradients, and be loaded where there is no XLA. In float64 a
+    # loop would be worse: there `tf.tanh` has a custom gradient, which no loop's export keeps.
+    if tf_graphs.is_exporting() and dtype != tf.float64:
+        return False
+    return not (
+        tf_graphs.outermost_graph() is not None  # TensorFlow 1 may have to run the graph.
+        or tf_tapes.in_forward_mode()  # In a trace, tangents ignore custom gradients.
+        or tf.config.functions_run_eagerly()
+    )
+
+
+def _weights(core: Layer) -> Iterator[tf.Variable]:
+    """The variables so far. A stack that is new to its layers does not count theirs as its own."""
+    for layer in getattr(core, "_cores", ()):
+        yield from _weights(layer)
+    if isinstance(core, AbstractModule):
+        for stored in core._initialized_scope().usage.variables.values():
+            yield from stored.parts
 
 
 def can_unroll(core: Any) -> bool:

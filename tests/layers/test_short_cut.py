@@ -1,6 +1,7 @@
 """Later eager calls of `Linear` and `MLP` take a short cut, which changes no answer."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -124,9 +125,10 @@ def test_another_build_runs_in_every_call(monkeypatch):
     assert_close(plain(X), -X)
 
 
-def test_a_copy_uses_its_own_weights(short_cuts):
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_uses_its_own_weights(clone, short_cuts):
     linear = called()
-    twin, expected = copy.deepcopy(linear), by_numpy(linear, X)
+    twin, expected = clone(linear), by_numpy(linear, X)
     linear.w.assign(tf.zeros_like(linear.w))
     assert_close(twin(X), expected)
     assert short_cuts
@@ -155,6 +157,75 @@ def test_mlp(activation, in_numpy, activate_final, short_cuts):
     assert (mlp.input_shape, len(short_cuts)) == ((2, 3), 2)
     with pytest.raises(snt.IncompatibleShapeError, match="mlp/linear_0"):
         mlp(X[:, :2])
+
+
+def gradients(f, weights):
+    with tf.GradientTape() as tape:
+        tape.watch(X)
+        outputs = tf.sin(f(X))
+    return [outputs, *tape.gradient(outputs, [X, *weights])]
+
+
+def tangent(f, weights):
+    with tf.autodiff.ForwardAccumulator([X, *weights], [X, *map(tf.cos, weights)]) as forward:
+        outputs = f(X)
+    return [forward.jvp(outputs)]
+
+
+def jacobian(f, weights):
+    with tf.GradientTape() as tape:
+        outputs = f(X)
+    return tape.jacobian(outputs, weights)
+
+
+def running_functions_eagerly(f, weights):
+    tf.config.run_functions_eagerly(True)
+    try:
+        return gradients(tf.function(f), weights)
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+WRAPPERS = {
+    "map": lambda f, weights: gradients(lambda x: tf.vectorized_map(f, x[:, None]), weights),
+    "remat": lambda f, weights: gradients(snt.remat(f), weights),
+    "function": lambda f, weights: gradients(tf.function(f, autograph=False), weights),
+    "tangent": tangent,
+    "jacobian": jacobian,
+    "eagerly": running_functions_eagerly,
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_wrappers_give_the_answer_of_plain_ops_and_leave_the_short_cut_right(wrap, short_cuts):
+    mlp = snt.nets.MLP([5, 2], initializers=RANDOM_BIAS)
+    mlp(X)
+    weights = b0, w0, b1, w1 = mlp.variables
+
+    def plain(x):
+        return tf.nn.relu(x @ w0 + b0) @ w1 + b1
+
+    for actual, expected in zip(wrap(mlp, weights), wrap(plain, weights), strict=True):
+        assert_close(actual, expected)
+    w0.assign(2 * w0)
+    short_cuts.clear()
+    assert_close(mlp(X), plain(X))
+    assert short_cuts
+
+
+def test_given_weights_a_summary_and_an_export_leave_nothing_behind(tmp_path, short_cuts):
+    linear = snt.Linear(2, initializers=RANDOM_BIAS)
+    snt.summary(linear, X)
+    assert_close(linear(X), by_numpy(linear, X))
+    assert_close(snt.call_with(linear, {"w": 0 * linear.w}, X)[0], linear.variables[0])
+    root = tf.Module()
+    root.linear, root.serve = linear, tf.function(linear, [tf.TensorSpec(X.shape)])
+    tf.saved_model.save(root, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    assert_close(loaded.serve(X), by_numpy(linear, X))
+    short_cuts.clear()
+    assert_close(linear(X), by_numpy(linear, X))
+    assert short_cuts
 
 
 def test_mlp_keeps_its_dropout():

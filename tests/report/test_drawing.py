@@ -78,7 +78,8 @@ def test_an_unrolled_core_is_one_box_that_feeds_itself(unroll, lengths):
     model = snt.Module(lambda x: unroll(core, x, core.initial_state(2), lengths)[0])
     found = edges(snt.to_dot(model, tf.zeros([5, 2, 3])))
     state = "lstm" if lengths is None else "Select"
-    assert {"Unstack -[2, 3]-> lstm", f"{state} -[2, 4]-> lstm"} <= set(found)
+    steps = "Unstack" if lengths is None else "IsFinite, LogicalOr, Select, Unstack"
+    assert {f"{steps} -[2, 3]-> lstm", f"{state} -[2, 4]-> lstm"} <= set(found)
     assert {"Stack -[5, 2, 4]-> output", f"{state} -[2, 4]-> Stack"} <= set(found)
     assert len(found) == (5 if lengths is None else 7)
 

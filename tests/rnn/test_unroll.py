@@ -90,6 +90,35 @@ def test_gradients_are_those_of_a_python_loop(mode):
         assert_allclose(actual, expected, atol=1e-5)
 
 
+@both_unrolls
+def test_nan_and_infinity_in_the_padding_reach_no_output_or_gradient(unroll, mode):
+    clean = {"rows": normal(3, 2, 2), "each": normal(3, 2), "shared": normal(3)}
+    dirty = {key: value.copy() for key, value in clean.items()}
+    dirty["rows"][1:, 1], dirty["each"][2:], dirty["shared"][2:] = np.nan, np.inf, np.nan
+
+    def step(inputs, state):
+        state = tf.sin(state * inputs["rows"] * inputs["each"][:, None] * inputs["shared"] + 1)
+        return state, state
+
+    def results(sequence, start):
+        with tf.GradientTape() as tape:
+            tape.watch([sequence, start])
+            outputs = unroll(step, sequence, start, [2, 1])
+        return outputs, tape.gradient(outputs, [sequence, start])
+
+    run, start = mode.compile(results), normal(2, 2)
+    for got, want in zip(*(tf.nest.flatten(run(x, start)) for x in (dirty, clean)), strict=True):
+        assert_allclose(got, want, equal_nan=False)
+
+
+@both_unrolls
+@pytest.mark.parametrize("dtype", [np.float16, np.complex64])
+def test_the_core_sees_finite_padding_and_nan_within_a_sequence(unroll, dtype):
+    seen, xs = [], np.array([[np.nan, 1], [2, 3], [4, np.inf]], dtype)
+    unroll(lambda x, state: seen.append(x) or (x, state), xs, (), [3, 1])
+    assert_array_equal(seen, [[np.nan, 1], [2, 3], [4, 0]])
+
+
 @in_modes("graph", "function", "xla")
 def test_steps_and_batch_may_be_unknown(mode):
     def running_sum(xs, lengths):

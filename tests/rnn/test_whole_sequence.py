@@ -18,14 +18,6 @@ CORES = {
 }
 
 
-@pytest.fixture
-def runs(monkeypatch):
-    """Has an entry for each use of the fast path."""
-    calls, run = [], recurrence.run
-    monkeypatch.setattr(recurrence, "run", lambda *args: calls.append(1) or run(*args))
-    return calls
-
-
 def start(core, batch=3):
     zeros = core.initial_state(batch, tf.float64)
     return tf.nest.map_structure(lambda z: z + tf.cos(tf.range(4, dtype=tf.float64)), zeros)
@@ -190,6 +182,15 @@ def test_observers_and_call_time_getters_see_every_step():
     with snt.use_getter({"bz": lambda getter, *a, **k: reads.append(1) or getter(*a, **k)}):
         snt.dynamic_unroll(core, X, start(core))
     assert len(calls) == len(reads) == 9
+
+
+@pytest.mark.parametrize("name", ["lstm", "skip"])
+def test_padding_of_any_value_changes_nothing(name, runs):
+    core, padded = CORES[name](), X.numpy()
+    padded[4:, 1], padded[:4, 2], padded[4:, 2] = np.nan, np.inf, 1e308
+    fast = derivatives(snt.dynamic_unroll, core, tf.constant(padded), LENGTHS, 1)
+    assert_same(fast, derivatives(snt.static_unroll, core, X, LENGTHS, 1))
+    assert runs
 
 
 def test_bad_states_get_the_same_errors():
