@@ -4,9 +4,9 @@ import functools
 
 import tensorflow as tf
 
-from .. import base
-from .._core.hints import Argument, Nest, Size
+from .._core.hints import Argument, CustomGetter, Nest, Size
 from ..layers import keywords
+from ..layers.wrapper import Wrapper
 from . import arguments
 from .arguments import State
 from .core import RNNCore
@@ -20,7 +20,7 @@ def _emit_state(
     return (outputs, state), state
 
 
-class BidirectionalRNN(base.AbstractModule):
+class BidirectionalRNN(Wrapper):
     """Runs one core forwards over a time-major sequence, and another backwards.
 
     >>> rnn = snt.BidirectionalRNN(snt.GRU(8), snt.GRU(4))
@@ -34,9 +34,13 @@ class BidirectionalRNN(base.AbstractModule):
     """
 
     def __init__(
-        self, forward_core: RNNCore, backward_core: RNNCore, name: str = "bidir_rnn"
+        self,
+        forward_core: RNNCore,
+        backward_core: RNNCore,
+        name: str = "bidir_rnn",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         for core in (forward_core, backward_core):
             if not isinstance(core, RNNCore):
                 raise ValueError(

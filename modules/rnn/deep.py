@@ -5,16 +5,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.hints import Argument, Layer, Nest, Size
+from .._core.hints import Argument, CustomGetter, Layer, Nest, Size
 from .._core.private_tf import tf_functions
 from ..layers import keywords
+from ..layers.wrapper import Wrapper
 from . import arguments, whole_sequence
 from .arguments import State
 from .core import RNNCore
 from .wrappers import concatenate, concatenated_size
 
 
-class DeepRNN(RNNCore):
+class DeepRNN(Wrapper, RNNCore):
     """Passes each step's input up through `cores`. The state is a tuple of their states.
 
     >>> core = snt.DeepRNN([snt.LSTM(8), tf.nn.relu, snt.Linear(3)], skip_connections=False)
@@ -38,8 +39,9 @@ class DeepRNN(RNNCore):
         skip_connections: bool = True,
         concat_final_output_if_skip: bool = True,
         name: str = "deep_rnn",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, custom_getter=custom_getter)
         if not isinstance(cores, Iterable):
             raise ValueError(f"{self.scope_name} takes a list of cores, but got {cores!r}.")
         self._cores: tuple[Any, ...] = tuple(cores)
