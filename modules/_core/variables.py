@@ -24,7 +24,7 @@ import tensorflow as tf
 from . import naming
 from .hints import Regularizer
 from .holdings import HasScope, held_by, is_foreign_layer, plain, usage_of, variables_in
-from .private_tf import tf_variables
+from .private_tf import keras_state, tf_variables
 from .store import ALIAS, Members, StoredVariable, Usage
 
 _NAMED_AFTER_ANOTHER = re.compile(r"([^/]+?)(_transpose|_clone)+(_\d+)?/")
@@ -121,7 +121,11 @@ def owned_by(owner: HasScope) -> list[Owned]:
                 value, regularizer = plain(variable), getattr(variable, "regularizer", None)
                 if regularizer is None and id(value) in found:
                     regularizer = found[id(value)].regularizer
+                if value is not variable:
+                    keras_state.copy_constraint(variable)
                 found[id(value)] = Owned(value, id(variable) in trainable, regularizer)
+    for each in found.values():
+        keras_state.give_path(each.variable)
     return sorted(found.values(), key=lambda each: each.variable.name)
 
 
