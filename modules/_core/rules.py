@@ -116,6 +116,7 @@ class Rules:
         policy: How variables are read and written.
         seeds: Where `next_seed` draws from, if a seed is in force.
         unroll: The `seeds.Loop` of the running `dynamic_unroll`, for what its steps share.
+        sequence: The outermost `seeds.Loop`, of any kind, that the running code is a step of.
         observers: Those of `observe_connections`.
     """
 
@@ -124,6 +125,7 @@ class Rules:
     policy: Policy = DIRECT
     seeds: Seeds | None = None
     unroll: Any = None
+    sequence: Any = None
     observers: tuple[Callable[..., object], ...] = ()
     change_reads: bool = dataclasses.field(init=False)
 

@@ -175,14 +175,19 @@ class Loop:
         self._steps = self._outer.reserve(1) if self._outer else None
         self._function = tf_graphs.top_of_function()
         self._shared: dict[Hashable, tf.Tensor] = {}
+        self._whole = self._steps or unseeded().reserve(1)
+        self._askers: dict[Hashable, int] = {}
 
     def step(
         self, number: Callable[[], int | tf.Tensor]
     ) -> contextlib.AbstractContextManager[None]:
         """Gives one step its own draws. Its `number` is only asked for if it makes any."""
+        around = context.current().rules.sequence
+        sequence = around if around and around.is_in_reach() else self
         if (steps := self._steps) is None:
-            return contextlib.nullcontext()
-        return context.changed(seeds=Stream(lambda: Position(steps().hashed(number()))))
+            return context.changed(sequence=sequence)
+        stream = Stream(lambda: Position(steps().hashed(number())))
+        return context.changed(sequence=sequence, seeds=stream)
 
     def sharing(self) -> contextlib.AbstractContextManager[None]:
         """Offers `shared_seed` to the steps, unless a loop around this one does."""
@@ -201,6 +206,17 @@ class Loop:
             with place.revisited():
                 self._shared[key] = (outer or unseeded()).reserve(1)().hashed(replicas.number())
         return self._shared[key]
+
+    def own_seed(self, key: Hashable) -> tf.Tensor:
+        """One seed for all steps. Unlike `shared_seed`, it changes with an enclosing `while`."""
+        number = self._askers.setdefault(key, len(self._askers))
+        return Position(self._whole().hashed(-1), number).hashed(replicas.number())  # No step's.
+
+
+def seed_of_sequence(key: Hashable) -> tf.Tensor:
+    """A seed that is the same for `key` in all steps of the running unroll, or else a fresh one."""
+    loop: Loop | None = context.current().rules.sequence
+    return loop.own_seed(key) if loop and loop.is_in_reach() else next_seed()
 
 
 def _hashed(words: TensorLike) -> tf.Tensor:
