@@ -12,7 +12,7 @@ import wrapt
 from .. import errors
 from .._core import context, replicas, seeds
 from .._core.hints import Argument, Nest
-from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
+from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
 from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
 
@@ -122,7 +122,8 @@ class _Recomputation:
         if not results:
             return outputs
         gradient = functools.partial(self._gradient, pairs)
-        attached = iter(_with_gradient(results, sources, gradient))
+        masks = map(keras_state.mask_of, results)
+        attached = map(keras_state.with_mask, _with_gradient(results, sources, gradient), masks)
         self._captured = tf_tapes.captured_here()
         leaves = [next(attached) if tf_tapes.has_gradients(leaf) else leaf for leaf in leaves]
         return tf.nest.pack_sequence_as(outputs, leaves, expand_composites=True)
@@ -193,8 +194,10 @@ def _arrival(upstream: Sequence[tf.Tensor]) -> tf.Tensor | None:
 
 def _copy(tensor: tf.Tensor, ready: tf.Tensor | None) -> tf.Tensor:
     if ready is None or tensor.dtype == tf.variant:
-        return tf.identity(tensor)
-    return tf.where(ready, tensor, tf.zeros([], tensor.dtype))
+        copied = tf.identity(tensor)
+    else:
+        copied = tf.where(ready, tensor, tf.zeros([], tensor.dtype))
+    return keras_state.with_mask(copied, keras_state.mask_of(tensor))
 
 
 def _refuse_side_output(*upstream: object) -> NoReturn:
