@@ -10,7 +10,8 @@ def as_keras_layer(module: AbstractModule, **layer_options: Argument) -> "tf.ker
     """Wraps `module` in a Keras layer that shares its variables.
 
     The layer's weights are the module's, their regularizers add to the loss, and Keras's
-    `training` is passed as `is_training` if the module takes that. Save it with `save_weights`.
+    `training` is passed as `is_training` if the module takes that. A Keras mask goes to a `_build`
+    that has a `mask`, and on to the outputs that keep its axes. Save it with `save_weights`.
 
     Args:
         module: The module, called yet or not.

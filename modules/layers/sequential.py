@@ -8,14 +8,15 @@ from absl import logging
 from .._core.hints import Argument, Layer, Nest
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
-from . import keywords
+from . import keras_masks, keywords
 
 
 class Sequential(AbstractModule):
     """Calls each of `layers` on what the one before it returned.
 
     A layer that returns a tuple gives the next one several arguments. A keyword argument goes to
-    every layer that takes it. The layers keep the scopes that they were constructed in.
+    every layer that takes it, and `is_training` goes to Keras layers as `training`. The layers keep
+    the scopes that they were constructed in.
 
     >>> net = snt.Sequential([snt.nets.MLP([4, 4], use_dropout=True), tf.nn.relu, snt.Linear(2)])
     >>> net(tf.ones([1, 3]), is_training=False).shape
@@ -40,7 +41,7 @@ class Sequential(AbstractModule):
         value = args[0] if len(args) == 1 and not self._layers else args
         for layer, options in zip(self._layers, self._keywords.route(kwargs), strict=True):
             inputs = value if isinstance(value, tuple) else (value,)
-            value = tf_functions.autographed(layer)(*inputs, **options)
+            value = keras_masks.call(layer, tf_functions.autographed(layer), inputs, options)
         return value
 
     def _forwards_to(self) -> Iterable[Layer]:

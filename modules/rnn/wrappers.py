@@ -6,6 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from .._core.hints import Argument, Layer, Nest, ShapeLike, TensorLike
+from ..layers import keywords
+from . import keras_cell
 from .arguments import State
 from .core import RNNCore, state_name
 
@@ -186,7 +188,8 @@ class RNNCellWrapper(RNNCore):
     >>> output.shape
     TensorShape([2, 8])
 
-    A `name` among the keywords names the core as well as the cell.
+    A `name` among the keywords names the core as well as the cell. A Keras cell gets `is_training`
+    as `training`, and each unroll draws its dropout masks anew.
     """
 
     def __init__(self, cell_ctor: Callable[..., Any], *args: Argument, **kwargs: Argument) -> None:
@@ -196,10 +199,21 @@ class RNNCellWrapper(RNNCore):
 
     def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         """Takes one step of the cell, with any keyword arguments, such as Keras's `training`."""
-        return self._cell(inputs, prev_state, **kwargs)
+        cell = self._cell
+        if not keywords.is_keras(cell):
+            return cell(inputs, prev_state, **kwargs)
+        if "is_training" in kwargs and keywords.says_training(cell):
+            flag = kwargs.pop("is_training")
+            kwargs.setdefault("training", keywords.for_keras(flag, self.scope_name))
+        keras_cell.supply_masks(cell, RNNCellWrapper)
+        outputs, state = cell(inputs, prev_state, **kwargs)
+        if len(getattr(cell, "cells", ())) == 1:  # A stack of one returns its cell's state bare.
+            state = tf.nest.pack_sequence_as(prev_state, tf.nest.flatten(state))
+        return outputs, state
 
     def _forwards_to(self) -> list[Layer]:
-        return [self._cell]
+        translated = [lambda *, is_training: None] if keywords.is_keras(self._cell) else []
+        return [self._cell, *translated]
 
     @property
     def state_size(self) -> Nest:

@@ -200,7 +200,8 @@ class TestCellWrapper:
     def test_a_cell_class_becomes_a_core_class(self):
         core = wrappers.wrap_rnn_cell_class(tf.keras.layers.LSTMCell)(3)
         assert (core.scope_name, core.state_size) == ("lstm_cell", [3, 3])
-        assert snt.supports_kwargs(core, "is_training") == "not_supported"
+        assert snt.supports_kwargs(core, "is_training") == "maybe_supported"
+        assert snt.supports_kwargs(core, "keep_prob") == "not_supported"
 
 
 class TestACT:
