@@ -125,7 +125,7 @@ def owned_by(owner: HasScope) -> list[Owned]:
                     keras_state.copy_constraint(variable)
                 found[id(value)] = Owned(value, id(variable) in trainable, regularizer)
     for each in found.values():
-        keras_state.give_path(each.variable)
+        keras_state.suit_optimizers(each.variable)
     return sorted(found.values(), key=lambda each: each.variable.name)
 
 

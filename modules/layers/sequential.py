@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import tensorflow as tf
 from absl import logging
 
-from .._core.hints import Argument, Layer, Nest
+from .._core.hints import Argument, CustomGetter, Layer, Nest
 from .._core.private_tf import tf_functions
-from ..base import AbstractModule
 from . import keras_masks, keywords
+from .wrapper import Wrapper
 
 
-class Sequential(AbstractModule):
+class Sequential(Wrapper):
     """Calls each of `layers` on what the one before it returned.
 
     A layer that returns a tuple gives the next one several arguments. A keyword argument goes to
@@ -23,8 +23,13 @@ class Sequential(AbstractModule):
     TensorShape([1, 2])
     """
 
-    def __init__(self, layers: Iterable[Layer], name: str | None = "sequential") -> None:
-        super().__init__(name=name)
+    def __init__(
+        self,
+        layers: Iterable[Layer],
+        name: str | None = "sequential",
+        custom_getter: CustomGetter = None,
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         if not isinstance(layers, Iterable):
             raise TypeError(f"{self.scope_name} takes a list of layers, but got {layers!r}.")
         self._layers = tuple(layers)
@@ -41,7 +46,11 @@ class Sequential(AbstractModule):
         value = args[0] if len(args) == 1 and not self._layers else args
         for layer, options in zip(self._layers, self._keywords.route(kwargs), strict=True):
             inputs = value if isinstance(value, tuple) else (value,)
-            value = keras_masks.call(layer, tf_functions.autographed(layer), inputs, options)
+            run = tf_functions.autographed(layer)
+            if inputs and keras_masks.of(inputs[0]) is not None:
+                value = keras_masks.call(layer, run, inputs, options)
+            else:  # With one frame less for each level, deeper trees fit into Python's stack.
+                value = run(*inputs, **options)
         return value
 
     def _forwards_to(self) -> Iterable[Layer]:

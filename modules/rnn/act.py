@@ -9,7 +9,6 @@ from .._core import seeds
 from .._core.hints import CustomGetter, Size, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
-from ..layers.wrapper import Wrapper
 from . import arguments
 from .arguments import State
 from .core import RNNCore
@@ -36,7 +35,7 @@ def _weighted(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return tf.cast(weights, values.dtype) * values
 
 
-class ACTCore(Wrapper, CoreWrapper):
+class ACTCore(CoreWrapper):
     """Adaptive computation time (Graves, 2016): repeats `core` on an input until it has enough.
 
     The output is `(output, (steps, remainder))`. The last two have shape `[batch, 1]`, and their

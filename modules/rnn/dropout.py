@@ -3,7 +3,7 @@
 import tensorflow as tf
 from absl import logging
 
-from .._core.hints import Argument, Nest, Scalar, Size, TensorLike
+from .._core.hints import Argument, CustomGetter, Nest, Scalar, Size, TensorLike
 from ..layers import checks
 from ..layers.noise import coin_flips
 from . import arguments
@@ -36,8 +36,8 @@ class RecurrentDropoutWrapper(CoreWrapper):
     nested like the core's state, with None for the tensors to leave alone.
     """
 
-    def __init__(self, core: RNNCore, keep_probs: Nest) -> None:
-        super().__init__(core, f"{core.module_name}_recdropout")
+    def __init__(self, core: RNNCore, keep_probs: Nest, custom_getter: CustomGetter = None) -> None:
+        super().__init__(core, f"{core.module_name}_recdropout", custom_getter=custom_getter)
         flat = _flat_probabilities(core, keep_probs, allow_zero=False)
         self._keep_probs = {index: keep for index, keep in enumerate(flat) if keep is not None}
 
@@ -84,8 +84,10 @@ class ZoneoutWrapper(CoreWrapper):
     with None for the tensors to leave alone.
     """
 
-    def __init__(self, core: RNNCore, keep_probs: Nest, is_training: bool) -> None:
-        super().__init__(core, f"{core.module_name}_zoneout")
+    def __init__(
+        self, core: RNNCore, keep_probs: Nest, is_training: bool, custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__(core, f"{core.module_name}_zoneout", custom_getter=custom_getter)
         self._keep_probs = _flat_probabilities(core, keep_probs, allow_zero=True)
         self._is_training = is_training
 

@@ -5,18 +5,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.hints import Argument, Layer, Nest, ShapeLike, TensorLike
+from .._core.hints import Argument, CustomGetter, Layer, Nest, ShapeLike, TensorLike
 from ..layers import keywords
+from ..layers.wrapper import Wrapper
 from . import keras_cell
 from .arguments import State
 from .core import RNNCore, state_name
 
 
-class CoreWrapper(RNNCore):
+class CoreWrapper(Wrapper, RNNCore):
     """A core that has the sizes and the initial states of the core that it wraps."""
 
-    def __init__(self, core: RNNCore, name: str) -> None:
-        super().__init__(name=name)
+    def __init__(self, core: RNNCore, name: str, custom_getter: CustomGetter = None) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         self._core = core
 
     def _forwards_to(self) -> list[Layer]:
@@ -68,8 +69,10 @@ class ResidualCore(CoreWrapper):
     TensorShape([2, 5])
     """
 
-    def __init__(self, base_core: RNNCore, name: str = "residual_core") -> None:
-        super().__init__(base_core, name)
+    def __init__(
+        self, base_core: RNNCore, name: str = "residual_core", custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__(base_core, name, custom_getter=custom_getter)
 
     def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         """Takes one step; nested inputs and outputs are added leaf by leaf."""
@@ -106,8 +109,9 @@ class SkipConnectionCore(CoreWrapper):
         base_core: RNNCore,
         input_shape: ShapeLike | None = None,
         name: str = "skip_connection_core",
+        custom_getter: CustomGetter = None,
     ) -> None:
-        super().__init__(base_core, name)
+        super().__init__(base_core, name, custom_getter=custom_getter)
         self._input_shape = None if input_shape is None else tf.TensorShape(input_shape)
 
     def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
@@ -144,7 +148,7 @@ def concatenated_size(*sizes: Nest) -> Nest:
     return tf.nest.map_structure(join, *sizes)
 
 
-class ModelRNN(RNNCore):
+class ModelRNN(Wrapper, RNNCore):
     """A core that ignores its inputs, and applies `model` to its state at every step.
 
     >>> core = snt.ModelRNN(snt.Linear(3))
@@ -153,8 +157,10 @@ class ModelRNN(RNNCore):
     TensorShape([2, 3])
     """
 
-    def __init__(self, model: Any, name: str = "model_rnn") -> None:
-        super().__init__(name=name)
+    def __init__(
+        self, model: Any, name: str = "model_rnn", custom_getter: CustomGetter = None
+    ) -> None:
+        super().__init__(name=name, custom_getter=custom_getter)
         if not callable(model):
             raise TypeError(f"{self.scope_name}: model must be a module, but is {model!r}.")
         if not hasattr(model, "output_size"):

@@ -198,12 +198,24 @@ class TestOptimizers:
 
         module, optimizer = ones_linear(), make()
         dense = keras.layers.Dense(2, use_bias=False, kernel_initializer="ones")
-        if name == "Adafactor":  # It allows no "/" in the names of the variables that build it.
-            module(X)
-            optimizer.build([keras.Variable(each) for each in module.trainable_variables])
         step(optimizer, module)
         step(make(), dense)
         assert_allclose(module.w, dense.kernel, rtol=1e-6)
+
+    def test_adafactor_builds_itself_in_a_function_and_leaves_the_names_alone(self):
+        module, optimizer = ones_linear(), keras.optimizers.Adafactor()
+        module(X)
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(module(X))
+            weights = module.trainable_variables
+            optimizer.apply(tape.gradient(loss, weights), weights)
+
+        step()
+        assert (module.w != 1).numpy().any()
+        assert "/" in module.w.name
 
     def test_slots_are_named_as_for_a_plain_variable(self):
         module, names = ones_linear(), []

@@ -117,7 +117,7 @@ def test_remat_recomputes_with_the_same_masks(mode, whole):
             if whole:
                 masks = snt.remat(snt.Module(lambda x: run(core, x=x)))(x)
             else:
-                masks = run(snt.remat(core), snt.static_unroll, x)
+                masks = run(snt.remat(core), x=x)
         return masks, tape.gradient(masks, x)
 
     masks, gradient = mode(masks_and_gradient)(ONES)

@@ -1,6 +1,7 @@
 """What Keras 3 keeps on tensors, variables and layers, and about the call under way."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -42,11 +43,30 @@ def copy_constraint(source: "keras.Variable") -> None:
             each._constraint = source.constraint
 
 
-def give_path(variable: tf.Variable) -> None:
-    """Adds the `path` by which Keras's `Muon` and `MultiOptimizer` choose among variables."""
+class _Name(str):
+    """A variable's name, in which Keras's check for a `/` finds none.
+
+    `Adafactor` names its slots after the variable as it is, and Keras then refuses that name.
+    """
+
+    def __contains__(self, part: object) -> bool:
+        asker = sys._getframe(1).f_globals.get("__name__")
+        is_the_check = part == "/" and asker == "keras.src.backend.common.variables"
+        return not is_the_check and super().__contains__(part)  # type: ignore[operator]
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
+def suit_optimizers(variable: tf.Variable) -> None:
+    """Gives a `tf.Variable` what some of Keras's optimizers expect of one of their own."""
     if not hasattr(variable, "path"):
-        # Optimizers name their slots after the path if there is one, and so keep the same names.
+        # `Muon` and `MultiOptimizer` choose by the path. Others name their slots after it if there
+        # is one, and with this one keep the same names.
         variable.path = variable.name.replace(":", "_")
+        named = getattr(variable, "_primary", variable)
+        if hasattr(named, "_handle_name"):
+            named._handle_name = _Name(named._handle_name)
 
 
 @contextlib.contextmanager
