@@ -90,7 +90,7 @@ class ModuleScope(Picklable, kind="module scope"):
         variable_scope = self.variable_scope.copy(reuse or not is_first)
         call = self._new_call(parent, owner, method, variable_scope)
         call.is_later_call = self.is_born_later or not is_first
-        self.usage.num_calls += 1
+        self.usage.run = parent.scope.usage.run if parent.scope else next(clock)
         if owner is None or owner._graph is not None:
             call.start = tf_graphs.start_of_call()
         if is_first:
@@ -156,7 +156,7 @@ class ModuleScope(Picklable, kind="module scope"):
         if caller is None and usage.store.first_calls:
             caller = usage.store.module_around(self.name)
         if caller is not None and caller is not usage:
-            caller.last_called[usage] = caller.num_calls
+            caller.last_called[usage] = caller.run
             if usage not in caller.callees:
                 caller.callees[usage] = next(clock)
                 call.note_news(caller, usage)

@@ -8,6 +8,7 @@ the first folds its step into the key, and the second is given key and count at 
 import contextlib
 import functools
 import numbers
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,9 @@ class Position(NamedTuple):
 class Stream:
     """The seeds that follow a position. No op is made until one of them is used."""
 
+    _run: object = None  # The latest `strategy.run` that drew from it.
+    _of_replicas: dict[threading.Thread, int]
+
     def __init__(self, start: Callable[[], Position]) -> None:
         self.start, self.home, self.count = start, tf_graphs.here(), 0
 
@@ -53,14 +57,24 @@ class Stream:
                 "would draw the same numbers. Use snt.dynamic_unroll, or enter snt.use_seed in the "
                 "loop's body, with a seed that depends on the step."
             )
-        steps, offset, start = self.home.steps_since(), self.count, self.start
-        self.count += number
+        steps, offset, start = self.home.steps_since(), self._advance(number), self.start
 
         def position() -> Position:
             found = functools.reduce(Position.in_step, steps, start())
             return Position(found.key, found.number + offset, found.depth)
 
         return position
+
+    def _advance(self, number: int) -> int:
+        """Returns the count before. Replicas take turns, and each counts on from the same start."""
+        run, before = tf_graphs.replica_run(), self.count
+        if run is not None:
+            if run is not self._run:
+                self._run, self._before_run, self._of_replicas = run, before, {}
+            before = self._of_replicas.get(threading.current_thread(), self._before_run)
+            self._of_replicas[threading.current_thread()] = before + number
+        self.count = max(self.count, before + number)
+        return before
 
     def bookmark(self) -> Callable[[], "Stream"]:
         """What makes a stream that repeats the draws from here on."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 from .. import errors
 from . import context, naming, replicas
 from .hints import Nest, TensorLike
-from .private_tf import tf_functions, tf_graphs, tf_scopes
+from .private_tf import tf_functions, tf_graphs, tf_ordering, tf_scopes
 from .store import StoredVariable
 
 _AVERAGED = (tf.VariableAggregation.NONE, tf.VariableAggregation.MEAN)
@@ -45,11 +45,22 @@ def set_state(name: str, value: TensorLike) -> None:
             "so it cannot be outside a call, or in a loop or branch of one. Choose the value with "
             "tf.where, or move the body of the loop or branch into a module of its own."
         )
+    if not in_order and tf_ordering.steps_may_overlap():
+        raise errors.NotSupportedError(
+            f"In graph mode the steps of a loop may overlap, and would race to set {name!r}. Give "
+            "the loop parallel_iterations=1, or use snt.dynamic_unroll."
+        )
     ops = _assign(
         [target], lambda: replicas.mean_where_they_meet([tensor]) if is_averaged else [tensor]
     )
     if ops and not in_order:
         call.writes += ((target, ops),)
+        tf_graphs.notes(tf_graphs.default_graph())[set_state] = num_set_in_graph() + 1
+
+
+def num_set_in_graph() -> int:
+    """How many `set_state`s the default graph has that depend on `run_writes` for their order."""
+    return tf_graphs.notes(tf_graphs.default_graph()).get(set_state, 0)
 
 
 def find(name: str) -> StoredVariable:
@@ -179,16 +190,19 @@ def _after(ops: Sequence[tf.Operation], outputs: Nest) -> Nest:
 
 def run_writes(call: context.Call, inputs: Nest, outputs: Nest) -> Nest:
     """In graph mode, has the call's `set_state`s run with `outputs`, and in the program's order."""
-    assert call.start is not None
-    place, _ = call.start
-    calls = [each for each in call.stack() if each.start and each.start[0] == place]
+    if call.start is None:
+        return outputs
+    place = call.start[0]
+    starts = [each.start for each in call.stack() if each.start and each.start[0] == place]
     given = [x for x in tf.nest.flatten(inputs) if tf.is_symbolic_tensor(x)]
     given = [x for x in given if x.graph is place.graph and place.old_control_flow is None]
     for part in {id(p): p for target, _ in call.writes for p in target.parts}.values():
-        tf_graphs.run_in_order(part, calls[-1].start[1], given)  # type: ignore[index]
+        tf_ordering.run_in_order(part, starts[-1][1], given)
     ops = [op for _, each in call.writes for op in each]
-    if len(calls) > 1:  # The parent may go on to read the variables.
-        calls[1].writes += call.writes
-    elif not any(map(tf.is_tensor, tf.nest.flatten(outputs))):
+    parent = call.parent
+    is_beside = parent is not None and parent.start is not None and parent.start[0] == place
+    if parent is not None and parent.scope is not None:  # It may go on to read the variables.
+        parent.writes += call.writes if is_beside else tuple((x, ()) for x, _ in call.writes)
+    if not (is_beside or any(map(tf.is_tensor, tf.nest.flatten(outputs)))):
         tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.UPDATE_OPS).extend(ops)
     return _after(ops, outputs)

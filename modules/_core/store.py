@@ -213,7 +213,8 @@ class Usage(Picklable, kind="usage"):
     Attributes:
         variables: By full name; one that the store has under no name, by its time of creation.
         callees: The time of each one's first call.
-        last_called: For each callee, what `num_calls` was at its latest call.
+        run: The time of the outermost call that the module last ran in.
+        last_called: For each callee, the same for its latest call by this module.
         held: The modules and adopted variables that the module has had in its attributes.
         children: The modules that were constructed in its calls.
         born_at: For such a child, the lines of code that constructed it first.
@@ -227,7 +228,7 @@ class Usage(Picklable, kind="usage"):
         self.variables: dict[str | int, StoredVariable] = {}
         self.callees: dict[Usage, int] = {}
         self.last_called: dict[Usage, int] = {}
-        self.num_calls = 0
+        self.run = 0
         self.held: list[Usage | StoredVariable] = []
         self.children: dict[Hashable, Usage] = {}
         self.born_at: tuple[tuple[str, int], ...] = ()

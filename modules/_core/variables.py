@@ -25,7 +25,7 @@ from . import naming
 from .hints import Regularizer
 from .holdings import HasScope, held_by, is_foreign_layer, plain, usage_of, variables_in
 from .private_tf import keras_state, tf_variables
-from .store import ALIAS, Members, StoredVariable, Usage
+from .store import ALIAS, Members, ScopeNode, StoredVariable, Usage
 
 _NAMED_AFTER_ANOTHER = re.compile(r"([^/]+?)(_transpose|_clone)+(_\d+)?/")
 
@@ -67,19 +67,21 @@ def _drop_replaced(usages: list[Usage]) -> bool:
         (usage, callee)
         for usage in usages
         for callee, latest in list(usage.last_called.items())
-        if latest != usage.num_calls
+        if latest != usage.run
     ]
     holders = [usage for usage in usages if usage.held and usage.module() is not None]
     if not skipped:
         holders = [u for u in holders if any(isinstance(x, StoredVariable) for x in u.held)]
-    gone = {each for usage in holders for each in usage.held}
-    gone.difference_update(*(_held_now(usage) for usage in holders))
-    dropped = [(usage, callee) for usage, callee in skipped if callee in gone]
+    now = {usage: set(_held_now(usage)) for usage in holders}
+    gone = {each for usage in holders for each in usage.held if each not in now[usage]}
+    dropped = [
+        (u, callee) for u, callee in skipped if callee in gone and callee not in now.get(u, ())
+    ]
     for usage, callee in dropped:
         del usage.callees[callee], usage.last_called[callee]
     forgotten = {x for x in gone if isinstance(x, StoredVariable)} | {x for _, x in dropped}
     for usage in holders if forgotten else ():
-        usage.held = [each for each in usage.held if each not in forgotten]
+        usage.held = [each for each in usage.held if each not in forgotten or each in now[usage]]
         usage.variables = {k: v for k, v in usage.variables.items() if v not in forgotten}
     return bool(dropped)
 
@@ -178,7 +180,7 @@ class Elsewhere:
         """Whether `callee` is new here."""
         if callee in self._roots or callee in self._held:
             return False
-        self.has_skipped |= caller.last_called[callee] != caller.num_calls
+        self.has_skipped |= caller.last_called[callee] != caller.run
         around = (self._usage, self._roots[caller])
         self._roots[callee] = next((each for each in around if callee.lies_in(each)), callee)
         if self._roots[callee] is callee:
@@ -194,6 +196,18 @@ def from_elsewhere(owner: HasScope) -> dict[str, Any]:
     if found.has_skipped and _drop_replaced(_reachable(owner._module_scope.usage)):
         found = Elsewhere(owner)
     return found.children
+
+
+def ways_to_children(owner: HasScope) -> dict[ScopeNode, "Way"]:
+    """The way to the scope of each module from elsewhere that a module has, to any depth."""
+    found, pending = {owner._module_scope.node: Way()}, [owner]
+    for holder in pending:
+        for key, child in Elsewhere(holder).children.items():
+            node = child._module_scope.node if usage_of(child) else child
+            if isinstance(node, ScopeNode) and node not in found:
+                found[node] = found[holder._module_scope.node].on(key)
+                pending += [child] if usage_of(child) else []
+    return found
 
 
 def children_of(owner: HasScope) -> dict[str, Any]:

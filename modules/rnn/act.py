@@ -134,6 +134,7 @@ class ACTCore(CoreWrapper):
             lambda now: tf.reduce_any(now.halted < 1),
             ponder,
             [start],
+            parallel_iterations=1,  # Each step needs the last, and the core may use `set_state`.
             maximum_iterations=_XLA_STEP_LIMIT if capped else self._max_steps or None,
         )
         results = [end.mean_output, end.steps, end.remainder, *end.mean_state]

@@ -10,6 +10,7 @@ from .. import base
 from .._core import seeds, template
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
+from .._core.state import num_set_in_graph
 from . import recurrence
 from . import whole_sequence as whole
 from .arguments import State
@@ -253,7 +254,7 @@ class Unroll:
         # The first step runs ahead of the loop, to show the structure and the types of the outputs.
         # Steps in a loop cannot defer their updates of moving statistics, so neither does this one.
         deferred = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.UPDATE_OPS)
-        earlier = len(deferred)
+        earlier, num_set = len(deferred), num_set_in_graph()
         first, state = self._step(0, [source.read(0) for source in sources], _as_tensors(state))
         with tf.control_dependencies(deferred[earlier:]):
             start = tf.identity(1)
@@ -273,7 +274,11 @@ class Unroll:
             return time + 1, sinks, list(map(_shaped_like, _leaves(new), old))
 
         _, sinks, flat_state = tf.while_loop(
-            lambda time, *_: time < size, body, (start, sinks, flat_state), maximum_iterations=size
+            lambda time, *_: time < size,
+            body,
+            (start, sinks, flat_state),
+            maximum_iterations=size,
+            parallel_iterations=10 if num_set_in_graph() == num_set else 1,
         )
         stacked = [sink.stack() for sink in sinks]
         for leaf, step in zip(stacked, _leaves(first), strict=True):

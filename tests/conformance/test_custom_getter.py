@@ -35,7 +35,10 @@ def test_it_reaches_every_variable(name, monkeypatch):
     )
     module = entry.make()
     entry.outputs(module, tensors(entry.example()))
-    assert {f"{each}:0" for each in reading} == {variable.name for variable in module.variables}
+    expected = {variable.name for variable in module.variables}
+    if name == "BatchNormLSTM":  # As in Sonnet 1, its batch norms lie outside of its scope.
+        expected = {each for each in expected if each.startswith(f"{module.scope_name}/")}
+    assert {f"{each}:0" for each in reading} == expected
 
 
 def test_a_wrapper_routes_by_path_and_leaves_its_layers_as_they_are_elsewhere(mode):
@@ -60,3 +63,16 @@ def test_lora_for_the_layers_of_a_sequential():
     net(tf.ones([1, 3]))
     trainable = [path for path, v in snt.variables_by_path(net).items() if v.trainable]
     assert trainable == ["layers/0/w_lora_a", "layers/0/w_lora_b"]
+
+
+def test_a_wrapper_routes_to_a_child_in_a_closure():
+    linear = snt.Linear(1, False, {"w": tf.ones_initializer()})
+    getters = {"0/w": lambda getter, *args, **kwargs: 2 * getter(*args, **kwargs)}
+    assert snt.Sequential([lambda x: linear(x)], custom_getter=getters)(tf.ones([1, 1])) == 2
+
+
+def test_a_wrapper_cannot_freeze_what_is_trainable_already():
+    linear, x = snt.Linear(1), tf.ones([1, 1])
+    linear(x)
+    with pytest.raises(ValueError, match="stop_gradient"):
+        snt.Sequential([linear], custom_getter=snt.custom_getters.non_trainable)(x)

@@ -116,6 +116,25 @@ def test_a_child_is_replaced_in_a_copy_in_a_list_or_by_no_module():
     assert (paths(mlp), len(original.variables)) == (["linear_0/w"], 2)
 
 
+def test_children_that_take_turns_within_one_call_of_a_parent_stay():
+    net, heads = Headed(), [snt.Linear(1, False), snt.Linear(1, False)]
+
+    def both(x):
+        return [setattr(net, "head", head) or net(x) for head in heads]
+
+    parent = snt.Module(both)
+    parent(X), parent(X)
+    assert len(parent.variables) == 2
+
+
+def test_a_child_that_is_wrapped_later_gets_its_new_path():
+    net = Headed()
+    net(X)
+    net.head = snt.Sequential([net.head, snt.Linear(7, False)])
+    net(X)
+    assert paths(net) == ["head/layers/0/w", "head/layers/1/w"]
+
+
 def test_a_replaced_keras_layer_is_gone():
     net = Headed()
     net.head = tf.keras.layers.Dense(2, use_bias=False)

@@ -193,6 +193,23 @@ def test_each_replica_has_its_own_draws(mode, inside):
     np.testing.assert_array_equal(mode.run(run), first)
 
 
+@pytest.mark.parametrize("trace", [lambda f: f, tf.function])
+def test_replicas_that_take_turns_draw_as_they_would_alone(trace):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+    def step():
+        first = snt.next_seed()
+        tf.distribute.get_replica_context().merge_call(lambda _: None)
+        return [first, snt.next_seed()]
+
+    with snt.use_seed(1):
+        outside = trace(lambda: strategy.run(step))()
+        after = snt.next_seed()
+    inside = strategy.run(lambda: draws(1, 2))
+    np.testing.assert_array_equal(*map(strategy.experimental_local_results, (outside, inside)))
+    np.testing.assert_array_equal(after, draws(1)[2])
+
+
 def test_old_programs_build_the_graphs_that_they_did():
     with tf.Graph().as_default() as graph:
         for build in BUILT_IN.values():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 
 import sestet as snt
 from tests.support import in_modes
@@ -42,6 +43,46 @@ def test_in_each_step_of_a_loop(mode):
     outputs = mode.run(lambda x: snt.dynamic_unroll(core, x, x[0])[0], np.ones(4, np.float32))
     assert outputs.tolist() == [0, 1, 2, 3]
     assert mode.evaluate(total.variables) == (4,)
+
+
+def in_branch(total, x):
+    size = total.add_variable("total", [], role="state")
+    return tf.cond(x > 0, lambda: x * size, lambda: x), total(x)[1]
+
+
+def in_map(total, x):
+    before = tf.map_fn(lambda y: total(y)[0], tf.stack([x, x]), parallel_iterations=1)
+    return before[1] - before[0] - 1, total.total() / 2
+
+
+def in_unroll(total, x):
+    core = snt.Module(lambda y, state: (y * total(y)[0], state))
+    outputs = snt.dynamic_unroll(core, tf.stack([x, x, x]), x)[0]
+    return outputs[2] - 2 * tf.stop_gradient(outputs[1]), total.total() / 3
+
+
+@in_modes("graph")
+@pytest.mark.parametrize(
+    ("build", "is_new"),
+    [(in_branch, True), (in_map, True), (in_unroll, True), (in_map, False), (in_unroll, False)],
+)
+def test_loops_and_branches_of_a_graph_do_not_race_with_a_write(mode, build, is_new, monkeypatch):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", is_new)
+    total, x = Total(), tf.constant(1.0)
+    outputs = snt.Module(lambda x: build(total, x))(x)
+    fetches = outputs, tf.gradients(outputs[0], x, unconnected_gradients="zero")
+    for _ in range(30):
+        mode.session.run(total.variables[0].initializer)
+        assert mode.session.run(fetches)[0] == (0, 1)
+
+
+@in_modes("graph")
+def test_what_would_race_is_refused(mode, monkeypatch):
+    with pytest.raises(snt.NotSupportedError, match="parallel_iterations=1"):
+        tf.map_fn(lambda x: Total()(x)[0], tf.ones([2]))
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
+    with pytest.raises(snt.NotSupportedError, match="before the branch"):
+        snt.Module(lambda x: in_branch(Total(), x))(tf.constant(1.0))
 
 
 @pytest.mark.parametrize("use_resource", [False, True])

@@ -140,23 +140,9 @@ def start_of_call() -> tuple[Place, int]:
     return Place(graph, graph._get_control_flow_context()), graph.version
 
 
-def run_in_order(variable: tf.Variable, since: int, after: Sequence[tf.Tensor]) -> None:
-    """Has the ops on `variable` past a version of the graph run in order, once `after` is ready."""
-    is_reference = variable.dtype != variable.dtype.base_dtype
-    sources = [variable.op.outputs[0], variable.value()] if is_reference else [variable.handle]
-    graph, context = start_of_call()[0][:2]
-    if graph.building_function:  # type: ignore[union-attr]
-        sources = [graph.capture(source) for source in sources]  # type: ignore[union-attr]
-    else:
-        since = max(since, variable.initializer._id)
-    users = {op for source in sources for op in source.consumers() if op._id > since}
-    previous = [tensor.op for tensor in after]
-    for op in sorted(users, key=lambda op: op._id):
-        if op._get_control_flow_context() is context and op.type != "VarIsInitializedOp":
-            for earlier in previous:
-                if earlier._id < op._id and earlier not in op.control_inputs:
-                    op._add_control_input(earlier)
-            previous = [*previous[: len(after)], op]
+def replica_run() -> object:
+    """An object that stands for the `strategy.run` of which this thread is a replica, or None."""
+    return getattr(threading.current_thread(), "coord", None)
 
 
 def has_started_this_replica(thread: int) -> bool:

@@ -47,7 +47,7 @@ def on_gradient(outputs: list[tf.Tensor], inputs: list[tf.Tensor], act: Callable
     record.record_operation_backprop_only("on_gradient", outputs, inputs, act)
 
 
-def _as_seen_here(source: Weight) -> Weight:
+def as_seen_here(source: Weight) -> Weight:
     """What ops made now get for `source`: in another function's graph, a captured input."""
     if not tf.inside_function():
         return source
@@ -87,7 +87,7 @@ def capturing_through(captured: dict[int, tuple[tf.Tensor, tf.Tensor]]) -> Itera
 def gradients_of(targets: list[Weight]) -> Iterator[Callable[..., list[tf.Tensor | None]]]:
     """Gives a function from outputs and their gradients to those of `targets`, within the block."""
     if tf.executing_eagerly() or tf.inside_function() or tf.compat.v1.control_flow_v2_enabled():
-        targets = [_as_seen_here(each) for each in targets]
+        targets = [as_seen_here(each) for each in targets]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(targets)
             yield lambda ys, dys: tape.gradient(ys, targets, dys)
