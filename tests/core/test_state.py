@@ -77,9 +77,13 @@ def test_loops_and_branches_of_a_graph_do_not_race_with_a_write(mode, build, is_
 
 
 @in_modes("graph")
-def test_what_would_race_is_refused(mode, monkeypatch):
+def test_a_loop_whose_steps_overlap_is_refused(mode):
     with pytest.raises(snt.NotSupportedError, match="parallel_iterations=1"):
         tf.map_fn(lambda x: Total()(x)[0], tf.ones([2]))
+
+
+@in_modes("graph")
+def test_a_read_in_an_old_branch_is_refused(mode, monkeypatch):
     monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
     with pytest.raises(snt.NotSupportedError, match="before the branch"):
         snt.Module(lambda x: in_branch(Total(), x))(tf.constant(1.0))

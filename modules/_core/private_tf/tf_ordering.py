@@ -28,8 +28,9 @@ def run_in_order(variable: tf.Variable, since: int, after: Sequence[tf.Tensor]) 
     sources = [variable.op.outputs[0], variable.value()] if is_reference else [variable.handle]
     if graph.building_function:
         sources = [graph.capture(source) for source in sources]
-    else:
-        since = max(since, variable.initializer._id)
+    else:  # Initializing or fetching the variable must not come to need the call's inputs.
+        own_read = variable.value() if is_reference else variable._as_graph_element()
+        since = max(since, variable.initializer._id, own_read.op._id)
     if context is not None:  # A loop or branch of TensorFlow 1 has its own tensors for them.
         sources = [context.AddValue(source) for source in sources]
     gated = tf_graphs.notes(graph).setdefault(run_in_order, {})
