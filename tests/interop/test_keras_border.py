@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sestet as snt
 
 X = np.random.default_rng(0).normal(5, 1, size=(8, 3)).astype(np.float32)
+IS_OLDEST_KERAS = keras.__version__.startswith("3.10.")
 
 
 def ones_linear():
@@ -196,6 +197,8 @@ class TestOptimizers:
                 return kind(keras.optimizers.OptimizerMap(keras.optimizers.SGD()))
             return kind(keras.optimizers.SGD()) if name == "LossScaleOptimizer" else kind()
 
+        if name == "Muon" and IS_OLDEST_KERAS:
+            pytest.skip("This release's Muon cannot step Keras's own layers either.")
         module, optimizer = ones_linear(), make()
         dense = keras.layers.Dense(2, use_bias=False, kernel_initializer="ones")
         step(optimizer, module)
@@ -205,6 +208,8 @@ class TestOptimizers:
     def test_adafactor_builds_itself_in_a_function_and_leaves_the_names_alone(self):
         module, optimizer = ones_linear(), keras.optimizers.Adafactor()
         module(X)
+        if IS_OLDEST_KERAS:  # It names its slots `w:0`, which a function refuses as a scope.
+            optimizer.build(module.trainable_variables)
 
         @tf.function
         def step():

@@ -338,6 +338,9 @@ def test_no_activation_is_kept():
     close(tape.gradient(y, x), 4 * np.tanh(X) * (1 - np.tanh(X) ** 2))
 
 
+@pytest.mark.skipif(
+    tf.__version__.startswith("2.16."), reason="It keeps every graph that has a custom gradient."
+)
 def test_a_dropped_function_is_freed():
     model = snt.Module(lambda x: snt.remat(block)(x))
     step = tf.function(lambda x: gradients(model, x))
