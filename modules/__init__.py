@@ -110,6 +110,7 @@ from .rnn import (
     trainable_initial_state,
 )
 from .transforms.call_with import call_with
+from .transforms.dry_run import build
 from .transforms.gradients import clip_gradient, scale_gradient
 from .transforms.remat import remat
 from .transforms.use_getter import use_getter
@@ -233,6 +234,7 @@ __all__ = [
     "as_keras_layer",
     "auto_reuse_variables",
     "batched",
+    "build",
     "call_with",
     "check_initializers",
     "check_partitioners",

@@ -231,6 +231,7 @@ class Snapshot:
             call,
             changed(policy=policy, seeds=seeds, observers=()),
             policy.leaving_no_trace(),
+            policy.resumed(),
             tf.variable_creator_scope(_refuse_creation),
             self._autograph,
         ):

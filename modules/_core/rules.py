@@ -16,7 +16,7 @@ Assign = Callable[[], list[tf.Operation]]
 
 
 class Policy:
-    """How modules read and write their variables.
+    """How modules make, read and write their variables.
 
     A transform is a subclass that overrides some of the methods. The others go to the policy that
     was in force around it, or else do the plain thing.
@@ -26,6 +26,18 @@ class Policy:
         self.outer = outer
         # Whether the code has run before, and so must leave no trace.
         self.is_rerun: bool = outer is not None and outer.is_rerun
+
+    def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `get_variable`, changed to describe the variable that is stored."""
+        return self.outer.stored_as(name, request) if self.outer else request
+
+    def create(self, name: str, request: dict[str, Any]) -> Weight | None:
+        """What the store gets in place of a new variable, if that is not to be a real one."""
+        return self.outer.create(name, request) if self.outer else None
+
+    def target(self, stored: StoredVariable) -> StoredVariable:
+        """The variable that takes the writes to `stored`."""
+        return self.outer.target(stored) if self.outer else stored
 
     def read(self, stored: StoredVariable) -> Weight:
         """What the getters get for a variable."""
@@ -45,6 +57,10 @@ class Policy:
         """Is told of each module or template before its code runs."""
         if self.outer:
             self.outer.entering(module)
+
+    def resumed(self) -> contextlib.AbstractContextManager[None]:
+        """What else has to be in force when code that ran under this policy runs again."""
+        return self.outer.resumed() if self.outer else contextlib.nullcontext()
 
 
 DIRECT = Policy(None)  # In force outside all transforms.

@@ -8,7 +8,7 @@ import tensorflow as tf
 from .. import errors
 from . import context, naming, replicas
 from .hints import Nest, TensorLike
-from .private_tf import tf_functions, tf_graphs, tf_ordering, tf_scopes
+from .private_tf import tf_functions, tf_graphs, tf_ordering, tf_scopes, tf_variables
 from .store import StoredVariable
 
 _AVERAGED = (tf.VariableAggregation.NONE, tf.VariableAggregation.MEAN)
@@ -89,6 +89,11 @@ def value_of(stored: StoredVariable) -> tf.Tensor:
     weight = context.current().rules.policy.read(stored)
     # Merely converting a reference variable would give a value from the start of the session run.
     return weight.read_value() if isinstance(weight, tf.Variable) else tf.convert_to_tensor(weight)
+
+
+def first_value(stored: StoredVariable) -> tf.Tensor:
+    """The value from which an initializer may start another variable, such as a getter's own."""
+    return tf_variables.first_value(context.current().rules.policy.target(stored).value)
 
 
 def update(

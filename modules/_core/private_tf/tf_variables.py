@@ -81,6 +81,23 @@ def with_parts(whole: tf.Variable | PartitionedVariable, parts: Sequence[tf.Vari
     return rebuilt
 
 
+def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
+    """The value of a variable, or in a graph the one that it is about to be initialized to."""
+    if tf.executing_eagerly() or isinstance(variable, StandIn):
+        return tf.convert_to_tensor(variable)
+    if isinstance(variable, tf.Variable):
+        if (
+            variable.dtype != variable.dtype.base_dtype
+        ):  # A branch would read a reference too early.
+            return variable.initial_value
+        is_set = tf.compat.v1.is_variable_initialized(variable)
+        return tf.cond(is_set, variable.read_value, lambda: variable.initial_value)
+    parts = list(variable)
+    _, last = slice_of(parts[-1])
+    axis = next((axis for axis, extent in enumerate(last) if extent.start), 0)
+    return tf.concat([first_value(part) for part in parts], axis)
+
+
 def details(variable: tf.Variable) -> dict[str, Any]:
     """What pickling or copying a variable loses, as plain data."""
     info = getattr(variable, "_save_slice_info", None)
