@@ -112,7 +112,11 @@ from .rnn import (
 from .transforms.call_with import call_with
 from .transforms.dry_run import build
 from .transforms.gradients import clip_gradient, scale_gradient
+from .transforms.interception import collect_activations, intercept
+from .transforms.layer_stack import LayerStack
+from .transforms.pure import transform
 from .transforms.remat import remat
+from .transforms.specs import variable_specs
 from .transforms.use_getter import use_getter
 from .util import (
     auto_reuse_variables,
@@ -195,6 +199,7 @@ __all__ = [
     "LSTMBlockCell",
     "LSTMState",
     "LayerNorm",
+    "LayerStack",
     "Linear",
     "MergeDims",
     "ModelRNN",
@@ -240,6 +245,7 @@ __all__ = [
     "check_partitioners",
     "check_regularizers",
     "clip_gradient",
+    "collect_activations",
     "copy_variables",
     "count_variables_by_type",
     "custom_getter_router",
@@ -255,6 +261,7 @@ __all__ = [
     "get_variables_in_scope",
     "has_variable_scope",
     "highway_core_with_recurrent_dropout",
+    "intercept",
     "load_weights",
     "log_variables",
     "lstm_with_recurrent_dropout",
@@ -286,9 +293,11 @@ __all__ = [
     "supports_kwargs",
     "to_dot",
     "trainable_initial_state",
+    "transform",
     "use_getter",
     "use_seed",
     "variable_map_items",
+    "variable_specs",
     "variables_by_path",
     "wrap_with_spectral_norm",
 ]

@@ -145,10 +145,13 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         key: str = "_build",
         method: str | None = None,
         reuse: Reuse = None,
+        is_intercepted: bool = False,
     ) -> Nest:
         """Runs `_build`, or the decorated method called `method`."""
         scope, parent = self._module_scope or self._initialized_scope(), context.current()
         rules = parent.rules
+        if rules.interceptors and method is None and not is_intercepted:
+            return rules.interceptors[0](self.__past_interceptors, self, args, kwargs)
         is_unseen = self._graph is None and not rules.observers and tf.executing_eagerly()
         if is_unseen and (key in scope.finished or scope.is_born_later):
             # Later eager calls skip the name scope and the subgraph record, which only graphs and
@@ -172,6 +175,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             opened = opened if method is not None else opened.rstrip("/")
             self.__history.add(ConnectedSubGraph(self, opened, inputs, outputs), self._graph)
         return outputs
+
+    def __past_interceptors(self, /, *args: Argument, **kwargs: Argument) -> Nest:
+        return self._call_in_scope(self._build, args, kwargs, is_intercepted=True)
 
     @tf_functions.hidden_from_autograph
     def add_variable(

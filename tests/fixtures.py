@@ -91,3 +91,8 @@ def mode(request, _same_random_numbers):
     """Runs the test once in each mode, inside that `Mode`."""
     with Mode(request.param) as entered:
         yield entered
+
+
+@pytest.fixture(scope="module")
+def strategy():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])

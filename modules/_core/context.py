@@ -196,6 +196,15 @@ def changed(**changes: object) -> Iterator[None]:
         close_block(call, **before)
 
 
+@contextlib.contextmanager
+def isolated(**changes: object) -> Iterator[None]:
+    """The same, for a block that runs outside all modules and scopes, with all names free."""
+    call = Call(None, None, variable_scope=VariableScope(False))
+    call.rules, call.scope_counts = current().rules, {}
+    with call, changed(**changes):
+        yield
+
+
 def open_block(call: Call, **changes: Any) -> None:
     """The first half of `changed`, for an object that is a context manager itself."""
     _blocks.open()

@@ -71,7 +71,7 @@ def held_by(
         path, value = queue.popleft()
         while isinstance(value, wrapt.FunctionWrapper):  # As `remat` gives.
             value = value.__wrapped__
-        if id(value) in visited:
+        if id(value) in visited or isinstance(value, tf_variables.StandIn):
             continue
         visited.add(id(value))
         if isinstance(value, (list, tuple, Mapping, collections.deque)):

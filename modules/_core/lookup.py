@@ -12,6 +12,8 @@ from .hints import DTypeLike, Getter, Initializer, Regularizer, Reuse, ShapeLike
 from .private_tf import tf_graphs, tf_scopes
 from .store import Store, StoredVariable
 
+_DESCRIPTION = ("shape", "dtype", "initializer", "regularizer")
+
 
 def get(
     store: Store,
@@ -34,6 +36,10 @@ def get(
         is_nested = type(scope) is tf_scopes.VariableScope
         if reuse is False or (is_nested and call.is_later_call):
             reuse = tf.compat.v1.AUTO_REUSE if is_nested and call.is_later_call else scope.reuse
+    if call.rules.change_reads:
+        asked = {**options, "shape": shape, "dtype": dtype, "initializer": initializer}
+        options = changed = call.rules.policy.stored_as(name, {**asked, "regularizer": regularizer})
+        shape, dtype, initializer, regularizer = map(changed.pop, _DESCRIPTION)
     # A variable that starts from a value has that value's type, whatever `dtype` says.
     wanted = dtype if initializer is None or callable(initializer) else None
     with store.lock:
@@ -130,6 +136,8 @@ def _create(
         )
 
     initializer = options["initializer"] = for_new_variable(options["initializer"])
+    if (substitute := call.rules.policy.create(name, options)) is not None:
+        return substitute
     if tf.inside_function():
         options["use_resource"] = True  # Functions cannot assign to reference variables.
     if graph is None:  # TensorFlow's own store and collections would keep the variable for good.

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import tensorflow as tf
 
-from .hints import Argument, Getter, Weight
+from .hints import Argument, Getter, Layer, Nest, Weight
 from .store import StoredVariable
 
 Value = TypeVar("Value")
@@ -26,6 +26,8 @@ class Policy:
         self.outer = outer
         # Whether the code has run before, and so must leave no trace.
         self.is_rerun: bool = outer is not None and outer.is_rerun
+        # Whether new variables are virtual, and so have no values to look at.
+        self.is_virtual: bool = outer is not None and outer.is_virtual
 
     def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
         """The arguments of `get_variable`, changed to describe the variable that is stored."""
@@ -57,6 +59,10 @@ class Policy:
         """Is told of each module or template before its code runs."""
         if self.outer:
             self.outer.entering(module)
+
+    def virtuals(self) -> list[Any]:
+        """The `Virtual` variables that have been handed out, which a loop may have to carry."""
+        return self.outer.virtuals() if self.outer else []
 
     def resumed(self) -> contextlib.AbstractContextManager[None]:
         """What else has to be in force when code that ran under this policy runs again."""
@@ -115,6 +121,22 @@ class BlockGetter(Protocol):
         """Equal for getters that would give the same trace."""
 
 
+class Interceptor(Protocol):
+    """A function of `intercept`."""
+
+    def trace_key(self) -> Hashable:
+        """Equal for interceptors that would give the same trace."""
+
+    @property
+    def keeps_activations(self) -> bool:
+        """Whether it does, so that `remat` would be of no use."""
+
+    def __call__(
+        self, call: Layer, module: object, args: Sequence[Argument], kwargs: dict[str, Argument]
+    ) -> Nest:
+        """Answers one call of a module, after which the interceptors within it have their turn."""
+
+
 class Seeds(Protocol):
     """A source of seeds. `seeds.Stream` is the only one."""
 
@@ -134,6 +156,7 @@ class Rules:
         unroll: The `seeds.Loop` of the running `dynamic_unroll`, for what its steps share.
         sequence: The outermost `seeds.Loop`, of any kind, that the running code is a step of.
         observers: Those of `observe_connections`.
+        interceptors: Those of `intercept`, the outermost block first.
     """
 
     getters: tuple[BlockGetter, ...] = ()
@@ -143,14 +166,17 @@ class Rules:
     unroll: Any = None
     sequence: Any = None
     observers: tuple[Callable[..., object], ...] = ()
+    interceptors: tuple[Interceptor, ...] = ()
     change_reads: bool = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "change_reads", bool(self.getters) or self.policy is not DIRECT)
+        is_changed = bool(self.getters or self.interceptors) or self.policy is not DIRECT
+        object.__setattr__(self, "change_reads", is_changed)
 
     def trace_key(self) -> Hashable:
         """All in these rules that would change the trace of a `tf.function`; None if nothing."""
         if not (self.change_reads or self.switches or self.seeds):
             return None
         getters = tuple(getter.trace_key() for getter in self.getters)
-        return getters, frozenset(self.switches), self.policy, self.seeds is not None
+        interceptors = tuple(each.trace_key() for each in self.interceptors)
+        return getters, interceptors, frozenset(self.switches), self.policy, bool(self.seeds)

@@ -10,6 +10,7 @@ from . import context, naming, replicas
 from .hints import Nest, TensorLike
 from .private_tf import tf_functions, tf_graphs, tf_ordering, tf_scopes, tf_variables
 from .store import StoredVariable
+from .virtual import Virtual
 
 _AVERAGED = (tf.VariableAggregation.NONE, tf.VariableAggregation.MEAN)
 
@@ -36,9 +37,8 @@ def set_state(name: str, value: TensorLike) -> None:
     [1.0, 2.0, 3.0]
     """
     call, target = context.current(), find(name)
-    tensor = target.as_value(value, f"set_state: {target.name!r}")
-    is_averaged = target.dtype.is_floating and target.parts[0].aggregation in _AVERAGED
-    in_order = tf_graphs.keeps_program_order()
+    tensor = call.rules.policy.target(target).as_value(value, f"set_state: {target.name!r}")
+    in_order = tf_graphs.keeps_program_order() or _are_virtual([target])
     if not in_order and (call.start is None or call.start[0] != tf_graphs.start_of_call()[0]):
         raise errors.NotSupportedError(
             f"In graph mode, set_state({name!r}, ...) runs with the outputs of its module's call, "
@@ -50,12 +50,21 @@ def set_state(name: str, value: TensorLike) -> None:
             f"In graph mode the steps of a loop may overlap, and would race to set {name!r}. Give "
             "the loop parallel_iterations=1, or use snt.dynamic_unroll."
         )
-    ops = _assign(
-        [target], lambda: replicas.mean_where_they_meet([tensor]) if is_averaged else [tensor]
-    )
+    ops = _assign([target], lambda: [agreed(target, tensor)])
     if ops and not in_order:
         call.writes += ((target, ops),)
         tf_graphs.notes(tf_graphs.default_graph())[set_state] = num_set_in_graph() + 1
+
+
+def agreed(target: StoredVariable, value: tf.Tensor) -> tf.Tensor:
+    """What the running replica is to assign to `target`, if its own value is `value`."""
+    is_averaged = target.dtype.is_floating and target.parts[0].aggregation in _AVERAGED
+    return replicas.mean_where_they_meet([value])[0] if is_averaged else value
+
+
+def _are_virtual(targets: Sequence[StoredVariable]) -> bool:
+    policy = context.current().rules.policy
+    return all(isinstance(policy.target(each).value, Virtual) for each in targets)
 
 
 def num_set_in_graph() -> int:
@@ -112,7 +121,7 @@ def update(
         collection: If a session could run the assignments later, they go here instead.
         subtract: Whether the values are to be subtracted, rather than assigned.
     """
-    is_deferred = collection is not None and tf_graphs.can_defer()
+    is_deferred = collection is not None and tf_graphs.can_defer() and not _are_virtual(targets)
     ops = _assign(targets, compute, is_deferred, subtract)
     if not is_deferred:
         return _after(ops, outputs)
@@ -128,7 +137,9 @@ def _assign(
     subtract: bool = False,
 ) -> list[tf.Operation]:
     call = context.current()
-    if not is_deferred and tf_graphs.here().mapped_indices and not call.rules.policy.is_rerun:
+    policy = call.rules.policy
+    is_mapped = tf_graphs.here().mapped_indices and not (is_deferred or policy.is_rerun)
+    if is_mapped and not _are_virtual(targets):
         raise errors.NotSupportedError(
             f"{targets[0].name!r} is state, and a module cannot move state inside "
             "tf.vectorized_map, where all examples would write at once. Call it as for evaluation, "
@@ -136,15 +147,18 @@ def _assign(
         )
 
     def assign() -> list[tf.Operation]:
-        pairs = list(zip(targets, compute(), strict=True))
+        pairs = list(zip(map(policy.target, targets), compute(), strict=True))
         ops = []
         with call.bookkeeping():
             for target, value in pairs:
-                write = _write_shared if replicas.share(target.parts[0]) else _write
-                ops += write(target, value, subtract)
+                if isinstance(target.value, Virtual):
+                    (target.value.assign_sub if subtract else target.value.assign)(value)
+                else:
+                    write = _write_shared if replicas.share(target.parts[0]) else _write
+                    ops += write(target, value, subtract)
         return ops
 
-    return call.rules.policy.write(targets, assign, is_deferred)
+    return policy.write(targets, assign, is_deferred)
 
 
 def _write(target: StoredVariable, value: tf.Tensor, subtract: bool) -> list[tf.Operation]:

@@ -30,6 +30,7 @@ class StoredVariable(Picklable, kind="variable"):
     """A whole or partitioned variable, with what a graph's collections would know about it."""
 
     is_adopted = False  # It was made with `tf.Variable`, as a Keras layer's is.
+    layers: tuple[int, ...] = ()  # In a `LayerStack`, the sizes of its leading axes.
     lora: tuple[Any, ...] | None = None  # On a low-rank factor, what `merge_lora` needs to know.
 
     def __init__(

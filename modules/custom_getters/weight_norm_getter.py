@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import lookup, roles
+from .._core import lookup, roles, state
 from .._core.hints import Getter, Weight
 from .._core.private_tf import tf_variables
 from .request import Request, RequestGetter, is_matrix, stored_variable, widened
@@ -81,25 +81,10 @@ def _first_lengths(
     elif known is None and tf.is_tensor(weight) and not isinstance(weight, tf.Variable):
         source = weight
     else:
-        stored = weight if known is None else known.value
 
         def initialize(shape: list[int], dtype: tf.DType) -> tf.Tensor:
-            return tf.cast(_lengths(_first_value(stored), summed), dtype)
+            value = state.first_value(known) if known else tf_variables.first_value(weight)
+            return tf.cast(_lengths(value, summed), dtype)
 
         return {"shape": shape, "initializer": initialize}
     return {"shape": None, "initializer": tf.cast(_lengths(source, summed), weight.dtype)}
-
-
-def _first_value(stored: Weight) -> tf.Tensor:
-    """The value of a variable, or in a graph the one that it is about to be initialized to."""
-    if tf.executing_eagerly():
-        return tf.convert_to_tensor(stored)
-    if isinstance(stored, tf.Variable):
-        if stored.dtype != stored.dtype.base_dtype:  # A branch would read a reference too early.
-            return stored.initial_value
-        is_set = tf.compat.v1.is_variable_initialized(stored)
-        return tf.cond(is_set, stored.read_value, lambda: stored.initial_value)
-    parts = list(stored)
-    _, last = tf_variables.slice_of(parts[-1])
-    axis = next((axis for axis, extent in enumerate(last) if extent.start), 0)
-    return tf.concat([_first_value(part) for part in parts], axis)

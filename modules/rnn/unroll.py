@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import seeds, template
+from .._core import seeds, template, virtual
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
@@ -273,7 +273,7 @@ class Unroll:
             sinks = [sink.write(time, y) for sink, y in zip(sinks, _leaves(outputs), strict=True)]
             return time + 1, sinks, list(map(_shaped_like, _leaves(new), old))
 
-        _, sinks, flat_state = tf.while_loop(
+        _, sinks, flat_state = virtual.while_loop(
             lambda time, *_: time < size,
             body,
             (start, sinks, flat_state),

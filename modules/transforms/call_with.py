@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import tensorflow as tf
 
 from .._core import context, naming, variables
-from .._core.hints import Argument, Nest, TensorLike, Weight
+from .._core.hints import Argument, Layer, Nest, TensorLike, Weight
 from .._core.private_tf import tf_functions
 from .._core.rules import Policy
 from .._core.store import StoredVariable
@@ -16,7 +16,7 @@ from ..base import AbstractModule
 
 @tf_functions.hidden_from_autograph
 def call_with(
-    module: AbstractModule, values: Mapping[str, TensorLike], /, *args: Argument, **kwargs: Argument
+    module: Layer, values: Mapping[str, TensorLike], /, *args: Argument, **kwargs: Argument
 ) -> Nest:
     """Calls a connected module with tensors in place of some of its variables.
 
@@ -24,7 +24,7 @@ def call_with(
     they would the variables.
 
     Args:
-        module: The module.
+        module: The module, or a method of it, such as `coder.encode`.
         values: Tensors by the keys of `variables_by_path`, such as `"linear_0/w"`. A variable of a
             child that was constructed elsewhere also goes by its full name.
         *args: The arguments of the call.
@@ -39,17 +39,23 @@ def call_with(
     >>> snt.call_with(linear, {"w": [[2.0], [3.0]]}, tf.ones([1, 2])).numpy()
     array([[5.]], dtype=float32)
     """
+    call = module
+    if not isinstance(module, AbstractModule):
+        module = getattr(call, "__self__", None)  # type: ignore[assignment]
     if not isinstance(module, AbstractModule) or not isinstance(values, Mapping):
-        raise TypeError(f"call_with takes a module and a dict, but got {module!r} and {values!r}.")
+        raise TypeError(
+            f"call_with takes a module or its method, and a dict, but got {call!r} and {values!r}."
+        )
     module._ensure_is_connected()
     keys = _variables_for(module, values)
+    outer = context.current().rules.policy
     tensors = {
-        stored: stored.as_value(values[key], f"{module.scope_name}: {key!r}")
+        stored: outer.target(stored).as_value(values[key], f"{module.scope_name}: {key!r}")
         for stored, key in keys.items()
     }
-    policy = _Substitute(context.current().rules.policy, tensors)
+    policy = _Substitute(outer, tensors)
     with context.changed(policy=policy):
-        outputs = module(*args, **kwargs)
+        outputs = tf_functions.autographed(call)(*args, **kwargs)
     if policy.unread:
         raise KeyError(
             f"{module.scope_name} did not read {sorted(map(keys.__getitem__, policy.unread))} "

@@ -147,7 +147,7 @@ def trace(call: Callable[..., Nest], arguments: Arguments, in_function: bool = T
     if in_function:
         tf.function(dry_call).get_concrete_function(specs)
     else:
-        with _restoring_collections(tf_graphs.default_graph()), tf.name_scope("report"):
+        with restoring_collections(tf_graphs.default_graph()), tf.name_scope("report"):
             dry_call({i: tf.compat.v1.placeholder(s.dtype, s.shape) for i, s in specs.items()})
 
 
@@ -183,7 +183,7 @@ def has_reference_variables(module: AbstractModule) -> bool:
 
 
 @contextlib.contextmanager
-def _restoring_collections(graph: tf.Graph) -> Iterator[None]:
+def restoring_collections(graph: tf.Graph) -> Iterator[None]:
     """Keeps update ops and the like from being run with the model's own."""
     sizes = {key: len(graph.get_collection(key)) for key in graph.get_all_collection_keys()}
     try:

@@ -68,7 +68,8 @@ class _Recomputed(wrapt.FunctionWrapper):
 
 def _call(f: Callable[..., Nest], instance: object, args: Argument, kwargs: Argument) -> Nest:
     place, f = tf_graphs.here(), tf_functions.autographed(f)
-    if place.mapped_indices:  # `vectorized_map` drops custom gradients.
+    are_kept = any(each.keeps_activations for each in context.current().rules.interceptors)
+    if are_kept or place.mapped_indices:  # `vectorized_map` drops custom gradients.
         return f(*args, **kwargs)
     if place.old_loop:
         raise errors.NotSupportedError(

@@ -285,6 +285,7 @@ GETTERS = {
     "call_with": Entry(partial(nets.MLP, [2]), [*VECTORS, Input(3, 2)], with_other_weights),
 }
 
+NOISY_LAYER = partial(nets.MLP, [8, 3], tf.tanh, use_dropout=True)
 RANDOM = {
     "next_seed": Entry(user_modules.Jitter, VECTORS, seed=1),
     "nets.MLP (dropout)": Entry(partial(nets.MLP, [8, 2], use_dropout=True), VECTORS, seed=2),
@@ -303,6 +304,8 @@ RANDOM = {
         bayes.bayes_by_backprop_getter, seed=6
     ),
     "remat": Entry(lambda: snt.Module(user_modules.recomputed), VECTORS, seed=7),
+    "LayerStack": Entry(partial(snt.LayerStack, NOISY_LAYER, 3), VECTORS, seed=8),
+    "LayerStack (remat)": Entry(partial(snt.LayerStack, NOISY_LAYER, 3, True), VECTORS, seed=9),
 }
 
 CATALOGUE = USERS | LAYERS | CORES | NETS | GETTERS | RANDOM

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import sestet as snt
-from tests.conformance import results, wrappers
+from tests.conformance import results, transformed, wrappers
 from tests.conformance.results import Result, arrays, assert_same, reference, tensors
 
 
@@ -117,6 +117,18 @@ def summary(entry):
     _assert_goes_on(entry, module)
 
 
+def variable_specs(entry):
+    """Asking for the shapes leaves no trace, and they are those of the variables that are built."""
+    module = results.construct(entry)
+    holder = snt.Module(lambda inputs: entry.outputs(module, inputs), name="holder")
+    specs = snt.variable_specs(holder, entry.specs())
+    snt.build(holder, entry.specs())
+    built = snt.variables_by_path(holder).items()
+    assert specs == {path: tf.TensorSpec(v.shape, v.dtype) for path, v in built}
+    results.set_weights(entry, module)
+    _assert_goes_on(entry, module)
+
+
 def round_trip(entry):
     """The loaded SavedModel has the outputs, the gradients and the updates of the module."""
     module, root = results.connected(entry), tf.Module()
@@ -141,6 +153,9 @@ CHECKS = {
     **{wrap.__name__: functools.partial(under, [wrap]) for wrap in wrappers.STACKABLE},
     **{
         check.__name__: check
-        for check in (jacobian, second_derivatives, forward_mode, pickled, summary, round_trip)
+        for check in (
+            *(jacobian, second_derivatives, forward_mode, pickled, summary, round_trip),
+            *(variable_specs, transformed.transform, transformed.layer_stack),
+        )
     },
 }

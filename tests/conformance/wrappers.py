@@ -67,6 +67,18 @@ def call_with(wrapped):
     return call
 
 
+def _going_on(call, module, /, *args, **kwargs):
+    return call(*args, **kwargs)
+
+
+def intercept(wrapped):
+    def call(inputs):
+        with snt.intercept(_going_on):
+            return wrapped.call(inputs)
+
+    return call
+
+
 def keras_layers(module):
     return [each for each in vars(module).values() if isinstance(each, tf.keras.layers.Layer)]
 
@@ -94,4 +106,7 @@ def cond(wrapped):
     return lambda inputs: call(inputs, tf.constant(True))
 
 
-STACKABLE = [vectorized_map, remat, use_getter, call_with, inner_function, while_loop, cond]
+STACKABLE = [
+    *(vectorized_map, remat, use_getter, call_with, intercept),
+    *(inner_function, while_loop, cond),
+]

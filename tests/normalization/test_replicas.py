@@ -10,11 +10,6 @@ SHARDS = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
 SHARDS[1] += 4
 
 
-@pytest.fixture(scope="module")
-def strategy():
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-
-
 def spread(strategy, shards):
     return strategy.experimental_distribute_values_from_function(
         lambda context: tf.constant(shards[context.replica_id_in_sync_group])

@@ -231,3 +231,12 @@ def test_misuse(unroll, core, shapes, lengths, error, message):
 def test_static_unroll_needs_a_static_length(mode):
     with pytest.raises(ValueError, match=r"Use snt\.dynamic_unroll"):
         snt.static_unroll(identity, tf1.placeholder(tf.float32, [None, 2]), ())
+
+
+def test_a_global_seed_does_not_give_two_steps_of_a_traced_loop_one_mask():
+    def core(inputs, state):
+        return tf.nn.dropout(inputs, 0.5), state
+
+    tf.random.set_seed(1)
+    unroll = tf.function(lambda x: snt.dynamic_unroll(core, x, tf.zeros([1, 1]))[0])
+    assert len(np.unique(unroll(tf.ones([4, 1, 64])), axis=0)) == 4

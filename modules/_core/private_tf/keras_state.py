@@ -23,6 +23,11 @@ def with_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     return tensor
 
 
+def is_tracker(value: object) -> bool:
+    """Whether `value` is the object in which a Keras layer notes its weights and sublayers."""
+    return type(value).__module__ == "keras.src.utils.tracking" and hasattr(value, "stored_ids")
+
+
 def layers_in(layer: "keras.Layer") -> list["keras.Layer"]:
     """`layer`, and the layers in it to any depth."""
     return list(layer._flatten_layers())

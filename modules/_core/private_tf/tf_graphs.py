@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import ops, random_seed
 from tensorflow.python.saved_model import save_context
 
 default_graph = ops.get_default_graph
@@ -56,6 +56,18 @@ def graphs_of_function() -> list[tf.Graph]:
     while getattr(graphs[0], "is_control_flow_graph", False):
         graphs.insert(0, graphs[0].outer_graph)
     return graphs
+
+
+@contextlib.contextmanager
+def numbering_random_ops_as(outer: tf.Graph) -> Iterator[None]:
+    """Keeps the random ops of a loop's body from repeating those of the graph around it.
+
+    After `tf.random.set_seed`, an op's seed is its number, and each graph counts from zero.
+    """
+    counts, inner = random_seed._graph_to_seed_dict, default_graph()
+    counts[inner] = counts.get(outer, 0)
+    yield
+    counts[outer] = counts[inner]
 
 
 def notes(graph: tf.Graph) -> dict[Hashable, Any]:

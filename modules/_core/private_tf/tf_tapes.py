@@ -137,12 +137,21 @@ def footprint() -> Iterator[Footprint]:
     """Gives a footprint, which is filled in when the block ends."""
     found = Footprint([], [], [])
     finder = _eager_tensors if tf.executing_eagerly() else _graph_tensors
-    with record.VariableWatcher() as watcher, finder(found):
+    with variables_read() as read, finder(found):
         yield found
-    variables = {id(each): each for each in (*watcher.watched_variables(), *found.variables)}
+    variables = {id(each): each for each in (*read, *found.variables)}
     found.variables[:] = sorted(variables.values(), key=lambda variable: variable.name)
     for tensors in found.used, found.made:
         tensors[:] = {id(x): x for x in tensors if has_gradients(x)}.values()
+
+
+@contextlib.contextmanager
+def variables_read() -> Iterator[list[tf.Variable]]:
+    """Gives a list, which gets the trainable variables that the block read when it ends."""
+    found: list[tf.Variable] = []
+    with record.VariableWatcher() as watcher:
+        yield found
+    found += watcher.watched_variables()
 
 
 def has_gradients(value: object) -> bool:

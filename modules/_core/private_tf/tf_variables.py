@@ -57,6 +57,15 @@ def restore_awaited(parent: Trackable, key: str, child: Trackable) -> None:
     parent._handle_deferred_dependencies(key, child)  # This leaves the name-based ones.
 
 
+def forget_early_restores(trackable: object) -> None:
+    """Drops the checkpoints that are waiting for children which `trackable` does not have yet."""
+    fields = vars(trackable)
+    for name in ("_self_unconditional_deferred_dependencies", "_self_name_based_restores"):
+        if fields.get(name):
+            fields[name] = type(fields[name])()
+    fields.pop("_awaited_keys", None)
+
+
 def partitioned_name(variable: tf.Variable) -> str | None:
     """The name of the partitioned variable that `variable` is a part of, if it is one."""
     info = getattr(variable, "_save_slice_info", None)
