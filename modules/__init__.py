@@ -55,10 +55,21 @@ from .layers.conv import (
     SeparableConv2D,
 )
 from .layers.dense_features import DenseFeatures
+from .layers.dropout import Dropout
 from .layers.embed import Embed
 from .layers.keywords import remove_unsupported_kwargs, supports_kwargs
 from .layers.linear import Linear
-from .layers.normalization import BatchNorm, BatchNormV2, LayerNorm, MovingAverage
+from .layers.multi_head import AttentionCache, MultiHeadAttention
+from .layers.normalization import (
+    BatchNorm,
+    BatchNormV2,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    MovingAverage,
+    RMSNorm,
+)
+from .layers.pooling import AvgPool, MaxPool
 from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
 from .layers.sequential import Sequential
 from .layers.spatial import AffineGridWarper, AffineWarpConstraints, GridWarper, resampler
@@ -160,7 +171,9 @@ __all__ = [
     "AddBias",
     "AffineGridWarper",
     "AffineWarpConstraints",
+    "AttentionCache",
     "AttentiveRead",
+    "AvgPool",
     "BatchApply",
     "BatchFlatten",
     "BatchNorm",
@@ -186,26 +199,31 @@ __all__ = [
     "DenseFeatures",
     "DepthwiseConv2D",
     "DifferentGraphError",
+    "Dropout",
     "Embed",
     "Error",
     "FULL",
     "FlattenTrailingDimensions",
     "GRU",
     "GridWarper",
+    "GroupNorm",
     "HighwayCore",
     "InPlaneConv2D",
     "IncompatibleShapeError",
+    "InstanceNorm",
     "LSTM",
     "LSTMBlockCell",
     "LSTMState",
     "LayerNorm",
     "LayerStack",
     "Linear",
+    "MaxPool",
     "MergeDims",
     "ModelRNN",
     "Module",
     "ModuleInfoError",
     "MovingAverage",
+    "MultiHeadAttention",
     "NotConnectedError",
     "NotInitializedError",
     "NotSupportedError",
@@ -213,6 +231,7 @@ __all__ = [
     "ParentNotBuiltError",
     "REFLECT_PADDING",
     "REVERSE_CAUSAL",
+    "RMSNorm",
     "RNNCellWrapper",
     "RNNCore",
     "RelationalMemory",

@@ -1,12 +1,13 @@
 """Checks of the arguments and inputs that many modules have in common."""
 
+import numbers
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from .._core.hints import TensorLike
+from .._core.hints import Scalar, TensorLike
 from ..base import AbstractModule
 
 
@@ -76,6 +77,38 @@ def as_size(value: object, what: str, module: AbstractModule) -> int:
             f"{module.scope_name}: {what} must be a whole number, 0 or more, but got {value!r}."
         )
     return int(size)
+
+
+def as_count(value: object, what: str, module: AbstractModule) -> int:
+    """`value` as an integer of 1 or more."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(
+            f"{module.scope_name}: {what} must be a whole number, 1 or more, but got {value!r}."
+        )
+    return int(value)
+
+
+def as_rate(value: Scalar, what: str, module: AbstractModule) -> Scalar:
+    """`value` as a dropout rate: a tensor, or a number from 0 to just under 1."""
+    if tf.is_tensor(value):
+        return value
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise ValueError(
+            f"{module.scope_name}: {what} is the share to drop and must lie in [0, 1), but got "
+            f"{value!r}."
+        )
+    return float(value)
+
+
+def as_floats(inputs: TensorLike, module: AbstractModule) -> tf.Tensor:
+    """`inputs` as a tensor, which must have a floating-point type."""
+    inputs = as_tensor(inputs)
+    if not inputs.dtype.is_floating:
+        raise TypeError(
+            f"{module.scope_name} takes float inputs, but got {inputs.dtype.name}. "
+            "Convert them: tf.cast(inputs, tf.float32)."
+        )
+    return inputs
 
 
 def as_tensor(inputs: TensorLike) -> tf.Tensor:

@@ -22,3 +22,13 @@ def sizes_of(tensor: tf.Tensor, owner: str = "sizes_of") -> list[Size]:
         return sizes
     at_run_time = tf.shape(tensor)
     return [at_run_time[axis] if size is None else size for axis, size in enumerate(sizes)]
+
+
+def last_size(tensor: tf.Tensor, owner: str) -> int:
+    """The size of the last axis, which weights depend on. It is a `ValueError` if unknown."""
+    if not known_rank(tensor, owner) or tensor.shape.as_list()[-1] is None:
+        raise ValueError(
+            f"{owner} needs the size of its input's last axis, but got shape {tensor.shape}. "
+            "Give it with tf.ensure_shape."
+        )
+    return int(tensor.shape.as_list()[-1])

@@ -14,6 +14,7 @@ import sestet as snt
 from sestet.nets.convolutional import alexnet
 from tests.conformance import user_modules
 from tests.conformance.entry import BATCH, Entry, Input
+from tests.conformance.modern import MODERN
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TRAINING = {"is_training": True}
@@ -308,7 +309,7 @@ RANDOM = {
     "LayerStack (remat)": Entry(partial(snt.LayerStack, NOISY_LAYER, 3, True), VECTORS, seed=9),
 }
 
-CATALOGUE = USERS | LAYERS | CORES | NETS | GETTERS | RANDOM
+CATALOGUE = USERS | LAYERS | MODERN | CORES | NETS | GETTERS | RANDOM
 
 # Their gradients are changed or stopped on purpose, or the example lies at the kink of a ReLU.
 for _name in (

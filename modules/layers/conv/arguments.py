@@ -59,6 +59,12 @@ def _entries(value: object) -> list[Any] | None:
     return [int(x) if isinstance(x, float) and x.is_integer() else x for x in value]
 
 
+def entries_or_value(value: Any) -> Any:
+    """A sequence as a list of its own, which can be read again; anything else as it is."""
+    entries = _entries(value)
+    return value if entries is None else entries
+
+
 def sizes(
     value: object, rank: int, what: str, owner: str, unknown: bool = False
 ) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The convolutions that connect all input channels to all output channels."""
+"""The convolutions that connect all input channels of a group to all its output channels."""
 
 from ..._core.hints import CustomGetter, TensorLike
 from ...base import Transposable
@@ -35,6 +35,7 @@ class Conv1D(ForwardConvolution, Transposable):
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
         name: str | None = "conv_1d",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()))
 
@@ -58,12 +59,15 @@ class Conv2D(ForwardConvolution, Transposable):
         rate: The step between the entries that the kernel reads. It excludes a stride above 1.
         padding: `VALID` adds nothing. `SAME` keeps the size, at stride 1, and so do `CAUSAL`,
             which pads only the start, and `REVERSE_CAUSAL`, which pads only the end. `FULL` pads
-            both, giving every position at which the kernel touches the input.
+            both, giving every position at which the kernel touches the input. A whole number
+            adds that many entries on both sides.
         use_bias: Whether there is a `b`.
         mask: Floats to multiply `w` by, in its shape or in that of its first axes.
         data_format: `"NHWC"` or `"NCHW"`.
         padding_value: `CONSTANT_PADDING` pads with zeros. `SYMMETRIC_PADDING` mirrors the input,
             and `REFLECT_PADDING` does so without repeating its edge.
+        groups: Divides the input and output channels into this many runs, and connects each only
+            to its counterpart. `w` then has the input channels of one group.
 
     >>> conv = snt.Conv2D(8, kernel_shape=3, stride=2)
     >>> conv(tf.ones([2, 28, 28, 1])).shape
@@ -90,6 +94,7 @@ class Conv2D(ForwardConvolution, Transposable):
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
         name: str | None = "conv_2d",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()))
 
@@ -124,6 +129,7 @@ class Conv3D(ForwardConvolution, Transposable):
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
         name: str | None = "conv_3d",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()))
 
@@ -158,6 +164,7 @@ class CausalConv1D(ForwardConvolution):
         padding_value: str = CONSTANT_PADDING,
         custom_getter: CustomGetter = None,
         name: str | None = "causal_conv_1d",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()) | {"padding": CAUSAL})
 
@@ -177,7 +184,7 @@ class Conv1DTranspose(TransposedConvolution, Transposable):
         output_shape: OutputShape = None,
         kernel_shape: Sizes | None = None,
         stride: Sizes = 1,
-        padding: str = SAME,
+        padding: Padding = SAME,
         use_bias: bool = True,
         initializers: ByKey = None,
         partitioners: ByKey = None,
@@ -185,6 +192,7 @@ class Conv1DTranspose(TransposedConvolution, Transposable):
         data_format: str = "NWC",
         custom_getter: CustomGetter = None,
         name: str | None = "conv_1d_transpose",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()))
 
@@ -203,12 +211,14 @@ class Conv2DTranspose(TransposedConvolution, Transposable):
         output_channels: Their number, or a function that gives it at the first call.
         output_shape: The output's height and width, or a function that gives them in each call.
             A size that is None is the largest that fits: `input size * stride`, plus
-            `kernel size - 1` with `VALID` padding. Up to `stride - 1` less fits as well.
+            `kernel size - 1` with `VALID` padding. Up to `stride - 1` less fits as well. With
+            whole-number padding it is the smallest that fits, as in PyTorch.
         kernel_shape: The size of the kernel. It is required.
         stride: The stride of the forward convolution, and so the factor of upsampling.
-        padding: The padding of the forward convolution: `SAME` or `VALID`.
+        padding: The padding of the forward convolution: `SAME`, `VALID` or whole numbers.
         use_bias: Whether there is a `b`.
         data_format: `"NHWC"` or `"NCHW"`.
+        groups: As for `Conv2D`. `w` then has the output channels of one group.
 
     >>> deconv = snt.Conv2DTranspose(1, kernel_shape=4, stride=2)
     >>> deconv(tf.ones([2, 14, 14, 8])).shape
@@ -223,7 +233,7 @@ class Conv2DTranspose(TransposedConvolution, Transposable):
         output_shape: OutputShape = None,
         kernel_shape: Sizes | None = None,
         stride: Sizes = 1,
-        padding: str = SAME,
+        padding: Padding = SAME,
         use_bias: bool = True,
         initializers: ByKey = None,
         partitioners: ByKey = None,
@@ -231,6 +241,7 @@ class Conv2DTranspose(TransposedConvolution, Transposable):
         data_format: str = "NHWC",
         custom_getter: CustomGetter = None,
         name: str | None = "conv_2d_transpose",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()))
 
@@ -254,7 +265,7 @@ class Conv3DTranspose(TransposedConvolution, Transposable):
         output_shape: OutputShape = None,
         kernel_shape: Sizes | None = None,
         stride: Sizes = 1,
-        padding: str = SAME,
+        padding: Padding = SAME,
         use_bias: bool = True,
         initializers: ByKey = None,
         partitioners: ByKey = None,
@@ -262,6 +273,7 @@ class Conv3DTranspose(TransposedConvolution, Transposable):
         data_format: str = "NDHWC",
         custom_getter: CustomGetter = None,
         name: str | None = "conv_3d_transpose",
+        groups: int = 1,
     ) -> None:
         super().__init__(given(locals()))
 

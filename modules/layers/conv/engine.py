@@ -13,6 +13,7 @@ from ..._core.roles import Role
 from .. import checks
 from ..weighted import WeightedModule
 from . import arguments
+from .padding import Padding
 
 
 def create_weight_initializer(
@@ -42,6 +43,7 @@ class Convolution(WeightedModule):
     _rank: ClassVar[int]
     _stride: tuple[int, ...]
     _conv_op_padding: str
+    _groups = 1  # Also for a module from a pickle that has no such field.
 
     def __init__(self, given: dict[str, Any]) -> None:
         super().__init__(
@@ -60,6 +62,7 @@ class Convolution(WeightedModule):
         self._channel_index = self._data_format.index("C")
         self._kernel_shape = arguments.sizes(given["kernel_shape"], rank, "kernel_shape", owner)
         self._output_channels = given.get("output_channels")
+        self._groups = checks.as_count(given.get("groups", 1), "groups", self)
         self._use_bias: bool = given["use_bias"]
         self._input_shape: tuple[Any, ...] = ()
         self._w: Any = None
@@ -76,6 +79,11 @@ class Convolution(WeightedModule):
         shape = self._checked_shape(inputs)
         channels, last = shape[self._channel_index], self._rank + 1
         output_channels = self._channels_for(channels)
+        if channels % self._groups or output_channels % self._groups:
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name}: groups={self._groups} must divide both the {channels} input "
+                f"channels and the {output_channels} output channels."
+            )
         if self._channel_index == 1:
             inputs = tf.transpose(inputs, [0, *range(2, last + 1), 1])
         outputs = self._convolve(inputs, channels, output_channels)
@@ -154,13 +162,17 @@ class Convolution(WeightedModule):
             "output_channels": self._count_input_channels,
             "kernel_shape": self._kernel_shape,
             "stride": self._stride,
-            "padding": self._conv_op_padding,
+            "padding": self._padding_of_transpose(),
+            "groups": self._groups,
             "use_bias": self._use_bias,
             "data_format": self._data_format,
             "custom_getter": self._custom_getter,
             "name": name or f"{self.module_name}_transpose",
             **self._weight_options(),
         }
+
+    def _padding_of_transpose(self) -> Padding:
+        return self._conv_op_padding
 
     def _count_input_channels(self) -> int:
         return self.input_channels
@@ -193,6 +205,11 @@ class Convolution(WeightedModule):
     def stride(self) -> tuple[int, ...]:
         """The stride along each axis of the input, with ones for batch and channels."""
         return (1, 1, *self._stride) if self._channel_index == 1 else (1, *self._stride, 1)
+
+    @property
+    def groups(self) -> int:
+        """The number of groups of channels that are convolved apart."""
+        return self._groups
 
     @property
     def conv_op_padding(self) -> str:

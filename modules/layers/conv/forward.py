@@ -8,7 +8,7 @@ import tensorflow as tf
 from ... import errors
 from . import arguments, ops, padding
 from .engine import Convolution
-from .padding import CONSTANT_PADDING, REFLECT_PADDING, SAME, VALID
+from .padding import CONSTANT_PADDING, REFLECT_PADDING, SAME, VALID, Padding
 
 _Self = TypeVar("_Self", bound="ForwardConvolution")
 
@@ -43,12 +43,19 @@ class ForwardConvolution(Convolution):
         return self._apply_filter(inputs, channels, output_channels)
 
     def _apply_filter(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
-        shape = (*self._kernel_shape, channels, output_channels)
+        shape = (*self._kernel_shape, channels // self._groups, output_channels)
         mask = None if self._mask is None else self._mask_for(shape)
         self._w = w = self._filter("w", shape, inputs, math.prod(shape[:-1]))
         if mask is not None:
             w = tf.multiply(w, tf.cast(mask, inputs.dtype.base_dtype))
-        return ops.convolve(inputs, w, self._stride, self._rate, self._conv_op_padding)
+        steps = self._stride, self._rate, self._conv_op_padding
+        if self._groups == 1:
+            return ops.convolve(inputs, w, *steps)
+        # The depthwise op does a group for each channel at once. It loses sums in half precision.
+        if self._groups == channels and self._rank < 3 and inputs.dtype.size > 2:
+            w = tf.reshape(w, [*(1, *self._kernel_shape)[-2:], channels, -1])
+            return ops.convolve_depthwise(inputs, w, *steps)
+        return ops.by_groups(lambda x, part: ops.convolve(x, part, *steps), inputs, w, self._groups)
 
     def _padded(self, inputs: tf.Tensor) -> tf.Tensor:
         sizes = inputs.shape.as_list()[1:-1]
@@ -93,14 +100,21 @@ class ForwardConvolution(Convolution):
         return type(self)(**{key: read.get(key, value) for key, value in self._given.items()})
 
     def _transpose_arguments(self, name: str | None) -> dict[str, Any]:
-        plain = self._conv_op_padding == SAME or set(self._padding) == {VALID}
+        is_even = all(kind == VALID or isinstance(kind, int) for kind in self._padding)
+        has_zeros = self._padding_value == CONSTANT_PADDING or not any(map(any, self._margins))
+        plain = self._conv_op_padding == SAME or (is_even and has_zeros)
         if max(self._rate) > 1 or not plain:
             raise errors.NotSupportedError(
                 f"{self.scope_name} has rate {self._rate} and {self._padding_value} padding "
                 f"{self._padding}. Only a convolution with rate 1, and with VALID padding or SAME "
-                "padding with zeros on all axes, has a transpose."
+                "or whole-number padding with zeros on all axes, has a transpose."
             )
         return {"output_shape": self._spatial_input_shape, **self._shared_with_transpose(name)}
+
+    def _padding_of_transpose(self) -> Padding:
+        if self._conv_op_padding == SAME or set(self._padding) == {VALID}:
+            return self._conv_op_padding
+        return [before for before, _ in self._margins]
 
     @property
     def rate(self) -> tuple[int, ...]:
@@ -108,12 +122,12 @@ class ForwardConvolution(Convolution):
         return self._rate
 
     @property
-    def paddings(self) -> tuple[str, ...]:
+    def paddings(self) -> tuple[str | int, ...]:
         """The kind of padding of each spatial axis."""
         return self._padding
 
     @property
-    def padding(self) -> str:
+    def padding(self) -> str | int:
         """The kind of padding, if all spatial axes have the same."""
         if len(set(self._padding)) > 1:
             raise ValueError(

@@ -1,6 +1,6 @@
 """Convolutions as functions of channels-last tensors with one to three spatial axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -9,14 +9,17 @@ from ..shapes import sizes_of
 from .padding import SAME, VALID
 
 
+def same_margin(size: Size, kernel: int, step: int) -> tuple[Size, Size]:
+    """What TensorFlow's `SAME` padding adds before and after an axis."""
+    total = kernel - 1 - (size - 1) % step
+    total = tf.maximum(total, 0) if tf.is_tensor(total) else max(total, 0)
+    return total // 2, total - total // 2
+
+
 def _same_margins(
     sizes: Sequence[Size], w: Weight, stride: Sequence[int]
 ) -> list[tuple[Size, Size]]:
-    """What TensorFlow's `SAME` padding adds before and after each spatial axis."""
-    axes = zip(sizes, w.shape.as_list()[:-2], stride, strict=True)
-    totals = [kernel - 1 - (size - 1) % step for size, kernel, step in axes]
-    totals = [tf.maximum(total, 0) if tf.is_tensor(total) else max(total, 0) for total in totals]
-    return [(total // 2, total - total // 2) for total in totals]
+    return [same_margin(*axis) for axis in zip(sizes, w.shape.as_list()[:-2], stride, strict=True)]
 
 
 def _padded_as_same(inputs: tf.Tensor, w: Weight, stride: Sequence[int]) -> tf.Tensor:
@@ -41,6 +44,17 @@ def convolve(
         inputs, padding = _padded_as_same(inputs, w, stride), VALID
     layout = f"N{'DHW'[-len(stride) :]}C"  # With no layout, the eager 3D gradient crashes.
     return tf.nn.convolution(inputs, tf.convert_to_tensor(w), stride, padding, layout, rate)
+
+
+def by_groups(
+    apply: Callable[[tf.Tensor, Weight], tf.Tensor], inputs: tf.Tensor, w: Weight, groups: int
+) -> tf.Tensor:
+    """Applies each part of the filter's last axis to its own group of input channels."""
+    if groups == 1:
+        return apply(inputs, w)
+    # TensorFlow's own grouped kernels have no gradient on a CPU.
+    parts = tf.split(inputs, groups, -1), tf.split(tf.convert_to_tensor(w), groups, -1)
+    return tf.concat(list(map(apply, *parts)), -1)
 
 
 def convolve_depthwise(

@@ -35,6 +35,8 @@ class BatchNorm(BatchNormEngine):
         fused: Whether to use the fused kernel, on NHWC or NCHW images. Then `gamma` and `beta`
             both exist, frozen unless wanted, the moving variance follows the unbiased estimate,
             and `eps` is at least 1.001e-5.
+        cross_replica: Whether the batch is that of all replicas of a `tf.distribute` strategy
+            together. They cannot meet inside a loop, a branch or an inner `tf.function`.
 
     >>> norm = snt.BatchNorm(decay_rate=0.5, eps=0.0)
     >>> norm(tf.constant([[1.0], [3.0]]), is_training=True).numpy().round(3).tolist()
@@ -57,6 +59,7 @@ class BatchNorm(BatchNormEngine):
         fused: bool = False,
         name: str = "batch_norm",
         custom_getter: CustomGetter = None,
+        cross_replica: bool = False,
     ) -> None:
         weights = initializers, partitioners, regularizers
         super().__init__(
@@ -69,6 +72,7 @@ class BatchNorm(BatchNormEngine):
             fused,
             name,
             custom_getter=custom_getter,
+            cross_replica=cross_replica,
         )
         if axis is not None and not hasattr(axis, "__len__"):
             raise TypeError(f"{self.scope_name}: axis must be a list of axes, but got {axis!r}.")
@@ -167,6 +171,7 @@ class BatchNormV2(BatchNormEngine):
         fused: bool = True,
         name: str = "batch_norm",
         custom_getter: CustomGetter = None,
+        cross_replica: bool = False,
     ) -> None:
         weights = initializers, partitioners, regularizers
         super().__init__(
@@ -179,6 +184,7 @@ class BatchNormV2(BatchNormEngine):
             fused,
             name,
             custom_getter=custom_getter,
+            cross_replica=cross_replica,
         )
         if data_format is not None and data_format not in self.SUPPORTED_DATA_FORMATS:
             raise ValueError(

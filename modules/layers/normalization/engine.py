@@ -13,7 +13,7 @@ from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from .. import checks
 from ..weighted import ByKey, WeightedModule
-from . import flags, fused, statistics
+from . import across_replicas, flags, fused, statistics
 from .statistics import cast
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -35,6 +35,8 @@ class BatchNormEngine(WeightedModule):
     POSSIBLE_PARTITIONER_KEYS = frozenset({GAMMA, BETA})
     POSSIBLE_REGULARIZER_KEYS = frozenset({GAMMA, BETA})
 
+    _cross_replica = False  # Also for a module from a pickle that has no such field.
+
     def __init__(
         self,
         offset: bool,
@@ -48,6 +50,7 @@ class BatchNormEngine(WeightedModule):
         fused: bool,
         name: str,
         custom_getter: CustomGetter = None,
+        cross_replica: bool = False,
     ) -> None:
         super().__init__(initializers=initializers, name=name, custom_getter=custom_getter)
         self._partitioners = checks.check_callables(
@@ -62,6 +65,7 @@ class BatchNormEngine(WeightedModule):
         self._eps = eps
         self._update_ops_collection = update_ops_collection
         self._fused = fused
+        self._cross_replica = cross_replica
         self._moving_mean: Weight | None = None
         self._moving_variance: Weight | None = None
         self._beta: Weight | None = None
@@ -108,7 +112,8 @@ class BatchNormEngine(WeightedModule):
             outputs = statistics.standardize(cast(inputs, dtype), mean, variance, beta, gamma, eps)
             outputs = cast(outputs, inputs.dtype.base_dtype)
             if self._fused and is_training is not False:  # The fused kernel's variance is unbiased.
-                count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
+                count = statistics.count(inputs, axis, dtype)
+                count = across_replicas.total(count, owner) if self._is_shared() else count
                 variance *= count / tf.maximum(count - 1, 1)
 
         if is_training is False:
@@ -119,8 +124,12 @@ class BatchNormEngine(WeightedModule):
         steps = functools.partial(self._steps, stored, [mean, variance], inputs, is_training)
         return state.update(stored, steps, outputs, self._update_ops_collection, subtract=True)
 
+    def _is_shared(self) -> bool:
+        """Whether the batch is spread over several replicas."""
+        return self._cross_replica and across_replicas.are_several()
+
     def _has_kernel_for(self, inputs: tf.Tensor) -> bool:
-        if not self._fused or inputs.dtype.base_dtype not in fused.DTYPES:
+        if not self._fused or self._is_shared() or inputs.dtype.base_dtype not in fused.DTYPES:
             return False
         # The kernel takes its own statistics, so it would bypass a subclass that overrides them.
         hook = self._build_statistics
@@ -145,9 +154,12 @@ class BatchNormEngine(WeightedModule):
         use_batch_stats = flags.as_flag(use_batch_stats, "use_batch_stats", self.scope_name)
         if use_batch_stats is False:
             self._warn_if_unmoved(moving)
+        shared = None
+        if use_batch_stats is not False and self._is_shared():  # Replicas cannot meet in a branch.
+            shared = across_replicas.moments(cast(inputs, dtype), axis, self.scope_name)
         mean, variance = flags.choose(
             use_batch_stats,
-            lambda: statistics.moments(cast(inputs, dtype), axis),
+            lambda: shared or statistics.moments(cast(inputs, dtype), axis),
             lambda: tuple(tf.reshape(each, shape) for each in moving),
         )
         return mean, variance
@@ -194,7 +206,10 @@ class BatchNormEngine(WeightedModule):
     ) -> list[tf.Tensor]:
         """What to subtract from the moving statistics, to move them towards the batch's."""
         # An empty batch, such as a replica gets at the end of an epoch, has NaN for statistics.
-        if not inputs.shape.num_elements():
+        if self._is_shared():
+            size = across_replicas.total(tf.cast(tf.size(inputs), tf.float32), self.scope_name)
+            is_training = tf.logical_and(is_training, size > 0)
+        elif not inputs.shape.num_elements():
             is_training = tf.logical_and(is_training, tf.size(inputs, tf.int64) > 0)
         steps = []
         for stored, target in zip(moving, of_batch, strict=True):

@@ -52,6 +52,11 @@ def centered(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tens
     return _ops.Sub(x=inputs, y=center), center
 
 
+def count(inputs: tf.Tensor, axis: Sequence[int], dtype: tf.DType) -> tf.Tensor:
+    """How many elements each statistic over `axis` is taken from."""
+    return tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
+
+
 def moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and variance over `axis`, with the rank of `inputs`."""
     rank = inputs.shape.rank

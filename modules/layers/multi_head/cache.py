@@ -1,0 +1,66 @@
+"""The keys and values that attention keeps while it decodes."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from ... import errors
+from ..shapes import sizes_of
+
+
+class AttentionCache(NamedTuple):
+    """The keys and values of earlier positions, in tensors of a fixed size that suit a loop.
+
+    `MultiHeadAttention.initial_cache` makes an empty one. To forget the end of a sequence, such as
+    its padding, lower its length: `cache._replace(lengths=...)`.
+
+    Attributes:
+        keys: `[batch, key heads, slots, key size]`.
+        values: The same shape.
+        lengths: `[batch]`, how many slots each sequence has filled.
+    """
+
+    keys: tf.Tensor
+    values: tf.Tensor
+    lengths: tf.Tensor
+
+
+def next_slots(cache: AttentionCache, count: int | tf.Tensor) -> tf.Tensor:
+    """`[batch, count]`: where each sequence's next entries go, which is also their position."""
+    return tf.expand_dims(cache.lengths, 1) + tf.range(count)
+
+
+def extended(
+    cache: AttentionCache, keys: tf.Tensor, values: tf.Tensor, owner: str
+) -> AttentionCache:
+    """`cache` with further entries, each `[batch, key heads, count, key size]`."""
+    batch, heads, count, size = sizes_of(keys)
+    wanted = [keys.shape.as_list()[0], heads, None, size]
+    if not cache.keys.shape.is_compatible_with(wanted) or cache.keys.dtype != keys.dtype:
+        raise errors.IncompatibleShapeError(
+            f"{owner} needs a {keys.dtype.name} cache of shape {wanted}, but got a "
+            f"{cache.keys.dtype.name} one of shape {cache.keys.shape}. Make it with initial_cache."
+        )
+    lengths, slots = cache.lengths + count, sizes_of(cache.keys)[2]
+    if tf.executing_eagerly() and tf.reduce_any(lengths > slots):
+        raise ValueError(
+            f"{owner}: the cache has {slots} slots, too few for the lengths {lengths.numpy()}. "
+            "Ask initial_cache for more."
+        )
+    axes = (
+        tf.range(batch)[:, None, None],
+        tf.range(heads)[None, :, None],
+        next_slots(cache, count)[:, None, :],
+    )
+    where = tf.stack([tf.broadcast_to(each, [batch, heads, count]) for each in axes], -1)
+    return AttentionCache(
+        tf.tensor_scatter_nd_update(cache.keys, where, keys),
+        tf.tensor_scatter_nd_update(cache.values, where, values),
+        lengths,
+    )
+
+
+def nan_where_overfull(cache: AttentionCache, outputs: tf.Tensor) -> tf.Tensor:
+    """XLA and GPUs drop a write past the end without an error, so make the result show it."""
+    fits = cache.lengths <= sizes_of(cache.keys)[2]
+    return tf.where(fits[:, None, None], outputs, tf.constant(float("nan"), outputs.dtype))

@@ -1,0 +1,43 @@
+"""The entries for attention, the layers around it, and the architectures of published models."""
+
+from functools import partial
+
+import tensorflow as tf
+
+import sestet as snt
+from tests.conformance.entry import BATCH, Entry, Input
+
+SEQUENCES, IMAGES = [Input(BATCH, 3, 4)], [Input(BATCH, 4, 4, 4)]
+TOKENS = [Input(BATCH, 3, among=range(5)), Input(BATCH, 3, among=[0, 1, 1])]
+TRAINING = {"is_training": True}
+
+
+def masked(attention, x, memory, is_real):
+    return attention(x, tf.cast(is_real, tf.bool)[:, None, None], memory, is_training=True)
+
+
+def decoding(attention, x):
+    _, cache = attention(x[:, :2], cache=attention.initial_cache(tf.shape(x)[0], 4))
+    return attention(x[:, 2:], cache=cache)[0]
+
+
+MODERN = {
+    "AvgPool": Entry(partial(snt.AvgPool, 3, 2, snt.SAME), IMAGES),
+    "MaxPool": Entry(partial(snt.MaxPool, 3, 2, 1), IMAGES),
+    "Conv2D (groups)": Entry(partial(snt.Conv2D, 2, 3, padding=1, groups=2), IMAGES),
+    "Dropout": Entry(partial(snt.Dropout, 0.25), SEQUENCES, options=TRAINING, seed=8),
+    "GroupNorm": Entry(partial(snt.GroupNorm, 2), IMAGES),
+    "InstanceNorm": Entry(snt.InstanceNorm, IMAGES),
+    "RMSNorm": Entry(snt.RMSNorm, SEQUENCES),
+    "MultiHeadAttention": Entry(
+        partial(snt.MultiHeadAttention, 2, 2, dropout_rate=0.25),
+        [*SEQUENCES, Input(BATCH, 2, 3), Input(BATCH, 2, among=[0, 1, 1])],
+        masked,
+        seed=9,
+    ),
+    "MultiHeadAttention (cache)": Entry(
+        partial(snt.MultiHeadAttention, 2, 2, num_key_heads=1, causal=True, rotary=True),
+        SEQUENCES,
+        decoding,
+    ),
+}
