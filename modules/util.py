@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -139,7 +140,10 @@ def _scope_of_object(instance: Any) -> ModuleScope:
         scopes = _scopes_of_slotted_objects.setdefault(instance, _ScopesByGraph())
     key = graph, variable_scope.name
     if key not in scopes.known:
-        scopes.known.setdefault(key, ModuleScope.sharing(variable_scope))
+        scope = ModuleScope.sharing(variable_scope)
+        if graph is not None:  # In a graph, objects with one scope name share their first calls.
+            scope.finished = tf_graphs.notes(graph).setdefault(("finished", scope.name), set())
+        scopes.known.setdefault(key, scope)
     return scopes.known[key]
 
 
@@ -382,7 +386,12 @@ def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
     True
     """
     package, *path = ctor_string.split(".") if "." in ctor_string else ("snt", ctor_string)
-    found: Any = importlib.import_module("sestet" if package in _OWN_NAMES else package)
+    # An old program has a package `sonnet`, with files and defaults that Sestet itself lacks.
+    sonnet = sys.modules.get("sonnet")
+    if package in ("snt", "sonnet") and hasattr(sonnet, "python"):
+        found: Any = sonnet
+    else:
+        found = importlib.import_module("sestet" if package in _OWN_NAMES else package)
     try:
         return functools.reduce(getattr, path, found)
     except AttributeError as error:

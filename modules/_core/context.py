@@ -63,6 +63,7 @@ class Call:
     is_first = fixes_variables = is_bookkeeping = has_news = False
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
     start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
+    auto_reuse_scopes: tuple[str, ...] = ()  # Those that it has opened with `reuse=AUTO_REUSE`.
     awaiting: list["Call"] | None = None
     scope_counts: dict[str, int] | None = None  # For a rerun: how it numbers subscopes.
 

@@ -193,7 +193,9 @@ def _eager_reuse() -> Reuse:
 
 def watch_opening(opened: OpenedScope) -> None:
     """Has a `variable_scope` that a module opens behave as the module's own scope does."""
-    context.current()  # A `tf.recompute_grad` has to be noticed before the scope is counted.
+    call = context.current()  # A `tf.recompute_grad` has to be noticed before the scope is counted.
+    if opened.reuse is tf.compat.v1.AUTO_REUSE and call.scope is not None:
+        call.auto_reuse_scopes += (opened.scope.name,)
     if opened.reuse is True:  # Eagerly, TensorFlow has turned it into `AUTO_REUSE`.
         opened.scope.reuse_variables()
     if opened.getter is not None and isinstance(outer := opened.outer_getter, StoreGetter):

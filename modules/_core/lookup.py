@@ -1,5 +1,6 @@
 """The door for reads, beneath all getters: finding a variable in its store, or making it."""
 
+import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,6 +14,9 @@ from .private_tf import tf_graphs, tf_scopes
 from .store import Store, StoredVariable
 
 _DESCRIPTION = ("shape", "dtype", "initializer", "regularizer")
+
+# Each is told of a variable that `get` makes outside graph mode, where no collection learns of it.
+eager_creation_listeners: list[Callable[[StoredVariable], None]] = []
 
 
 def get(
@@ -53,6 +57,8 @@ def get(
                 declared = None if role is None or role.is_guess else role
                 stored = StoredVariable(name, value, call.maker, regularizer, collections, declared)
                 store.add(stored)
+            for listener in eager_creation_listeners if stored.graph is None else ():
+                listener(stored)
             if call.scope is None and (helped := store.module_around(name)):
                 helped.variables[name] = stored
     if call.scope is not None:
@@ -118,7 +124,8 @@ def _create(
 ) -> Weight:
     """Makes a variable that the store lacks. In graph mode TensorFlow may have it already."""
     graph = tf_graphs.outermost_graph()
-    if reuse is True or (call.is_later_call and options["trainable"] is not False):
+    is_too_late = call.is_later_call and not _is_in_auto_reuse_scope(call, name)
+    if reuse is True or (is_too_late and options["trainable"] is not False):
         try:
             if graph is not None:
                 return true_getter(name, reuse=True, **options)
@@ -148,6 +155,19 @@ def _create(
     # The initial value only exists inside the function, from which `tf.function` lifts it out.
     make = tf_scopes.get_from_new_store if graph is None else true_getter
     return make(name, regularizer=regularizer, reuse=reuse, **options)
+
+
+def _is_in_auto_reuse_scope(call: Call, name: str) -> bool:
+    """Whether a decorated method has opened a scope around `name` that may gain variables.
+
+    A later call of `_build` may not do so, nor may any method that it calls.
+    """
+    callers = itertools.dropwhile(
+        lambda each: all(naming.relative(name, scope) is None for scope in each.auto_reuse_scopes),
+        call.stack(),
+    )
+    is_later_build = [each.method == "_build" and each.is_later_call for each in callers]
+    return bool(is_later_build) and not any(is_later_build)
 
 
 def from_value(

@@ -5,18 +5,17 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_WORD_START = re.compile(
-    r"(?<=[a-z0-9])(?=[A-Z][a-z])"  # my|Mod, F1|Score
-    r"|(?<=[a-z])(?=[A-Z0-9])"  # my|F, Conv|2D
-    r"|(?<=[A-Z])(?=[A-Z][a-z])"  # HTTP|Server
-)
+_WORD_START = re.compile(r"(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")  # HTTP|Server, my|F
+_NUMBER_START = re.compile(r"(?<=[a-z])(?=[0-9])")  # Conv|2D
 _SCOPE_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
 
 
 @functools.lru_cache(maxsize=1024)
 def to_snake_case(camel_case: str) -> str:
     """Turns a class or method name into a scope name: `HTTPServer2D` gives `http_server_2d`."""
-    return _WORD_START.sub("_", camel_case).strip("_").lower()
+    words = _WORD_START.sub("_", camel_case).split("_")
+    # Sonnet 1's checkpoints have only a word's first number set apart, as in `res_2net50`.
+    return "_".join(_NUMBER_START.sub("_", word, count=1) for word in words).strip("_").lower()
 
 
 def name_for_callable(func: Callable[..., Any]) -> str | None:

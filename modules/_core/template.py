@@ -149,7 +149,8 @@ class GraphFunction(Picklable, kind="graph function"):
         @tf.function
         @tf_functions.hidden_from_autograph
         def graph_function(*args: Argument, **kwargs: Argument) -> Nest:
-            return owner._run_untraced(*args, **kwargs)
+            with tf_functions.without_second_trace():
+                return owner._run_untraced(*args, **kwargs)
 
         self._owner, self._traced = owner, graph_function
 

@@ -49,6 +49,9 @@ class BatchReshape(AbstractModule, Transposable):
         kept, rank = self._preserve_dims, inputs.shape.rank
         sizes = [] if rank is None else inputs.shape.as_list()
         leading, trailing = sizes[:kept], sizes[kept:]
+        if trailing == [None] and self._wanted_shape() == [-1]:  # It is flat already.
+            self._input_shape = [-1]
+            return inputs
         if len(leading) < kept or None in trailing:
             raise ValueError(
                 f"{self.scope_name} needs an input with at least {kept} axes, and known sizes for "
@@ -64,8 +67,11 @@ class BatchReshape(AbstractModule, Transposable):
         outputs.set_shape(leading + target)
         return outputs
 
+    def _wanted_shape(self) -> list[int]:
+        return list(self._shape() if callable(self._shape) else self._shape)
+
     def _resolved_shape(self, trailing: list[int]) -> list[int]:
-        wanted = list(self._shape() if callable(self._shape) else self._shape)
+        wanted = self._wanted_shape()
         known = [checks.as_size(size, "each size in shape", self) for size in wanted if size != -1]
         have, fixed = math.prod(trailing), math.prod(known)
         target = [have // max(fixed, 1) if size == -1 else int(size) for size in wanted]

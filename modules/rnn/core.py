@@ -70,7 +70,8 @@ class RNNCore(base.AbstractModule):
 
     def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
         """Returns a state of zeros."""
-        return states.zeros(batch_size, self.state_size, dtype)
+        with tf.name_scope(f"{type(self).__name__}ZeroState"):
+            return states.zeros(batch_size, self.state_size, dtype)
 
     def _initial_state_scope(self, name: str | None) -> contextlib.AbstractContextManager[object]:
         return tf.compat.v1.name_scope(name or state_name(self))
@@ -99,8 +100,7 @@ def learned_state(
             rows = states.learned_rows(*options)
             if call.scope is not None:
                 _key_by_order(rows, call.scope.usage, call.method)
-            tiled = [states.tile_batch(row(), batch_size) for row in rows]
-        return tf.nest.pack_sequence_as(sizes, tiled)
+            return states.tile_rows([row() for row in rows], batch_size, sizes)
 
     # No module or collection would hold new variables here, and a loop would never train them.
     kept = core.__dict__.setdefault("_learned_states", {})
@@ -114,7 +114,7 @@ def learned_state(
             f"{core.scope_name} has a trainable {rows[0].dtype.name} state, and cannot give it "
             f"as {tf.as_dtype(dtype).name}. Pass another name for another state."
         )
-    return tf.nest.pack_sequence_as(sizes, [states.tile_batch(row, batch_size) for row in rows])
+    return states.tile_rows(rows, batch_size, sizes)
 
 
 def _key_by_order(rows: Iterable[base.AbstractModule], usage: Usage, method: str) -> None:

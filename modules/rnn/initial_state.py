@@ -1,5 +1,6 @@
 """Making the state with which a core starts: zeros, or learned values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -40,10 +41,25 @@ def zeros(batch_size: Size, state_size: Nest, dtype: tf.DType) -> State:
     return tf.nest.map_structure(lambda size: tf.zeros([batch, *_sizes(size)], dtype), state_size)
 
 
-def tile_batch(row: tf.Tensor, batch_size: Size) -> tf.Tensor:
+def tile_batch(row: tf.Tensor, batch_size: Size, name: str | None = None) -> tf.Tensor:
     """Repeats a batch of one."""
     row = tf.convert_to_tensor(row)
-    return tf.tile(row, [_batch(batch_size)] + [1] * (row.shape.rank - 1))
+    return tf.tile(row, [_batch(batch_size)] + [1] * (row.shape.rank - 1), name=name)
+
+
+def tile_rows(rows: Sequence[tf.Tensor], batch_size: Size, state_size: Nest) -> State:
+    """Repeats each row of a learned state, in ops that old programs fetch by name."""
+    tiled = [
+        tile_batch(row, batch_size, f"state_{suffix}_tiled")
+        for row, suffix in zip(rows, _suffixes(state_size), strict=True)
+    ]
+    return tf.nest.pack_sequence_as(state_size, tiled)
+
+
+def _suffixes(state_size: Nest) -> Sequence[str | int]:
+    """What tells the tensors of a state apart: a named tuple's fields, or else numbers."""
+    count, fields = len(tf.nest.flatten(state_size)), getattr(state_size, "_fields", ())
+    return fields if len(fields) == count else range(count)
 
 
 def _by_leaf(kind: str, functions: Nest, state_size: Nest) -> list[dict[str, Any]]:
@@ -60,8 +76,6 @@ def learned_rows(
     state_size: Nest, dtype: tf.DType, initializers: Nest, regularizers: Nest, name: str
 ) -> list[TrainableVariable]:
     """Returns a module for each tensor of the state, which gives it for a batch of one."""
-    sizes = tf.nest.flatten(state_size)
-    fields = getattr(state_size, "_fields", ())
     return [
         TrainableVariable(
             [1, *_sizes(size)],
@@ -71,8 +85,8 @@ def learned_rows(
             name=f"{name}_{suffix}",
         )
         for size, suffix, initializer, regularizer in zip(
-            sizes,
-            fields if len(fields) == len(sizes) else range(len(sizes)),
+            tf.nest.flatten(state_size),
+            _suffixes(state_size),
             _by_leaf("initializers", initializers, state_size),
             _by_leaf("regularizers", regularizers, state_size),
             strict=True,
@@ -107,7 +121,7 @@ def trainable_initial_state(
         name: The start of the variables' names. They end in a named tuple's fields, or in numbers.
     """
     rows = learned_rows(state_size, dtype, initializers, regularizers, name or "initial_state")
-    return tf.nest.pack_sequence_as(state_size, [tile_batch(row(), batch_size) for row in rows])
+    return tile_rows([row() for row in rows], batch_size, state_size)
 
 
 class TrainableInitialState(base.AbstractModule):

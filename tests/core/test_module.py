@@ -40,6 +40,8 @@ class Mixed(snt.AbstractModule):
         ("VQVae", "vq_vae"),
         ("LSTM2", "lstm2"),
         ("F1Score", "f1_score"),
+        ("version0p1vfxObject", "version_0p1vfx_object"),
+        ("My_Net", "my__net"),
     ],
 )
 def test_default_name_is_the_class_name_in_snake_case(class_name, expected):
@@ -444,6 +446,7 @@ def test_defun(mode):
     parent, count = snt.Module(module, name="parent"), len(traces)
     np.testing.assert_array_equal(mode.run(parent, X), first)
     assert module.defun_wrapped
+    assert count == 1
     assert mode.name == "graph" or len(traces) == count
     assert names(parent.variables) == ["module/linear/b:0", "module/linear/w:0"]
 

@@ -215,3 +215,38 @@ def test_saver_moves_weights_to_a_module_of_another_name(mode, mlp, tmp_path):
     snt.get_saver(other).restore(mode.session, path)
     assert not np.allclose(before, expected)
     np.testing.assert_allclose(mode.run(other, X), expected, rtol=1e-6)
+
+
+def test_in_a_graph_objects_with_one_scope_name_share():
+    class Holder:
+        def __init__(self):
+            with v1.variable_scope("held") as self.variable_scope:
+                pass
+
+        @snt.reuse_variables
+        def gain(self):
+            return v1.get_variable("gain", [2])
+
+    with tf.Graph().as_default():
+        assert Holder().gain() is Holder().gain()
+
+
+class Heads(snt.AbstractModule):
+    @snt.reuse_variables
+    def head(self, x, which):
+        with v1.variable_scope(which, reuse=v1.AUTO_REUSE):
+            return snt.Linear(1, use_bias=False)(x) * v1.get_variable("g", [])
+
+    def _build(self, x, which="left"):
+        return self.head(x, which) + self.head(x, "right")
+
+
+@in_modes("graph", "eager", "function")
+def test_a_later_call_of_a_method_makes_variables_in_an_auto_reuse_scope(mode):
+    heads = Heads()
+    np.testing.assert_array_equal(mode.run(heads, X), mode.run(heads, X))
+    assert names(heads.variables) == [
+        f"heads/{side}/{name}" for side in ("left", "right") for name in ("g", "linear/w")
+    ]
+    with pytest.raises(ValueError, match="in its first call"):
+        mode.run(lambda x: heads(x, "middle"), X)

@@ -5,10 +5,12 @@ import os
 import sys
 import types
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
+from tensorflow.python.ops import ref_variable
 
 from . import tf_graphs
 
@@ -20,6 +22,7 @@ _PACKAGE = __name__.partition(".")[0]
 _PACKAGE_FOLDER = os.path.dirname(sys.modules[_PACKAGE].__file__ or "") + os.sep
 _TENSORFLOW_FOLDER = os.path.dirname(tf.__file__) + os.sep
 _MOST_KEYS = 16  # For each function. Traces under older keys are dropped.
+_CREATOR_PRIORITY = 51  # It runs last but for that of `tf.function`, which has 50.
 _autograph = tf.__internal__.autograph
 
 autograph_status = _autograph.control_status_ctx
@@ -49,6 +52,17 @@ def with_autograph_on(function: Callable[..., Any]) -> Callable[..., Any]:
     status = copy.copy(autograph_status())
     status.status = type(status.status).ENABLED
     return _autograph.tf_convert(function, status)
+
+
+def without_second_trace() -> AbstractContextManager[None]:
+    """Hides new variables from the `tf.function` being traced, which would trace again for them."""
+
+    def create(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+        if tf.inside_function() and not tf.executing_eagerly():
+            return next_creator(**kwargs)  # Only `tf.function` can lift this one out of the trace.
+        return ref_variable.default_variable_creator(None, **{**kwargs, "use_resource": True})
+
+    return tf_graphs.default_graph()._variable_creator_scope(create, _CREATOR_PRIORITY)
 
 
 def users_lines(most: int) -> tuple[SourceLine, ...]:

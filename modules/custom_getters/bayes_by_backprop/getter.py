@@ -33,7 +33,8 @@ def bayes_by_backprop_getter(
 
     Args:
         posterior_builder: Takes the arguments of a custom getter and returns a distribution. It
-            runs on every use of the weight, and gets its variables from the getter it is given.
+            runs on every use of the weight, and gets its variables from the getter it is given. It
+            may return the distribution with a dict of those variables, for `get_variable_metadata`.
         prior_builder: The same for the prior.
         kl_builder: A function from the posterior, the prior and the sample to a scalar cost.
         sampling_mode_tensor: One of `EstimatorModes`, by default `sample`. To switch it later,

@@ -83,7 +83,11 @@ class Weight:
             variables[name] = self.getter(name, *args, **kwargs)
             return variables[name]
 
-        return builder(noting_getter, self.name, *self.args, **self.kwargs), variables
+        built = builder(noting_getter, self.name, *self.args, **self.kwargs)
+        if isinstance(built, tuple | list):  # The builder names its variables itself.
+            distribution, named = built
+            return distribution, named
+        return built, variables
 
     def estimate(self, posterior: Distribution, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The weight's value in the recipe's mode."""

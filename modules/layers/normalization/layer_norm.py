@@ -54,7 +54,10 @@ class LayerNorm(WeightedModule):
             custom_getter=custom_getter,
         )
         axes: list[Any] = list(axis) if isinstance(axis, Iterable) else [axis]
-        if axis is not None and not all(isinstance(each, numbers.Integral) for each in axes):
+        # A boolean is an integer to Python, but here it is `offset` given in the wrong place.
+        if axis is not None and not all(
+            isinstance(each, numbers.Integral) and not isinstance(each, bool) for each in axes
+        ):
             raise ValueError(
                 f"{self.scope_name}: axis must be an integer or a list of them, but got {axis!r}."
             )

@@ -98,6 +98,11 @@ class ConvNet2D(WeightedModule, Transposable):
         self._activate_final = activate_final
         self._data_format = data_format
 
+        if isinstance(use_batch_norm, Iterable):
+            raise TypeError(
+                f"{self.scope_name}: use_batch_norm is one boolean for all layers, but got "
+                f"{use_batch_norm!r}."
+            )
         if use_batch_norm:
             if normalization_ctor is not None or normalization_kwargs is not None:
                 raise ValueError(
