@@ -32,6 +32,7 @@ class Embed(WeightedModule):
         densify_gradients: Whether the table's gradient is a dense tensor rather than
             `tf.IndexedSlices`. That is quicker when a batch has more ids than the table has rows.
         trainable: Whether the table is trained.
+        dtype: The table's floating-point type, if it is not to be float32 or `existing_vocab`'s.
 
     >>> embed = snt.Embed(existing_vocab=[[0.0, 1.0], [2.0, 3.0]])
     >>> embed([1, 1, 0]).numpy().tolist()
@@ -53,6 +54,7 @@ class Embed(WeightedModule):
         trainable: bool = True,
         custom_getter: CustomGetter = None,
         name: str = "embed",
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(
             initializers=initializers,
@@ -62,7 +64,11 @@ class Embed(WeightedModule):
             name=name,
         )
         self._existing_vocab = None
-        self._dtype = tf.float32
+        self._dtype = tf.as_dtype(tf.float32 if dtype is None else dtype)
+        if not self._dtype.is_floating:
+            raise TypeError(
+                f"{self.scope_name}: dtype must be floating-point, but is {self._dtype.name}."
+            )
         if existing_vocab is not None:
             if any(
                 each is not None for each in (vocab_size, embed_dim, initializers, partitioners)
@@ -71,7 +77,7 @@ class Embed(WeightedModule):
                     f"{self.scope_name}: existing_vocab takes the place of vocab_size, embed_dim, "
                     "initializers and partitioners. Leave those out."
                 )
-            self._existing_vocab = table = self._as_table(existing_vocab)
+            self._existing_vocab = table = self._as_table(existing_vocab, dtype is None)
             self._dtype = tf.as_dtype(table.dtype)
             vocab_size, embed_dim = tf.TensorShape(table.shape).as_list()
         if not vocab_size:
@@ -86,15 +92,15 @@ class Embed(WeightedModule):
         self._trainable = trainable
         self._embeddings: Weight | None = None
 
-    def _as_table(self, values: TensorLike) -> tf.Tensor | np.ndarray:
+    def _as_table(self, values: TensorLike, keeps_type: bool) -> tf.Tensor | np.ndarray:
         """`values` as an array, which suits any graph, unless only a session can compute them."""
         if tf.is_tensor(values):
             table = tf.convert_to_tensor(values)
-            table = table if table.dtype.is_floating else tf.cast(table, tf.float32)
+            table = table if keeps_type and table.dtype.is_floating else tf.cast(table, self._dtype)
             known = tf.get_static_value(table)
             table = table if known is None else known
         else:
-            table = np.array(values, np.float32)
+            table = np.array(values, self._dtype.as_numpy_dtype)
         shape = tf.TensorShape(table.shape)
         if shape.rank != 2 or not shape.is_fully_defined():
             raise ValueError(
