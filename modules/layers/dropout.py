@@ -2,9 +2,10 @@
 
 import tensorflow as tf
 
+from .._core import noise
 from .._core.hints import CustomGetter, Flag, Scalar, TensorLike
 from ..base import AbstractModule
-from . import checks, noise
+from . import checks
 from .normalization.flags import as_flag
 
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 
-from .._core import fast_path
+from .._core import fast_path, noise
 from .._core.hints import CustomGetter, Flag, Scalar, StaticShape
 from .._core.private_tf import tf_ops
 from ..base import Transposable
-from ..layers import noise
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey, WeightedModule
 

@@ -4,8 +4,8 @@ import tensorflow as tf
 from absl import logging
 
 from .._core.hints import Argument, CustomGetter, Nest, Scalar, Size, TensorLike
+from .._core.noise import coin_flips
 from ..layers import checks
-from ..layers.noise import coin_flips
 from . import arguments
 from .arguments import State
 from .core import RNNCore

@@ -3,8 +3,9 @@
 import tensorflow as tf
 
 from ... import errors
+from ..._core import noise
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
-from .. import checks, noise
+from .. import checks
 from ..linear import Linear
 from ..normalization.flags import as_flag
 from ..normalization.statistics import cast, statistics_dtype

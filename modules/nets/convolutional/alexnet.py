@@ -6,8 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from ... import errors
+from ..._core import noise
 from ..._core.hints import CustomGetter, Flag, Scalar
-from ...layers import checks, noise
+from ...layers import checks
 from ...layers.conv import VALID, Conv2D
 from ...layers.conv.arguments import given
 from ...layers.linear import Linear

@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from ..._core.hints import CustomGetter, Flag, Scalar, Size
+from ..._core.noise import dropout
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
-from ...layers.noise import dropout
 from ...layers.structure import BatchApply
 from .blocks import variance_scaling
 from .positions import Encodings, rel_shift

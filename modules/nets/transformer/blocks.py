@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from ... import initializers
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Layer, Nest, Scalar
+from ..._core.noise import dropout
 from ..._core.pickling import Picklable
 from ...initializers import PartitionInfo
 from ...layers import checks
-from ...layers.noise import dropout
 from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
 from ...layers.wrapper import Wrapper

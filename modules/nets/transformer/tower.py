@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from ..._core.hints import CustomGetter, Flag, Scalar, Size, TensorLike
+from ..._core.noise import dropout
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
-from ...layers.noise import dropout
 from ...layers.structure import BatchApply
 from .attention import MultiheadAttention
 from .blocks import ResidualDropoutWrapper, default_mlp

@@ -5,8 +5,8 @@ Where no seed is in force they are TensorFlow's stateful ops, so old programs ke
 
 import tensorflow as tf
 
-from .._core import seeds
-from .._core.hints import Flag, Scalar
+from . import seeds
+from .hints import Flag, Scalar
 
 
 def coin_flips(like: tf.Tensor, keep_prob: Scalar) -> tf.Tensor:
