@@ -7,6 +7,7 @@ import types
 # Each former file, and the files that have its names today.
 MOVED = {
     "call_time": ["transforms.call_with", "transforms.use_getter"],
+    "checkpoints.weights": ["checkpoints.loading", "checkpoints.saving"],
     "checks": ["layers.checks"],
     "connections": ["_core.connections"],
     "copying": ["checkpoints.copying"],

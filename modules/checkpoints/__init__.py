@@ -1,6 +1,7 @@
-"""Weights by name, in TensorFlow 1 checkpoints and safetensors files."""
+"""Weights by name: in TensorFlow's checkpoints, safetensors, `.npz` files and dicts."""
 
-from .files import describe
-from .weights import load_weights, save_weights
+from .files import describe, open_weights, write_weights
+from .loading import load_weights
+from .saving import save_weights
 
-__all__ = ["describe", "load_weights", "save_weights"]
+__all__ = ["describe", "load_weights", "open_weights", "save_weights", "write_weights"]

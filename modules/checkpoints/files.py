@@ -1,184 +1,154 @@
-"""Finding, reading and writing files of named arrays."""
+"""Opening, writing and listing files of named arrays, in whichever format."""
 
 import contextlib
-import dataclasses
 import math
 import os
-import re
-import shutil
-import tempfile
-import types
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
-import numpy as np
 import tensorflow as tf
 
+from .._core.hints import TensorLike
 from ..report import variable_tables
+from . import finding, progress, staging, storage
+from .formats import npz, safetensors, tensorflow
+from .outgoing import Outgoing, Piece, Tensors, as_bytes
+from .record import Record
+from .sources import DictSource, WeightFile
+from .storage import PathLike
 
-PathLike = str | os.PathLike[str]
-
-_SAFETENSORS = ".safetensors"
-_CHECKPOINT_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
-
-
-@dataclasses.dataclass
-class WeightFile:
-    """An open file: what it holds, and a function that reads one array."""
-
-    path: str
-    shapes: dict[str, tuple[int, ...]]
-    dtypes: dict[str, tf.DType]
-    read: Callable[[str], np.ndarray]
+_PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+_OTHER_FILES = {
+    b"version https://git-lfs": "is a pointer of Git LFS. Fetch the file with `git lfs pull`",
+    b"\x89HDF": "is an HDF5 file. Load it with Keras, or pass load_weights a dict of its arrays",
+    b"\x93NUMPY": "holds one array without a name. Pass load_weights {key: np.load(path)}",
+    b"GGUF": "is a GGUF file, which is not read. Use the model's safetensors",
+}
 
 
 def open_weights(path: PathLike) -> WeightFile:
-    """Opens a safetensors file, or a checkpoint given by its prefix, a file of it or its folder."""
-    found = _resolve(Path(path).expanduser())
-    if found.suffix == _SAFETENSORS:
-        arrays = _read_safetensors(found)
-        shapes = {key: array.shape for key, array in arrays.items()}
-        dtypes = {key: tf.as_dtype(array.dtype) for key, array in arrays.items()}
-        return WeightFile(str(found), shapes, dtypes, arrays.__getitem__)
-    if re.search(r"[*?\[]", str(found)):
-        raise ValueError(f"TensorFlow takes * ? and [ in {found} for wildcards. Rename it.")
-    with _reporting_damage(found):
-        reader = tf.compat.v1.train.NewCheckpointReader(str(found))
-        shapes = {key: tuple(shape) for key, shape in reader.get_variable_to_shape_map().items()}
-        dtypes = reader.get_variable_to_dtype_map()
+    """Opens weights as a mapping from keys to arrays, each of which is read when it is asked for.
 
-    def read(key: str) -> np.ndarray:
-        with _reporting_damage(found):
-            return np.asarray(reader.get_tensor(key))
-
-    return WeightFile(str(found), shapes, dtypes, read)
+    It takes the paths that `load_weights` does. Use it in a `with` statement.
+    """
+    with storage.plain_errors(f"Cannot read {path}"):
+        found = finding.resolve(storage.address(path))
+        is_prefix = storage.is_file(found + tensorflow.INDEX_SUFFIX) and not found.endswith(
+            (safetensors.SUFFIX, npz.SUFFIX)
+        )
+        if is_prefix or not storage.is_file(found):
+            return tensorflow.Checkpoint(found)
+        return _by_content(found)
 
 
-@contextlib.contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (tf.errors.OpError, RuntimeError, IndexError, UnicodeDecodeError) as error:
-        raise ValueError(
-            f"{path} is damaged, incomplete or not a checkpoint. Copy or download all of its "
-            f"files again. TensorFlow says: {error}"
-        ) from None
+def _by_content(path: str) -> WeightFile:
+    with storage.open_file(path, "rb") as stream:
+        start = stream.read(32)
+    if start[6:9] == b"\0\0{":
+        return safetensors.SafetensorsFile(path)
+    if start.startswith(_PICKLE_STARTS) or path.endswith(".bin" + safetensors.INDEX_SUFFIX):
+        raise _pickled(path)
+    for magic, what in _OTHER_FILES.items():
+        if start.startswith(magic):
+            raise ValueError(f"{path} {what}.")
+    if start.startswith(b"PK") or path.endswith(npz.SUFFIX):
+        archive = npz.NpzFile(path)
+        if not archive and any(name.endswith("data.pkl") for name in archive.members):
+            raise _pickled(path)
+        return archive
+    if path.endswith(".json"):
+        return safetensors.ShardedSafetensors(path)
+    if path.endswith(safetensors.SUFFIX):
+        return safetensors.SafetensorsFile(path)
+    return tensorflow.Checkpoint(path)
 
 
-def _resolve(path: Path) -> Path:
-    if Path(f"{path}.index").is_file():
-        return path
-    if path.is_dir():
-        return _in_folder(path)
-    prefix = Path(_CHECKPOINT_SUFFIX.sub("", str(path)))
-    if Path(f"{prefix}.index").is_file():
-        return prefix
-    if prefix == path and path.is_file():  # Safetensors, or the one-file format before 1.0.
-        return path
-    beside = sorted(each.stem for each in path.parent.glob("*.index"))
-    raise FileNotFoundError(
-        f"There is no checkpoint at {path}: neither that file nor {prefix.name}.index exists."
-        + (f" That folder has {beside}." if beside else "")
+def _pickled(path: str) -> ValueError:
+    return ValueError(
+        f"{path} is pickled, as PyTorch's files are, and reading a pickle can run any code. "
+        "Convert it where PyTorch is installed:\n"
+        "    import torch, safetensors.torch\n"
+        "    state = torch.load(path, map_location='cpu', weights_only=True)\n"
+        "    state = {key: value.contiguous().clone() for key, value in state.items()}\n"
+        "    safetensors.torch.save_file(state, 'model.safetensors')\n"
+        'Then load that with layout="torch".'
     )
 
 
-def _in_folder(folder: Path) -> Path:
-    if (folder / "checkpoint").is_file():
-        state = tf.train.get_checkpoint_state(str(folder))
-        # The recorded path is often from another machine, so only its file name is used.
-        latest = state and folder / re.split(r"[/\\]", state.model_checkpoint_path)[-1]
-        if latest and Path(f"{latest}.index").is_file():
-            return Path(latest)
-    indexes = [*folder.glob("*.index"), *folder.glob("variables/variables.index")]
-    found = sorted([*(each.with_suffix("") for each in indexes), *folder.glob(f"*{_SAFETENSORS}")])
-    if not found:
-        raise FileNotFoundError(f"The folder {folder} has no .index or {_SAFETENSORS} file.")
-    if len(found) > 1:
-        raise ValueError(f"{folder} has several checkpoints: {[f.name for f in found]}. Name one.")
-    return found[0]
+def write_weights(
+    path: PathLike, arrays: Mapping[str, TensorLike], metadata: Mapping[str, str] | None = None
+) -> str:
+    """Writes a dict of arrays as `save_weights` writes a module's, and returns the path.
+
+    Only safetensors files have room for `metadata`.
+    """
+    source = DictSource(arrays)
+    if not source:
+        raise ValueError(f"There are no arrays to write to {path}.")
+    if metadata and not finding.stem_of(storage.address(path)).endswith(safetensors.SUFFIX):
+        raise ValueError(f"Only {safetensors.SUFFIX} files hold metadata, and {path} is not one.")
+    if not all(isinstance(text, str) for item in (metadata or {}).items() for text in item):
+        raise TypeError(f"metadata must map strings to strings, but got {metadata!r}.")
+
+    def outgoing(key: str) -> Outgoing:
+        if isinstance(dtype := source.dtypes[key], str):
+            raise TypeError(f"{key!r} must be an array of numbers, but its type is {dtype}.")
+        return Outgoing(source.shapes[key], dtype, lambda: [((), source.read(key))])
+
+    return write(path, {key: outgoing(key) for key in source}, metadata or {}, None)
 
 
-def _safetensors() -> types.ModuleType:
-    try:
-        import safetensors.numpy
-    except ImportError:
-        raise ImportError(
-            f"{_SAFETENSORS} files need the safetensors package: pip install safetensors"
-        ) from None
-    return safetensors
+def write(
+    path: PathLike, tensors: Tensors, metadata: Mapping[str, str], max_shard_size: int | str | None
+) -> str:
+    """Writes the format that `path` ends in. Earlier files stay until the new ones are whole."""
+    limit, target = as_bytes(max_shard_size), finding.stem_of(storage.address(path))
+    writers = {safetensors.SUFFIX: safetensors.write, npz.SUFFIX: npz.write}
+    writer = next((w for end, w in writers.items() if target.endswith(end)), tensorflow.write)
+    total, fetched = sum(tensor.size for tensor in tensors.values()), 0
+
+    def counted(tensor: Outgoing) -> Outgoing:
+        def pieces() -> Iterator[Piece]:
+            nonlocal fetched
+            fetched += tensor.size
+            yield from tensor.pieces()
+
+        return tensor._replace(pieces=pieces)
+
+    def done() -> float:
+        return (_bytes_in(scratch) if storage.is_local(scratch) else fetched) / max(total, 1)
+
+    with storage.plain_errors(f"Cannot write {path}"):
+        if storage.is_folder(target):
+            example = storage.join(target, "model")
+            raise IsADirectoryError(f"{target} is a folder. Give a prefix in it: {example}")
+        with staging.scratch_folder(target) as scratch, progress.shown("Saving", total, done):
+            counting = {key: counted(tensor) for key, tensor in tensors.items()}
+            written = writer(target, scratch, counting, metadata, limit)
+    return f"file://{written}" if os.fspath(path).startswith("file://") else written
 
 
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    library = _safetensors()
-    try:
-        return dict(library.numpy.load_file(path))
-    except library.SafetensorError as error:
-        raise ValueError(f"{path} is damaged or incomplete ({error}). Copy it again.") from None
-
-
-def write_weights(path: PathLike, arrays: Mapping[str, np.ndarray]) -> str:
-    """Writes `arrays` elsewhere first, so that a failure leaves earlier files as they are."""
-    target = Path(_CHECKPOINT_SUFFIX.sub("", os.fspath(path))).expanduser()
-    if target.is_dir():
-        raise IsADirectoryError(f"{target} is a folder. Give a prefix in it: {target / 'model'}")
-    write = _write_safetensors if target.suffix == _SAFETENSORS else _write_checkpoint
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        old.mkdir()
-        write(new / target.name, arrays)
-        _move_into_place(sorted(new.iterdir()), target.parent, old)
-    return str(target)
-
-
-def _move_into_place(files: list[Path], folder: Path, backups: Path) -> None:
-    """Moves all of `files` or none: an index is of no use with another checkpoint's data."""
-    for file in files:
-        with file.open("rb+") as opened:
-            os.fsync(opened.fileno())
-    for file in files[:-1]:
-        if (folder / file.name).exists():
-            try:
-                os.link(folder / file.name, backups / file.name)
-            except OSError:  # The file system has no hard links.
-                shutil.copy2(folder / file.name, backups / file.name)
-    try:
-        for file in files:
-            os.replace(file, folder / file.name)
-    except BaseException:
-        if files[-1].exists():
-            for backup in backups.iterdir():
-                os.replace(backup, folder / backup.name)
-        raise
-
-
-def _write_safetensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    _safetensors().numpy.save_file({k: np.asarray(a, order="C") for k, a in arrays.items()}, path)
-
-
-def _write_checkpoint(prefix: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    # Saving in a separate graph works in every mode, and adds no ops to the caller's graph.
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        feeds = [(tf.compat.v1.placeholder(tf.as_dtype(a.dtype)), a) for a in arrays.values()]
-        save = tf.raw_ops.SaveV2(
-            prefix=str(prefix),
-            tensor_names=list(arrays),
-            shape_and_slices=[""] * len(arrays),
-            tensors=[placeholder for placeholder, _ in feeds],
-        )
-        session.run(save, {placeholder.name: array for placeholder, array in feeds})
+def _bytes_in(folder: str) -> int:
+    size = 0
+    for place, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # The save has moved it meanwhile.
+                size += os.path.getsize(os.path.join(place, name))
+    return size
 
 
 def describe(path: PathLike) -> str:
-    """A table of the names, shapes, types and sizes in a checkpoint, with their total."""
-    file = open_weights(path)
-    rows, scalars, size = [("Name", "Shape", "Type", "Scalars", "Size")], 0, 0
-    for key, shape in sorted(file.shapes.items()):
-        count, dtype = math.prod(shape), file.dtypes[key]
-        takes = 0 if dtype == tf.string else count * dtype.size
-        shown = "x".join(map(str, shape)) or "scalar"
-        rows.append((key, shown, dtype.name, f"{count:,}", variable_tables.format_bytes(takes)))
-        scalars, size = scalars + count, size + takes
-    total = f"{len(file.shapes)} tensors, {scalars:,} scalars, {variable_tables.format_bytes(size)}"
-    return f"{variable_tables.layout(rows)}\n{total}"
+    """A table of the names, shapes, types and sizes in a file, with their total and its getters."""
+    rows = [("Name", "Shape", "Type", "Scalars", "Size")]
+    with open_weights(path) as file:
+        for key, shape in sorted(file.shapes.items()):
+            dtype = file.dtypes[key]
+            is_known = isinstance(dtype, tf.DType)
+            size = variable_tables.format_bytes(file.size_of(key)) if is_known else "?"
+            shown = "x".join(map(str, shape)) or "scalar"
+            rows.append((key, shown, getattr(dtype, "name", dtype), f"{math.prod(shape):,}", size))
+        scalars = sum(map(math.prod, file.shapes.values()))
+        size = variable_tables.format_bytes(sum(map(file.size_of, file)))
+        total = f"{len(file)} tensors, {scalars:,} scalars, {size}"
+        notes = record.notes() if (record := Record.of(file)) else []
+    lines = (variable_tables.layout([[line]]) for line in [total, *notes])
+    return "\n".join(map(str, [variable_tables.layout(rows), *lines]))

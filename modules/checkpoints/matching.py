@@ -2,13 +2,18 @@
 
 import collections
 import dataclasses
-import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from .files import WeightFile
+from .._core import naming
+from . import layouts
+from .keys import WholeVariable
+from .layouts import Turn
+from .sources import RECORD, DictSource, Shape, WeightFile
+
+NameFn = Callable[[str], str | None]
 
 # `BatchNorm` and `BatchNormV2` store these variables as [C], [1, C] or [1, 1, 1, C] and so on.
 _BATCH_NORM_NAMES = ("moving_mean", "moving_variance", "beta", "gamma")
@@ -16,100 +21,207 @@ _BAYESIAN = re.compile(r"/(posterior|prior)_[^/]+$")
 _CONTROL_FLOW = re.compile(r"(^|/)(while|cond|case)(_\d+)?/")
 
 
+def fit(
+    variable: WholeVariable, shape: Shape, dtype: tf.DType, layout: str | None, source: str
+) -> Turn | str:
+    """How an array that messages call `source` becomes the variable's value, or why it cannot."""
+    ours, name = variable.shape, variable.path
+    # A quantized weight takes floats too, in the shape that it had before it was packed.
+    plain = next((s for getter in variable.getters if (s := getter.applied.plain_shape)), None)
+    if plain is not None and dtype.is_floating:
+        ours = tuple(plain)
+    elif dtype != variable.dtype and not (dtype.is_floating and variable.dtype.is_floating):
+        return f"{name!r} is {variable.dtype.name}, but {source} is {dtype.name}"
+    turn: Turn | str = layouts.unturned(ours)
+    if layout == "torch":
+        turn = layouts.from_torch(name, ours, variable.role, len(variable.layers), shape)
+    if isinstance(turn, str):
+        return f"{name!r} {ours} cannot be taken from {source}: {turn}"
+    squeezed = [[size for size in each if size != 1] for each in (shape, ours)]
+    is_statistic = naming.leaf(variable.name) in _BATCH_NORM_NAMES and squeezed[0] == squeezed[1]
+    if shape == turn.theirs or is_statistic:
+        return turn
+    in_torch = f", which is {turn.theirs} in PyTorch" if turn.theirs != ours else ""
+    return f"{name!r} has shape {ours}{in_torch}, but {source} has {shape}"
+
+
 @dataclasses.dataclass
-class Wanted:
-    """A whole variable, and the key that the file should have it under, after some prefix."""
+class _Wanted:
+    """A variable, and the key that the file should have it under, after some prefix."""
 
-    name: str  # Relative to the module.
-    full_name: str
+    variable: WholeVariable
     key: str
-    shape: tuple[int, ...]
-    dtype: tf.DType
-    # What comes before and after the module's own name, in a key that repeats it.
-    around_own_name: tuple[str, str] | None = None
+    file: WeightFile
+    layout: str | None
 
-    def key_in(self, file: WeightFile, prefix: str) -> str:
-        """The key under `prefix`, with the name that the module had when the file was written."""
-        if self.around_own_name is not None and prefix + self.key not in file.shapes:
-            head, tail = self.around_own_name
-            found = [k for k in file.shapes if k.startswith(prefix + head) and k.endswith(tail)]
-            if len(found) == 1:
-                return found[0]
-        if prefix + self.key in file.shapes:
-            return prefix + self.key
-        return self.key_under_control_flow(file) or prefix + self.key
+    def spellings(self) -> list[str]:
+        return layouts.torch_spellings(self.key) if self.layout else [self.key]
 
-    def key_under_control_flow(self, file: WeightFile) -> str | None:
-        """Some files have a Bayesian weight under the loop or branch that first used it."""
-        if not _BAYESIAN.search(self.full_name):
+    def key_under(self, prefix: str) -> str:
+        """The key that the file has, or else the likeliest one that it lacks."""
+        keys = [prefix + each for each in self.spellings()]
+        if self.layout:  # A published model has its head beside the body's prefix.
+            keys += self.spellings()
+        found = next((key for key in keys if key in self.file), None)
+        found = found or self._under_another_own_name(prefix) or self.under_control_flow()
+        return found or keys[self.layout == "torch" and len(self.spellings()) > 1]
+
+    def _under_another_own_name(self, prefix: str) -> str | None:
+        """`VectorQuantizerEMA` has variables such as `vq/vq/ema_dw/biased`, as in Sonnet 1."""
+        repeated = re.fullmatch(r"(.+)/\1(/[^/]+/(?:biased|local_step))", self.variable.full_name)
+        if repeated is None or not self.key.endswith(repeated[1] + repeated[2]):
             return None
-        ends = (key for key in file.shapes if key.endswith("/" + self.full_name))
-        found = [key for key in ends if _CONTROL_FLOW.search(key.removesuffix(self.full_name))]
+        head = prefix + self.key.removesuffix(repeated[1] + repeated[2])
+        found = [key for key in self.file if key.startswith(head) and key.endswith(repeated[2])]
         return found[0] if len(found) == 1 else None
 
-    def misfit(self, file: WeightFile, key: str) -> str | None:
-        """Says why the array at `key` will not do, if it will not."""
-        shape, dtype = file.shapes[key], file.dtypes[key]
-        squeezed = [[size for size in each if size != 1] for each in (shape, self.shape)]
-        is_statistic = self.name.rpartition("/")[2] in _BATCH_NORM_NAMES
-        if shape != self.shape and not (is_statistic and squeezed[0] == squeezed[1]):
-            return f"{self.name!r} has shape {self.shape}, but {key!r} in the file has {shape}"
-        if dtype != self.dtype and not (dtype.is_floating and self.dtype.is_floating):
-            return f"{self.name!r} is {self.dtype.name}, but {key!r} in the file is {dtype.name}"
-        return None
+    def under_control_flow(self) -> str | None:
+        """Some files have a Bayesian weight under the loop or branch that first used it."""
+        name = self.variable.full_name
+        if not _BAYESIAN.search(name):
+            return None
+        ends = (key for key in self.file if key.endswith("/" + name))
+        found = [key for key in ends if _CONTROL_FLOW.search(key.removesuffix(name))]
+        return found[0] if len(found) == 1 else None
+
+    def fit(self, key: str) -> Turn | str:
+        if isinstance(dtype := self.file.dtypes[key], str):
+            return self.file.unreadable(key)
+        source = f"{key!r} in the file"
+        return fit(self.variable, self.file.shapes[key], dtype, self.layout, source)
 
 
 @dataclasses.dataclass
 class Match:
-    """The file's key for each name that has one, and what went wrong for the others."""
+    """The outcome for all variables but those that `name_fn` skips.
 
-    keys: dict[str, str] = dataclasses.field(default_factory=dict)
-    missing: dict[str, str] = dataclasses.field(default_factory=dict)  # The key that was tried.
+    Attributes:
+        keys: The file's key for each, or the one that it should have had.
+        turns: For those that the file has, and that fit.
+        missing: Those that the file lacks.
+        faults: What is wrong with the others.
+        prefixes: Those that the keys were found under.
+    """
+
+    keys: dict[WholeVariable, str] = dataclasses.field(default_factory=dict)
+    turns: dict[WholeVariable, Turn] = dataclasses.field(default_factory=dict)
+    missing: list[WholeVariable] = dataclasses.field(default_factory=list)
     faults: list[str] = dataclasses.field(default_factory=list)
+    prefixes: list[str] = dataclasses.field(default_factory=list)
+
+    def merit(self) -> tuple[int, int]:
+        """More keys that are there, and then fewer problems, make a better match."""
+        return len(self.keys) - len(self.missing), -len(self.missing) - len(self.faults)
 
 
-def match(groups: Sequence[Sequence[Wanted]], file: WeightFile) -> Match:
-    """Finds the variables in `file`. All variables of a group share one key prefix."""
+def match(
+    variables: Sequence[WholeVariable], file: WeightFile, name_fn: NameFn | None, layout: str | None
+) -> Match:
+    """Finds the variables by their paths, or by their names if the file has more of those."""
+    asked = _Answers(name_fn)
+    ways: list[Callable[[], list[dict[WholeVariable, str | None]]]] = [
+        lambda: [_by_path(variables, asked)]
+    ]
+    names = {each.name for each in variables}
+    if len(names) == len(variables) and any(each.name != each.path for each in variables):
+        # Those from elsewhere have full names, and so another prefix than the module's own.
+        groups = [[v for v in variables if (v.name == v.full_name) == far] for far in (False, True)]
+        has_paths = RECORD in file.metadata or isinstance(file, DictSource)
+        ways.insert(has_paths, lambda: [{v: asked(v.name) for v in group} for group in groups])
+    matches, errors = [], []
+    for way in ways:
+        try:
+            keys = way()
+        except Exception as error:  # A `name_fn` may know only one kind of key.
+            errors.append(error)
+        else:
+            matches.append(_match(keys, file, layout))
+    if errors and not any(each.turns and not each.faults for each in matches):
+        raise errors[-1]
+    return max(matches, key=Match.merit)
+
+
+class _Answers:
+    """Asks `name_fn` once for each key."""
+
+    def __init__(self, name_fn: NameFn | None) -> None:
+        self._name_fn = name_fn
+        self._known: dict[str, str | None] = {}
+
+    def __call__(self, key: str) -> str | None:
+        if key not in self._known:
+            answer = key if self._name_fn is None else self._name_fn(key)
+            if not isinstance(answer, str | None):
+                raise TypeError(
+                    f"name_fn must return a string or None, but gave {answer!r} for {key!r}."
+                )
+            self._known[key] = answer
+        return self._known[key]
+
+    def tells_apart(self, keys: list[str]) -> bool:
+        """Whether it knows these keys: it neither keeps, skips nor fails on all of them."""
+        try:
+            answers = [self(key) for key in keys]
+        except Exception:
+            return False
+        return answers != keys and any(answers)
+
+
+def _by_path(
+    variables: Sequence[WholeVariable], asked: _Answers
+) -> dict[WholeVariable, str | None]:
+    """The keys in a file that has paths. A `name_fn` written for names still gets those."""
+    differing = [each for each in variables if each.name != each.path]
+    knows_names = asked.tells_apart([each.name for each in differing])
+    if not knows_names or asked.tells_apart([each.path for each in differing]):
+        return {each: asked(each.path) for each in variables}
+    paths = {each.name: each.path for each in variables}
+    return {each: paths.get(key := asked(each.name), key) for each in variables}  # type: ignore[arg-type]
+
+
+def _match(
+    groups: list[dict[WholeVariable, str | None]], file: WeightFile, layout: str | None
+) -> Match:
+    """All variables of a group share one key prefix."""
     result = Match()
-    for group in filter(None, groups):
-        usual = [each for each in group if each.key_under_control_flow(file) is None]
-        prefix, *rivals = _best_prefixes(usual or group, file)
+    for keys in groups:
+        group = [_Wanted(v, key, file, layout) for v, key in keys.items() if key is not None]
+        if not group:
+            continue
+        usual = [each for each in group if each.under_control_flow() is None]
+        prefix, *rivals = _best_prefixes(usual or group, file, "/." if layout else "/")
+        result.prefixes.append(prefix)
         if rivals:
             result.faults.append(
-                f"the prefixes {[prefix, *rivals]} fit equally well; choose one with "
+                f"the prefixes {[prefix, *rivals][:10]} fit equally well; choose one with "
                 f"name_fn=lambda key: {prefix!r} + key"
             )
         for wanted in group:
-            key = wanted.key_in(file, prefix)
-            if key not in file.shapes:
-                result.missing[wanted.name] = key
-            elif misfit := wanted.misfit(file, key):
-                result.faults.append(misfit)
+            key = result.keys[wanted.variable] = wanted.key_under(prefix)
+            if key not in file:
+                result.missing.append(wanted.variable)
+            elif isinstance(turn := wanted.fit(key), str):
+                result.faults.append(turn)
             else:
-                result.keys[wanted.name] = key
+                result.turns[wanted.variable] = turn
     return result
 
 
-def _best_prefixes(group: Sequence[Wanted], file: WeightFile) -> list[str]:
+def _best_prefixes(group: Sequence[_Wanted], file: WeightFile, separators: str) -> list[str]:
     """The prefixes with the most fitting variables, then the most present. `""` wins a tie."""
+    if all(any(key in file for key in wanted.spellings()) for wanted in group):
+        return [""]  # Exact keys are never passed over, even if their shapes are off.
     by_key = collections.defaultdict(list)
     for wanted in group:
-        by_key[wanted.key].append(wanted)
+        for key in wanted.spellings():
+            by_key[key].append(wanted)
     fitting: collections.Counter[str] = collections.Counter()
     present: collections.Counter[str] = collections.Counter({"": 0})
-    for key in file.shapes:
-        for start in [0, *(index + 1 for index, letter in enumerate(key) if letter == "/")]:
+    for key in file:
+        for start in [0, *(index + 1 for index, letter in enumerate(key) if letter in separators)]:
             for wanted in by_key.get(key[start:], ()):
                 present[key[:start]] += 1
-                fitting[key[:start]] += wanted.misfit(file, key) is None
-    if present[""] == len(group):  # Exact keys are never passed over, even if their shapes are off.
-        return [""]
+                fitting[key[:start]] += not isinstance(wanted.fit(key), str)
     best = max((fitting[prefix], count) for prefix, count in present.items())
     found = sorted(prefix for prefix, count in present.items() if (fitting[prefix], count) == best)
     return [""] if "" in found else found
-
-
-def describe_missing(name: str, key: str, file: WeightFile) -> str:
-    """A line for an error message."""
-    nearest = difflib.get_close_matches(key, file.shapes, n=3, cutoff=0)
-    return f"{name!r} is missing: there is no {key!r}; the nearest keys are {nearest}"

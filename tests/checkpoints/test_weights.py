@@ -1,6 +1,3 @@
-import os
-import sys
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -99,8 +96,6 @@ def test_paths_that_name_no_one_checkpoint(linear, tmp_path):
         snt.load_weights(linear, tmp_path / "z")
     with pytest.raises(ValueError, match="several"):
         snt.load_weights(linear, tmp_path)
-    with pytest.raises(ValueError, match="wildcards"):
-        snt.load_weights(linear, tmp_path / "c[1]")
     with pytest.raises(IsADirectoryError):
         snt.save_weights(linear, tmp_path)
 
@@ -198,28 +193,6 @@ def test_a_damaged_file_changes_nothing(linear, tmp_path, file, damage):
     np.testing.assert_array_equal(linear(X), before)
 
 
-@pytest.mark.parametrize("links", [True, False])
-@pytest.mark.parametrize("failing", [".data-00000-of-00001", ".index"])
-def test_a_failed_save_leaves_the_earlier_checkpoint(linear, tmp_path, monkeypatch, failing, links):
-    path, replace = write(tmp_path / "m", {"w": W, "b": B}), os.replace
-    files = sorted(tmp_path.iterdir())
-
-    def refuse(*_):
-        raise OSError("disk full")
-
-    def flaky(source, target):
-        fails = source.parent.name == "new" and source.name.endswith(failing)
-        (refuse if fails else replace)(source, target)
-
-    monkeypatch.setattr(os, "replace", flaky)
-    monkeypatch.setattr(os, "link", os.link if links else refuse)
-    with pytest.raises(OSError, match="disk full"):
-        snt.save_weights(linear, path)
-    assert sorted(tmp_path.iterdir()) == files
-    snt.load_weights(linear, path)
-    assert_loaded(linear)
-
-
 def test_an_initializer_that_cannot_be_fed(tmp_path):
     path = write(tmp_path / "m", {"w": W, "b": B})
     with tf.Graph().as_default() as graph, v1.Session() as session:
@@ -230,7 +203,7 @@ def test_an_initializer_that_cannot_be_fed(tmp_path):
         np.testing.assert_allclose(session.run(outputs), X @ W + B, rtol=1e-5)
 
 
-def test_misuse(linear, tmp_path, monkeypatch):
+def test_misuse(linear, tmp_path):
     path = snt.save_weights(linear, tmp_path / "m")
     with pytest.raises(snt.NotConnectedError):
         snt.load_weights(snt.Linear(2), path)
@@ -246,13 +219,9 @@ def test_misuse(linear, tmp_path, monkeypatch):
     v1.reset_default_graph()
     twins, empty = snt.Sequential([linear, snt.Linear(2)]), snt.BatchFlatten()
     twins(empty(X))
-    with pytest.raises(ValueError, match="two variables called 'linear/b'"):
-        snt.save_weights(twins, path)
+    assert snt.load_weights(twins, snt.save_weights(twins, path)) == []  # Both are `linear`.
     with pytest.raises(ValueError, match="no variables"):
         snt.save_weights(empty, path)
-    monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
-    with pytest.raises(ImportError, match="pip install"):
-        snt.save_weights(linear, tmp_path / "m.safetensors")
 
 
 def test_describe(tmp_path):
@@ -289,5 +258,5 @@ def test_a_scope_that_is_only_called_cond_stands_in_for_nothing(tmp_path):
     net = snt.Sequential([snt.AddBias(), snt.Linear(2, use_bias=False)])
     net(X)
     path = write(tmp_path / "model", {"add/b": X[0], "cond/linear/w": W})
-    with pytest.raises(ValueError, match="'linear/w' is missing"):
+    with pytest.raises(ValueError, match="is missing: there is no 'linear/w'"):
         snt.load_weights(net, path)

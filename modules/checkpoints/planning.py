@@ -1,0 +1,191 @@
+"""Deciding what a load will assign, and saying what stands in its way."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from .._core.hints import TensorLike
+from . import getter_check, layouts, matching
+from .assigning import Assignment, Shelf
+from .keys import WholeVariable
+from .record import Record
+from .sources import WeightFile, as_array, listing, nearest, number_type
+
+Convert = Callable[[str, Mapping[str, np.ndarray]], TensorLike | None]
+
+_MOST_CAUSES, _MOST_UNUSED = 20, 8
+
+
+class _Watched(Mapping[str, np.ndarray]):
+    """The file as `convert` sees it. It notes which arrays are read."""
+
+    def __init__(self, file: WeightFile) -> None:
+        self._file = file
+        self.keys_read: list[str] = []
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        array = self._file[key]
+        self.keys_read.append(key)
+        return array
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._file
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._file)
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+
+class Plan:
+    """It is made in steps: `convert`, `match`, `compare_getters`, then `require`.
+
+    Attributes:
+        assignments: For the variables that get a value.
+        missing: The variables that should get one and do not, with the keys that were tried.
+        faults: What else is wrong.
+        warnings: What the user should know if the load goes ahead.
+    """
+
+    def __init__(
+        self, variables: list[WholeVariable], file: WeightFile, layout: str | None
+    ) -> None:
+        self.variables, self.file, self.layout = variables, file, layout
+        self.record = Record.of(file)
+        self.assignments: dict[WholeVariable, Assignment] = {}
+        self.missing: dict[WholeVariable, str] = {}
+        self.faults: list[str] = []
+        self.warnings: list[str] = []
+        self.added_getters: dict[WholeVariable, list[getter_check.Getter]] = {}
+        self._keys: dict[WholeVariable, list[str]] = {}
+        self._match = matching.Match()
+        self._advice = ["name_fn can rename a key, or skip it by returning None."]
+        own_keys = {key for each in variables for key in (each.path, each.name)}
+        if layout is None and (evidence := layouts.torch_evidence(file, own_keys)):
+            self.warnings.append(
+                f"{file.path} looks like PyTorch's ({evidence}), whose kernels have their axes in "
+                'another order; a square one loads wrongly. Pass layout="torch" to turn them, or '
+                'layout="tensorflow" if they need no turning.'
+            )
+            self._advice += self.warnings
+
+    def convert(self, convert: Convert, variable: WholeVariable, shelf: Shelf) -> None:
+        """Asks the user's function for a variable's value."""
+        watched = _Watched(self.file)
+        result = convert(variable.path, watched)
+        if result is None:
+            return
+        array = as_array(result)
+        self._keys[variable], dtype = watched.keys_read, number_type(array.dtype)
+        if isinstance(dtype, str):
+            raise TypeError(
+                f"convert must return an array or None, but gave {type(result).__name__} for "
+                f"{variable.path!r}. To rename a key, use name_fn."
+            )
+        turn = matching.fit(variable, array.shape, dtype, None, "the result of convert")
+        if isinstance(turn, str):
+            self.faults.append(turn)
+        else:
+            self.assignments[variable] = Assignment(variable, shelf.put(array), dtype, turn, True)
+
+    def match(self, name_fn: matching.NameFn | None) -> None:
+        """Looks for the other variables in the file."""
+        rest = [each for each in self.variables if each not in self._keys]
+        self._match = found = matching.match(rest, self.file, name_fn, self.layout)
+        self._keys.update({variable: [key] for variable, key in found.keys.items()})
+        self.missing = {variable: found.keys[variable] for variable in found.missing}
+        self.faults += found.faults
+        for variable, turn in found.turns.items():
+            key = found.keys[variable]
+            read = functools.partial(self.file.read, key)
+            self.assignments[variable] = Assignment(variable, read, self.file.dtypes[key], turn)
+
+    def compare_getters(self, must_agree: bool, strict: bool) -> None:
+        """Notes the getters that only one side has, or that have other settings."""
+
+        def is_given(variable: WholeVariable) -> bool:
+            return variable in self._keys and variable not in self.missing
+
+        found = getter_check.compare(self.variables, self.file, self.record, self._keys, is_given)
+        self.added_getters = found.added
+        for weight, getters in found.added.items():
+            if weight in self.assignments:
+                self.assignments[weight].getters = getters
+            for companion in (each for getter in getters for each in getter.companions):
+                self.missing.pop(companion, None)
+        refused = found.faults + found.lacking if strict else found.faults
+        if must_agree and refused:
+            self.faults[:0] = refused
+            self._advice.append(
+                "Give the module the getters that the file was saved with, or save "
+                "effective_weights(module) instead. check_getters=False loads the numbers anyway."
+            )
+        elif must_agree and found.lacking:
+            self.warnings.append(f"The outputs will differ: {_some(found.lacking)}.")
+
+    def require(self, strict: bool, has_name_fn: bool) -> None:
+        """Settles what has to be there on both sides."""
+        if self.record and self.record.is_partial and self.assignments:
+            self.missing = {}
+            unused = [key for key in self._unused() if key.startswith(tuple(self._match.prefixes))]
+            if strict and unused and not has_name_fn and not self.faults:
+                self.faults += [self._homeless(key) for key in unused[:_MOST_CAUSES]]
+                self._advice.append("strict=False loads the others.")
+        if strict and self.layout and not self.faults:
+            self._require_whole_layers()
+
+    def _require_whole_layers(self) -> None:
+        """PyTorch's layers have a bias or a scale by default where some of ours have none."""
+        unused = set(self._unused())
+        by_hand = {v.path.rpartition("/")[0] for v in self.variables if v not in self._match.turns}
+        dropped = {
+            other: None
+            for variable in self._match.turns
+            if variable.path.rpartition("/")[0] not in by_hand
+            for other in layouts.parameters_beside(self._match.keys[variable])
+            if other in unused
+        }
+        self.faults += [self._homeless(key) for key in itertools.islice(dropped, _MOST_CAUSES)]
+        if dropped:
+            self._advice.append(
+                "The rest of that layer is loaded, so it would give other outputs. Construct it "
+                "with use_bias=True or scale=True, or pass strict=False."
+            )
+
+    def _unused(self) -> list[str]:
+        used = {key for keys in self._keys.values() for key in keys}
+        return [key for key in self.file if key not in used]
+
+    def _homeless(self, key: str) -> str:
+        shapes = {each.path: each.shape for each in self.variables}
+        return (
+            f"{key!r} {self.file.shapes[key]} in the file has no variable; in the module "
+            f"{nearest(key, shapes)}"
+        )
+
+    def error(self, owner: str, missing: Mapping[WholeVariable, str]) -> ValueError:
+        """The error that lists the faults and the missing keys."""
+        causes = self.faults[:_MOST_CAUSES]
+        for variable, key in itertools.islice(missing.items(), _MOST_CAUSES - len(causes)):
+            causes.append(
+                f"{variable.path!r} is missing: there is no {key!r}; "
+                f"{nearest(key, self.file.shapes)}, and the variable has shape {variable.shape}"
+            )
+        if rest := len(self.faults) + len(missing) - len(causes):
+            causes.append(f"and {rest} more")
+        advice, unused = self._advice, sorted(self._unused())
+        if "_CHECKPOINTABLE_OBJECT_GRAPH" in self.file:
+            advice = ["The file is object-based: restore it with tf.train.Checkpoint."]
+        elif missing and unused:
+            more = f" and {len(unused) - _MOST_UNUSED} more" if len(unused) > _MOST_UNUSED else ""
+            shown = listing(unused[:_MOST_UNUSED], self.file.shapes)
+            advice = [f"No variable took {shown}{more}.", *advice]
+        heading = f"Cannot load {self.file.path} into {owner}; no variable was changed:"
+        return ValueError("\n".join(["\n  ".join([heading, *causes]), *advice]))
+
+
+def _some(lines: list[str]) -> str:
+    return lines[0] + (f", and {len(lines) - 1} more" if len(lines) > 1 else "")

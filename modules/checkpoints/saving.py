@@ -1,0 +1,118 @@
+"""Saving a module's weights by name."""
+
+import re
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from .._core.private_tf import tf_variables
+from ..base import AbstractModule
+from . import files, finding, storage
+from .formats import safetensors
+from .keys import Getter, WholeVariable, session_for, whole_variables
+from .outgoing import Outgoing, Piece
+from .record import Record, SavedGetter
+from .sources import nearest
+
+
+def save_weights(
+    module: AbstractModule,
+    path: storage.PathLike,
+    *,
+    select: str | re.Pattern[str] | None = None,
+    max_shard_size: int | str | None = None,
+) -> str:
+    """Writes the weights of a connected module for `load_weights`, and returns the path.
+
+    It works eagerly or in the default session. The keys are those of `variables_by_path`, and the
+    file records the getters that its numbers depend on. A save that fails or is killed leaves the
+    old weights or the new.
+
+    Args:
+        module: The module.
+        path: A local path, or any address of `tf.io.gfile`. One that ends in `.safetensors` or
+            `.npz` gets that format. Any other is the prefix of a checkpoint, which TensorFlow 1.15
+            reads too.
+        select: A regular expression. Only variables whose key it finds a match in are written, and
+            loading the file leaves the others alone.
+        max_shard_size: The most bytes of tensors in one file, as a number or as in `"2GB"`. A
+            larger tensor gets a file to itself. For safetensors in shards, the index is returned.
+
+    >>> import tempfile
+    >>> mlp = snt.nets.MLP([4, 2])
+    >>> _ = mlp(tf.ones([1, 3]))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = snt.save_weights(mlp, f"{folder}/head.safetensors", select="linear_1/")
+    ...     snt.load_weights(mlp, path)  # It returns what it left as it was.
+    ['linear_0/b', 'linear_0/w']
+    """
+    everything = whole_variables(module)
+    if not everything:
+        raise ValueError(f"{module.scope_name} has no variables to save.")
+    session = session_for(module)
+    chosen = everything if select is None else _selected(everything, select, module)
+    written = set(chosen)
+    getters = {
+        weight.path: [*map(_saved, weight.getters)]
+        for weight in everything
+        if weight.getters and not written.isdisjoint([weight, *weight.companions])
+    }
+    record = Record(getters, is_partial=len(chosen) < len(everything))
+    # Outside safetensors the record is one more tensor, so it is left out if it has nothing to say.
+    is_needed = (
+        finding.stem_of(storage.address(path)).endswith(safetensors.SUFFIX)
+        or record.getters
+        or record.is_partial
+        or _could_be_names(everything)
+    )
+    tensors = {each.path: _outgoing(each, session) for each in chosen}
+    return files.write(path, tensors, record.as_metadata() if is_needed else {}, max_shard_size)
+
+
+def _selected(
+    everything: list[WholeVariable], select: str | re.Pattern[str], module: AbstractModule
+) -> list[WholeVariable]:
+    if not isinstance(select, str | re.Pattern):
+        raise TypeError(f"select must be a regular expression, but got {select!r}.")
+    try:
+        pattern = re.compile(select)
+    except re.error as error:
+        raise ValueError(f"select={select!r} is no regular expression: {error}.") from None
+    chosen = [each for each in everything if pattern.search(each.path)]
+    if not chosen:
+        shapes = {each.path: each.shape for each in everything}
+        raise ValueError(
+            f"select={pattern.pattern!r} matches no variable of {module.scope_name}; "
+            f"{nearest(pattern.pattern, shapes)}."
+        )
+    return chosen
+
+
+def _could_be_names(everything: list[WholeVariable]) -> bool:
+    """Whether one variable's key is another's name, so that a reader could mix them up."""
+    names = {each.name for each in everything if each.name != each.path}
+    return any(each.path in names for each in everything)
+
+
+def _saved(getter: Getter) -> SavedGetter:
+    applied, zero = getter.applied, getter.zero_when_idle
+    companions = [each.path for each in getter.companions]
+    return SavedGetter(
+        applied.kind, applied.settings, companions, applied.is_optional, zero and zero.path
+    )
+
+
+def _outgoing(variable: WholeVariable, session: tf.compat.v1.Session | None) -> Outgoing:
+    def pieces() -> Iterator[Piece]:
+        for part in variable.parts:
+            yield tf_variables.slice_of(part)[1], session.run(part) if session else _value(part)
+
+    is_free = session is None and all("CPU" in part.device for part in variable.parts)
+    return Outgoing(variable.shape, variable.dtype, pieces, is_free)
+
+
+def _value(variable: tf.Variable) -> tf.Tensor:
+    """The value without a copy, which TensorFlow makes of a variable that was used in a gather."""
+    if not isinstance(variable, tf.distribute.DistributedValues) and hasattr(variable, "handle"):
+        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+    return variable.read_value()

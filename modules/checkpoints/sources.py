@@ -1,0 +1,178 @@
+"""Named arrays that are read one at a time: what all formats offer, and a dict as one of them."""
+
+import contextlib
+import difflib
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from .._core import naming
+from .._core.hints import TensorLike
+
+Shape = tuple[int, ...]
+RECORD = "_SESTET_RECORD"  # The key of `record.Record`, in a file's metadata or among its tensors.
+
+
+class WeightFile(Mapping[str, np.ndarray]):
+    """An open file of weights. Only its headers are read until an array is asked for.
+
+    Attributes:
+        path: Where it is.
+        shapes: The shape under each key.
+        dtypes: The type under each key, or the file's name for a type that cannot be read.
+        metadata: The text that the file has besides.
+    """
+
+    has_checksums: ClassVar[bool] = False  # Damage then shows only when a tensor is read.
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.shapes: dict[str, Shape] = {}
+        self.dtypes: dict[str, tf.DType | str] = {}
+        self.metadata: dict[str, str] = {}
+        self.rereads_safely = True  # A tensor that was read once can be read again, and cheaply.
+        self._resources = contextlib.ExitStack()
+
+    def read(self, key: str) -> np.ndarray | tf.Tensor:
+        """The value under a key that is there, in the form that needs no copy."""
+        raise NotImplementedError
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in self.shapes:
+            raise KeyError(f"{self.path} has no {key!r}; {nearest(key, self.shapes)}")
+        if isinstance(self.dtypes[key], str):
+            raise ValueError(f"In {self.path}, {self.unreadable(key)}.")
+        return as_array(self.read(key))
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.shapes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __enter__(self) -> "WeightFile":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Lets go of the files."""
+        self._resources.close()
+
+    def size_of(self, key: str) -> int:
+        """The bytes under a key."""
+        return size_in_bytes(self.shapes[key], self.dtypes[key])
+
+    def unreadable(self, key: str) -> str:
+        """Says what to do about a tensor whose type cannot be read."""
+        return (
+            f"{key!r} has the type {self.dtypes[key]}, which cannot be read; convert it to "
+            "float32 or bfloat16 with the program that wrote it"
+        )
+
+    def damaged(self, cause: object) -> ValueError:
+        """The error for a file that is not what it should be."""
+        return ValueError(f"{self.path} is damaged or incomplete ({cause}). Copy it again.")
+
+
+def size_in_bytes(shape: Shape, dtype: tf.DType | str) -> int:
+    """The size of a tensor, or 0 if its type does not tell."""
+    is_fixed = isinstance(dtype, tf.DType) and dtype.is_numpy_compatible and dtype != tf.string
+    return math.prod(shape) * dtype.size if is_fixed else 0  # type: ignore[union-attr]
+
+
+def nearest(key: str, shapes: Mapping[str, Shape]) -> str:
+    """The keys that are most like `key`, with their shapes, for an error message."""
+    found = difflib.get_close_matches(key, shapes, n=3, cutoff=0)
+    return f"the nearest keys are {listing(found, shapes) or 'none'}"
+
+
+def listing(keys: Iterable[str], shapes: Mapping[str, Shape]) -> str:
+    """Keys with their shapes."""
+    return ", ".join(f"{key!r} {shapes[key]}" for key in keys)
+
+
+def number_type(dtype: np.dtype) -> tf.DType | str:
+    """TensorFlow's type for NumPy's, or the name of one that is no number that it knows."""
+    with contextlib.suppress(TypeError):
+        found = tf.as_dtype(dtype.newbyteorder("=") if not dtype.isnative else dtype)
+        if found != tf.string:
+            return found
+    return str(dtype)
+
+
+def is_torch_tensor(value: object) -> bool:
+    """Whether `value` is PyTorch's, which is not imported to find out."""
+    return any(kind.__module__ == "torch" for kind in type(value).__mro__)
+
+
+def as_array(value: TensorLike) -> np.ndarray:
+    """An array, list, variable or tensor as an array. A graph's is run in the default session."""
+    if is_torch_tensor(value):
+        value = value.detach().cpu()
+        return np.asarray(value.float() if str(value.dtype) == "torch.bfloat16" else value)
+    if not (tf.is_tensor(value) or hasattr(value, "__tf_tensor__")):
+        return np.asarray(value)
+    if isinstance(value, tf.Variable) and not tf.executing_eagerly():
+        return np.asarray(value.eval())
+    tensor = value if _is_eager(value) else tf.convert_to_tensor(value)
+    if not _is_eager(tensor):
+        return np.asarray(tensor.eval())
+    return np.asarray(tensor if tensor.shape.rank else tensor.numpy())  # The first makes no copy.
+
+
+def _is_eager(value: object) -> bool:
+    return isinstance(value, tf.Tensor) and not tf.is_symbolic_tensor(value)
+
+
+class DictSource(WeightFile):
+    """A mapping of arrays or tensors. The keys of one inside another are joined with `/`."""
+
+    def __init__(self, values: Mapping[str, TensorLike]) -> None:
+        super().__init__("the dict")
+        self._places: dict[str, tuple[Mapping[str, TensorLike], str]] = {}
+        self._add(values, "")
+
+    def _add(self, values: Mapping[str, TensorLike], prefix: str) -> None:
+        for name, value in values.items():
+            if not isinstance(name, str):
+                raise TypeError(f"The keys of a dict of weights must be strings, not {name!r}.")
+            key = naming.join(prefix, name)
+            if isinstance(value, Mapping):
+                self._add(value, key)
+                continue
+            if key in self._places:
+                raise ValueError(f"The dict of weights has two values for {key!r}.")
+            self._places[key] = values, name
+            self.shapes[key], self.dtypes[key] = _shape_and_type(value)
+            if is_torch_tensor(value):
+                self.metadata["format"] = "pt"
+            # A variable, or a tensor that is computed from one, may be among those to be assigned.
+            is_fixed = isinstance(value, np.ndarray) or _is_eager(value) or is_torch_tensor(value)
+            self.rereads_safely &= is_fixed and isinstance(values, dict)
+
+    def read(self, key: str) -> np.ndarray | tf.Tensor:
+        """The value under a key that is there."""
+        values, name = self._places[key]
+        value = values[name]
+        return value if _is_eager(value) else as_array(value)
+
+
+def _shape_and_type(value: TensorLike) -> tuple[Shape, tf.DType | str]:
+    if isinstance(value, tf.Tensor | tf.Variable) and value.shape.is_fully_defined():
+        return tuple(value.shape), value.dtype.base_dtype
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError):
+        return (), str(getattr(value, "dtype", type(value).__name__))
+    return array.shape, number_type(array.dtype)

@@ -1,0 +1,105 @@
+"""Replacing files so that a save that is killed at any moment leaves the old weights or the new.
+
+Files are written in a folder `.saving-NAME` beside the target, and then moved. Weights in several
+files have one index, which moves last. Where the new data files would overwrite those that the old
+index needs, a *bridge* goes first: the new weights once more, linked under names that are free.
+"""
+
+import contextlib
+import itertools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+
+from . import storage
+
+if sys.platform != "win32":
+    import fcntl
+
+_PREFIX = ".saving-"
+
+
+@contextlib.contextmanager
+def scratch_folder(target: str) -> Iterator[str]:
+    """An empty folder beside `target`. It first clears those that killed saves have left."""
+    folder, name = storage.split(target)
+    scratch = storage.join(folder, _PREFIX + name[-60:])
+    with contextlib.ExitStack() as locks:
+        storage.make_folder(scratch)
+        # A save to the same target removes the folder as it ends, which is what this waits for.
+        while _lock(scratch, locks, wait=True) is False:
+            storage.make_folder(scratch)
+        try:
+            for leftover in storage.names_in(scratch):
+                storage.remove(storage.join(scratch, leftover))
+            for other in storage.names_in(folder):
+                with contextlib.ExitStack() as lock:
+                    path = storage.join(folder, other)
+                    if other.startswith(_PREFIX) and path != scratch and _lock(path, lock, False):
+                        storage.remove(path)
+            yield scratch
+        finally:
+            storage.remove(scratch)
+
+
+def _lock(folder: str, held: contextlib.ExitStack, wait: bool) -> bool | None:
+    """Takes a folder until `held` closes or the process dies. None if there are no locks here."""
+    if sys.platform == "win32" or not storage.is_local(folder):
+        return None
+    try:
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        held.callback(os.close, handle)
+        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        return os.path.samestat(os.fstat(handle), os.stat(folder))
+    except (BlockingIOError, FileNotFoundError):
+        return False
+    except OSError:
+        return None
+
+
+def subfolder(scratch: str, name: str) -> str:
+    """A new folder in `scratch`."""
+    storage.make_folder(path := storage.join(scratch, name))
+    return path
+
+
+def publish(
+    staged: str,
+    folder: str,
+    index: str,
+    data_names: re.Pattern[str],
+    make_bridge: Callable[[int], str],
+) -> None:
+    """Moves an index and its data files into `folder`, and removes the data files that were there.
+
+    Args:
+        staged: The folder that has the new files, and nothing else.
+        folder: Where they go.
+        index: The name of the index.
+        data_names: Matches the name of a data file. Its group is the total that the name gives.
+        make_bridge: Returns a folder like `staged` whose data files give another total.
+    """
+    old, new = (_totals(each, data_names) for each in (folder, staged))
+    if old & new:
+        free = next(total for total in itertools.count(max(new) + 1) if total not in old)
+        _move_all(make_bridge(free), folder, index)
+    remove_data(folder, data_names, keep=_move_all(staged, folder, index))
+
+
+def remove_data(folder: str, data_names: re.Pattern[str], keep: list[str]) -> None:
+    """Removes the data files that no index needs any more."""
+    for name in set(storage.names_in(folder)).difference(keep):
+        if data_names.fullmatch(name):
+            storage.remove(storage.join(folder, name))
+
+
+def _totals(folder: str, data_names: re.Pattern[str]) -> set[int]:
+    return {int(found[1]) for found in map(data_names.fullmatch, storage.names_in(folder)) if found}
+
+
+def _move_all(staged: str, folder: str, index: str) -> list[str]:
+    names = sorted(storage.names_in(staged), key=lambda name: name == index)
+    for name in names:
+        storage.move(storage.join(staged, name), storage.join(folder, name))
+    return names
