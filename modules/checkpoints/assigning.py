@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,7 @@ from .keys import Getter, WholeVariable
 from .layouts import Turn
 from .sources import WeightFile, as_array, size_in_bytes
 
-Value = np.ndarray | tf.Tensor
+Value: TypeAlias = np.ndarray | tf.Tensor
 
 SHELF_MEMORY = 1 << 25  # The bytes that a shelf keeps in memory, before it moves to a file.
 _READERS = 2  # Threads that check tensors, each of which holds one.

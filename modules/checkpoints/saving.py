@@ -98,7 +98,7 @@ def _saved(getter: Getter) -> SavedGetter:
     applied, zero = getter.applied, getter.zero_when_idle
     companions = [each.path for each in getter.companions]
     return SavedGetter(
-        applied.kind, applied.settings, companions, applied.is_optional, zero and zero.path
+        applied.kind, applied.settings, companions, applied.is_optional, zero.path if zero else None
     )
 
 
