@@ -11,7 +11,7 @@ PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal $(if $(COV
 QUICK := .dev/sestet tests/core tests/docs tests/getters tests/layers tests/normalization \
 	tests/report tests/transforms tests/interop/test_copies.py tests/parity/test_api.py
 
-.PHONY: demo quick test conformance lint docs bench
+.PHONY: demo quick test test-pretrained conformance lint docs bench
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/train_classifier.py $(ARGS)
@@ -21,6 +21,10 @@ quick: lint
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(ARGS)
+
+# `make test` downloads nothing. This compares a real published model with transformers.
+test-pretrained: $(INSTALLED)
+	$(BIN)/python -m pytest tests/published/real_model.py $(ARGS)
 
 # `make test` runs a sample of the entries under the wrappers, and this runs them all.
 conformance: $(INSTALLED)

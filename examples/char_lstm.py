@@ -16,6 +16,7 @@ from absl import app, flags, logging
 
 import sestet as snt
 from common import extras
+from common.texts import read_text
 
 ENCODING = flags.DEFINE_string("encoding", "utf-8-sig", "The file's encoding, such as cp1252.")
 STEPS = flags.DEFINE_integer("steps", 1000, "Training steps.", lower_bound=1)
@@ -56,22 +57,6 @@ class CharacterModel(snt.AbstractModule):
 
         start = tf.reshape(first, [1]), self._core.initial_state(1)
         return snt.dynamic_unroll(draw, tf.range(length), start)[0][:, 0]
-
-
-def read_text(path: Path, encoding: str) -> str:
-    """Returns the file's text, or ends the program with the reason why it cannot be learned."""
-    advice = "If it is text, name its encoding, as in --encoding=cp1252 or --encoding=utf-16."
-    try:
-        text = path.read_text(encoding)
-    except UnicodeError as error:
-        sys.exit(f"error: cannot read {path}: {error}. {advice}")
-    except (OSError, LookupError) as error:
-        sys.exit(f"error: {error}")
-    if "\0" in text:
-        sys.exit(f"error: {path} has null characters. {advice}")
-    if len(text) < 2:
-        sys.exit(f"error: {path} needs at least two characters to learn from.")
-    return text
 
 
 def train(text: str) -> None:

@@ -1,5 +1,6 @@
 """Whole networks."""
 
+from .architectures import BERT, GPT2, Llama, ResNet
 from .convolutional import (
     AlexNet,
     AlexNetFull,
@@ -10,7 +11,9 @@ from .convolutional import (
     identity_kernel_initializer,
     noisy_identity_kernel_initializer,
 )
+from .generation import generate
 from .mlp import MLP
+from .published import from_pretrained
 from .quantizers import VectorQuantizer, VectorQuantizerEMA
 from .transformer import CompressiveTransformer, TransformerTower, TransformerXL, future_mask
 
@@ -18,16 +21,22 @@ __all__ = [
     "AlexNet",
     "AlexNetFull",
     "AlexNetMini",
+    "BERT",
     "CompressiveTransformer",
     "ConvNet2D",
     "ConvNet2DTranspose",
     "Dilation",
+    "GPT2",
+    "Llama",
     "MLP",
+    "ResNet",
     "TransformerTower",
     "TransformerXL",
     "VectorQuantizer",
     "VectorQuantizerEMA",
+    "from_pretrained",
     "future_mask",
+    "generate",
     "identity_kernel_initializer",
     "noisy_identity_kernel_initializer",
 ]

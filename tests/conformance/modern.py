@@ -40,4 +40,13 @@ MODERN = {
         SEQUENCES,
         decoding,
     ),
+    "nets.BERT": Entry(partial(snt.nets.BERT, 5, 4, 1, 2, 3, max_positions=3), TOKENS),
+    "nets.GPT2": Entry(partial(snt.nets.GPT2, 5, 4, 1, 2, 3, max_positions=3), TOKENS),
+    "nets.Llama": Entry(partial(snt.nets.Llama, 5, 4, 1, 2, 3, tie_embeddings=True), TOKENS),
+    "nets.ResNet": Entry(
+        partial(snt.nets.ResNet, 2, [1], [2], 2, bottleneck=False),
+        IMAGES,
+        options={"is_training": False},
+        is_smooth=False,
+    ),
 }

@@ -66,12 +66,12 @@ class VectorQuantizerEMA(Quantizer):
 
     def _averages(self) -> tuple[StoredVariable, StoredVariable]:
         """The stored averages of how many vectors chose each code, and of their sum."""
-        codebook = state.find("embedding").value
+        codebook = state.find("embedding")
 
         def first_codes(
             shape: Sequence[int], dtype: DTypeLike, partition_info: PartitionInfo | None = None
         ) -> tf.Tensor:
-            return codebook.read_value() if tf.executing_eagerly() else codebook.initial_value
+            return state.first_value(codebook)
 
         # The averages get no gradient, but Sonnet 1 makes them trainable, so they cannot be state.
         shape = self._embedding_dim, self._num_embeddings
@@ -150,7 +150,10 @@ class VectorQuantizerEMA(Quantizer):
             self.add_variable(path, shape, average.dtype, False, initializers.zeros, role=STATE)
             return state.find(path)
 
-        biased, step = accumulator("biased", average.shape), accumulator("local_step", ())
+        biased, step = (
+            accumulator("biased", tuple(state.value_of(average).shape)),
+            accumulator("local_step", ()),
+        )
         value, before = tf.cast(value, average.dtype), state.value_of(biased)
         rate = like(1 - self._decay, value)
         writes[biased], writes[step] = before + rate * (value - before), state.value_of(step) + 1

@@ -1,0 +1,8 @@
+"""The architectures of published models, to train from nothing or to copy and change."""
+
+from .bert import BERT
+from .gpt2 import GPT2
+from .llama import Llama
+from .resnet import ResNet
+
+__all__ = ["BERT", "GPT2", "Llama", "ResNet"]

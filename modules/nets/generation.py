@@ -1,0 +1,249 @@
+"""Continuing prompts with a language model, in one compiled loop."""
+
+import numbers
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .. import errors
+from .._core import seeds
+from .._core.hints import Argument, Nest, Size, TensorLike
+from .._core.private_tf import tf_functions
+from ..base import AbstractModule
+from ..layers import checks
+from ..layers.multi_head import AttentionCache
+from ..layers.shapes import sizes_of
+from ..transforms.dry_run import build
+from . import sampling
+from .architectures import tokens
+
+# Sizes are rounded up to powers of two from these on, since each new one is compiled anew.
+_LEAST_PROMPT, _LEAST_TOTAL = 16, 64
+
+_loops: weakref.WeakKeyDictionary[AbstractModule, Callable[..., tf.Tensor]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class _Choice(NamedTuple):
+    """How to pick tokens. Tensors can change without a new compilation."""
+
+    temperature: tf.Tensor | None  # None to take the likeliest token.
+    top_k: int | None
+    top_p: tf.Tensor | None
+    stop_tokens: tf.Tensor
+
+
+@tf_functions.hidden_from_autograph
+def generate(
+    model: AbstractModule,
+    ids: TensorLike,
+    n: int,
+    prompt_lengths: TensorLike = None,
+    *,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | TensorLike = None,
+    stop_token: int | Sequence[int] | None = None,
+) -> tf.Tensor:
+    """Continues each prompt, and returns the `[batch, n]` new tokens as int32.
+
+    It takes the likeliest token each time, unless one of `temperature`, `top_k` and `top_p` is
+    given. The whole loop is one XLA function. Lengths are rounded up to powers of two, and the
+    first call for a batch size and rounded length takes some seconds to compile.
+
+    Args:
+        model: A module that maps `[batch, length]` ids to the logits of each next token. If it has
+            `initial_cache` and takes `cache=`, as `GPT2` and `Llama` do, a step reads one token.
+            Otherwise each step reads the whole text again.
+        ids: The `[batch, length]` prompts, padded on the right with any value.
+        n: The number of tokens to add.
+        prompt_lengths: The length of each prompt without its padding; by default there is none.
+        temperature: Divides the logits before sampling; by default 1. With 0 it does not sample.
+        top_k: Samples from this many of the likeliest tokens.
+        top_p: Samples from the fewest of the likeliest tokens that have this probability together.
+        seed: Makes the draws repeatable, as `use_seed` does.
+        stop_token: One token or several that end a row. The rest of the row repeats that token,
+            and the loop ends when all rows have.
+
+    >>> model = snt.nets.Llama(vocab_size=100, hidden_size=16, num_layers=1, num_heads=2)
+    >>> snt.nets.generate(model, [[5, 8, 13], [7, 0, 0]], 4, prompt_lengths=[3, 1]).shape
+    TensorShape([2, 4])
+    """
+    if not isinstance(model, AbstractModule):
+        raise TypeError(f"generate takes a module, but got {model!r}. Wrap it in snt.Module.")
+    n, choice = checks.as_size(n, "n", model), _choice(model, temperature, top_k, top_p, stop_token)
+    ids, lengths, longest = _prompts(model, ids, prompt_lengths)
+    if n == 0:
+        return ids[:, :0]
+
+    # The last new token is never read, so it needs no position.
+    width, total = longest, longest + n - 1
+    limit = getattr(model, "max_positions", None)
+    if limit is not None:
+        tokens.check_length(total, limit, model)
+    if isinstance(longest, int):
+        width, total = _rounded(width, _LEAST_PROMPT, limit), _rounded(total, _LEAST_TOTAL, limit)
+    text = tf.pad(ids, [(0, 0), (0, total + 1 - longest)])
+    if not model.is_connected:
+        build(model, text[:1, :1])
+    with seeds.use_seed(seeds.next_seed() if seed is None else seed):
+        text = _compiled_loop(model)(text[:, :width], text, lengths, tf.constant(n), choice)
+    new = tf.gather(text, lengths[:, None] + tf.range(n), batch_dims=1)
+    return _repeating_stop(new, choice.stop_tokens)
+
+
+def _choice(
+    model: AbstractModule, temperature: Argument, top_k: Argument, top_p: Argument, stop: Argument
+) -> _Choice:
+    def refuse(wanted: str, given: object) -> None:
+        raise ValueError(f"generate with {model.scope_name}: {wanted}, but got {given!r}.")
+
+    if temperature is not None and not (
+        isinstance(temperature, numbers.Real) and 0 <= float(temperature) < np.inf
+    ):
+        refuse("temperature must be a finite number, 0 or more", temperature)
+    if top_p is not None and not (isinstance(top_p, numbers.Real) and 0 < float(top_p) <= 1):
+        refuse("top_p must be above 0 and at most 1", top_p)
+    top_k = None if top_k is None else checks.as_count(top_k, "top_k", model)
+    stops = np.ravel([] if stop is None else stop)
+    if stops.size and stops.dtype.kind not in "iu":
+        refuse("stop_token must be the id of a token, or several ids", stop)
+    stop_tokens = tf.constant(stops.astype(np.int32))
+    if temperature is None and (top_k, top_p) != (None, None):
+        temperature = 1.0
+    if not temperature:
+        return _Choice(None, None, None, stop_tokens)
+    top_p = None if top_p in (None, 1) else tf.constant(float(top_p))
+    temperature = max(float(temperature), float(np.finfo(np.float32).tiny))
+    return _Choice(tf.constant(temperature), top_k, top_p, stop_tokens)
+
+
+def _prompts(
+    model: AbstractModule, ids: TensorLike, prompt_lengths: TensorLike
+) -> tuple[tf.Tensor, tf.Tensor, Size]:
+    """The prompts with zeros for padding, their lengths, and the number of their columns."""
+    owner = f"generate with {model.scope_name}"
+    if isinstance(ids, list | tuple) and len({np.shape(row) for row in ids}) > 1:
+        raise ValueError(
+            f"{owner}: the prompts differ in length. Pad them on the right, and pass their lengths "
+            "as prompt_lengths."
+        )
+    ids = tokens.as_ids(ids, model)
+    batch, width = sizes_of(ids)
+    lengths = (
+        tf.fill([batch], width) if prompt_lengths is None else checks.as_tensor(prompt_lengths)
+    )
+    if not lengths.shape.is_compatible_with(ids.shape[:1]):
+        raise ValueError(
+            f"{owner}: prompt_lengths needs one entry for each of the prompts of shape "
+            f"{ids.shape}, but has shape {lengths.shape}."
+        )
+    known = tf.get_static_value(lengths)
+    if known is not None and isinstance(width, int):
+        if not np.all((known >= 1) & (known <= width)):
+            raise ValueError(
+                f"{owner}: each prompt needs from 1 to {width} tokens, but their lengths are "
+                f"{known}. To start from nothing, pass the model's first token."
+            )
+        width = int(known.max(initial=1))
+    if not (ids.dtype.is_integer and lengths.dtype.is_integer):
+        raise TypeError(
+            f"{owner}: ids and prompt_lengths must be integers, but are {ids.dtype.name} and "
+            f"{lengths.dtype.name}."
+        )
+    lengths = tf.cast(lengths, tf.int32)
+    ids = tf.where(tf.sequence_mask(lengths, width), ids[:, :width], tf.zeros([], ids.dtype))
+    known, size = tf.get_static_value(ids), getattr(model, "vocab_size", None)
+    # XLA would look up the nearest id without a word.
+    if known is not None and size and (stray := known[(known < 0) | (known >= size)]).size:
+        raise ValueError(
+            f"{owner}: the prompts have the id {stray[0]}, but the model has the ids 0 to "
+            f"{size - 1}. Use the model's own tokenizer."
+        )
+    return tf.cast(ids, tf.int32), lengths, width
+
+
+def _rounded(size: int, least: int, limit: int | None) -> int:
+    size = max(least, 1 << (size - 1).bit_length())
+    return size if limit is None else min(size, limit)
+
+
+def _compiled_loop(model: AbstractModule) -> Callable[..., tf.Tensor]:
+    if model not in _loops:
+        alive = weakref.ref(model)  # The function must not keep its key in `_loops` alive.
+
+        def loop(*arguments: Argument) -> tf.Tensor:
+            return _loop(alive(), *arguments)  # type: ignore[arg-type]
+
+        _loops[model] = tf.function(loop, jit_compile=True, autograph=False)
+    return _loops[model]
+
+
+def _loop(
+    model: AbstractModule,
+    prompts: tf.Tensor,
+    text: tf.Tensor,
+    lengths: tf.Tensor,
+    n: tf.Tensor,
+    choice: _Choice,
+) -> tf.Tensor:
+    """Writes up to `n` tokens into each row of `text`, from its length on."""
+    batch, columns = sizes_of(text)
+    cache: Nest = ()
+    if has_cache := hasattr(model, "initial_cache"):
+        # The first step reads each prompt's last token again. So no logits of the prompts are
+        # needed, and XLA does not compute them.
+        _, cache = model(prompts, cache=model.initial_cache(batch, columns - 1))
+        cache = _cut(cache, lengths - 1)
+
+    def step(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, cache: Nest) -> Nest:
+        last = (lengths + i - 1)[:, None]
+        if has_cache:
+            logits, cache = model(tf.gather(text, last, batch_dims=1), cache=cache)
+        else:
+            logits = tf.gather(model(text[:, :-1]), last, batch_dims=1)
+        logits = tf.cast(logits[:, 0], tf.float32)
+        if logits.shape[1:] != [getattr(model, "vocab_size", logits.shape[-1])]:
+            raise errors.IncompatibleShapeError(
+                f"generate needs a language model, which gives a logit for each token of its "
+                f"vocabulary, but {model.scope_name} gives outputs of shape {logits.shape[1:]}."
+            )
+        if choice.temperature is None:
+            token = tf.argmax(logits, -1, tf.int32)
+        else:
+            token = sampling.sample(logits, choice.temperature, choice.top_k, choice.top_p)
+        text = tf.where(tf.range(columns) == last + 1, token[:, None], text)
+        return i + 1, text, done | _is_among(token, choice.stop_tokens), cache
+
+    def goes_on(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, cache: Nest) -> tf.Tensor:
+        return (i < n) & ~tf.reduce_all(done)
+
+    return tf.while_loop(goes_on, step, (0, text, tf.zeros([batch], tf.bool), cache))[1]
+
+
+def _cut(cache: Nest, lengths: tf.Tensor) -> Nest:
+    """A cache, or a list or tuple of them, that has forgotten all from `lengths` on."""
+    if isinstance(cache, AttentionCache):
+        return cache._replace(lengths=lengths)
+    if type(cache) not in (list, tuple):
+        raise TypeError(
+            "generate needs a cache that is an AttentionCache, or a list or tuple of them, but it "
+            f"holds a {type(cache).__name__}."
+        )
+    return type(cache)(_cut(each, lengths) for each in cache)
+
+
+def _is_among(ids: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(tf.equal(ids[..., None], wanted), -1)
+
+
+def _repeating_stop(new: tf.Tensor, stop_tokens: tf.Tensor) -> tf.Tensor:
+    """`new`, with each row's first stop token in place of all that follows it."""
+    stops = tf.cumsum(tf.cast(_is_among(new, stop_tokens), tf.int32), 1)
+    first = tf.reduce_sum(tf.cast(tf.equal(stops, 0), tf.int32), 1, keepdims=True)
+    return tf.gather(new, tf.minimum(tf.range(tf.shape(new)[1]), first), batch_dims=1)

@@ -1,0 +1,113 @@
+"""Reading a file of settings so that none is passed over in silence."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import NoReturn, TypeVar
+
+from ... import errors
+from .repository import Json
+
+_Value = TypeVar("_Value")
+
+
+class Settings:
+    """Gives out the settings of a JSON object, checks their types, and notes which were read.
+
+    A setting that is absent or null has its default.
+    """
+
+    def __init__(
+        self, values: Mapping[str, Json], source: str, ignore: Collection[str] = ()
+    ) -> None:
+        ignore = [ignore] if isinstance(ignore, str) else ignore
+        self._values = {name: value for name, value in values.items() if name not in ignore}
+        self._source = source
+        self._read: set[str] = set()
+
+    def get(self, name: str, default: Json = None) -> Json:
+        """A setting of any type."""
+        self._read.add(name)
+        value = self._values.get(name)
+        return default if value is None else value
+
+    def count(self, name: str, default: Json) -> int:
+        """A whole number of 1 or more, or else the default."""
+        value = self.get(name, default)
+        if value is not default and not _is_count(value):
+            self._reject(name, "a whole number, 1 or more")
+        return value
+
+    def counts(self, name: str, default: list[int]) -> list[int]:
+        """A list of whole numbers of 1 or more."""
+        value = self.get(name, default)
+        if not (isinstance(value, list) and value and all(map(_is_count, value))):
+            self._reject(name, "a list of whole numbers, 1 or more")
+        return value
+
+    def number(self, name: str, default: float | None = None) -> float:
+        """A finite number of 0 or more. Without a default it is required."""
+        value = self.get(name, default)
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            self._reject(name, "a number, 0 or more")
+        return float(value)
+
+    def flag(self, name: str, default: bool) -> bool:
+        """True or false."""
+        value = self.get(name, default)
+        if value not in (True, False):
+            self._reject(name, "true or false")
+        return bool(value)
+
+    def choice(self, name: str, default: str | None, options: Mapping[str, _Value]) -> _Value:
+        """What `options` has for the setting. Any other value is not implemented."""
+        value = self.get(name, default)
+        if not isinstance(value, str) or value not in options:
+            self.refuse(name, ", ".join(options))
+        return options[value]
+
+    def section(self, name: str) -> "Settings":
+        """The settings in a nested object."""
+        value = self.get(name, {})
+        if not isinstance(value, dict):
+            self._reject(name, "an object")
+        return Settings(value, f"{name} of {self._source}")
+
+    def require(self, **neutral: Json) -> None:
+        """Refuses each of these settings unless it has the given value, or is empty."""
+        for name, wanted in neutral.items():
+            value = self.get(name, wanted)
+            if value != wanted and (wanted or value):
+                self.refuse(name, json.dumps(wanted))
+
+    def refuse(self, name: str, supported: str) -> NoReturn:
+        """Raises for a setting whose value is not implemented."""
+        raise errors.NotSupportedError(
+            f"{self._source} has {name} = {self._shown(name)}, which Sestet does not implement. It "
+            f"supports: {supported}."
+        )
+
+    def unread(self, harmless: str = "") -> list[str]:
+        """The settings that have a value, were not asked for, and do not match `harmless`."""
+        names = (name for name, value in self._values.items() if value is not None)
+        return [x for x in names if x not in self._read and not re.fullmatch(harmless, x)]
+
+    def refuse_unread(self, harmless: str) -> None:
+        """Raises for the settings that nobody asked for, since any of them could matter."""
+        if names := self.unread(harmless):
+            shown = ", ".join(f"{name} = {self._shown(name)}" for name in names)
+            raise errors.NotSupportedError(
+                f"{self._source} has {shown}, which Sestet does not know. If the results do not "
+                f"depend on that, pass ignore={names}."
+            )
+
+    def _reject(self, name: str, wanted: str) -> NoReturn:
+        raise ValueError(f"{self._source}: {name} must be {wanted}, but is {self._shown(name)}.")
+
+    def _shown(self, name: str) -> str:
+        return json.dumps(self._values.get(name))[:200]
+
+
+def _is_count(value: Json) -> bool:
+    return type(value) is int and value > 0

@@ -1,0 +1,1 @@
+collect_ignore = ["record.py"]  # It needs PyTorch, and holds no tests.

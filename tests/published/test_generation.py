@@ -1,0 +1,104 @@
+"""`generate`, against the tokens that transformers chose and against known probabilities."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import sestet as snt
+from sestet.nets import from_pretrained, generate
+from tests.published.support import RECORDED, answers
+
+ODDS = np.array([0.1, 0.4, 0.05, 0.3, 0.15], np.float32)
+
+
+@pytest.fixture(scope="module")
+def dice():
+    """A model without a cache, whose next token never depends on the text."""
+    return snt.Module(lambda ids: tf.zeros_like(ids, tf.float32)[..., None] + np.log(ODDS))
+
+
+def one_at_a_time(model, ids, n):
+    for _ in range(n):
+        ids = np.concatenate([ids, np.argmax(model(ids)[:, -1:], -1)], 1)
+    return ids[:, -n:]
+
+
+@pytest.mark.parametrize("name", ["gpt2_untied", "llama"])
+def test_padded_prompts_get_the_tokens_of_transformers_and_end_at_a_stop_token(name):
+    model, recorded = from_pretrained(RECORDED / name), answers(name)
+    lengths, expected = recorded["prompt_lengths"], recorded["generated"]
+    ids = np.where(np.arange(7) < lengths[:, None], recorded["ids"], -100)
+    np.testing.assert_array_equal(generate(model, ids, 12, lengths), expected)
+    np.testing.assert_array_equal(generate(model, ids, 5, lengths, temperature=0), expected[:, :5])
+    assert generate(model, ids, 0, lengths).shape == (3, 0)
+    if name == "llama":
+        stop = expected[0, 3]
+        stopped = np.where(np.cumsum(expected == stop, 1) > 0, stop, expected)
+        assert (stopped != expected).any()
+        np.testing.assert_array_equal(generate(model, ids, 12, lengths, stop_token=stop), stopped)
+
+
+def test_a_new_model_writes_up_to_its_last_position_from_inside_a_function():
+    model, ids = snt.nets.GPT2(9, 4, 1, 1, max_positions=5, tie_embeddings=False), [[1, 2, 3]]
+    new = tf.function(lambda ids: generate(model, ids, 3))(tf.constant(ids))
+    np.testing.assert_array_equal(new, one_at_a_time(model, ids, 3))
+    with pytest.raises(ValueError, match="has learned 5 positions"):
+        generate(model, ids, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"temperature": 1}, ODDS),
+        ({"temperature": 0.5}, ODDS**2),
+        ({"temperature": 1e-50}, ODDS == 0.4),
+        ({"top_k": 3}, ODDS * (ODDS >= 0.15)),
+        ({"top_p": 0.65}, ODDS * (ODDS >= 0.3)),
+        ({"top_p": 0.75}, ODDS * (ODDS >= 0.15)),
+        ({"top_p": 0.01}, ODDS == 0.4),
+        ({"top_k": 3, "top_p": 0.8}, ODDS * (ODDS >= 0.3)),
+    ],
+)
+def test_tokens_are_drawn_with_their_probabilities(dice, options, weights):
+    new = generate(dice, np.zeros((100, 1), int), 60, seed=0, **options).numpy()
+    shares, expected = np.bincount(new.ravel(), minlength=5) / new.size, weights / weights.sum()
+    np.testing.assert_allclose(shares, expected, atol=0.025)
+    assert not shares[expected == 0].any()
+    for same in (new[:, 1:] == new[:, :-1], new[1:] == new[:-1]):  # Steps and rows are independent.
+        assert same.mean() == pytest.approx(np.sum(expected**2), abs=0.03)
+
+
+def test_a_seed_repeats_the_draws(dice):
+    def draw(seed=None):
+        return generate(dice, np.zeros((100, 1), int), 9, temperature=1, seed=seed).numpy().tolist()
+
+    assert draw(1) == draw(1) != draw(2)
+    assert draw() != draw()
+    with snt.use_seed(3):
+        first, second = draw(), draw()
+    with snt.use_seed(3):
+        assert draw() == first != second
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": tf.identity}, "takes a module"),
+        ({"model": snt.nets.BERT(9, 4, 1, 1)}, "needs a language model"),
+        ({"ids": [1, 2]}, r"pass \[ids\]"),
+        ({"ids": [[1, 2], [1]]}, "Pad them on the right"),
+        ({"ids": [[]]}, "from 1 to 0 tokens"),
+        ({"ids": [[1.0]]}, "must be integers"),
+        ({"ids": [[9]]}, "the id 9"),
+        ({"n": -1}, "n must"),
+        ({"prompt_lengths": [1, 1]}, "one entry for each"),
+        ({"prompt_lengths": [3]}, "from 1 to 2 tokens"),
+        ({"temperature": -1}, "temperature must"),
+        ({"top_k": 0}, "top_k must"),
+        ({"top_p": 0}, "top_p must"),
+        ({"stop_token": "."}, "stop_token must"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises((snt.Error, TypeError, ValueError), match=message):
+        generate(**{"model": snt.nets.Llama(9, 4, 1, 1), "ids": [[1, 2]], "n": 2} | options)
