@@ -17,6 +17,7 @@ import eager
 import memory
 import recurrent
 import scaling
+import transforms
 from timing import OURS, Result
 
 GROUPS = {
@@ -24,6 +25,8 @@ GROUPS = {
     "own": eager.own_module,
     "recurrent": recurrent.sequences,
     "compiled": compiled.training_steps,
+    "stack": transforms.layer_stack,
+    "apply": transforms.pure_function,
     "memory": memory.recomputation,
     "graphs": building.graphs,
     "scaling": scaling.sizes,

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import tensorflow as tf
@@ -118,6 +118,25 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     def __repr__(self) -> str:
         return repr(self.__construction)
+
+    def get_config(self) -> dict[str, Argument]:
+        """The constructor's arguments, from which a Keras file makes the module again.
+
+        Those for a `*args` are under the key `"*"`. Override it if they do not say it all.
+        """
+        if self.__construction.text is not None:
+            raise NotImplementedError(
+                f"{self.scope_name} is a copy, which lacks the arguments of its constructor. "
+                "Construct a new module, and give it the weights with snt.copy_variables."
+            )
+        args, kwargs = self.__construction.arguments()
+        return {"*": args, **kwargs} if args else kwargs
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Argument]) -> "AbstractModule":
+        """A new module, from what `get_config` gave."""
+        kwargs = dict(config)
+        return cls(*kwargs.pop("*", ()), **kwargs)
 
     def __init_subclass__(cls, **kwargs: Argument) -> None:
         super().__init_subclass__(**kwargs)

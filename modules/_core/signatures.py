@@ -79,6 +79,14 @@ class Construction(Picklable, kind="construction"):
     def __getstate__(self) -> dict[str, Any]:
         return {"text": repr(self)}  # The arguments need not be copyable, and are not the copy's.
 
+    def arguments(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        """The positional and keyword arguments. All go by keyword, if all have a name."""
+        parameters = method_signature(self._cls.__init__).parameters.values()  # type: ignore[misc]
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        if len(self._args) > len(names):
+            return self._args, dict(self._kwargs)
+        return (), {**dict(zip(names, self._args, strict=False)), **self._kwargs}
+
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         if self.text is not None:
@@ -86,12 +94,11 @@ class Construction(Picklable, kind="construction"):
         if _nesting.depth >= _DEEPEST_SHOWN:
             return f"{self._cls.__name__}(...)"
         parameters = method_signature(self._cls.__init__).parameters  # type: ignore[misc]
-        names = [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
-        named = dict(zip(names, self._args, strict=False)) if len(self._args) <= len(names) else {}
+        args, kwargs = self.arguments()
         _nesting.depth += 1
         try:
-            shown = [] if named else [_brief(value) for value in self._args]
-            texts = {name: _brief(value) for name, value in {**named, **self._kwargs}.items()}
+            shown = [_brief(value) for value in args]
+            texts = {name: _brief(value) for name, value in kwargs.items()}
         finally:
             _nesting.depth -= 1
         for name, text in texts.items():

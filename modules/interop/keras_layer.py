@@ -11,7 +11,8 @@ def as_keras_layer(module: AbstractModule, **layer_options: Argument) -> "tf.ker
 
     The layer's weights are the module's, their regularizers add to the loss, and Keras's
     `training` is passed as `is_training` if the module takes that. A Keras mask goes to a `_build`
-    that has a `mask`, and on to the outputs that keep its axes. Save it with `save_weights`.
+    that has a `mask`, and on to the outputs that keep its axes. A program that
+    only loads a `.keras` file with such a layer needs `import sestet.keras` first.
 
     Args:
         module: The module, called yet or not.

@@ -1,9 +1,10 @@
 """The class behind `as_keras_layer`."""
 
 import contextlib
+import dataclasses
 import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import keras
@@ -11,13 +12,16 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from .._core import holdings, variables
+from .._core import context, holdings, variables
 from .._core.hints import Argument, Layer, Nest, Regularizer
 from .._core.private_tf import keras_state, tf_functions, tf_variables
-from ..base import AbstractModule
+from ..base import AbstractModule, Module
 from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
+from ..transforms import dry_run
+from ..transforms.specs import variable_specs
 from ..transforms.use_getter import use_getter
+from . import recipes
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
 # `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
@@ -48,6 +52,15 @@ class _MaskOf(keras.Operation):
         return keras.KerasTensor(output.shape[: self._rank], "bool")
 
 
+@dataclasses.dataclass(frozen=True)
+class _FirstCall:
+    """The arguments that a layer was built from, with a spec for each array."""
+
+    args: tuple[Argument, ...]
+    kwargs: dict[str, Argument]
+
+
+@keras.saving.register_keras_serializable("sestet")
 class ModuleLayer(keras.layers.Layer):
     """Calls a module, and shows Keras its variables."""
 
@@ -62,9 +75,9 @@ class ModuleLayer(keras.layers.Layer):
         wraps_keras, inner = keywords.says_training(module), keywords.receiver(module, "training")
         self._takes_flag = keywords.takes(module, "is_training") and not wraps_keras
         self._takes_training = keywords.names(inner, "training") or wraps_keras
-        self._has_weights = False
+        self._first_call: _FirstCall | None = None
         self._casts_weights = False
-        self._input_types: tuple[str, ...] = ()
+        self._paths: tuple[str, ...] = ()  # Of the weights.
 
     @property
     def trainable(self) -> bool:
@@ -86,7 +99,7 @@ class ModuleLayer(keras.layers.Layer):
         masks = keras_masks.of(args[0] if args else kwargs.get("inputs"))
         if masks is not None:
             kwargs["keras_mask"] = masks
-        if not self._has_weights:
+        if self._first_call is None:
             self._share_weights(args, {k: v for k, v in kwargs.items() if k != "training"})
         outputs = super().__call__(*args, **kwargs)
         if masks is not None and self.supports_masking:
@@ -98,7 +111,7 @@ class ModuleLayer(keras.layers.Layer):
 
     def build(self, input_shape: Nest) -> None:
         """Makes the variables for inputs of the layer's own type."""
-        if not self._has_weights:
+        if self._first_call is None:
             self._share_weights((self._placeholders(input_shape),), {})
 
     def call(
@@ -138,21 +151,76 @@ class ModuleLayer(keras.layers.Layer):
         return keras.Operation.compute_output_spec(self, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        """Raises, since a module has no configuration from which Keras could construct it."""
-        raise NotImplementedError(
-            f"Keras cannot construct {self.module.scope_name} again, so a model with it cannot be "
-            "saved whole or cloned. Use model.save_weights, or model.export for serving."
-        )
+        """How to construct the layer again. It raises unless that would give the same module."""
+        options = {"name": self.name, "trainable": self.trainable, "autocast": self.autocast}
+        config = {
+            **options,
+            "dtype": keras.dtype_policies.serialize(self.dtype_policy),
+            "activity_regularizer": keras.regularizers.serialize(self.activity_regularizer),
+            "supports_masking": self.supports_masking,
+            "paths": list(self._paths),
+            "module": recipes.write(self.module, self.module.scope_name),
+        }
+        with context.isolated():  # The twin must not use up the names of later modules.
+            twin = self._constructed(config, made={})
+            ours, theirs = self._shapes(self), self._shapes(twin)
+        if differences := sorted({path for path, _ in ours ^ theirs}):
+            raise recipes.refusal(
+                self.module.scope_name,
+                f"its constructor and this layer's call would give other variables: {differences}",
+                "If it was changed after its construction, construct it as it is now.",
+            )
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "ModuleLayer":
+        """A layer with a new module. The layers of one model share what they shared before."""
+        return cls._constructed(config, keras_state.objects_made_so_far())
+
+    @classmethod
+    def _constructed(cls, config: dict[str, Any], made: dict[Hashable, Any]) -> "ModuleLayer":
+        options = dict(config)
+        module, paths, masks = map(options.pop, ("module", "paths", "supports_masking"))
+        layer = cls(recipes.read(module, made), **options)
+        layer._paths, layer.supports_masking = tuple(paths), masks
+        return layer
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        """The arguments of the first call. Keras would keep only the shape of the first."""
+        call = self._first_call
+        return call and {"call": recipes.write((call.args, call.kwargs), self.module.scope_name)}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        """Makes the variables."""
+        if config and self._first_call is None:
+            self._share_weights(*recipes.read(config["call"], {}))
+            self.build(None)
+
+    def _shapes(self, layer: "ModuleLayer") -> set[tuple[str, tuple[int, ...]]]:
+        """The variables that `layer` would have after this one's first call."""
+        if self._first_call is None:
+            return set()
+
+        def train(*args: Argument, **kwargs: Argument) -> None:
+            layer.call(*args, training=True, **kwargs)
+
+        layer._casts_weights, holder = self._casts_weights, Module(train)
+        holder.module = layer.module  # type: ignore[attr-defined]
+        with tf_variables.outside_keras_stateless_scope():
+            specs = variable_specs(holder, *self._first_call.args, **self._first_call.kwargs)
+        return {(path.removeprefix("module/"), tuple(x.shape)) for path, x in specs.items()}
 
     def _placeholders(self, input_shape: Nest) -> Nest:
         """Inputs with the types of the first call's, or else with the layer's own."""
-        types = iter(self._input_types)
+        first = self._first_call.args[:1] if self._first_call else ()
+        types = (x.dtype.name for x in tf.nest.flatten(first) if isinstance(x, tf.TypeSpec))
         return keras.tree.map_shape_structure(
             lambda shape: keras.KerasTensor(shape, next(types, self.compute_dtype)), input_shape
         )
 
     def _share_weights(self, args: tuple[Argument, ...], kwargs: dict[str, Argument]) -> None:
         scope = self.module._initialized_scope()
+        args, kwargs = tf.nest.map_structure(self._spec, (args, kwargs))
         # Under a mixed policy, the module would store its weights in the narrow type of its inputs.
         self._casts_weights = self.compute_dtype != self.variable_dtype and all(
             each.dtype != self.compute_dtype for each in variables.stored_variables(scope.usage)
@@ -164,16 +232,21 @@ class ModuleLayer(keras.layers.Layer):
                 if isinstance(held, keras.Layer):
                     _keras_variables.update({id(each.value): each for each in held.variables})
             weights = {id(each.variable): each for each in variables.owned_by(self.module)}
-            # Keras files list weights by position, so this order is a stored format.
-            ways = variables.ways_to_variables(self.module, nearest=True)
-            placed = {way.key: variable for way, variable in ways}
-            self.shared = [self._share(path, weights[id(placed[path])]) for path in sorted(placed)]
+            self.shared = [self._share(key, weights[id(each)]) for key, each in self._in_order()]
         if not self.trainable:  # A model goes by the flags of the weights, not of their layer.
             for weight in self.shared:
                 weight.trainable = False
-        arrays = filter(_is_array, keras.tree.flatten(args[:1]))
-        self._input_types = tuple(self._spec(each).dtype.name for each in arrays)
-        self._has_weights = True
+        self._first_call = _FirstCall(args, kwargs)
+
+    def _in_order(self) -> list[tuple[str, tf.Variable]]:
+        """Keras files list weights by position, so this order is a stored format."""
+        ways = variables.ways_to_variables(self.module, nearest=True)
+        paths = {id(variable): path for path, variable in variables.by_path(self.module).items()}
+        # A Keras layer in the module has other keys once it is loaded, since it comes built.
+        saved = {path: position for position, path in enumerate(self._paths)}
+        ways.sort(key=lambda pair: (saved.get(paths[id(pair[1])], len(saved)), pair[0].key))
+        self._paths = tuple(paths[id(variable)] for _, variable in ways)
+        return [(way.key, variable) for way, variable in ways]
 
     def _share(self, path: str, weight: variables.Owned) -> keras.Variable:
         if not self.trainable:  # A frozen layer freezes its Keras variables, so cannot share them.
@@ -185,21 +258,17 @@ class ModuleLayer(keras.layers.Layer):
 
     def _trace(self, args: tuple[Argument, ...], kwargs: dict[str, Argument]) -> None:
         """Has the module make its variables, without running it: no statistic moves."""
-        leaves = tf.nest.flatten((args, kwargs))
-        specs = {i: self._spec(leaf) for i, leaf in enumerate(leaves) if _is_array(leaf)}
 
-        @tf_functions.hidden_from_autograph
-        def first_call(tensors: dict[int, tf.Tensor]) -> None:
-            filled = [tensors.get(i, leaf) for i, leaf in enumerate(leaves)]
-            positional, named = tf.nest.pack_sequence_as((args, kwargs), filled)
+        def first_call(*args: Argument, **kwargs: Argument) -> None:
             with tf.variable_creator_scope(_create_outside_function):
-                self.call(*positional, training=True, **named)
+                self.call(*args, training=True, **kwargs)
 
-        tf.function(first_call).get_concrete_function(specs)
+        dry_run.trace(first_call, (args, kwargs))
 
-    def _spec(
-        self, array: tf.Tensor | tf.SparseTensor | np.ndarray | keras.KerasTensor
-    ) -> tf.TypeSpec:
+    def _spec(self, array: Argument) -> Argument:
+        """The spec of a tensor or array, as `call` will get it. Anything else stays as it is."""
+        if not (tf.is_tensor(array) or isinstance(array, np.ndarray | keras.KerasTensor)):
+            return array
         dtype = keras.backend.standardize_dtype(array.dtype)
         if keras.backend.is_float_dtype(dtype) and self.autocast:
             dtype = self.compute_dtype
@@ -224,10 +293,6 @@ def _create_outside_function(
     lift = tf.distribute.has_strategy() and callable(options.get("initial_value"))
     with tf.init_scope() if lift else contextlib.nullcontext():
         return next_creator(**options)
-
-
-def _is_array(value: object) -> bool:
-    return bool(tf.is_tensor(value)) or isinstance(value, (np.ndarray, keras.KerasTensor))
 
 
 def _as_keras(path: str, weight: variables.Owned) -> keras.Variable:

@@ -66,11 +66,18 @@ class _Recomputed(wrapt.FunctionWrapper):
         return name if is_decorator else (remat, (self.__wrapped__,))
 
 
+def recomputed_by(value: object) -> Callable[..., Nest] | None:
+    """What `remat` was given, if it returned `value`."""
+    return value.__wrapped__ if type(value) is _Recomputed else None
+
+
 def _call(f: Callable[..., Nest], instance: object, args: Argument, kwargs: Argument) -> Nest:
     place, f = tf_graphs.here(), tf_functions.autographed(f)
     are_kept = any(each.keeps_activations for each in context.current().rules.interceptors)
     if are_kept or place.mapped_indices:  # `vectorized_map` drops custom gradients.
         return f(*args, **kwargs)
+    if tf_graphs.is_exporting() and len(tf_graphs.graphs_of_function()) > 1:
+        return f(*args, **kwargs)  # A loaded SavedModel fails on one in a loop or branch.
     if place.old_loop:
         raise errors.NotSupportedError(
             "remat cannot run inside a loop of TensorFlow 1's kind. Put it around the loop, or "

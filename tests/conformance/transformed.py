@@ -58,16 +58,15 @@ def layer_stack(entry):
         module = entry.make()
         return lambda _, inputs: entry.outputs(module, inputs)
 
-    stack, inputs = snt.LayerStack(make_layer, 3), tensors(entry.example())
+    stack, inputs = snt.LayerStack(make_layer, 3, name="stack"), tensors(entry.example())
     zeros = [np.zeros_like(each) for each in expected.outputs]
     snt.build(stack, zeros, inputs)
-    stacked = _inner_names(entry, stack.variables, "layer_stack")
+    stacked = _inner_names(entry, stack.variables, "stack")
     stacked = {re.sub("^layer/", "", name): variable for name, variable in stacked.items()}
     for name, variable in stacked.items():
         variable.assign([start[name], 2 * start[name], start[name]])
     weights = {name: stacked[name] for name in trainable}
-    step = tf.function(lambda x: _step(lambda x: (stack(zeros, x), ()), x, weights))
-    outputs, _, gradients = step(inputs)
+    outputs, _, gradients = tf.function(_step)(lambda x: (stack(zeros, x), ()), inputs, weights)
     gradients.update({name: gradients[name][-1] for name in weights})
     after = {name: variable[-1] for name, variable in stacked.items()}
     assert_same(entry, arrays(Result(outputs, gradients, after)), expected)

@@ -204,8 +204,6 @@ def test_control_flow_on_tensors_in_a_functional_model():
 
     model = functional(snt.as_keras_layer(snt.Module(absolute)))
     np.testing.assert_array_equal(model.predict_on_batch(-X32), X32)
-    with pytest.raises(NotImplementedError, match="save_weights"):
-        keras.models.clone_model(model)
 
 
 def test_a_held_keras_layer_is_built_under_a_strategy():

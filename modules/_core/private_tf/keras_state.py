@@ -2,10 +2,12 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
+
+from . import tf_graphs
 
 if TYPE_CHECKING:
     import keras
@@ -21,6 +23,15 @@ def with_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     if mask is not None:
         tensor._keras_mask = mask
     return tensor
+
+
+def objects_made_so_far() -> dict[Hashable, Any]:
+    """A dict that lasts as long as the running `load_model` or `clone_model`, or else a new one."""
+    for frame in tf_graphs.frames_of("wrapped_clone_function", "cloning.py"):
+        return frame.f_locals["cache"]
+    state = sys.modules["keras.src.backend.common.global_state"]
+    shared = state.get_global_attribute("shared_objects/id_to_obj_map")
+    return {} if shared is None else shared
 
 
 def is_tracker(value: object) -> bool:

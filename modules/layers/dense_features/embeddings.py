@@ -15,7 +15,7 @@ import tensorflow as tf
 from ... import errors
 from ..._core.hints import DTypeLike, Initializer, Weight
 from ..._core.pickling import Picklable
-from ..._core.private_tf import tf_graphs
+from ..._core.private_tf import tf_graphs, tf_variables
 from ...initializers import PartitionInfo, restore_initializer
 from . import _tf_columns
 
@@ -72,6 +72,8 @@ class Embedding:
 
 def _by_rows(table: Weight) -> Weight | list[tf.Variable]:
     """`table` as look-ups take it: whole, or in parts that are each a run of rows."""
+    if isinstance(table, tf_variables.StandIn):
+        return tf.convert_to_tensor(table)
     if tf.is_tensor(table):
         return table
     parts = list(table)
