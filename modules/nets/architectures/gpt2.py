@@ -53,6 +53,7 @@ class GPT2(AbstractModule):
     ) -> None:
         super().__init__(custom_getter=custom_getter, name=name)
         self.vocab_size, self.max_positions, self._dtype = vocab_size, max_positions, dtype
+        self.tie_embeddings = tie_embeddings
         key_size = tokens.head_size(hidden_size, num_heads, self)
         scale = key_size**-0.5 if attention_scale is None else attention_scale
         depths = range(1, checks.as_count(num_layers, "num_layers", self) + 1)

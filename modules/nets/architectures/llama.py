@@ -52,7 +52,7 @@ class Llama(AbstractModule):
         name: str = "llama",
     ) -> None:
         super().__init__(custom_getter=custom_getter, name=name)
-        self.vocab_size, self._dtype = vocab_size, dtype
+        self.vocab_size, self.tie_embeddings, self._dtype = vocab_size, tie_embeddings, dtype
         sizes = hidden_size, mlp_size or 8 * hidden_size // 3
         attention: dict[str, Argument] = {
             "num_heads": num_heads,

@@ -28,6 +28,10 @@ class Family(NamedTuple):
     layers: dict[str, str]
     stores_inputs_first: bool = False
 
+    def has(self, scope: str) -> bool:
+        """Whether the files have a name for the scope."""
+        return re.sub(r"\d+", "{}", scope) in self.layers
+
     def layer_name(self, scope: str, body: str) -> str:
         """The name of a scope such as `block_0/norm`, in a file that has the prefix `body`."""
         name = self.layers[re.sub(r"\d+", "{}", scope)].format(*re.findall(r"\d+", scope))

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NoReturn, TypeVar
 
 from ... import errors
@@ -25,6 +25,9 @@ class Settings:
         self._values = {name: value for name, value in values.items() if name not in ignore}
         self._source = source
         self._read: set[str] = set()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
 
     def get(self, name: str, default: Json = None) -> Json:
         """A setting of any type."""
@@ -93,9 +96,9 @@ class Settings:
         names = (name for name, value in self._values.items() if value is not None)
         return [x for x in names if x not in self._read and not re.fullmatch(harmless, x)]
 
-    def refuse_unread(self, harmless: str) -> None:
+    def refuse_unread(self, harmless: str, unless_empty: bool = False) -> None:
         """Raises for the settings that nobody asked for, since any of them could matter."""
-        if names := self.unread(harmless):
+        if names := [x for x in self.unread(harmless) if self._values[x] or not unless_empty]:
             shown = ", ".join(f"{name} = {self._shown(name)}" for name in names)
             raise errors.NotSupportedError(
                 f"{self._source} has {shown}, which Sestet does not know. If the results do not "
