@@ -81,7 +81,7 @@ def read_picture(path: str | None, side: int) -> np.ndarray:
     try:
         if path is None:
             picture = pillow.fromarray(
-                extras.require("sklearn.datasets").load_sample_image("flower.jpg")
+                extras.require("sklearn.datasets").load_sample_image("china.jpg")
             )
         else:
             picture = upright(pillow.open(Path(path).expanduser()))

@@ -217,7 +217,7 @@ def _loop(
             token = tf.argmax(logits, -1, tf.int32)
         else:
             token = sampling.sample(logits, choice.temperature, choice.top_k, choice.top_p)
-        text = tf.where(tf.range(columns) == last + 1, token[:, None], text)
+        text = tf.where(tf.equal(tf.range(columns), last + 1), token[:, None], text)
         return i + 1, text, done | _is_among(token, choice.stop_tokens), cache
 
     def goes_on(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, cache: Nest) -> tf.Tensor:

@@ -1,5 +1,8 @@
 """`generate`, against the tokens that transformers chose and against known probabilities."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -44,6 +47,14 @@ def test_a_new_model_writes_up_to_its_last_position_from_inside_a_function():
     np.testing.assert_array_equal(new, one_at_a_time(model, ids, 3))
     with pytest.raises(ValueError, match="has learned 5 positions"):
         generate(model, ids, 4)
+
+
+def test_it_runs_in_a_graph_and_a_session():
+    counter = np.roll(np.eye(5, dtype=np.float32), 1, 1)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        new = generate(snt.Embed(existing_vocab=counter), [[0, 1], [3, 0]], 4, [2, 1], stop_token=0)
+        session.run(tf.compat.v1.global_variables_initializer())
+        assert session.run(new).tolist() == [[2, 3, 4, 0], [4, 0, 0, 0]]
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import tensorflow as tf
 
-from ... import errors
+from ... import errors, initializers
 from ..._core.hints import DTypeLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from ...checkpoints import load_weights, open_weights
+from ...custom_getters import override_args
+from ...transforms.use_getter import use_getter
 from ...util import variables_by_path
 from ..architectures import ResNet
 from . import configs
@@ -77,7 +79,9 @@ def from_pretrained(
             # A head that was trained apart is used, whatever the config says, as in transformers.
             arguments["tie_embeddings"] = np.array_equal(file[head], file[table])
         model = family.architecture(**arguments, dtype=tf.as_dtype(dtype))
-        model(tf.zeros([1, 1, 1, channels]) if is_resnet else [[0]], is_training=is_resnet)
+        # Random initial values would take longer to draw than the file takes to read.
+        with use_getter(override_args(initializer=initializers.zeros)):
+            model(tf.zeros([1, 1, 1, channels]) if is_resnet else [[0]], is_training=is_resnet)
         _refuse_unused_layers(model, family, body, file, repository.name)
 
         def name_in_file(path: str) -> str:
