@@ -43,7 +43,7 @@ def train(x: np.ndarray, y: np.ndarray) -> Params:
     schedule = tf.keras.optimizers.schedules.CosineDecay(0.02, STEPS.value, alpha=0.05)
     optimizer = tf.keras.optimizers.Adam(schedule)
 
-    @tf.function(jit_compile=True)
+    @tf.function
     def step() -> tf.Tensor:
         with tf.GradientTape() as tape:
             losses = tf.reduce_mean((predict(params, x) - y) ** 2, axis=[1, 2])

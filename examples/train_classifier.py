@@ -49,14 +49,6 @@ class Classifier(snt.AbstractModule):
         return snt.Linear(self._num_classes, name="logits")(features)
 
 
-def load_digits() -> tuple[idx.Split, idx.Split]:
-    """Splits scikit-learn's 1,797 digits three to one, the same way whatever the seed."""
-    digits = extras.require("sklearn.datasets").load_digits()
-    held_out = np.arange(len(digits.target)) % 4 == 0
-    train = digits.images[~held_out], digits.target[~held_out]
-    return train, (digits.images[held_out], digits.target[held_out])
-
-
 def shuffled_batches(count: int, batch_size: int, seed: int) -> Iterator[np.ndarray]:
     """Yields the indices of one batch after another, in a new order each epoch."""
     generator = np.random.default_rng(seed)
@@ -109,7 +101,9 @@ def main(argv: list[str]) -> None:
     output = Path(OUTPUT.value).expanduser()
     try:
         data = DATA.value
-        train, test = load_digits() if data is None else idx.read_dataset(Path(data).expanduser())
+        train, test = (
+            idx.load_digits() if data is None else idx.read_dataset(Path(data).expanduser())
+        )
         output.mkdir(parents=True, exist_ok=True)
     except (idx.DataError, OSError) as error:
         sys.exit(f"error: {error}")

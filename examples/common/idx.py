@@ -1,4 +1,4 @@
-"""Reads image data sets that are stored as MNIST is: four IDX files of bytes, gzipped or not."""
+"""Image data sets: scikit-learn's digits, or four IDX files as MNIST has, gzipped or not."""
 
 import gzip
 import math
@@ -7,6 +7,8 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+
+from . import extras
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -78,3 +80,11 @@ def _read_bytes(path: Path) -> bytes:
         raise DataError(f"{path} is damaged ({error}); fetch it again") from None
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def load_digits() -> tuple[Split, Split]:
+    """Splits scikit-learn's 1,797 digits three to one, the same way whatever the seed."""
+    digits = extras.require("sklearn.datasets").load_digits()
+    held_out = np.arange(len(digits.target)) % 4 == 0
+    train = digits.images[~held_out], digits.target[~held_out]
+    return train, (digits.images[held_out], digits.target[held_out])

@@ -26,8 +26,12 @@ class Policy:
         self.outer = outer
         # Whether the code has run before, and so must leave no trace.
         self.is_rerun: bool = outer is not None and outer.is_rerun
-        # Whether new variables are virtual, and so have no values to look at.
-        self.is_virtual: bool = outer is not None and outer.is_virtual
+        # If new variables are virtual, an object that stands for this run of the transform.
+        self.virtual_run: object = outer.virtual_run if outer else None
+
+    def is_stacked(self, name: str) -> bool:
+        """Whether the running module's variable of this full name has a row for each layer."""
+        return self.outer.is_stacked(name) if self.outer else False
 
     def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
         """The arguments of `get_variable`, changed to describe the variable that is stored."""

@@ -31,7 +31,7 @@ def settle(usage: Usage, topic: str) -> None:
 def is_real_call() -> bool:
     """False while a report such as `summary` watches the call, or a transform runs it again."""
     rules = context.current().rules
-    return not (rules.observers or rules.policy.is_rerun or rules.policy.is_virtual)
+    return not (rules.observers or rules.policy.is_rerun or rules.policy.virtual_run)
 
 
 def has_values(weights: Sequence[Weight], values: Sequence[float | np.ndarray]) -> bool | None:

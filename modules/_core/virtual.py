@@ -174,3 +174,23 @@ def while_loop(
     tensors, results = tf.while_loop(lambda _, own: condition(*own), step, start, **options)
     move([tf.stop_gradient(tensor) for tensor in tensors])
     return results
+
+
+def switch_case(index: tf.Tensor, branches: Sequence[Callable[[], tf.Tensor]]) -> tf.Tensor:
+    """`tf.switch_case`, for branches that may assign the running module's variables.
+
+    A virtual one could not leave a branch, so then all branches run, and one's results are kept.
+    """
+    call = context.current()
+    policy, name = call.rules.policy, f"{call.scope and call.scope.name}/any"
+    if tf.executing_eagerly() or not (policy.virtual_run or policy.is_stacked(name)):
+        return tf.switch_case(index, branches)
+    last = len(branches) - 1
+    chosen, results = tf.where((index < 0) | (index > last), last, index), []
+    for number, branch in enumerate(branches):
+        before = {id(each): each.tensor for each in policy.virtuals()}
+        results.append(branch())
+        for each in policy.virtuals():
+            if each.tensor is not (old := before.get(id(each), each.initial_value)):
+                each.tensor = tf.where(tf.equal(chosen, number), each.tensor, old)
+    return tf.gather(results, chosen)

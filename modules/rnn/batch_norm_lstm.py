@@ -5,6 +5,7 @@ import functools
 import tensorflow as tf
 
 from .. import base
+from .._core import virtual
 from .._core.hints import CustomGetter, Flag, Nest, Size, TensorLike, Weight
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
@@ -40,7 +41,7 @@ class IndexedStatsBatchNorm(base.AbstractModule):
             # Only one branch runs, but the first call must make the statistics of every step.
             for norm in self._norms:
                 norm(inputs, is_training=False, test_local_stats=True)
-        return tf.switch_case(index, branches)
+        return virtual.switch_case(index, branches)
 
 
 class BatchNormLSTM(DenseLSTM):

@@ -160,7 +160,7 @@ class _Run(Policy):
 
     def __init__(self, owner: str) -> None:
         super().__init__(None)
-        self.is_virtual = True
+        self.virtual_run = object()
         self._owner, self._around = owner, context.current().rules.policy
         self._home, self._sampler = tf_graphs.here(), Sampler(self._draw)
         self._virtuals: list[Virtual] = []
@@ -208,7 +208,8 @@ class _Run(Policy):
     def _value_for(self, identity: Identity, description: Description, start: Start) -> tf.Tensor:
         raise NotImplementedError
 
-    def _draw(self) -> tf.Tensor:
+    @staticmethod
+    def _draw() -> tf.Tensor:
         return seeds.next_seed()
 
     def _make(self, description: Description, start: Start) -> Virtual:
@@ -275,7 +276,8 @@ class _Initialization(_Run):
         with context.changed(seeds=seeds.Stream(lambda: position)):
             return start()
 
-    def _draw(self) -> tf.Tensor:
+    @staticmethod
+    def _draw() -> tf.Tensor:
         return seeds.in_force().reserve(1)().hashed(0)  # type: ignore[union-attr]  # On all replicas.
 
 

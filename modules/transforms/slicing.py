@@ -91,13 +91,13 @@ class OneLayer(Policy):
         """All rows of a variable."""
         return tf.convert_to_tensor(self._around.read(stored))
 
-    def _is_stacked(self, stored: StoredVariable) -> bool:
+    def _has_rows(self, stored: StoredVariable) -> bool:
         is_ours = self._stack.store.variables.get(stored.name) is stored
         return is_ours and naming.relative(stored.name, self._stack.scope_name) is not None
 
     def target(self, stored: StoredVariable) -> StoredVariable:
         """The record of this layer's row."""
-        if not self._is_stacked(stored):
+        if not self._has_rows(stored):
             return super().target(stored)
         if stored not in self._rows:
             if self._is_initializing:
@@ -116,7 +116,7 @@ class OneLayer(Policy):
     def read(self, stored: StoredVariable) -> Weight:
         """A stand-in for the row."""
         whole = super().read(stored)  # The policies around this one see every read.
-        if not self._is_stacked(stored):
+        if not self._has_rows(stored):
             return whole
         self.target(stored)
         return _Row(stored, self)
@@ -125,7 +125,7 @@ class OneLayer(Policy):
         self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
     ) -> list[tf.Operation]:
         """Assigns rows, even in a rerun, which drops only the stack's write of the whole."""
-        if all(map(self._is_stacked, targets)):
+        if all(map(self._has_rows, targets)):
             return assign()
         return super().write(targets, assign, is_deferred)
 
@@ -137,11 +137,18 @@ class OneLayer(Policy):
         """The rows too."""
         return [*super().virtuals(), *(row.value for row in self._rows.values())]
 
-    def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
-        """Gives the variable an axis for the layers, and runs its initializer for each."""
+    def is_stacked(self, name: str) -> bool:
+        """True within the stack's scope."""
+        return self._owns(name) or super().is_stacked(name)
+
+    def _owns(self, name: str) -> bool:
         scope = context.current().scope
         is_ours = scope is not None and scope.usage.store is self._stack.store
-        if not (is_ours and naming.relative(name, self._stack.scope_name)):
+        return is_ours and naming.relative(name, self._stack.scope_name) is not None
+
+    def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        """Gives the variable an axis for the layers, and runs its initializer for each."""
+        if not self._owns(name):
             return super().stored_as(name, request)
         one = {**request, "partitioner": None}
         shape, dtype, start = one["shape"], one["dtype"], one["initializer"]

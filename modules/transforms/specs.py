@@ -61,7 +61,7 @@ class _ShapesOnly(Policy):
 
     def __init__(self, outer: Policy, kept: undo.Undo) -> None:
         super().__init__(outer)
-        self.is_virtual = True
+        self.virtual_run = object()
         self._kept, self._home = kept, tf_graphs.here()
 
     def make(self, description: Description, start: Start) -> Virtual:

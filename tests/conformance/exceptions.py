@@ -91,6 +91,22 @@ LIMITS = [
         )
         for check in ("second_derivatives", "forward_mode")
     ),
+    *(
+        Limit(check, ("Linear (partitioned)",), "'linear/w(:0)?'", "The variable is whole.")
+        for check in ("transform", "layer_stack")
+    ),
+    Limit(
+        "layer_stack",
+        ("RNNCellWrapper",),
+        "made with tf.Variable",
+        "A Keras layer's variables cannot be stacked.",
+    ),
+    Limit(
+        "layer_stack",
+        ("custom_getters.bayes_by_backprop", "custom_getters.bayes_by_backprop (sampling)"),
+        "KL cost of one layer only",
+        "The KL cost would be one layer's.",
+    ),
     Limit(
         "pickled",
         ("Linear (partitioned)",),

@@ -23,7 +23,7 @@ def _step(call, inputs, weights):
 def _inner_names(entry, variables, scope):
     """What `entry.by_name` would give for these variables, had they been made outside `scope`."""
     named = entry.by_name(variables).items()
-    return {name.replace(scope + "/", ""): variable for name, variable in named}
+    return {re.sub(rf"(?<!\w){scope}/", "", name): variable for name, variable in named}
 
 
 def _start(entry):
@@ -64,7 +64,7 @@ def layer_stack(entry):
     stacked = _inner_names(entry, stack.variables, "stack")
     stacked = {re.sub("^layer/", "", name): variable for name, variable in stacked.items()}
     for name, variable in stacked.items():
-        variable.assign([start[name], 2 * start[name], start[name]])
+        variable.assign(np.stack([start[name], np.ones_like(start[name]), start[name]]))
     weights = {name: stacked[name] for name in trainable}
     outputs, _, gradients = tf.function(_step)(lambda x: (stack(zeros, x), ()), inputs, weights)
     gradients.update({name: gradients[name][-1] for name in weights})

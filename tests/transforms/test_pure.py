@@ -1,9 +1,12 @@
 """`snt.transform` against the module that it stands for."""
 
+import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 
 import sestet as snt
@@ -81,7 +84,9 @@ def test_the_keys_are_those_of_a_weight_file(tmp_path):
     module = snt.Module(f)
     module(X)
     params, state = snt.transform(f).init(0, X)
-    assert {*params, *state} == {k.partition("/part_")[0] for k in snt.variables_by_path(module)}
+    saved = safetensors.numpy.load_file(snt.save_weights(module, tmp_path / "model.safetensors"))
+    shapes = {key: tuple(each.shape) for key, each in {**params, **state}.items()}
+    assert shapes == {key: each.shape for key, each in saved.items()}
     assert "VectorQuantizerEMA/embedding" in state  # It is trainable, but the call moves it.
     _, moved = snt.transform(f).apply(params, state, None, X)  # This one has to find the keys.
     assert not np.allclose(*(each["VectorQuantizerEMA/embedding"] for each in (state, moved)))
@@ -320,3 +325,49 @@ def test_the_other_samplers_follow_the_seed():
     assert [set(np.ravel(each)) for each in first] == [{3, 4, 5}, {0, 2}, set(range(50))]
     assert all(map(np.array_equal, first, again))
     assert not any(map(np.array_equal, first, other))
+
+
+@pytest.mark.parametrize("mode", [*MODES[:2], in_a_session])
+def test_the_kl_cost_is_that_of_the_given_weights_alone(mode):
+    bayes = snt.custom_getters.bayes_by_backprop
+
+    def squares(posterior, prior, sample):
+        return tf.reduce_sum(posterior.mean() ** 2)
+
+    def f(x):
+        getter = bayes.bayes_by_backprop_getter(kl_builder=squares)
+        snt.Linear(2, use_bias=False, custom_getter=getter)(x)
+        return bayes.get_total_kl_cost()
+
+    outside, model = snt.Module(f), snt.transform(f)
+
+    def costs(x):
+        alone = outside(x)
+        params, state = model.init(0, x)
+        params["linear/w/posterior_loc"] = tf.fill([4, 2], 3.0)
+        return model.apply(params, state, 0, x)[0], bayes.get_total_kl_cost() - alone
+
+    assert_close(mode(costs)(X), (72, 0))
+
+
+def test_state_that_a_branch_chooses():
+    def f(x):
+        core = snt.BatchNormLSTM(3, max_unique_stats=2)
+        steps, start = tf.stack([x, -x, 2 * x]), core.initial_state(6)
+        return snt.dynamic_unroll(core, steps, start, is_training=True)[0]
+
+    assert_like_the_module(f, tf.function)
+
+
+def test_apply_keeps_none_of_its_arguments_alive():
+    model = snt.transform(network)
+    params, state = model.init(0, X)
+    gc.disable()
+    try:
+        params = {key: each + 1 for key, each in params.items()}
+        model.apply(params, state, 0, X)
+        references = list(map(weakref.ref, params.values()))
+        del params
+        assert not any(each() is not None for each in references)
+    finally:
+        gc.enable()

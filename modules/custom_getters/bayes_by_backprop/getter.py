@@ -96,7 +96,12 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
                 f"Bayes by backprop needs floating-point weights, but {name!r} is {dtype.name}. "
                 "Make it with trainable=False, or route the getter past it."
             )
-        graph = tf_graphs.outermost_graph()
+        if context.current().rules.policy.is_stacked(name):
+            raise errors.NotSupportedError(
+                f"{name!r} is in a LayerStack, where Bayes by backprop would count the KL cost of "
+                "one layer only. Put Bayesian layers in a snt.Sequential."
+            )
+        graph = ledger.keeping_graph()
         recipe = self.recipe if graph is None else _for_graph(self.recipe, graph)
         getter = functools.partial(with_effect, self.kind, getter)
         weight = Weight(recipe, getter, name, tf_scopes.current_scope().name, args, kwargs)

@@ -29,6 +29,7 @@ class Account:
     eager_seed: tf.Tensor | None = None
     settled: bool = False  # The cost was taken since the latest eager use, which ends a step.
     traced: bool = False
+    run: object = None  # The run of `snt.transform` that the weight belongs to, if any.
 
     def charge(
         self,
@@ -38,7 +39,7 @@ class Account:
         seed: tf.Tensor | None,
     ) -> tf.Tensor:
         """Records a use and returns its seed. Unless `fresh`, all uses in a step share one seed."""
-        self.weight = weight
+        self.weight, self.run = weight, context.current().rules.policy.virtual_run
         self.variables = [each for each in variables.values() if isinstance(each, tf.Variable)]
         if tf.executing_eagerly():
             if fresh or self.settled or self.eager_seed is None:
@@ -87,7 +88,8 @@ class _Accounts:
         """The accounts, oldest first."""
         with self._lock:
             grew, self._grew = self._grew, False
-            several_models = grew and len({store for store, _ in self._open}) > 1
+            stores = {store for (store, _), each in self._open.items() if not each.run}
+            several_models = grew and len(stores) > 1
         if several_models:
             gc.collect()  # A replaced model keeps its accounts until it is garbage collected.
         with self._lock:
@@ -95,6 +97,11 @@ class _Accounts:
 
 
 accounts = _Accounts()
+
+
+def keeping_graph() -> tf.Graph | None:
+    """The graph that keeps the weights' first uses. None under a transform, whose runs differ."""
+    return None if context.current().rules.policy.virtual_run else tf_graphs.outermost_graph()
 
 
 def first_use(weight: Weight, graph: tf.Graph, fresh: bool, seed: tf.Tensor | None) -> tf.Tensor:
@@ -119,13 +126,13 @@ def get_variable_metadata(scope_name_substring: str | None = None) -> list[Varia
         scope_name_substring: If given, only weights whose full names contain it are listed.
     """
     wanted = scope_name_substring or ""
-    graph = tf_graphs.outermost_graph()
+    graph = keeping_graph()
     if graph is None:
         return [each.settle() for each in _accounts_in_use() if wanted in each.weight.name]
     return [
         (by_replica.get(_replica()) or next(iter(by_replica.values())))[0]
         for name, by_replica in _notes(graph).items()
-        if wanted in name
+        if isinstance(name, str) and wanted in name
     ]
 
 
@@ -140,6 +147,7 @@ def get_total_kl_cost(
     | graph | all in the graph | that of the first use |
     | `tf.function` | those that it has used so far; if none, as eagerly | that of the latest use |
     | eager | those of all modules that still exist | that of the latest use |
+    | inside `snt.transform` | those that the function has used | that of the latest use |
 
     Where that sample is out of reach, as after a call of a traced function, a new one is drawn,
     which has the same expected cost. The standard costs are float32 for 16-bit weights.
@@ -162,8 +170,9 @@ def get_total_kl_cost(
 
 
 def _accounts_in_use() -> list[Account]:
-    everything = accounts.all()
-    if tf.executing_eagerly():
+    run = context.current().rules.policy.virtual_run
+    everything = [each for each in accounts.all() if each.run is run]
+    if run or tf.executing_eagerly():
         return everything
     graphs = tf_graphs.default_graph(), tf_graphs.graphs_of_function()[0]
     # The captures also show the weights of inner functions, which are not traced again.
