@@ -1,8 +1,5 @@
 """`generate`, against the tokens that transformers chose and against known probabilities."""
 
-import gc
-import weakref
-
 import numpy as np
 import pytest
 import tensorflow as tf
