@@ -59,8 +59,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a file or a folder")
     check.set_defaults(action=_check)
 
-    inspect = commands.add_parser("inspect", help="print a checkpoint's names, shapes and sizes")
-    inspect.add_argument("path", metavar="PATH", help="a prefix, a file or a folder")
+    inspect = commands.add_parser("inspect", help="print a weight file's keys, shapes and sizes")
+    inspect.add_argument("path", metavar="PATH", help="a file, prefix, folder or address")
     inspect.set_defaults(action=_inspect)
     return parser
 

@@ -52,7 +52,7 @@ class Assignment:
 
     Attributes:
         read: Gives the value as the source has it, in the type `dtype`.
-        is_shelved: Whether that is on the shelf, and no longer in the file.
+        key: Its key in the file, or None if it is on the shelf.
         getters: Those whose variables follow from the value.
     """
 
@@ -60,7 +60,7 @@ class Assignment:
     read: Callable[[], Value]
     dtype: tf.DType
     turn: Turn
-    is_shelved: bool = False
+    key: str | None = None
     getters: Sequence[Getter] = ()
 
     @property
@@ -102,7 +102,7 @@ class Transfer:
         self._file, self._assignments, self._session = file, assignments, session
         may_fail = file.has_checksums or not file.rereads_safely
         self._checked = [
-            each for each in assignments if each.largest or (may_fail and not each.is_shelved)
+            each for each in assignments if each.largest or (may_fail and each.key is not None)
         ]
         self._done = 0
 
@@ -119,14 +119,16 @@ class Transfer:
 
     def _check_all(self, shelf: Shelf) -> list[str]:
         check = functools.partial(self._check, shelf)
-        if not self._file.rereads_safely or any(each.is_shelved for each in self._checked):
+        if not self._file.rereads_safely or any(each.key is None for each in self._checked):
             return list(filter(None, map(check, self._checked)))
         with concurrent.futures.ThreadPoolExecutor(_READERS) as readers:
             return list(filter(None, readers.map(check, self._checked)))
 
     def _check(self, shelf: Shelf, assignment: Assignment) -> str | None:
         value = assignment.read()
-        if not (self._file.rereads_safely or assignment.is_shelved):
+        if assignment.key is not None and self._file.rereads_safely:
+            assignment.read = functools.partial(self._file.read_again, assignment.key)
+        elif assignment.key is not None:
             assignment.read = shelf.put(as_array(value))
         self._done += assignment.size
         return assignment.out_of_range(value)
@@ -134,7 +136,7 @@ class Transfer:
     def _assign(self, assignment: Assignment) -> None:
         variable, turn, value = assignment.variable, assignment.turn, assignment.read()
         if turn.moves_values or tuple(value.shape) != turn.ours:
-            value = turn(as_array(value))
+            value = turn(value if self._session is None else as_array(value))
         values = {variable: value}
         by_stored = {each.stored: each for each in [variable, *variable.companions]}
         for getter in assignment.getters:
@@ -145,9 +147,11 @@ class Transfer:
             self._assign_whole(whole, each)
 
     def _assign_whole(self, variable: WholeVariable, value: Value) -> None:
-        is_ready = self._session is None and tf.is_tensor(value) and value.dtype == variable.dtype
-        if not is_ready:
-            value = as_array(value).astype(variable.dtype.as_numpy_dtype, copy=False)
+        if self._session is None and tf.is_tensor(value):
+            value = value if value.dtype == variable.dtype else tf.cast(value, variable.dtype)
+        else:
+            # A session may keep the memory of an array that it is fed, which may be the user's.
+            value = as_array(value).astype(variable.dtype.as_numpy_dtype, copy=bool(self._session))
         for part in variable.parts:
             _, where = tf_variables.slice_of(part)
             _assign_part(part, value[where] if where else value, self._session)

@@ -84,16 +84,15 @@ def _latest(folder: str) -> str | None:
 
 
 def _candidates(folder: str) -> list[str]:
-    """The names of the sets of weights in a folder. An `.npz` beside others is taken for data."""
-    names = storage.names_in(folder)
+    """The names of the sets of weights in a folder.
+
+    Shards without an index, and `.npz` files, which may be data, count only if they are alone.
+    """
+    names = [name for name in storage.names_in(folder) if not name.startswith("._")]  # From macOS.
     if storage.is_file(storage.join(folder, "variables/variables.index")):  # A SavedModel.
         names.append("variables/variables.index")
     indexed = {stem_of(n) for n in names if n.endswith((tensorflow.INDEX_SUFFIX, _SHARD_INDEX))}
-    has_shards = any(name.endswith(_SHARD_INDEX) for name in names)
-    single = {
-        name
-        for name in names
-        if name.endswith(safetensors.SUFFIX) and not (has_shards and re.search(r"\d-of-\d", name))
-    }
-    found = indexed | single or {name for name in names if name.endswith(npz.SUFFIX)}
-    return sorted(name for name in found if not name.startswith("._"))  # macOS adds those.
+    files = {name for name in names if name.endswith(safetensors.SUFFIX)}
+    shards = {name for name in files if re.search(r"\d-of-\d", name)}
+    archives = {name for name in names if name.endswith(npz.SUFFIX)}
+    return sorted(indexed | (files - shards) or shards or archives)

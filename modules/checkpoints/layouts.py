@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from .._core import naming, roles
 from .._core.roles import Role
@@ -56,10 +57,11 @@ class Turn(NamedTuple):
     ours: Shape
     order: tuple[int, ...]  # Our axes, in the order in which the file has them.
 
-    def __call__(self, array: np.ndarray) -> np.ndarray:
-        """The value, as a view if that is possible."""
-        in_order = array.reshape([self.ours[axis] for axis in self.order])
-        return in_order.transpose(np.argsort(self.order).tolist())
+    def __call__(self, given: np.ndarray | tf.Tensor) -> np.ndarray | tf.Tensor:
+        """The value, as an array or a tensor as it was given."""
+        library = tf if tf.is_tensor(given) else np
+        in_order = library.reshape(given, [self.ours[axis] for axis in self.order])
+        return library.transpose(in_order, np.argsort(self.order))
 
     @property
     def moves_values(self) -> bool:

@@ -79,6 +79,8 @@ def load_weights(
             raise ValueError(f'{file.path} was written by save_weights. Leave out layout="torch".')
         if convert is not None:
             _convert_all(plan, convert, shelf)
+        if name_fn is None and layout != "torch":
+            plan.join_parts(shelf)
         plan.match(name_fn)
         plan.compare_getters(check_getters, strict)
         plan.require(strict, name_fn is not None)

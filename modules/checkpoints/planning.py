@@ -89,7 +89,15 @@ class Plan:
         if isinstance(turn, str):
             self.faults.append(turn)
         else:
-            self.assignments[variable] = Assignment(variable, shelf.put(array), dtype, turn, True)
+            self.assignments[variable] = Assignment(variable, shelf.put(array), dtype, turn)
+
+    def join_parts(self, shelf: Shelf) -> None:
+        """Takes partitioned variables from a source of parts, as `variables_by_path` does."""
+        for variable in self.variables:
+            keys = [f"{variable.path}/part_{number}" for number in range(len(variable.parts))]
+            is_open = variable not in self._keys and variable.path not in self.file
+            if is_open and all(key in self.file for key in keys):
+                self.convert(functools.partial(_joined, variable, keys), variable, shelf)
 
     def match(self, name_fn: matching.NameFn | None) -> None:
         """Looks for the other variables in the file."""
@@ -101,7 +109,9 @@ class Plan:
         for variable, turn in found.turns.items():
             key = found.keys[variable]
             read = functools.partial(self.file.read, key)
-            self.assignments[variable] = Assignment(variable, read, self.file.dtypes[key], turn)
+            self.assignments[variable] = Assignment(
+                variable, read, self.file.dtypes[key], turn, key
+            )
 
     def compare_getters(self, must_agree: bool, strict: bool) -> None:
         """Notes the getters that only one side has, or that have other settings."""
@@ -185,6 +195,14 @@ class Plan:
             advice = [f"No variable took {shown}{more}.", *advice]
         heading = f"Cannot load {self.file.path} into {owner}; no variable was changed:"
         return ValueError("\n".join(["\n  ".join([heading, *causes]), *advice]))
+
+
+def _joined(
+    variable: WholeVariable, keys: list[str], path: str, file: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    part_sizes = zip(variable.parts[0].shape, variable.shape, strict=True)
+    axis = next((axis for axis, (part, whole) in enumerate(part_sizes) if part != whole), 0)
+    return np.concatenate([file[key] for key in keys], axis)
 
 
 def _some(lines: list[str]) -> str:

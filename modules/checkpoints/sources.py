@@ -40,12 +40,17 @@ class WeightFile(Mapping[str, np.ndarray]):
         """The value under a key that is there, in the form that needs no copy."""
         raise NotImplementedError
 
+    def read_again(self, key: str) -> np.ndarray | tf.Tensor:
+        """A value that `read` has given, and so needs no checking."""
+        return self.read(key)
+
     def __getitem__(self, key: str) -> np.ndarray:
         if key not in self.shapes:
             raise KeyError(f"{self.path} has no {key!r}; {nearest(key, self.shapes)}")
         if isinstance(self.dtypes[key], str):
             raise ValueError(f"In {self.path}, {self.unreadable(key)}.")
-        return as_array(self.read(key))
+        array = as_array(self.read(key))
+        return array if array.flags.writeable else array.copy()
 
     def __contains__(self, key: object) -> bool:
         return key in self.shapes
@@ -154,10 +159,13 @@ class DictSource(WeightFile):
             if key in self._places:
                 raise ValueError(f"The dict of weights has two values for {key!r}.")
             self._places[key] = values, name
+            if isinstance(value, tf.Variable) and tf.executing_eagerly():
+                value = tf.convert_to_tensor(value)  # It keeps its value if the variable changes.
+                self._places[key] = {name: value}, name
             self.shapes[key], self.dtypes[key] = _shape_and_type(value)
             if is_torch_tensor(value):
                 self.metadata["format"] = "pt"
-            # A variable, or a tensor that is computed from one, may be among those to be assigned.
+            # Any other value may depend on the variables that are about to be assigned.
             is_fixed = isinstance(value, np.ndarray) or _is_eager(value) or is_torch_tensor(value)
             self.rereads_safely &= is_fixed and isinstance(values, dict)
 

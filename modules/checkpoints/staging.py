@@ -1,8 +1,8 @@
 """Replacing files so that a save that is killed at any moment leaves the old weights or the new.
 
-Files are written in a folder `.saving-NAME` beside the target, and then moved. Weights in several
-files have one index, which moves last. Where the new data files would overwrite those that the old
-index needs, a *bridge* goes first: the new weights once more, linked under names that are free.
+Files are written in a folder `.saving-NAME.tmp` beside the target, and then moved. Weights in
+several files have one index, which moves last. Where the new data files would overwrite those that
+the old index needs, a *bridge* goes first: the new weights once more, linked under free names.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _PREFIX = ".saving-"
 def scratch_folder(target: str) -> Iterator[str]:
     """An empty folder beside `target`. It first clears those that killed saves have left."""
     folder, name = storage.split(target)
-    scratch = storage.join(folder, _PREFIX + name[-60:])
+    scratch = storage.join(folder, f"{_PREFIX}{name[-60:]}.tmp")
     with contextlib.ExitStack() as locks:
         storage.make_folder(scratch)
         # A save to the same target removes the folder as it ends, which is what this waits for.

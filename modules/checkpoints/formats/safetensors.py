@@ -66,13 +66,12 @@ class SafetensorsFile(WeightFile):
             self._starts[key], end = start + first, last
         return start + end
 
-    def read(self, key: str) -> np.ndarray:
-        """The array under a key that is there."""
-        dtype = np.dtype(tf.as_dtype(self.dtypes[key]).as_numpy_dtype)
+    def read(self, key: str) -> np.ndarray | tf.Tensor:
+        """The value under a key that is there."""
         with self._lock, storage.plain_errors(f"Cannot read {self.path}"):
             self._stream.seek(self._starts[key])
             try:
-                return storage.read_array(self._stream, self.shapes[key], dtype)
+                return storage.read_tensor(self._stream, self.shapes[key], self.dtypes[key])
             except EOFError as error:
                 raise self.damaged(error) from None
 
@@ -118,8 +117,8 @@ class ShardedSafetensors(WeightFile):
             raise FileNotFoundError(f"{self.path} lists {name!r}, which is not there. Copy it too.")
         return SafetensorsFile(path)
 
-    def read(self, key: str) -> np.ndarray:
-        """The array under a key that is there."""
+    def read(self, key: str) -> np.ndarray | tf.Tensor:
+        """The value under a key that is there."""
         return self._shards[key].read(key)
 
 

@@ -1,0 +1,1 @@
+collect_ignore = ["pytorch"]  # Its program needs PyTorch.

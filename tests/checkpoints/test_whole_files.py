@@ -1,0 +1,195 @@
+"""Saves that are cut short or overlap, and what a load or save holds and shows meanwhile."""
+
+import concurrent.futures
+import io
+import os
+import shutil
+import subprocess
+import sys
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import sestet as snt
+from sestet import checkpoints
+from sestet.checkpoints import assigning, progress, staging, storage
+from sestet.checkpoints.formats import safetensors, tensorflow
+from tests.checkpoints.helpers import connected, contents, filled
+
+
+def loaded(path):
+    with checkpoints.open_weights(path) as file:
+        assert len(file) == 4
+        return {float(number) for array in file.values() for number in array.flat}
+
+
+@pytest.mark.parametrize(
+    ("name", "old_limit", "new_limit"),
+    [
+        ("m", None, None),
+        ("m", 40, 40),
+        ("m", 64, None),
+        ("m.npz", None, None),
+        ("m.safetensors", None, None),
+        ("m.safetensors", 40, 40),
+        ("m.safetensors", None, 40),
+        ("m.safetensors", 40, None),
+    ],
+)
+def test_every_moment_of_a_save_has_the_old_weights_or_the_new(
+    tmp_path, monkeypatch, name, old_limit, new_limit
+):
+    """A copy of the folder before each change to it is what a kill at that moment would leave."""
+    live, moments, new = tmp_path / "live", [], filled(2)
+    snt.save_weights(filled(1), live / name, max_shard_size=old_limit)
+
+    def after_a_copy(change):
+        def changed(*paths):
+            moments.append(shutil.copytree(live, tmp_path / str(len(moments))))
+            change(*paths)
+
+        return changed
+
+    with monkeypatch.context() as patch:
+        for change in ("move", "remove"):
+            patch.setattr(storage, change, after_a_copy(getattr(storage, change)))
+        snt.save_weights(new, live / name, max_shard_size=new_limit)
+    seen = [loaded(folder / name) for folder in moments]
+    assert seen == [{1}] * seen.count({1}) + [{2}] * seen.count({2})
+    assert (seen[0], seen[-1]) == ({1}, {2})
+    snt.save_weights(new, tmp_path / "clean" / name, max_shard_size=new_limit)
+    for folder, expected in zip(moments, seen, strict=True):
+        assert loaded(folder) == expected
+        if name == "m":  # TensorFlow reads it too.
+            assert {*tf.train.load_variable(f"{folder}/m", "linear_1/w").flat} == expected
+        snt.save_weights(new, folder / name, max_shard_size=new_limit)
+        assert sorted(os.listdir(folder)) == sorted(os.listdir(tmp_path / "clean"))
+
+
+def test_a_process_that_is_killed_between_two_renames(tmp_path):
+    path = snt.save_weights(filled(1), tmp_path / "step-1")
+    child = f"""import os, sestet as snt, tensorflow as tf
+mlp = snt.nets.MLP([4, 2]); mlp(tf.ones([1, 3]))
+replace = os.replace
+os.replace = lambda *paths: (replace(*paths), os.kill(os.getpid(), 9))
+snt.save_weights(mlp, {path!r})"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert (
+        subprocess.run([sys.executable, "-c", child], env=environment, check=False).returncode == -9
+    )
+    assert loaded(path) == {1}
+    assert list(tmp_path.glob(".saving-*"))
+    snt.save_weights(filled(2), tmp_path / "step-2")
+    assert not list(tmp_path.glob(".saving-*"))
+
+
+@pytest.mark.parametrize("links", [True, False])
+@pytest.mark.parametrize("failing", range(4))
+def test_a_failed_save_leaves_whole_weights(tmp_path, monkeypatch, failing, links):
+    path, replace, calls = snt.save_weights(filled(1), tmp_path / "m"), os.replace, iter(range(9))
+
+    def refuse(*_):
+        raise OSError("disk full")
+
+    monkeypatch.setattr(
+        os, "replace", lambda *a: (refuse if next(calls) == failing else replace)(*a)
+    )
+    monkeypatch.setattr(os, "link", os.link if links else refuse)
+    with pytest.raises(OSError, match="disk full"):
+        snt.save_weights(filled(2), path)
+    assert loaded(path) == ({1} if failing < 3 else {2})
+    assert not list(tmp_path.glob(".saving-*"))
+
+
+def test_a_save_leaves_a_running_one_alone(tmp_path):
+    with staging.scratch_folder(f"{tmp_path}/other") as scratch:
+        snt.save_weights(filled(1), tmp_path / "m")
+        assert os.path.isdir(scratch)
+
+
+def test_saves_to_one_path_take_turns(tmp_path):
+    models = [filled(value) for value in range(4)]
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda model: snt.save_weights(model, tmp_path / "m"), models * 3))
+    assert len(loaded(tmp_path)) == 1
+    assert sorted(os.listdir(tmp_path)) == ["m.data-00000-of-00001", "m.index"]
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors", "m.npz"])
+def test_a_load_is_not_disturbed_by_a_save(tmp_path, name):
+    path, newer = snt.save_weights(filled(1), tmp_path / name), filled(2)
+
+    def save_meanwhile(key, file):
+        snt.save_weights(newer, path)
+
+    snt.load_weights(target := filled(0), path, convert=save_meanwhile)
+    assert contents(target) == {1}
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors", "m.npz"])
+def test_few_arrays_are_held_at_a_time(tmp_path, monkeypatch, name):
+    """In a session every value passes through NumPy, whose memory Python can count."""
+    monkeypatch.setattr(tensorflow, "COPIED_SHARD_SIZE", 1 << 18)
+    monkeypatch.setattr(assigning, "SHELF_MEMORY", 1 << 18)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        mlp = connected(snt.nets.MLP([256] * 16, use_bias=False), tf.ones([1, 256]))
+        session.run(tf.compat.v1.global_variables_initializer())
+        path = snt.save_weights(mlp, tmp_path / name)
+        tracemalloc.start()
+        try:
+            snt.save_weights(mlp, path)
+            snt.load_weights(mlp, path)
+            snt.load_weights(mlp, path, convert=lambda key, file: file[key].T)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert peak < 0.5 * 16 * 256 * 256 * 4
+
+
+def test_inspect_reads_only_headers(tmp_path, monkeypatch):
+    for kind in (safetensors.SafetensorsFile, tensorflow.Checkpoint, checkpoints.files.npz.NpzFile):
+        monkeypatch.delattr(kind, "read")
+    for name in ("m", "m.safetensors", "m.npz"):
+        text = checkpoints.describe(snt.save_weights(filled(1), tmp_path / name))
+        assert text.endswith("4 tensors, 26 scalars, 104 B")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_on_a_terminal_and_is_erased(tmp_path, monkeypatch, is_terminal):
+    screen, model = io.StringIO(), filled(1)
+    screen.isatty = lambda: is_terminal
+
+    def slowed(function):
+        def slow(*arguments):
+            written, deadline = screen.tell(), time.monotonic() + (30 if is_terminal else 0.01)
+            while screen.tell() == written and time.monotonic() < deadline:
+                time.sleep(0.001)
+            return function(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.setattr(progress, "INTERVAL", 0.001)
+    for name in ("move", "read_array"):
+        monkeypatch.setattr(storage, name, slowed(getattr(storage, name)))
+    snt.load_weights(model, snt.save_weights(model, tmp_path / "m.safetensors"))
+    lines = screen.getvalue().split("\r")
+    if is_terminal:
+        assert any(line.startswith("Saving [") for line in lines)
+        assert any(line.startswith("Loading [####") and "% of 104 B" in line for line in lines)
+        assert lines[-2:] == [" " * len(lines[-3]), ""]
+    else:
+        assert lines == [""]
+
+
+def test_an_embedding_that_was_looked_up_is_saved_without_a_copy(tmp_path, monkeypatch):
+    embed = connected(snt.Embed(50, 4), np.int32([1]))
+    addresses = []
+    monkeypatch.setattr(storage, "write_array", lambda _, a: addresses.append((a.ctypes.data, a)))
+    for _ in range(2):
+        snt.save_weights(embed, tmp_path / "m.safetensors")
+    assert addresses[0][0] == addresses[1][0]
