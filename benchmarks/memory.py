@@ -23,7 +23,8 @@ def _block(x: tf.Tensor) -> tf.Tensor:
     return x + snt.nets.MLP([HIDDEN, WIDTH], tf.tanh)(snt.LayerNorm()(x))
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
+    """The most memory that this process has held."""
     status = Path("/proc/self/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
 
@@ -43,9 +44,9 @@ def _measure(mode: str, recompute: bool) -> tuple[float, np.ndarray]:
     model(x[:1])
     run = MODES[mode](step)
     run(x[:2])  # Tracing and compiling take memory too, which is not the step's.
-    before = _peak_megabytes()
+    before = peak_megabytes()
     gradients = run(x)
-    return _peak_megabytes() - before, gradients[0].numpy()
+    return peak_megabytes() - before, gradients[0].numpy()
 
 
 def recomputation(budget: float) -> Iterator[Result]:

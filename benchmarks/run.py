@@ -18,6 +18,7 @@ import memory
 import recurrent
 import scaling
 import transforms
+import weight_files
 from timing import OURS, Result
 
 GROUPS = {
@@ -28,6 +29,7 @@ GROUPS = {
     "stack": transforms.layer_stack,
     "apply": transforms.pure_function,
     "memory": memory.recomputation,
+    "files": weight_files.large_model,
     "graphs": building.graphs,
     "scaling": scaling.sizes,
     "import": building.importing,
