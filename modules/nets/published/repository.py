@@ -55,9 +55,7 @@ class Repository:
         """The object in a JSON file."""
         path = self.find(file)
         if path is None:
-            raise self._missing(
-                file, "" if self._is_folder else "Check the name, revision and network."
-            )
+            raise self._missing(file, "" if self._is_folder else "Check the name and revision.")
         try:
             with tf.io.gfile.GFile(path, "rb") as stream:
                 values = json.loads(stream.read())
