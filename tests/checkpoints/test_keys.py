@@ -123,3 +123,13 @@ def test_a_bad_selection(tmp_path):
     with pytest.raises(TypeError):
         snt.save_weights(filled(0), tmp_path / "m", select=3)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_quantizer_from_elsewhere_whose_variables_repeat_its_name(tmp_path):
+    def make():
+        quantizer = snt.nets.VectorQuantizerEMA(3, 2, 0.25, 0.9)
+        return randomised(connected(snt.Module(lambda x: quantizer(x, True))))
+
+    source, target = make(), make()
+    assert snt.load_weights(target, snt.save_weights(source, tmp_path / "m")) == []
+    np.testing.assert_equal(list(values(target).values()), list(values(source).values()))

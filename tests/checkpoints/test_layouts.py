@@ -198,3 +198,26 @@ def test_a_failed_match_shows_both_sides():
         ),
         "No variable took 'offsets' (3,).",
     ]
+
+
+class Bfloat16Tensor:
+    """What is used of a `torch.Tensor`. NumPy takes none that has gradients or this type."""
+
+    __module__ = "torch"
+    dtype = "torch.bfloat16"
+
+    def detach(self):
+        return self
+
+    cpu = detach
+
+    def float(self):
+        return SQUARE
+
+
+def test_a_state_dict_of_pytorchs_tensors():
+    linear = connected(snt.Linear(3, use_bias=False))
+    with pytest.warns(UserWarning, match="looks like PyTorch's"):
+        snt.load_weights(linear, {"w": Bfloat16Tensor()})
+    snt.load_weights(linear, {"weight": Bfloat16Tensor()}, layout="torch")
+    np.testing.assert_array_equal(linear.w, SQUARE.T)
