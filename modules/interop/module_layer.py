@@ -187,8 +187,9 @@ class ModuleLayer(keras.layers.Layer):
 
     def get_build_config(self) -> dict[str, Any] | None:
         """The arguments of the first call. Keras would keep only the shape of the first."""
-        call = self._first_call
-        return call and {"call": recipes.write((call.args, call.kwargs), self.module.scope_name)}
+        if (call := self._first_call) is None:
+            return None
+        return {"call": recipes.write((call.args, call.kwargs), self.module.scope_name)}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         """Makes the variables."""
@@ -205,7 +206,7 @@ class ModuleLayer(keras.layers.Layer):
             layer.call(*args, training=True, **kwargs)
 
         layer._casts_weights, holder = self._casts_weights, Module(train)
-        holder.module = layer.module  # type: ignore[attr-defined]
+        holder.module = layer.module
         with tf_variables.outside_keras_stateless_scope():
             specs = variable_specs(holder, *self._first_call.args, **self._first_call.kwargs)
         return {(path.removeprefix("module/"), tuple(x.shape)) for path, x in specs.items()}
