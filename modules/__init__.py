@@ -161,6 +161,12 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext sestet` runs: `compat.install()`, for a notebook written for Sonnet 1."""
+    _importlib.import_module(".compat", __name__).install()
+    _importlib.import_module(".compat.notebooks", __name__).extend(shell)
+
+
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import checkpoints, compat
-from .compat import checking, running
+from .compat import check, running
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -22,12 +22,16 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    files = [file for path in options.paths for file in checking.python_files(path)]
+    files = [file for path in options.paths for file in check.program_files(path)]
     compat.install()
-    findings = [finding for file in files for finding in checking.check_file(file)]
+    own_path, sys.path[:] = list(sys.path), running.import_path()
+    try:
+        findings, count = check.check(files, [path for path in options.paths if path.is_dir()])
+    finally:
+        sys.path[:] = own_path
     for finding in findings:
         print(finding)
-    print(f"{_count(len(findings), 'problem')} in {_count(len(files), 'file')}.")
+    print(f"{_count(len(findings), 'problem')} in {_count(count, 'file')}.")
     return 1 if findings else 0
 
 
@@ -49,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         help="run an unchanged Sonnet 1 program",
-        usage="sestet run (program.py | -m module) [arguments ...]",
+        usage="sestet run (program.py | notebook.ipynb | -m module) [arguments ...]",
     )
     run.add_argument("-m", dest="as_module", action="store_true", help="the program is a module")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")

@@ -2,7 +2,7 @@
 
 import functools
 
-from . import importing, removed, sonnet1, tensorflow1
+from . import children, importing, neighbours, old_numpy, probability, removed, sonnet1, tensorflow1
 
 __all__ = ["install"]
 
@@ -11,8 +11,12 @@ __all__ = ["install"]
 def install() -> None:
     """Makes later imports of `sonnet` and `tensorflow` give Sonnet 1.36 and TensorFlow 1.15.
 
-    It turns TensorFlow 2's behaviour off for the rest of the process. Call it before the old code
-    is imported. A second call does nothing.
+    It turns TensorFlow 2's behaviour off for the rest of the process, and in the child processes
+    that run the same Python. Call it before the old code is imported. A second call does nothing.
     """
     removed.restore()
+    old_numpy.restore()
     importing.redirect(tensorflow1.activate(), sonnet1.modules())
+    probability.restore_on_import()
+    neighbours.restore_on_import()
+    children.pass_on()

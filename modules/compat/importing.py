@@ -1,6 +1,7 @@
 """Routes imports: old code gets the old packages, and today's libraries keep today's."""
 
 import builtins
+import contextlib
 import functools
 import importlib.abc
 import importlib.machinery
@@ -11,7 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .namespaces import LEGACY_PACKAGES, UnavailableError, needs_extra
+from ._tf_internals import MOVED_FILES
+from .namespaces import LEGACY_PACKAGES, Lazy, Namespace, UnavailableError, needs_extra
 
 # These packages need the real TensorFlow 2, and import parts of themselves long after `install()`.
 _MODERN = frozenset(
@@ -30,8 +32,22 @@ _ON_DISK = frozenset(
 def _is_redirected(name: str) -> bool:
     package, _, rest = name.partition(".")
     if package == "tensorflow":
-        return rest.startswith("compat.v1.") or rest.partition(".")[0] not in _ON_DISK
+        has_moved = any(f"{name}.".startswith(f"{old}.") for old in MOVED_FILES)
+        is_api = rest.startswith(("compat.v1.", "compat.v2.estimator", "compat.v2.keras"))
+        return has_moved or is_api or rest.partition(".")[0] not in _ON_DISK
     return package == "sonnet"
+
+
+def _submodule(parent: str, name: str) -> object:
+    if moved := MOVED_FILES.get(f"{parent}.{name}"):
+        return importlib.import_module(moved)
+    package = sys.modules[parent]
+    is_alias = not package.__name__.startswith(("sonnet", "tensorflow.")) or parent in MOVED_FILES
+    if is_alias and parent != "tensorflow" and name not in vars(package):
+        # Python would load the file a second time, under the old name.
+        with contextlib.suppress(ModuleNotFoundError):
+            return importlib.import_module(f"{package.__name__}.{name}")
+    return getattr(package, name)
 
 
 class _AttributeImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -44,7 +60,7 @@ class _AttributeImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if not parent or not _is_redirected(fullname):
             return None
         try:
-            found = getattr(sys.modules[parent], name)
+            found = _submodule(parent, name)
         except UnavailableError as error:
             # Not ModuleNotFoundError: `from a import b` would replace that, and lose the advice.
             raise ImportError(str(error), name=fullname) from None
@@ -65,6 +81,11 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
     sys.modules.update(sonnet, tensorflow=tensorflow)
     sys.meta_path.insert(0, _AttributeImporter())
     plain_import = builtins.__import__
+    with_keras_2 = Namespace(
+        "tensorflow",
+        {"__internal__": tf.__internal__, "keras": Lazy(lambda: tf.compat.v2.keras)},
+        functools.partial(getattr, tf),
+    )
 
     # Only `__import__` sees which module is importing. Finders are not asked about loaded modules.
     @functools.wraps(plain_import)
@@ -84,6 +105,8 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
             raise
         if module is tensorflow and globals:
             importer = str(globals.get("__name__")).partition(".")[0]
+            if importer == "tensorflow_estimator":  # It wants TensorFlow 2 with Keras 2.
+                return with_keras_2
             return tf if importer in _MODERN else module
         return module
 

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-LEGACY_PACKAGES = ("tensorflow_probability", "tf_keras", "tf_slim")
+LEGACY_PACKAGES = ("tensorflow_estimator", "tensorflow_probability", "tf_keras", "tf_slim")
 
 Finder = Callable[[str], Any]
 
@@ -52,9 +52,28 @@ class Namespace(types.ModuleType):
         return self.__all__
 
 
+class Placeholder:
+    """The base of a class that can be named and subclassed, but not constructed."""
+
+    refusal: str
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise UnavailableError(self.refusal)
+
+
+def placeholder(name: str, refusal: str) -> type[Placeholder]:
+    """A class or function that libraries name as they are imported, and seldom go on to use."""
+    return type(name, (Placeholder,), {"refusal": refusal})
+
+
 def pick(source: object, names: str) -> dict[str, object]:
     """Some attributes of `source`, by their names, which spaces separate."""
     return {name: getattr(source, name) for name in names.split()}
+
+
+def pick_lazily(load: Callable[[], object], names: str) -> dict[str, object]:
+    """The same for a source that `load` returns when one of them is first used."""
+    return {name: Lazy(lambda name=name: getattr(load(), name)) for name in names.split()}  # type: ignore[misc]
 
 
 def gone(name: str, advice: str) -> NoReturn:
@@ -64,7 +83,7 @@ def gone(name: str, advice: str) -> NoReturn:
 
 def needs_extra(name: str) -> str:
     """What to tell a user of `name` who lacks the `legacy` extra."""
-    return f'{name} needs the legacy extra: pip install "sestet[legacy]"'
+    return f'{name} needs the extra sestet[legacy]: pip install ".[legacy]" in a clone of Sestet'
 
 
 def is_installed(package: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from . import _tf_internals
-from .namespaces import Lazy, Namespace, from_extra, is_installed
+from .namespaces import Finder, Lazy, Namespace, from_extra, is_installed
 
 _KERAS = "tf_keras.api._v1.keras"
 _CELLS = _KERAS + ".__internal__.legacy.rnn_cell"
@@ -31,15 +31,38 @@ def cell_class(name: str) -> type:
     return getattr(_tf_internals.rnn_cell_impl, name)
 
 
+class _Mirror(Namespace):
+    """Has the names of a module of tf-keras, which is not imported until one is used."""
+
+    def __init__(self, path: str, module: str, find: Finder | None = None) -> None:
+        find = find or functools.partial(_member, module, f"tf.{path}")
+        internal = Lazy(lambda: _member(module, f"tf.{path}", "__internal__"))
+        super().__init__(f"tensorflow.{path}", {"__internal__": internal}, find)
+        self._load = functools.partial(from_extra, module, f"tf.{path}")
+        del self.__all__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":  # For `import *`.
+            return [each for each in dir(self._load()) if not each.startswith("_")]
+        return super().__getattr__(name)
+
+    def __dir__(self) -> list[str]:
+        return getattr(self, "__all__", [])
+
+
 def keras() -> Namespace:
     """`tf.keras`."""
-    return Namespace("tensorflow.keras", {}, _keras_member)
+    return _Mirror("keras", _KERAS, _keras_member)
+
+
+def keras_of_version_2() -> Namespace:
+    """`tf.compat.v2.keras`, which was Keras 2 as well."""
+    return _Mirror("compat.v2.keras", "tf_keras.api._v2.keras")
 
 
 def layers() -> Namespace:
     """`tf.layers`."""
-    find = functools.partial(_member, _KERAS + ".__internal__.legacy.layers", "tf.layers")
-    return Namespace("tensorflow.layers", {}, find)
+    return _Mirror("layers", _KERAS + ".__internal__.legacy.layers")
 
 
 def rnn_cell() -> Namespace:

@@ -5,23 +5,35 @@ import runpy
 import sys
 import types
 from collections.abc import Sequence
+from pathlib import Path
 
-_OWN_FRAMES = ("runpy", "pkgutil", __name__, f"{__package__}.importing")
+from . import advice, notebooks
+
+_OWN_FRAMES = ("runpy", "pkgutil", __name__, notebooks.__name__, f"{__package__}.importing")
+
+
+def import_path() -> list[str]:
+    """`sys.path` without the folder of the `sestet` command, which a program would not have."""
+    has_folder = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+    return sys.path[has_folder:]
 
 
 def run(target: str, arguments: Sequence[str], as_module: bool) -> int:
-    """Runs a file, a folder or a module as `__main__`. `SystemExit` passes through.
+    """Runs a file, a notebook, a folder or a module as `__main__`. `SystemExit` passes through.
 
     Returns:
         The exit status: 1 after an uncaught exception, which is printed, and otherwise 0.
     """
+    is_notebook = not as_module and target.endswith(notebooks.SUFFIX)
+    cells = notebooks.code_cells(Path(target)) if is_notebook else []
     sys.argv = [target, *arguments]
-    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-        del sys.path[0]  # The folder of the `sestet` command, not of the program.
+    sys.path[:] = import_path()
     try:
         if as_module:
             sys.path.insert(0, os.getcwd())
             runpy.run_module(target, run_name="__main__", alter_sys=True)
+        elif is_notebook:
+            notebooks.run(Path(target), cells)
         else:
             if os.path.isfile(target):
                 sys.path.insert(0, os.path.dirname(os.path.realpath(target)))
@@ -29,6 +41,8 @@ def run(target: str, arguments: Sequence[str], as_module: bool) -> int:
     except Exception as error:
         traceback = _of_program(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        if cure := advice.for_error(error):
+            print(f"sestet: {cure}", file=sys.stderr)
         return 1
     return 0
 

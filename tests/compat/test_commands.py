@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sestet.__main__ import main
+from sestet.compat.namespaces import LEGACY_PACKAGES
 from tests.processes import environment
 
 HERE = Path(__file__).parent
@@ -23,17 +24,23 @@ assert callable(sestet.compat.install)
 assert builtins.__import__ is plain_import and not hasattr(collections, "Iterable")
 assert sonnet.__version__ == "2.0.2" and tf.executing_eagerly() and not hasattr(tf, "contrib")
 
-sestet.compat.install()
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance(ipython_dir=".")
+shell.run_cell("%load_ext sestet").raise_error()
 hook = builtins.__import__
 sestet.compat.install()
-assert builtins.__import__ is hook
+assert builtins.__import__ is hook is not plain_import
 
 import sonnet as snt, tensorflow as tf
 assert snt.__version__ == "1.36" and not tf.executing_eagerly()
-tf.enable_eager_execution()
-print(snt.Linear(1, initializers={"w": tf.ones_initializer()})(tf.ones([1, 3])).numpy())
+shell.run_cell("xrange")
 
 from sestet.__main__ import main
+eager_program, eager_tests = sys.argv[1:]
+assert main(["run", eager_program]) == 0
+import pytest
+options = ["-q", "-c", "pytest.ini", "--noconftest", "-p", "no:cacheprovider"]
+assert pytest.main([*options, eager_tests]) == 0
 main(["run", "leave.py"])
 """
 
@@ -59,10 +66,10 @@ def test_an_old_program_restores_its_checkpoint_and_trains(tmp_path):
 
 def test_without_the_extra(tmp_path):
     # None in `sys.modules` hides a package, should the environment have it.
-    hide = "dict.fromkeys(['tensorflow_probability', 'tf_keras', 'tf_slim'])"
+    hide = f"dict.fromkeys({LEGACY_PACKAGES})"
     (tmp_path / "hide_extra.py").write_text(f"import sys\nsys.modules.update({hide})")
-    selection = [HERE / "installed", "--ignore", HERE / "installed/test_with_extra.py"]
-    assert_tests_pass("-p", "hide_extra", *selection, cwd=tmp_path)
+    others = [f"--ignore={HERE}/installed/test_{name}.py" for name in ("eager", "with_extra")]
+    assert_tests_pass("-p", "hide_extra", HERE / "installed", *others, cwd=tmp_path)
 
 
 @pytest.mark.skipif(not EXTRA.is_dir(), reason="See tests/compat/requirements-legacy.txt.")
@@ -70,11 +77,14 @@ def test_with_the_extra(tmp_path):
     assert_tests_pass(HERE / "installed/test_with_extra.py", cwd=tmp_path, path=[EXTRA])
 
 
-def test_install_beside_sonnet_2_then_eager_execution_and_exit_status(tmp_path):
+def test_the_extension_beside_sonnet_2_then_eager_execution_and_exit_status(tmp_path):
     (tmp_path / "sonnet.py").write_text("__version__ = '2.0.2'")
     (tmp_path / "leave.py").write_text("raise SystemExit(7)")
-    result = python("-c", NOTEBOOK, cwd=tmp_path)
-    assert (result.returncode, result.stdout) == (7, "[[3.]]\n"), result.stderr
+    (tmp_path / "pytest.ini").touch()
+    eager = HERE / "programs/eager_collections.py", HERE / "installed/test_eager.py"
+    result = python("-c", NOTEBOOK, *eager, cwd=tmp_path)
+    assert result.returncode == 7, result.stdout + result.stderr
+    assert "sestet: xrange is Python 2" in result.stderr
 
 
 def test_inspect(capsys):

@@ -1,149 +1,172 @@
-"""The parts of `tf.contrib` that Sonnet 1 programs use, and advice about the rest."""
+"""The parts of `tf.contrib` that research code uses. Most are other names for what is kept."""
 
 import functools
+import importlib
 import types
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from ..._core.hints import Argument
 from ...layers.spatial import resampler
 from .. import _tf_internals
-from ..namespaces import Lazy, Namespace, from_extra, gone, pick
-from . import distributions, layers, rnn
+from ..namespaces import Lazy, Namespace, from_extra, pick, pick_lazily
+from . import distributions, eager, framework, layers, learn, nn, rnn
+from .hparams import HParams
+from .parts import part, refuse
 
-_ADVICE = {
-    "autograph": "Use tf.autograph.",
-    "checkpoint": "Use tf.train.Checkpoint.",
-    "cluster_resolver": "Use tf.distribute.cluster_resolver.",
-    "cudnn_rnn": "Use snt.LSTM or snt.GRU with tf.nn.dynamic_rnn.",
-    "data": "Use the methods of tf.data.Dataset, or tf.data.experimental.",
-    "distribute": "Use tf.distribute.",
-    "distributions": "Use tensorflow_probability.",
-    "eager": "Use tf.GradientTape, tf.function and tf.train.Checkpoint.",
-    "estimator": "Train with tf.train.MonitoredTrainingSession.",
-    "framework": "Look for it in tf, tf.train and tf.nest.",
-    "graph_editor": "Use a custom getter, or tf.import_graph_def with an input_map.",
-    "image": "Use tf.image, or snt.AffineGridWarper with tf.contrib.resampler.",
-    "keras": "Use tf.keras.",
-    "layers": "Use Sonnet's modules, tf.layers or tf.feature_column.",
-    "learn": "Train with tf.train.MonitoredTrainingSession; tf.keras.datasets has the data sets.",
-    "legacy_seq2seq": "Unroll the decoder with tf.nn.static_rnn.",
-    "lookup": "Use tf.lookup.",
-    "losses": "Use tf.losses.",
-    "metrics": "Use tf.metrics.",
-    "nn": "Use tf.nn.",
-    "opt": "Use an optimizer of tf.train.",
-    "rnn": "Use one of Sonnet's cores, such as snt.LSTM(use_layer_norm=True) or snt.Conv2DLSTM.",
-    "seq2seq": "Unroll the decoder with tf.nn.dynamic_rnn or tf.nn.raw_rnn.",
-    "signal": "Use tf.signal.",
-    "stateless": "Use tf.random.stateless_normal and its kin.",
-    "summary": "Use tf.summary, or tf.compat.v2.summary.",
-    "tpu": "Use tf.tpu or tf.distribute.TPUStrategy.",
-    "training": "Use tf.train, and types.SimpleNamespace in place of HParams.",
-}
-_OTHER_ADVICE = "Use its successor in tf.compat.v1, or copy what you need into your program."
-_FRAMEWORK_IN_SLIM = (
-    "add_arg_scope add_model_variable arg_scope assign_from_checkpoint assign_from_checkpoint_fn "
-    "assign_from_values assign_from_values_fn current_arg_scope filter_variables "
-    "get_local_variables get_model_variables get_trainable_variables get_unique_variable "
-    "get_variables get_variables_by_name get_variables_by_suffix get_variables_to_restore "
-    "has_arg_scope local_variable model_variable variable"
+_v1 = tf.compat.v1
+_SLIM_NETS = (
+    "alexnet inception inception_v1 inception_v2 inception_v3 overfeat resnet_utils resnet_v1 "
+    "resnet_v2 vgg"
 )
 
 
-def defun(
-    func: Callable[..., Any] | None = None,
-    input_signature: Sequence[tf.TensorSpec] | None = None,
-    autograph: bool = True,
-    experimental_autograph_options: Argument = None,
-    experimental_relax_shapes: bool = False,
-) -> Callable[..., Any]:
-    """`tf.function` under its former name and arguments."""
-    return tf.function(
-        func,
-        input_signature=input_signature,
-        autograph=autograph,
-        experimental_autograph_options=experimental_autograph_options,
-        reduce_retracing=experimental_relax_shapes,
-    )
+def _in_slim(*files: str) -> Callable[[str], object]:
+    """For `part`: finds a name in the first of tf-slim's files that has it."""
+
+    def source(wanted: str) -> object:
+        modules = (from_extra(f"tf_slim.{file}".rstrip("."), wanted) for file in files)
+        return next((each for each in modules if hasattr(each, wanted.rpartition(".")[2])), None)
+
+    return source
 
 
-def _refuse(path: str) -> NoReturn:
-    gone(f"tf.contrib.{path}", _ADVICE.get(path.partition(".")[0], _OTHER_ADVICE))
+def _slim_files(folder: str, names: str) -> dict[str, object]:
+    load = functools.partial(from_extra, wanted="tf.contrib")
+    return {n: Lazy(functools.partial(load, f"tf_slim.{folder}.{n}")) for n in names.split()}
 
 
-def _part(
-    name: str, members: Mapping[str, object], rest: Callable[[str], types.ModuleType] | None = None
-) -> Namespace:
-    """`tf.contrib.<name>`. Given a wanted name, `rest` returns the module to look for it in."""
-
-    def find(member: str) -> object:
-        source = rest(f"tf.contrib.{name}.{member}") if rest else None
-        return getattr(source, member) if hasattr(source, member) else _refuse(f"{name}.{member}")
-
-    return Namespace(f"tensorflow.contrib.{name}", members, find)
+def _slim() -> types.ModuleType:
+    slim = from_extra("tf_slim", "tf.contrib.slim")
+    for net in _SLIM_NETS.split():  # They were attributes of `slim.nets`.
+        importlib.import_module(f"tf_slim.nets.{net}")
+    vars(slim)["python"] = Namespace("tensorflow.contrib.slim.python", {"slim": slim})
+    return slim
 
 
-def _slim(wanted: str) -> types.ModuleType:
-    return from_extra("tf_slim", wanted)
-
-
-def _framework() -> Namespace:
-    def in_slim(name: str) -> object:
-        return getattr(_slim(f"tf.contrib.framework.{name}"), name)
-
-    v1 = tf.compat.v1
+def _layers() -> Namespace:
     members = {
-        "nest": _tf_internals.nest,
-        "get_name_scope": lambda: v1.get_default_graph().get_name_scope(),
-        **pick(_tf_internals.smart_cond, "smart_case smart_cond smart_constant_value"),
-        **pick(_tf_internals.deprecation, "deprecated deprecated_arg_values deprecated_args"),
-        **pick(v1, "TensorSpec argsort convert_to_tensor_or_sparse_tensor is_tensor sort"),
-        **pick(
-            v1.train,
-            "create_global_step get_global_step get_or_create_global_step init_from_checkpoint "
-            "list_variables load_checkpoint load_variable",
-        ),
-        **{name: Lazy(functools.partial(in_slim, name)) for name in _FRAMEWORK_IN_SLIM.split()},
+        **pick(layers, " ".join(layers.__all__)),
+        **pick(_v1.nn, "safe_embedding_lookup_sparse"),
     }
-    return _part("framework", members)
+    files = _slim_files("layers", "layers normalization optimizers rev_block_lib summaries utils")
+    return part("layers", members, _in_slim(""), {"layers": "initializers regularizers"}, files)
 
 
-def _eager() -> Namespace:
-    tests = _tf_internals.test_decorators()
+def _metrics() -> Namespace:
     members = {
-        "Checkpoint": tf.compat.v1.train.Checkpoint,
-        "Iterator": iter,
-        "Variable": tf.Variable,
-        "defun": defun,
-        "in_eager_mode": tf.executing_eagerly,
-        "py_func": tf.py_function,
-        "run_all_tests_in_graph_and_eager_modes": tests.run_all_in_graph_and_eager_modes,
-        "run_test_in_graph_and_eager_modes": tests.run_in_graph_and_eager_modes,
+        **pick(_v1, "confusion_matrix"),
+        **pick(_v1.sets, "set_difference set_intersection set_size set_union"),
+    }
+    source = _in_slim("metrics", "metrics.metric_ops", "metrics.classification")
+    return part("metrics", members, source, {"metrics": "classification", "ops": "metric_ops"})
+
+
+def _training() -> Namespace:
+    source = _in_slim("training.training", "training.evaluation")
+    members = {"HParams": HParams, **pick(_v1.train, "checkpoints_iterator")}
+    return part("training", members, source, {"training": "evaluation hparam training"})
+
+
+def _summary() -> Namespace:
+    ops = _tf_internals.summary_ops_v2
+    members = {
         **pick(
-            tf.compat.v1,
-            "GradientTape TensorSpec custom_gradient enable_eager_execution executing_eagerly "
-            "function make_template",
+            ops,
+            "SummaryWriter always_record_summaries audio create_file_writer eval_dir flush generic "
+            "histogram image import_event initialize never_record_summaries scalar "
+            "record_summaries_every_n_global_steps should_record_summaries "
+            "summary_writer_initializer_op",
+        ),
+        "all_summary_ops": ops.all_v2_summary_ops,
+        "create_summary_file_writer": ops.create_file_writer,
+        "flush": ops.legacy_raw_flush,
+        "graph": ops.graph_v1,
+    }
+    return part("summary", members)
+
+
+def _seq2seq() -> Namespace:
+    from . import seq2seq  # Its cells need `tf.nn.rnn_cell`, which is slow to import.
+
+    files = "attention_wrapper basic_decoder beam_search_decoder decoder helper loss"
+    return part("seq2seq", pick(seq2seq, " ".join(seq2seq.__all__)), folders={"ops": files})
+
+
+def _legacy_seq2seq() -> Namespace:
+    from .seq2seq import unrolled
+
+    members = pick(unrolled, "rnn_decoder sequence_loss sequence_loss_by_example")
+    return part("legacy_seq2seq", members, folders={"ops": "seq2seq"})
+
+
+def _data() -> Namespace:
+    members = {
+        "batch_and_drop_remainder": lambda batch_size: lambda data: data.batch(batch_size, True),
+        "padded_batch_and_drop_remainder": lambda batch_size, padded_shapes, padding_values=None: (
+            lambda data: data.padded_batch(batch_size, padded_shapes, padding_values, True)
         ),
     }
-    return _part("eager", members)
+    return part("data", members, lambda _: _v1.data.experimental)
+
+
+def _lookup() -> Namespace:
+    ops = _tf_internals.lookup_ops
+
+    def from_tensor(make: Callable[..., object]) -> Callable[..., object]:
+        return lambda mapping, *args, **kwargs: make(mapping, *args, **kwargs)
+
+    members = {
+        "HashTable": _v1.lookup.StaticHashTable,
+        "index_table_from_tensor": from_tensor(ops.index_table_from_tensor),
+        "index_to_string_table_from_tensor": from_tensor(ops.index_to_string_table_from_tensor),
+    }
+    return part("lookup", members, lambda _: ops)
+
+
+def _tpu() -> Namespace:
+    """Programs name these to run on any device, with `use_tpu=False`."""
+    names = "InputPipelineConfig RunConfig TPUConfig TPUEstimator TPUEstimatorSpec"
+    return part("tpu", pick_lazily(lambda: _v1.estimator.tpu, names), lambda _: _v1.tpu)
 
 
 def package() -> Namespace:
     """`tf.contrib`."""
+    stateless = ["multinomial", "random_normal", "random_uniform", "truncated_normal"]
     parts = {
-        "data": _part("data", {}, lambda _: tf.compat.v1.data.experimental),
-        "distributions": Lazy(
-            lambda: _part("distributions", distributions.members(), distributions.probability)
+        "data": Lazy(_data),
+        "distribute": part("distribute", pick(_v1.distribute, "OneDeviceStrategy")),
+        "distributions": Lazy(distributions.package),
+        "eager": Lazy(eager.package),
+        "framework": Lazy(framework.package),
+        "layers": Lazy(_layers),
+        "learn": Lazy(learn.package),
+        "legacy_seq2seq": Lazy(_legacy_seq2seq),
+        "lookup": Lazy(_lookup),
+        "losses": part("losses", {}, _in_slim("losses", "losses.loss_ops")),
+        "metrics": Lazy(_metrics),
+        "nn": Lazy(nn.package),
+        "resampler": part("resampler", {"resampler": resampler}),
+        "rnn": Lazy(rnn.package),
+        "seq2seq": Lazy(_seq2seq),
+        "signal": _v1.signal,
+        "slim": Lazy(_slim),
+        "staging": part("staging", {"StagingArea": _tf_internals.StagingArea}),
+        "stateless": part(
+            "stateless",
+            {
+                f"stateless_{name}": getattr(
+                    _v1.random, f"stateless_{name.removeprefix('random_')}"
+                )
+                for name in stateless
+            },
         ),
-        "eager": Lazy(_eager),
-        "framework": Lazy(_framework),
-        "layers": _part("layers", pick(layers, " ".join(layers.__all__)), _slim),
-        "resampler": _part("resampler", {"resampler": resampler}),
-        "rnn": Lazy(lambda: _part("rnn", rnn.members())),
-        "slim": Lazy(lambda: _slim("tf.contrib.slim")),
-        "staging": _part("staging", {"StagingArea": _tf_internals.StagingArea}),
+        "summary": Lazy(_summary),
+        "tpu": Lazy(_tpu),
+        "training": Lazy(_training),
+        "util": part(
+            "util",
+            {"constant_value": tf.get_static_value, **pick(_v1, "make_ndarray make_tensor_proto")},
+        ),
     }
-    return Namespace("tensorflow.contrib", parts, _refuse)
+    return Namespace("tensorflow.contrib", parts, refuse)

@@ -1,45 +1,59 @@
 """`tf.contrib.distributions`: TensorFlow Probability's, or without it the commonest ones."""
 
 import functools
+import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import Size, TensorLike
+from ..._core.hints import Argument, Size, TensorLike
 from .. import _tf_internals
-from ..namespaces import Lazy, from_extra, is_installed
+from ..namespaces import Lazy, Namespace, from_extra, is_installed
+from .parts import part
 
 _core = tf.compat.v1.distributions
-_DISCRETE = ("Bernoulli", "Binomial", "Categorical", "Multinomial", "OneHotCategorical")
-_MOVED_TO_MATH = ("fill_triangular", "fill_triangular_inverse", "softplus_inverse")
+_ELSEWHERE = {"bijectors": "", "auto_correlation": "stats", "percentile": "stats"}
+# Classes that took parameters before a softplus: the plain class, and which parameters.
+_WITH_SOFTPLUS = {
+    "BetaWithSoftplusConcentration": "Beta concentration1 concentration0",
+    "ExponentialWithSoftplusRate": "Exponential rate",
+    "GammaWithSoftplusConcentrationRate": "Gamma concentration rate",
+    "LaplaceWithSoftplusScale": "Laplace scale",
+    "MultivariateNormalDiagWithSoftplusScale": "MultivariateNormalDiag scale_diag",
+    "NormalWithSoftplusScale": "Normal scale",
+}
 
 
-def probability(wanted: str) -> types.ModuleType:
+def _probability(wanted: str) -> types.ModuleType:
     """The part of TensorFlow Probability that would have `wanted`."""
     tfp = from_extra("tensorflow_probability", wanted)
-    name = wanted.rpartition(".")[2]
-    homes = {"bijectors": tfp, "percentile": tfp.stats, **dict.fromkeys(_MOVED_TO_MATH, tfp.math)}
-    return homes.get(name, tfp.distributions)
+    home = _ELSEWHERE.get(wanted.rpartition(".")[2], "distributions")
+    return getattr(tfp, home) if home else tfp
 
 
-def members() -> dict[str, object]:
-    """The members that are defined here; `probability` supplies the rest.
+def package() -> Namespace:
+    """The package.
 
     TensorFlow's distributions do not mix with TensorFlow Probability's, so they are only used
     where that package is not installed.
     """
-    if is_installed("tensorflow_probability"):
-        return {name: Lazy(functools.partial(_with_both_parameters, name)) for name in _DISCRETE}
-    found = {name: getattr(_core, name) for name in dir(_core) if not name.startswith("_")}
-    return {**found, "MultivariateNormalDiag": Lazy(_diagonal_normal)}
 
+    def with_softplus(plain: str, *parameters: str) -> Callable[..., object]:
+        def construct(*args: Argument, **kwargs: Argument) -> object:
+            kind = getattr(distributions, plain)
+            given = inspect.signature(kind).bind(*args, **kwargs).arguments
+            return kind(**{**given, **{name: tf.nn.softplus(given[name]) for name in parameters}})
 
-def _with_both_parameters(name: str) -> type:
-    """A subclass with both `logits` and `probs`. Today's class has None for the one not given."""
-    base = getattr(probability(name), name)
-    both = {"logits": property(base.logits_parameter), "probs": property(base.probs_parameter)}
-    return type(base)(name, (base,), {"__module__": __name__, **both})
+        return construct
+
+    members: dict[str, object] = {k: with_softplus(*v.split()) for k, v in _WITH_SOFTPLUS.items()}
+    if not is_installed("tensorflow_probability"):
+        members.update({name: getattr(_core, name) for name in dir(_core) if name[0] != "_"})
+        members["MultivariateNormalDiag"] = Lazy(_diagonal_normal)
+    distributions = part("distributions", members, _probability, {"ops": "distribution_util"})
+    return distributions
 
 
 @functools.cache

@@ -1,12 +1,6 @@
-"""Small old programs, and the names in Sonnet's files. As a script it records them in answers.json.
+"""Small old programs, whose variables and outputs `record.py` takes down on the old stack."""
 
-Record with Python 3.7, tensorflow==1.15.5, dm-sonnet==1.36 and tensorflow-probability==0.8.0.
-"""
-
-import inspect
-import json
 import pathlib
-import sys
 import zlib
 
 import numpy as np
@@ -205,24 +199,11 @@ def run(model):
         shapes = {v.op.name: v.shape.as_list() for v in tf.global_variables()}
         for v in tf.global_variables():
             v.load(values(*shapes[v.op.name], seed=zlib.crc32(v.op.name.encode())), session)
+        session.run([tf.local_variables_initializer(), tf.tables_initializer()])
         results = session.run(outputs)
-    return {"variables": shapes, "outputs": [np.round(r.tolist(), 6).tolist() for r in results]}
-
-
-def public_names(module):
-    for name, value in vars(module).items():
-        defined = inspect.isclass(value) or inspect.isroutine(value) or inspect.ismodule(value)
-        origin = getattr(value, "__module__", None) or getattr(value, "__name__", "")
-        own = origin.startswith("sonnet") if defined else origin != "__future__"
-        imported = inspect.ismodule(value) and not hasattr(module, "__path__")
-        if own and not imported and not name.startswith("_") and name != "protos":
-            yield name
-
-
-if __name__ == "__main__":
-    files = {name: m for name, m in sys.modules.items() if name.startswith("sonnet.python")}
-    answers = {name: " ".join(sorted(public_names(m))) for name, m in files.items()}
-    answers["sonnet"] = " ".join(sorted(public_names(snt)))
-    answers.update((model.__name__, run(model)) for model in MODELS + MODELS_OF_THE_EXTRA)
-    lines = [f"{json.dumps(key)}: {json.dumps(answers[key])}" for key in sorted(answers)]
-    ANSWERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return {
+        "variables": shapes,
+        "outputs": [
+            np.round(r * 1.0 if r.dtype == bool else r.tolist(), 6).tolist() for r in results
+        ],
+    }

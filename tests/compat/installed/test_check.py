@@ -11,22 +11,24 @@ HEAD = "import numpy as np, sonnet as snt, tensorflow as tf\n"
 # A comment is a pattern for the one finding on its line. Other lines must have none.
 PROGRAMS = {
     "gone": """
-        tf.estimator.Estimator(None)  # Estimator.*MonitoredTrainingSession
-        tf.compat.v1.estimator.Estimator  # MonitoredTrainingSession
-        import tensorflow_estimator  # MonitoredTrainingSession
-        tf.contrib.seq2seq.BasicDecoder().step  # seq2seq is gone
+        tf.contrib.crf.crf_log_likelihood().step  # crf is gone
         from tensorflow.contrib import (
             framework,
             cudnn_rnn,  # snt.LSTM
         )
-        from tensorflow.examples.tutorials.mnist import input_data  # load_data
+        from tensorflow.examples.tutorials.word2vec import basic  # load_data
         snt.Conv4D  # public names
         np.rank  # numpy.rank is not in
-        import tensorflow.python.no_such_file  # no_such_file is not in
+        import tensorflow.python.no_such_file  # no_such_file is gone
         import numpy.f2py.__main__  # __main__
     """,
     "extra": r"""
         tf.layers.dense(tf.layers.dense(1, 2), 2)  # sestet\[legacy\]
+        tf.estimator.Estimator(None)  # sestet\[legacy\]
+        class Mine(tf.compat.v1.estimator.Estimator):
+            MODE = tf.estimator.ModeKeys.TRAIN
+        Mine()  # sestet\[legacy\]
+        import tensorflow_estimator  # sestet\[legacy\]
         import tensorflow_probability  # sestet\[legacy\]
         import tensorflow.compat.v1 as v1
         v1.nn.rnn_cell.GRUCell  # sestet\[legacy\]
@@ -45,6 +47,7 @@ PROGRAMS = {
             def build(self):
                 self.x = layers.conv2d  # legacy
         tf.my_own_name = 1
+        print(tf.my_own_name)
     """,
     "python 2": """
         import cPickle  # pickle
@@ -65,20 +68,24 @@ PROGRAMS = {
             text = unicode
         except NameError:
             text = str
+        import six, sys
         text = unicode if six.PY2 else str
-        if hasattr(tf, "estimator"):
+        if not sys.version_info[:2] < (3, 0):
+            import cPickle  # pickle
+        if sys.platform == "sunos5" or sys.platform.startswith("win"):
+            import msvcrt
+        if hasattr(tf, "crf"):
             def train():
-                tf.estimator.Estimator
+                tf.contrib.crf
         try:
-            tf.estimator.Estimator  # gone
+            tf.contrib.crf  # gone
         except KeyboardInterrupt:
             pass
     """,
     "fine": """
         "tf.estimator is only named here \\d"
-        import collections, inspect, never_installed
-        from . import sibling
-        from helpers import *
+        import collections, inspect, this
+        from os.path import *
         from sonnet.python.modules.nets import mlp
         from sonnet.python.custom_getters.stop_gradient import stop_gradient
         from tensorflow.python.util import nest
@@ -122,6 +129,8 @@ def test_a_folder(tmp_path, check):
         "b/marked.py": b"\xef\xbb\xbfimport Queue, StringIO\n",
         "b/StringIO.py": b"",
         "binary.py": b"\0\xff",
+        "broken.ipynb": b"{}",
+        "deep.py": b"x = " + b"-" * 100_000 + b"1",
         ".hidden/old.py": b"print 1",
         "env/pyvenv.cfg": b"",
         "env/old.py": b"print 1",
@@ -132,15 +141,29 @@ def test_a_folder(tmp_path, check):
     (tmp_path / "dangling.py").symlink_to("nowhere")
     status, findings, _ = check(tmp_path)
     places = [each.removeprefix(f"{tmp_path}/").split(": ")[0] for each in findings]
-    assert (status, places) == (1, ["a/old.py:2", "b/marked.py:1", "binary.py:1", "dangling.py:1"])
+    unread = ["binary.py:1", "broken.ipynb:1", "dangling.py:1", "deep.py:1"]
+    assert (status, places) == (1, ["a/old.py:2", "b/marked.py:1", *unread])
+    assert all("cannot be read" in each for each in findings[3:])
     assert "Python 2" in findings[0]
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("", "no .py files"), ("no.py", "No such"), ("a.ipynb", "nbconvert")]
-)
+@pytest.mark.parametrize(("name", "message"), [("", "no .py files"), ("no.py", "No such")])
 def test_nothing_to_read_is_no_success(name, message, tmp_path, check):
-    (tmp_path / "a.ipynb").write_text("{}")
     status, _, error = check(tmp_path / name)
     assert status == 2
     assert message in error
+
+
+def test_long_chains_are_read_to_their_end(tmp_path, check):
+    branches = "".join(f"elif x == {n}:\n    pass\n" for n in range(500))
+    text = f"x = {' + '.join('1' * 900)}\nif x:\n    pass\n{branches}else:\n    xrange\n"
+    (tmp_path / "long.py").write_text(text)
+    assert check(tmp_path)[:2] == (1, [f"{tmp_path}/long.py:1005: xrange is Python 2. Use range."])
+
+
+def test_a_finding_in_an_imported_file_names_that_file(tmp_path, check, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text("import model")
+    Path("model.py").write_text("import train\nimport cPickle\nopen('ran', 'w')")
+    assert check("train.py")[:2] == (1, ["model.py:2: cPickle is Python 2. Use pickle."])
+    assert not Path("ran").exists()

@@ -40,6 +40,31 @@ def test_the_program_has_its_own_surroundings(command, argv0, path0, folder, cap
     assert "the folder of the command" not in sys.path
 
 
+@pytest.mark.parametrize(
+    ("code", "cure"),
+    [
+        ("print 'x'", "2to3"),
+        ("xrange(3)", "Use range"),
+        ("import cPickle", "Use pickle"),
+        ("{}.iteritems()", "Use .items()"),
+        ("from itertools import izip", "Use zip"),
+        ("import numpy; numpy.pmt", "release notes"),
+        ("import numpy; numpy.ones(1, 'uint8') + 300", "Widen"),
+        ("import numpy; numpy.shape([[1], []])", "dtype=object"),
+        ("import numpy; numpy.eye(2)[[slice(1), 0]]", "tuple(index)"),
+        ("import os; os.nothing", None),
+        ("nothing", None),
+        ("1 / 0", None),
+    ],
+)
+def test_an_error_from_a_known_change_gives_the_cure(code, cure, folder, capsys):
+    (folder / "program.py").write_text(code)
+    assert main(["run", "program.py"]) == 1
+    last_line = capsys.readouterr().err.splitlines()[-1]
+    assert last_line.startswith("sestet: ") == (cure is not None)
+    assert (cure or "Error") in last_line
+
+
 def test_a_traceback_shows_the_program_alone(folder, capsys):
     (folder / "first.py").write_text("import second")
     (folder / "second.py").write_text("raise ValueError('its own')")

@@ -3,8 +3,10 @@ import importlib
 import inspect
 from unittest import mock
 
+import contrib_models
 import models
 import pytest
+import questions
 import sonnet as snt
 import tensorflow as tf
 from recorded import ANSWERS, assert_agrees
@@ -14,9 +16,14 @@ import sestet
 FILES = [name for name in ANSWERS if name.partition(".")[0] == "sonnet"]
 
 
-@pytest.mark.parametrize("model", models.MODELS)
+@pytest.mark.parametrize("model", models.MODELS + contrib_models.MODELS)
 def test_agrees_with_the_old_stack(model):
     assert_agrees(model)
+
+
+@pytest.mark.parametrize("question", questions.QUESTIONS)
+def test_answers_as_the_old_stack_does(question):
+    assert questions.ask(question) == ANSWERS[question]
 
 
 @pytest.mark.parametrize("path", FILES)

@@ -1,13 +1,14 @@
 import collections
 import inspect
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 import sonnet as snt
 import tensorflow as tf
 
-INSTALL = re.escape('pip install "sestet[legacy]"')
+INSTALL = re.escape('pip install ".[legacy]"')
 
 
 @pytest.fixture
@@ -98,6 +99,28 @@ def test_keras_initializers_need_no_extra(session):
         ("layers.variance_scaling_initializer(mode='fan_in')", TypeError),
         ("layers.xavier_initializer(dtype=tf.int32)", TypeError),
         ("tf.contrib.rnn.GRUBlockCellV2()", ValueError),
+        ("tf.contrib.rnn.ConvLSTMCell(2, [3, 1], 1, [3])", ValueError),
+        ("tf.contrib.rnn.OutputProjectionWrapper(3, 3)", TypeError),
+        ("tf.contrib.rnn.stack_bidirectional_rnn([], [], [])", ValueError),
+        ("tf.contrib.nn.alpha_dropout([1.0], 0)", ValueError),
+        ("tf.contrib.seq2seq.sequence_loss([[1.0]], [[0]], [[1.0]])", ValueError),
+        (
+            "tf.contrib.seq2seq.sequence_loss([[[1.0]]], [[0]], [[1.0]], sum_over_batch=1)",
+            ValueError,
+        ),
+        ("tf.contrib.seq2seq.dynamic_decode(None)", TypeError),
+        ("tf.contrib.seq2seq.BasicDecoder(None, None, None)", TypeError),
+        ("tf.contrib.seq2seq.TrainingHelper([[[1.0]]], 1)", ValueError),
+        ("tf.contrib.seq2seq.tile_batch(1, 2)", ValueError),
+        (
+            "tf.contrib.seq2seq.BeamSearchDecoder(*[0] * 8, coverage_penalty_weight=1)",
+            AttributeError,
+        ),
+        (
+            "tf.contrib.seq2seq.BeamSearchDecoder(0, 0, 0, 0, tf.TensorArray('int32', 1), 2)",
+            AttributeError,
+        ),
+        ("tf.contrib.eager.metrics.Mean()", RuntimeError),
     ],
 )
 def test_bad_arguments(code, error, session):
@@ -108,10 +131,12 @@ def test_bad_arguments(code, error, session):
 @pytest.mark.parametrize(
     ("path", "message"),
     [
-        ("contrib.seq2seq", "is gone.*raw_rnn"),
+        ("contrib.seq2seq.LuongMonotonicAttention", "is gone.*raw_rnn"),
         ("contrib.rnn.NASCell", "NASCell is gone.*snt.LSTM"),
         ("contrib.tensor_forest", "is gone.*successor"),
-        ("estimator", "is gone.*MonitoredTrainingSession"),
+        ("contrib.learn.Experiment", "is gone.*tf.estimator"),
+        ("contrib.metrics.accuracy", INSTALL),
+        ("examples.label_image", "is gone.*load_data"),
         ("layers.dense", INSTALL),
         ("compat.v1.layers.dense", INSTALL),
         ("nn.rnn_cell.LSTMCell", INSTALL),
@@ -128,6 +153,63 @@ def test_a_missing_name_says_what_to_do(path, message):
     package, name = f"tensorflow.{path}".rsplit(".", 1)
     with pytest.raises(ImportError, match=message):
         exec(f"from {package} import {name}", {})
+
+
+def test_estimator_can_be_named_and_subclassed_without_the_extra():
+    class Mine(tf.estimator.tpu.TPUEstimator):
+        pass
+
+    assert tf.estimator.ModeKeys.PREDICT == tf.contrib.learn.ModeKeys.INFER == "infer"
+    assert tf.compat.v1.estimator.StopAtStepHook is tf.train.StopAtStepHook
+    for construct in (Mine, tf.estimator.Estimator, tf.estimator.inputs.numpy_input_fn):
+        with pytest.raises(AttributeError, match=INSTALL):
+            construct(None)
+
+
+def test_alpha_dropout_keeps_mean_and_variance(session):
+    x = np.random.RandomState(0).normal(size=20_000).astype(np.float32)
+    dropped = session.run(tf.contrib.nn.alpha_dropout(x, 0.7, seed=1))
+    np.testing.assert_allclose([dropped.mean(), dropped.std()], [0, 1], atol=0.03)
+    assert np.mean(dropped == np.median(dropped[dropped < -0.8])) == pytest.approx(0.3, abs=0.02)
+
+
+def test_summaries_are_written(session, tmp_path):
+    summary = tf.contrib.summary
+    step = tf.train.get_or_create_global_step()
+    with summary.create_file_writer(str(tmp_path)).as_default(), summary.always_record_summaries():
+        summary.scalar("loss", 2.0)
+        session.run(step.initializer)
+        summary.initialize(graph=session.graph)
+        session.run(summary.all_summary_ops())
+        session.run(summary.flush())
+    events = [e for file in tmp_path.iterdir() for e in tf.train.summary_iterator(str(file))]
+    assert [(v.tag, v.simple_value) for e in events for v in e.summary.value] == [("loss", 2.0)]
+
+
+def test_mnist_comes_from_keras_if_the_folder_is_empty_and_a_bad_file_is_named(tmp_path):
+    split = np.full((3, 28, 28), 255, np.uint8), np.arange(3)
+    read = tf.contrib.learn.datasets.mnist.read_data_sets
+    with mock.patch("keras._tf_keras.keras.datasets.mnist.load_data", return_value=(split, split)):
+        assert read(tmp_path, validation_size=1).train.images.tolist() == [[1.0] * 784] * 2
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(b"<html>")
+    with pytest.raises(ValueError, match=r"train-images.* is not one of MNIST's"):
+        read(tmp_path)
+
+
+def test_networkx_has_its_ordered_graphs(tmp_path, monkeypatch):
+    (tmp_path / "networkx.py").write_text("Graph, DiGraph, MultiGraph, MultiDiGraph = range(4)")
+    monkeypatch.syspath_prepend(tmp_path)
+    import networkx
+
+    assert networkx.OrderedMultiDiGraph == 3
+
+
+def test_todays_libraries_keep_todays_numpy():
+    names = {"__name__": "pandas", "__file__": "/lib/site-packages/pandas/__init__.py", "np": np}
+    assert type(eval("np.meshgrid([1])", names)) is tuple
+    with pytest.raises(ValueError, match="inhomogeneous"):
+        eval("np.array([[1], []])", names)
+    assert eval("np.array([[1], []])", {**names, "tf": tf}).dtype == object
 
 
 def test_a_missing_package_says_what_to_do():
