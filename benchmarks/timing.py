@@ -60,14 +60,22 @@ def race(
     """
     check_agreement(work, contenders, digest)
     repeats = max(1, round(0.02 / min(_seconds(contenders[OURS], 1) for _ in range(3))))
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    order, deadline = list(contenders), time.perf_counter() + budget
     gc.collect()
-    while time.perf_counter() < deadline or len(times[OURS]) < 3:
-        for name in order:
-            times[name].append(_seconds(contenders[name], repeats))
-        order.reverse()
+    times = in_turns(lambda name: _seconds(contenders[name], repeats), list(contenders), budget)
     return summarise(work, times, rivals, target)
+
+
+def in_turns(
+    turn: Callable[[str], float], names: list[str], budget: float, least_rounds: int = 3
+) -> dict[str, list[float]]:
+    """The seconds that `turn` gives for each name, in rounds whose order alternates."""
+    times: dict[str, list[float]] = {name: [] for name in names}
+    deadline = time.perf_counter() + budget
+    while time.perf_counter() < deadline or len(times[OURS]) < least_rounds:
+        for name in names:
+            times[name].append(turn(name))
+        names = names[::-1]
+    return times
 
 
 def summarise(
