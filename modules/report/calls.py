@@ -26,6 +26,7 @@ class Weight:
     is_state: bool = False  # A module or getter assigns to it.
     getters: list[str] = dataclasses.field(default_factory=list)  # From the variable outwards.
     num_calls: int = 0
+    is_stacked: bool = False  # The calls of a `LayerStack`'s layer each have their own row.
 
     @property
     def size(self) -> int:
@@ -40,7 +41,7 @@ class Weight:
     @property
     def marks(self) -> list[str]:
         """What is out of the ordinary about it."""
-        marks = ["shared"] if self.num_calls > 1 else []
+        marks = ["shared"] if self.num_calls > 1 and not self.is_stacked else []
         if not self.is_trainable:
             marks.append("state" if self.is_state else "frozen")
         if self.getters:

@@ -52,8 +52,11 @@ class _Recorder(DryRun):
 
     def read(self, stored: StoredVariable) -> hints.Weight:
         call = context.current()
+        if call.is_bookkeeping:
+            return super().read(stored)
         weight = self._weight(stored.name, stored.parts, stored.value.shape, stored.role)
         weight.getters = list(dict.fromkeys([*weight.getters, *reversed(call.reading.effects)]))
+        weight.is_stacked = call.rules.policy.is_stacked(stored.name)
         self._pending.append((call, weight))
         return super().read(stored)
 

@@ -13,6 +13,7 @@ from ..base import AbstractModule, Module
 from . import remat as recomputation
 from .slicing import OneLayer
 
+Tensors = list[tf.Tensor]
 Slices = dict[StoredVariable, tf.Tensor]  # One layer's part of some variables.
 
 
@@ -80,21 +81,31 @@ class LayerStack(AbstractModule):
             *args: Further arguments, such as a mask, which every layer gets.
             **kwargs: The same by keyword.
         """
+        leaves = tf.nest.flatten(inputs)
         layer = recomputation.remat(self._layer) if self._remat else self._layer
         stream = seeds.in_force()
         draws = stream.reserve(1) if stream else None
 
-        def run(index: int | tf.Tensor, inputs: Nest, slices: Slices) -> tuple[Nest, OneLayer]:
+        def packed(tensors: Tensors) -> Nest:
+            rest = iter(tensors)
+            return tf.nest.pack_sequence_as(
+                inputs, [x if x is None else next(rest) for x in leaves]
+            )
+
+        def run(
+            index: int | tf.Tensor, tensors: Tensors, slices: Slices
+        ) -> tuple[Tensors, OneLayer]:
             policy = self._one_layer(index, slices)
             own = draws and seeds.Stream(lambda: seeds.Position(draws().hashed(index)))
             with policy.running(), context.changed(seeds=own):
-                outputs = tf_functions.autographed(layer)(inputs, *args, **kwargs)
-                return self._like(inputs, outputs), policy
+                outputs = tf_functions.autographed(layer)(packed(tensors), *args, **kwargs)
+                return self._like(tensors, outputs), policy
 
         # The first layer runs ahead of the loop, to show which variables it reads and writes.
-        outputs, first = run(0, tf.nest.map_structure(tf.convert_to_tensor, inputs), {})
+        tensors, first = run(0, [tf.convert_to_tensor(x) for x in leaves if x is not None], {})
         rest = _in_python if self._num_layers <= 2 or _needs_copies() else _in_while_loop
-        outputs, written = rest(run, outputs, first, self._num_layers)
+        tensors, written = rest(run, tensors, first, self._num_layers)
+        outputs = packed(tensors)
         if not written:
             return outputs
         return state.update(
@@ -104,11 +115,11 @@ class LayerStack(AbstractModule):
     def _one_layer(self, index: int | tf.Tensor, slices: Slices) -> OneLayer:
         return OneLayer(self._initialized_scope().usage, self._num_layers, index, slices)
 
-    def _like(self, inputs: Nest, outputs: Nest) -> Nest:
-        """`outputs`, in the structure and with the static shapes of `inputs`."""
-        old, new = tf.nest.flatten(inputs), tf.nest.flatten(outputs)
+    def _like(self, old: Tensors, outputs: Nest) -> Tensors:
+        """The tensors of `outputs`, with the static shapes of those that the layer was given."""
+        new = [leaf for leaf in tf.nest.flatten(outputs) if leaf is not None]
         if len(old) != len(new) or not all(
-            tf.is_tensor(y)
+            isinstance(y, tf.Tensor | tf.Variable)
             and y.dtype.base_dtype == x.dtype
             and y.shape.is_compatible_with(x.shape)
             for x, y in zip(old, new, strict=True)
@@ -118,13 +129,12 @@ class LayerStack(AbstractModule):
                 f"its first argument, but {_specs(old)} became {_specs(new)}. Put a layer that "
                 "changes the size before or after the stack."
             )
-        shaped = [
+        return [
             tf.convert_to_tensor(y)
             if y.shape.is_subtype_of(x.shape)
             else tf.ensure_shape(y, x.shape)
             for x, y in zip(old, new, strict=True)
         ]
-        return tf.nest.pack_sequence_as(inputs, shaped)
 
     def _forwards_to(self) -> list[Layer]:
         return [self._layer]
@@ -135,7 +145,7 @@ class LayerStack(AbstractModule):
         return self._num_layers
 
 
-Run = Callable[[int | tf.Tensor, Nest, Slices], tuple[Nest, OneLayer]]
+Run = Callable[[int | tf.Tensor, Tensors, Slices], tuple[Tensors, OneLayer]]
 
 
 def _needs_copies() -> bool:
@@ -145,7 +155,7 @@ def _needs_copies() -> bool:
     return bool(tf_graphs.here().mapped_indices) or tf_tapes.in_forward_mode()
 
 
-def _in_python(run: Run, outputs: Nest, first: OneLayer, count: int) -> tuple[Nest, Slices]:
+def _in_python(run: Run, outputs: Tensors, first: OneLayer, count: int) -> tuple[Tensors, Slices]:
     """Runs the other layers. Returns the outputs, and the whole of each variable that moved."""
     rows = {stored: tf.unstack(first.whole(stored)) for stored in first.stored()}
     moved = {(stored, 0): value for stored, value in first.written().items()}
@@ -158,7 +168,9 @@ def _in_python(run: Run, outputs: Nest, first: OneLayer, count: int) -> tuple[Ne
     return outputs, {stored: tf.stack(rows[stored]) for stored in dict(moved.keys())}
 
 
-def _in_while_loop(run: Run, outputs: Nest, first: OneLayer, count: int) -> tuple[Nest, Slices]:
+def _in_while_loop(
+    run: Run, outputs: Tensors, first: OneLayer, count: int
+) -> tuple[Tensors, Slices]:
     """The same in a graph."""
 
     def array(like: tf.Tensor, shape: tf.TensorShape) -> tf.TensorArray:
@@ -168,7 +180,7 @@ def _in_while_loop(run: Run, outputs: Nest, first: OneLayer, count: int) -> tupl
     sources = {stored: array(x, x.shape[1:]).unstack(x) for stored, x in wholes.items()}
     sinks = [array(value, value.shape).write(0, value) for value in moved.values()]
 
-    def body(index: tf.Tensor, inputs: Nest, sinks: list[tf.TensorArray]) -> Nest:
+    def body(index: tf.Tensor, inputs: Tensors, sinks: list[tf.TensorArray]) -> Nest:
         outputs, policy = run(index, inputs, {k: each.read(index) for k, each in sources.items()})
         written = policy.written()
         if written.keys() != moved.keys():

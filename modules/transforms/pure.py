@@ -55,6 +55,7 @@ class Transformed:
         self._f = f
         self._name = f"transform({naming.name_for_callable(f) or 'f'})"
         self._keys: dict[Identity, str] = {}  # As the latest run found them.
+        self._initialized: set[str] = set()  # A call may use only some, as in evaluation.
 
     @tf_functions.hidden_from_autograph
     def init(
@@ -68,6 +69,7 @@ class Transformed:
             run = _Initialization(self._name)
             _, found = run.call(self._f, args, kwargs)
         self._keys.update({run.identities[id(each)]: key for key, each in found.items()})
+        self._initialized.update(found)
         params: Tensors = {}
         state: Tensors = {}
         for key, each in found.items():
@@ -110,12 +112,12 @@ class Transformed:
                 break
         else:
             raise errors.NotSupportedError(f"{self._name} makes other variables in each call.")
-        if lost := [key for key in params if found[key].is_written]:
+        if lost := [key for key in params if key in found and found[key].is_written]:
             raise ValueError(
                 f"{self._name}: the call assigns to {lost}, and apply only returns the new values "
                 "of `state`. Move them there from `params`."
             )
-        return outputs, {key: found[key].tensor for key in state}
+        return outputs, {key: found[key].tensor if key in found else state[key] for key in state}
 
     def _merged(self, params: object, state: object) -> dict[str, TensorLike]:
         if not (isinstance(params, Mapping) and isinstance(state, Mapping)):
@@ -128,7 +130,8 @@ class Transformed:
         return {**params, **state}
 
     def _check(self, given: Mapping[str, TensorLike], found: Mapping[str, Virtual]) -> None:
-        missing, stray = [k for k in found if k not in given], [k for k in given if k not in found]
+        missing = [key for key in found if key not in given]
+        stray = [key for key in given if key not in found and key not in self._initialized]
         faults = [f"{key!r} is missing" for key in missing]
         for key in stray[:10]:
             nearest = difflib.get_close_matches(str(key), missing or found, n=1, cutoff=0)

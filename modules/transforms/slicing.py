@@ -89,7 +89,9 @@ class OneLayer(Policy):
 
     def whole(self, stored: StoredVariable) -> tf.Tensor:
         """All rows of a variable."""
-        return tf.convert_to_tensor(self._around.read(stored))
+        with context.current().bookkeeping():  # Reports list the layer's read, and not this one.
+            whole = self._around.read(stored)
+        return tf.convert_to_tensor(whole)
 
     def _has_rows(self, stored: StoredVariable) -> bool:
         is_ours = self._stack.store.variables.get(stored.name) is stored

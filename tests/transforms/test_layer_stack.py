@@ -191,6 +191,20 @@ def test_further_arguments_and_a_stack_of_stacks():
     assert_close(*(chain(X, is_training=False) for _ in range(2)))
 
 
+def test_a_nest_goes_from_layer_to_layer():
+    def layer(inputs):
+        return {**inputs, "count": inputs["count"] + 1}
+
+    outputs = tf.function(snt.LayerStack(lambda: layer, 4))({"count": 0, "cache": None})
+    assert outputs == {"count": 4, "cache": None}
+
+
+def test_a_summary_lists_each_variable_once():
+    table = str(snt.summary(snt.LayerStack(lambda: snt.Linear(4), 4), X))
+    assert table.count("w [4, 4, 4]") == 1
+    assert "shared" not in table
+
+
 class Keeping(snt.AbstractModule):
     """Gets its weights once, in the constructor and in the first call."""
 

@@ -92,6 +92,15 @@ def test_the_keys_are_those_of_a_weight_file(tmp_path):
     assert not np.allclose(*(each["VectorQuantizerEMA/embedding"] for each in (state, moved)))
 
 
+def test_evaluation_may_use_less_than_init_made():
+    def f(x, is_training):
+        return snt.nets.VectorQuantizerEMA(4, 3, 0.5, 0.9)(x, is_training)["quantize"]
+
+    model = snt.transform(f)
+    params, state = model.init(0, X, True)
+    assert_close(model.apply(params, state, None, X, False)[1], state, 0)
+
+
 def every_kind_of_start(x):
     x = network(x)
     for index, initializer in enumerate(
