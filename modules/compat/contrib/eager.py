@@ -26,10 +26,12 @@ def defun(
 
     def traced(*args: Argument, **kwargs: Argument) -> Nest:
         with tf_functions.without_second_trace():
-            return func(*args, **kwargs)
+            # AutoGraph puts its conversion of `func` in this attribute.
+            return decorated.__wrapped__(*args, **kwargs)
 
+    decorated: Any = _tf_internals.decorate(func, traced)
     return tf.function(
-        _tf_internals.decorate(func, traced),
+        decorated,
         input_signature=input_signature,
         autograph=autograph,
         experimental_autograph_options=experimental_autograph_options,
