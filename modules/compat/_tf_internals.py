@@ -10,9 +10,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import tensorflow as tf
-from tensorflow.python import pywrap_tensorflow
+from tensorflow.python import pywrap_tensorflow, trackable
+from tensorflow.python.checkpoint import checkpoint
+from tensorflow.python.trackable import autotrackable
+from tensorflow.python.data.util import nest as data_nest
 from tensorflow.python.eager import backprop, context, function
-from tensorflow.python.framework import ops, smart_cond, tensor_shape, tensor_spec
+from tensorflow.python.framework import (
+    graph_util,
+    indexed_slices,
+    ops,
+    smart_cond,
+    tensor_shape,
+    tensor_spec,
+)
 from tensorflow.python.layers import normalization
 from tensorflow.python.ops import (
     array_ops,
@@ -55,9 +65,8 @@ StagingArea = data_flow_ops.StagingArea
 # Files and folders of `tensorflow.python` that have moved, and where they are today.
 MOVED_FILES = {
     "tensorflow.python.estimator": "tensorflow_estimator.python.estimator",
+    "tensorflow.python.training.training_ops": "tensorflow.python.ops.gen_training_ops",
     "tensorflow.python.training.tracking": "tensorflow.python.trackable",
-    "tensorflow.python.training.tracking.tracking": "tensorflow.python.trackable.autotrackable",
-    "tensorflow.python.training.tracking.util": "tensorflow.python.checkpoint.checkpoint",
 }
 _TPU_EMBEDDINGS = "TPU embeddings are gone from TensorFlow 1's API. Use tf.nn.embedding_lookup."
 
@@ -187,17 +196,20 @@ def without_deprecation_marks() -> Iterator[None]:
 def restore_moved_names(defun: Callable[..., object]) -> None:
     """Puts names back in the files of `tensorflow.python` that programs imported them from."""
     v1 = tf.compat.v1
+    in_ops = pick(
+        v1,
+        "IndexedSlices Tensor convert_to_tensor_or_indexed_slices "
+        "register_tensor_conversion_function",
+    )
     moved: dict[types.ModuleType, Mapping[str, object]] = {
         array_ops: pick(v1, "stack unstack"),
         control_flow_ops: pick(v1, "Assert case cond switch_case while_loop"),
+        data_nest: {"is_sequence": data_nest.is_nested},
         function: {"defun": defun},
+        graph_util: pick(v1.graph_util, "convert_variables_to_constants"),
         nest: {"is_sequence": nest.is_nested},
         nn: pick(v1.nn, "bidirectional_dynamic_rnn dynamic_rnn raw_rnn static_rnn"),
-        ops: pick(
-            v1,
-            "IndexedSlices Tensor convert_to_tensor_or_indexed_slices "
-            "register_tensor_conversion_function",
-        ),
+        ops: {"IndexedSlicesValue": indexed_slices.IndexedSlicesValue, **in_ops},
         pywrap_tensorflow: pick(v1.train, "NewCheckpointReader"),
         random_ops: pick(v1, "random_crop"),
         tensor_shape: {
@@ -205,6 +217,7 @@ def restore_moved_names(defun: Callable[..., object]) -> None:
             "vector": lambda length: tf.TensorShape([length]),
             "matrix": lambda rows, cols: tf.TensorShape([rows, cols]),
         },
+        trackable: {"tracking": autotrackable, "util": checkpoint},
         variable_scope: {
             **pick(v1, "disable_resource_variables enable_resource_variables"),
             **pick(v1, "resource_variables_enabled"),

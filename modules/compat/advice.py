@@ -43,7 +43,7 @@ _ABSENT = {
     r"scipy\.misc\.(imread|imresize|imsave|toimage)": "Use Pillow or imageio.",
     r"scipy\.misc\.(comb|factorial|logsumexp)": "It is in scipy.special now.",
     r"sklearn\.(cross_validation|grid_search)": "It is sklearn.model_selection now.",
-    r"tensorflow_hub\.(Module|create_module_spec)": 'Run pip install "tensorflow-hub<0.16".',
+    r"tensorflow_hub\.(Module|create_module_spec)": 'Run pip install "tensorflow-hub==0.15.0".',
     r"tensorflow_probability\.(python\.)?edward2": "It is the package edward2 now.",
     r"tensorflow\.python\..*": "It was private. Look for a public name in tf.",
 }

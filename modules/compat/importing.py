@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from . import old_keras
 from ._tf_internals import MOVED_FILES
 from .namespaces import LEGACY_PACKAGES, Lazy, Namespace, UnavailableError, needs_extra
 
@@ -74,6 +75,24 @@ class _AttributeImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.modules[module.__name__] = module.__spec__.loader_state
 
 
+def _from_private_keras(package: str, names: Sequence[str]) -> types.ModuleType | None:
+    """What `from package import names` imports from, if one of them lies in the private Keras."""
+    if not any(old_keras.homes_of_private(f"{package}.{name}") for name in names):
+        return None
+    if list(names) == ["*"]:
+        return importlib.import_module(old_keras.homes_of_private(package)[0])
+
+    def find(name: str) -> object:
+        path = f"{package}.{name}"
+        for home in [*old_keras.homes_of_private(path), path]:
+            parent = home.rpartition(".")[0]
+            with contextlib.suppress(AttributeError, ImportError):
+                return getattr(importlib.__import__(parent, fromlist=[name]), name)
+        raise AttributeError(name)
+
+    return Namespace(package, {}, find)
+
+
 def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType]) -> None:
     """Puts the two packages, and all that lies below them, in place of the installed ones."""
     for name in list(filter(_is_redirected, sys.modules)):
@@ -97,6 +116,10 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
         level: int = 0,
     ) -> types.ModuleType:
         __tracebackhide__ = True
+        importer = str((globals or {}).get("__name__")).partition(".")[0]
+        if name.startswith("tensorflow.python") and fromlist and importer not in _MODERN:
+            if found := _from_private_keras(name, fromlist):
+                return found
         try:
             module = plain_import(name, globals, locals, fromlist, level)
         except ModuleNotFoundError as error:
@@ -104,7 +127,6 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
                 error.msg = needs_extra(error.name)
             raise
         if module is tensorflow and globals:
-            importer = str(globals.get("__name__")).partition(".")[0]
             if importer == "tensorflow_estimator":  # It wants TensorFlow 2 with Keras 2.
                 return with_keras_2
             return tf if importer in _MODERN else module

@@ -3,6 +3,7 @@
 import types
 from typing import Any
 
+import numpy as np
 import wrapt
 
 
@@ -10,8 +11,13 @@ def _keras(keras: types.ModuleType) -> None:
     def apply(layer: Any, *args: object, **kwargs: object) -> object:
         return layer(*args, **kwargs)
 
-    if not hasattr(keras.layers.Layer, "apply"):
-        keras.layers.Layer.apply = apply
+    def predict_classes(model: Any, *args: object, **kwargs: object) -> np.ndarray:
+        chances = model.predict(*args, **kwargs)
+        return chances.argmax(-1) if chances.shape[-1] > 1 else (chances > 0.5).astype(np.int32)
+
+    keras.layers.Layer.apply = apply
+    keras.Sequential.predict_classes = predict_classes
+    keras.Sequential.predict_proba = lambda model, *args, **kwargs: model.predict(*args, **kwargs)
 
 
 def _networkx(networkx: types.ModuleType) -> None:

@@ -65,6 +65,17 @@ def layers() -> Namespace:
     return _Mirror("layers", _KERAS + ".__internal__.legacy.layers")
 
 
+def homes_of_private(path: str) -> list[str]:
+    """Where to look for what was `tensorflow.python.keras...`; nowhere for any other path.
+
+    TensorFlow still has that folder, but its classes do not mix with those of `tf.keras`.
+    """
+    rest = f"{path}.".removeprefix("tensorflow.python.keras.")
+    if rest == f"{path}." or not is_installed("tf_keras"):
+        return []
+    return [f"{home}.{rest}".rstrip(".") for home in ("tensorflow.keras", "tf_keras.src")]
+
+
 def rnn_cell() -> Namespace:
     """`tf.nn.rnn_cell`. A program that writes its own cells needs no extra."""
     bases = {n: Lazy(functools.partial(cell_class, n)) for n in ("LSTMStateTuple", "RNNCell")}

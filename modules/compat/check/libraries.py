@@ -9,7 +9,7 @@ import sys
 import types
 import warnings
 
-from .. import advice
+from .. import advice, old_keras
 from ..namespaces import Placeholder, UnavailableError
 
 # Importing one of these runs a program.
@@ -22,7 +22,8 @@ class _Missing(Exception):
 
 def problem_with(name: str, keywords: tuple[str, ...] | None = None) -> str | None:
     """Why a dotted name cannot be used, or be called with `keywords` if there are any."""
-    found, failure = _look_up(name)
+    attempts = map(_look_up, old_keras.homes_of_private(name))
+    found, failure = next((each for each in attempts if each[1] is None), None) or _look_up(name)
     if failure is not None or keywords is None or not callable(found):
         return failure
     if isinstance(found, type) and issubclass(found, Placeholder):

@@ -1,4 +1,4 @@
-"""The regularizers and initializers of `tf.contrib.layers`."""
+"""The regularizers, initializers and embedding of `tf.contrib.layers`."""
 
 import math
 import numbers
@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf
 
-from ..._core.hints import DTypeLike, Regularizer, Scalar, Weight
+from ..._core.hints import DTypeLike, Regularizer, Reuse, Scalar, TensorLike, Weight
 from ...initializers import Initializer, PartitionInfo
 
 __all__ = [
     "apply_regularization",
+    "embed_sequence",
     "l1_l2_regularizer",
     "l1_regularizer",
     "l2_regularizer",
@@ -128,3 +129,30 @@ def xavier_initializer(
 
 
 xavier_initializer_conv2d = xavier_initializer
+
+
+def embed_sequence(
+    ids: TensorLike,
+    vocab_size: int | None = None,
+    embed_dim: int | None = None,
+    unique: bool = False,
+    initializer: Initializer | None = None,
+    regularizer: Regularizer | None = None,
+    trainable: bool = True,
+    scope: str | None = None,
+    reuse: Reuse = None,
+) -> tf.Tensor:
+    """Looks ids up in the variable `embeddings`. Under `reuse` the two sizes may be left out."""
+    v1 = tf.compat.v1
+    if not (reuse or (vocab_size and embed_dim)):
+        raise ValueError("embed_sequence needs vocab_size and embed_dim, unless it has reuse=True.")
+    with v1.variable_scope(scope, "EmbedSequence", reuse=reuse):
+        table = v1.get_variable(
+            "embeddings",
+            [vocab_size, embed_dim] if vocab_size and embed_dim else None,
+            initializer=initializer,
+            regularizer=regularizer,
+            trainable=trainable,
+            collections=[v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.MODEL_VARIABLES],
+        )
+        return v1.nn.embedding_lookup(table, ids)

@@ -1,10 +1,10 @@
-"""`tf.contrib.learn`: what it shared with `tf.train` and `tf.estimator`, and its MNIST reader."""
+"""`tf.contrib.learn`: what it shared with `tf.train` and `tf.estimator`, and its data readers."""
 
 import tensorflow as tf
 
 from .. import _tf_internals
 from ..namespaces import Namespace, pick, pick_lazily
-from . import mnist
+from . import mnist, vocabulary
 from .parts import part
 
 
@@ -21,6 +21,10 @@ def package() -> Namespace:
     members = {
         "ModeKeys": ModeKeys,
         "datasets": part("learn.datasets", {"base": mnist.reader(), "mnist": mnist.reader()}),
+        "preprocessing": part(
+            "learn.preprocessing",
+            pick(vocabulary, "CategoricalVocabulary VocabularyProcessor tokenizer"),
+        ),
         **pick(tf.compat.v1.train, "NanLossDuringTrainingError"),
         **pick_lazily(lambda: tf.compat.v1.estimator, "RunConfig"),
     }

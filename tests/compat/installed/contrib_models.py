@@ -104,13 +104,15 @@ def small_functions():
 
 
 def attention():
+    from tensorflow.python.layers.core import Dense
+
     memory, x = data(2, 3, 4, seed=1), data(2, 3, 2)
 
     def decode(mechanism, **options):
         cell = seq2seq.AttentionWrapper(rnn.GRUCell(4), mechanism, **options)
         state = cell.zero_state(2, tf.float32).clone(cell_state=data(2, 4))
         helper = seq2seq.TrainingHelper(x, LENGTHS)
-        decoder = seq2seq.BasicDecoder(cell, helper, state, tf.layers.Dense(3))
+        decoder = seq2seq.BasicDecoder(cell, helper, state, Dense(3))
         return seq2seq.dynamic_decode(decoder, impute_finished=True)
 
     luong = seq2seq.LuongAttention(4, memory, LENGTHS, scale=True)

@@ -73,6 +73,10 @@ hparams().get("i", [2])
 str(hparams()), repr(hparams()), hparams().get_model_structure()
 [(h.del_hparam("i"), h.del_hparam("z"), sorted(h.values())) for h in [hparams()]]
 
+words(0), words(1)
+list(tf.contrib.learn.preprocessing.tokenizer(["It's HTTPServer x-y 3.5 aB_c CamelCase AB1"]))
+tf.contrib.layers.embed_sequence([[1]], 3, 2).shape.as_list(), names(tf.model_variables())
+tf.contrib.layers.embed_sequence([[1]])
 [mnist(one_hot=True, seed=1).train.next_batch(2), mnist(reshape=False).test.images.shape]
 [(d.next_batch(3)[1], d.epochs_completed) for d in [mnist(seed=2).train] for _ in range(4)]
 mnist(dtype=tf.uint8).validation.next_batch(1, shuffle=False)
@@ -110,6 +114,15 @@ def mnist(validation_size=1, **options):
             for name, content in [("images-idx3", images), ("labels-idx1", labels)]:
                 pathlib.Path(folder, f"{split}-{name}-ubyte.gz").write_bytes(gzip.compress(content))
         return input_data.read_data_sets(folder, validation_size=validation_size, **options)
+
+
+def words(min_frequency):
+    processor = tf.contrib.learn.preprocessing.VocabularyProcessor(4, min_frequency)
+    rows = list(processor.fit_transform(["b a a, d e", "c b a z c", "q"]))
+    with tempfile.TemporaryDirectory() as folder:
+        processor.save(folder + "/words")
+        restored = type(processor).restore(folder + "/words")
+    return [rows, *restored.reverse(rows), len(restored.vocabulary_), *restored.transform(["x a"])]
 
 
 def plain(value):

@@ -54,7 +54,11 @@ def test_todays_libraries_keep_todays_tensorflow(importer, major):
 def test_private_names_are_back(session):
     from tensorflow.python.framework import ops, tensor_shape
     from tensorflow.python.ops import array_ops, control_flow_ops
+    from tensorflow.python.training import training_ops
+    from tensorflow.python.training.tracking import base, util
 
+    assert callable(training_ops.apply_adam)
+    assert issubclass(util.Checkpoint, base.Trackable)
     chosen = control_flow_ops.cond(tf.constant(False), lambda: 1, lambda: 2)
     assert isinstance(chosen, ops.Tensor)
     assert session.run(array_ops.stack([chosen, 3])).tolist() == [2, 3]

@@ -39,9 +39,31 @@ def test_every_path_leads_to_the_same_layers():
     assert LSTMStateTuple is tf.contrib.rnn.LSTMStateTuple
 
 
-def test_a_keras_layer_can_be_applied():
-    with tf.Graph().as_default():
-        assert tf.keras.layers.Flatten().apply(tf.ones([1, 2, 3])).shape == [1, 6]
+def test_the_private_keras_is_the_public_one(tmp_path):
+    code = (
+        "from tensorflow.python import keras, ops\n"
+        "from tensorflow.python.keras.layers import *\n"
+        "from tensorflow.python.keras.layers import LSTM\n"
+        "from tensorflow.python.keras.engine import base_layer\n"
+    )
+    names = {}
+    exec(code, names)
+    assert names["keras"] is tf.keras
+    assert (names["LSTM"], names["GRU"]) == (tf.keras.layers.LSTM, tf.keras.layers.GRU)
+    assert names["base_layer"].Layer is tf.keras.layers.Layer
+    (tmp_path / "program.py").write_text(code)
+    assert main(["check", str(tmp_path)]) == 0
+    with pytest.raises(ImportError):
+        exec("from tensorflow.python.keras.layers import Nothing", {})
+
+
+def test_keras_has_its_old_methods():
+    with tf.Graph().as_default(), tf.Session():
+        flatten = tf.keras.layers.Flatten(input_shape=[1, 2])
+        assert flatten.apply(tf.ones([3, 1, 2])).shape == [3, 2]
+        model, x = tf.keras.Sequential([flatten]), np.float32([[[0.25, 0.75]]])
+        assert model.predict_classes(x).tolist() == [1]
+        assert model.predict_proba(x).tolist() == [[0.25, 0.75]]
 
 
 def test_what_the_extra_lacks_is_gone():
