@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import tensorflow as tf
 from tensorflow.python import pywrap_tensorflow, trackable
 from tensorflow.python.checkpoint import checkpoint
-from tensorflow.python.trackable import autotrackable
 from tensorflow.python.data.util import nest as data_nest
 from tensorflow.python.eager import backprop, context, function
 from tensorflow.python.framework import (
@@ -40,6 +39,7 @@ from tensorflow.python.ops import (
     variable_scope,
     variables,
 )
+from tensorflow.python.trackable import autotrackable
 from tensorflow.python.util import deprecation, nest, tf_export
 
 from .namespaces import Lazy, Namespace, from_extra, gone, pick, placeholder

@@ -117,9 +117,9 @@ def redirect(tensorflow: types.ModuleType, sonnet: Mapping[str, types.ModuleType
     ) -> types.ModuleType:
         __tracebackhide__ = True
         importer = str((globals or {}).get("__name__")).partition(".")[0]
-        if name.startswith("tensorflow.python") and fromlist and importer not in _MODERN:
-            if found := _from_private_keras(name, fromlist):
-                return found
+        may_want_keras = name.startswith("tensorflow.python") and importer not in _MODERN
+        if may_want_keras and (found := _from_private_keras(name, fromlist or ())):
+            return found
         try:
             module = plain_import(name, globals, locals, fromlist, level)
         except ModuleNotFoundError as error:

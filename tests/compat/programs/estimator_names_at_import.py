@@ -8,3 +8,7 @@ class Hook(tf.estimator.SessionRunHook):
 
 
 MODE = tf.estimator.ModeKeys.TRAIN
+
+from tensorflow.compat.v1 import estimator  # noqa: E402
+
+assert estimator.ModeKeys.TRAIN == MODE
