@@ -7,12 +7,15 @@ from . import _moved, custom_getters, nest
 from ._core.connections import SONNET_COLLECTION_NAME, observe_connections
 from ._core.pickling import _unpickle as _unpickle
 from ._core.seeds import next_seed, use_seed
+from ._core.selection import select
 from ._core.state import set_state
 from ._core.template import Template, make_template
 from .base import AbstractModule, Module, Transposable
 from .checkpoints import load_weights, save_weights
 from .checkpoints.copying import copy_variables
+from .custom_getters.averaging import update_averages
 from .custom_getters.lora_getter import merge_lora
+from .custom_getters.pruning import renew_masks
 from .custom_getters.spectral import spectral_norm
 from .errors import (
     DifferentGraphError,
@@ -120,15 +123,17 @@ from .rnn import (
     static_unroll,
     trainable_initial_state,
 )
+from .transforms.attaching import AttachedGetter, add_getter, attached_getters, switch_getter
 from .transforms.call_with import call_with
 from .transforms.dry_run import build
+from .transforms.each_weight import effective_weights
 from .transforms.gradients import clip_gradient, scale_gradient
 from .transforms.interception import collect_activations, intercept
 from .transforms.layer_stack import LayerStack
 from .transforms.pure import transform
 from .transforms.remat import remat
 from .transforms.specs import variable_specs
-from .transforms.use_getter import use_getter
+from .transforms.use_getter import read_once, use_getter
 from .util import (
     auto_reuse_variables,
     custom_getter_router,
@@ -177,6 +182,7 @@ __all__ = [
     "AddBias",
     "AffineGridWarper",
     "AffineWarpConstraints",
+    "AttachedGetter",
     "AttentionCache",
     "AttentiveRead",
     "AvgPool",
@@ -261,7 +267,9 @@ __all__ = [
     "UnderspecifiedError",
     "VALID",
     "VanillaRNN",
+    "add_getter",
     "as_keras_layer",
+    "attached_getters",
     "auto_reuse_variables",
     "batched",
     "build",
@@ -277,6 +285,7 @@ __all__ = [
     "custom_getters",
     "deprecation_warning",
     "dynamic_unroll",
+    "effective_weights",
     "format_variable_map",
     "format_variables",
     "get_lagrange_multiplier",
@@ -299,9 +308,11 @@ __all__ = [
     "next_seed",
     "observe_connections",
     "parse_string_to_constructor",
+    "read_once",
     "regularization_losses",
     "remat",
     "remove_unsupported_kwargs",
+    "renew_masks",
     "reopen_variable_scope",
     "resampler",
     "restore_initializer",
@@ -309,6 +320,7 @@ __all__ = [
     "root_variable_scope",
     "save_weights",
     "scale_gradient",
+    "select",
     "set_state",
     "spectral_norm",
     "split_leading_dim",
@@ -316,9 +328,11 @@ __all__ = [
     "summarize_variables",
     "summary",
     "supports_kwargs",
+    "switch_getter",
     "to_dot",
     "trainable_initial_state",
     "transform",
+    "update_averages",
     "use_getter",
     "use_seed",
     "variable_map_items",

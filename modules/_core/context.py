@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from .. import errors
+from .asked import Asked
+from .hints import Getter
 from .private_tf import tf_functions, tf_graphs, tf_scopes, tf_tapes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
@@ -35,6 +37,8 @@ class Reading(NamedTuple):
     effects: tuple[str, ...] = ()  # The getters that will act on the answer, outermost first.
     is_companion: bool = False  # The variable is a getter's own, as a LoRA factor is.
     may_share: bool = False  # It comes from `add_variable`, which may ask for a name twice.
+    # If the variable is stored in another form: takes the store's getter and the request.
+    decoder: Getter | None = None
 
 
 class Call:
@@ -59,6 +63,7 @@ class Call:
     )
     # Most calls leave these as they are, and are quicker for not setting them.
     reading = Reading()
+    asking: Asked | None = None  # The module's own request, while the getters are answering it.
     visit = 0  # Numbers the times that a scope is entered outside any call, as by a constructor.
     is_first = fixes_variables = is_bookkeeping = has_news = False
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
@@ -203,6 +208,18 @@ def isolated(**changes: object) -> Iterator[None]:
     call = Call(None, None, variable_scope=VariableScope(False))
     call.rules, call.scope_counts = current().rules, {}
     with call, changed(**changes):
+        yield
+
+
+def is_switched_on(switch: Hashable) -> bool:
+    """Whether the running code is inside a block that has added `switch` to the rules."""
+    return switch in current().rules.switches
+
+
+@contextlib.contextmanager
+def switched_on(switch: Hashable) -> Iterator[None]:
+    """Adds `switch` to the rules, for a block."""
+    with changed(switches=(*current().rules.switches, switch)):
         yield
 
 

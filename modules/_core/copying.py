@@ -13,6 +13,7 @@ import wrapt
 from .. import errors
 from . import holdings, pickling, variables
 from .holdings import HasScope
+from .lazy import LazyWeight
 from .private_tf import tf_functions, tf_variables
 from .store import StoredVariable, Usage
 
@@ -78,10 +79,16 @@ def set_state(owner: HasScope, state: dict[str, Any]) -> None:
 def _attributes(owner: HasScope) -> dict[str, Any]:
     # What a getter last returned in a traced function is of no use, and cannot be copied.
     return {
-        name: None if tf.is_symbolic_tensor(value) else value
+        name: None if _is_of_one_call(value) else value
         for name, value in vars(owner).items()
         if name not in tf_variables.TRACKING_ATTRIBUTES and name != "_awaited_keys"
     }
+
+
+def _is_of_one_call(value: object) -> bool:
+    if type(value) is tuple:
+        return any(map(_is_of_one_call, value))
+    return tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight)
 
 
 def _set_attributes(owner: HasScope, attributes: dict[str, Any]) -> None:

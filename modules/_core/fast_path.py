@@ -12,24 +12,40 @@ import numpy as np
 import tensorflow as tf
 
 from . import context
-from .getters import StoreScope
+from .getters import StoreScope, attached_to, steadiness_of
 from .hints import DTypeLike, ShapeLike, TensorLike
 from .private_tf import tf_ops, tf_scopes
+from .rules import DIRECT
 from .scope import ModuleScope
+from .store import Usage
 
 
-def _reads_directly(scope: tf_scopes.VariableScope, call: context.Call) -> bool:
-    return type(scope) is StoreScope and not (scope.getter.changes_reads or call.rules.change_reads)
+def _reads_directly(scope: tf_scopes.VariableScope, usage: Usage, call: context.Call) -> bool:
+    return type(scope) is StoreScope and not (
+        scope.getter.changes_reads or usage.attached or call.rules.change_reads
+    )
 
 
 def is_open(module: Any) -> bool:
     """Whether a call would run the class's own `_build`, with no getter, transform or observer."""
-    call = context.current()
+    call, scope = context.current(), module._module_scope
     return (
-        _reads_directly(module._module_scope.variable_scope, call)
+        _reads_directly(scope.variable_scope, scope.usage, call)
         and not call.rules.observers
         and getattr(module._build, "__func__", None) is type(module)._original_build
     )
+
+
+def may_read_once(module: Any) -> bool:
+    """`is_open`, but for getters that would give every step of an unroll the same weights."""
+    rules, scope = context.current().rules, module._module_scope
+    if rules.observers or rules.interceptors or rules.policy is not DIRECT:
+        return False
+    if getattr(module._build, "__func__", None) is not type(module)._original_build:
+        return False
+    getters = [*scope.variable_scope.getter.getters, *(each.getter for each in rules.getters)]
+    getters += [each for name in scope.usage.attached for each in attached_to(scope.usage, name)]
+    return steadiness_of(getters) is True or bool(rules.reads and rules.reads.shares_all())
 
 
 def short_cut_input(module: Any, inputs: TensorLike) -> tf.Tensor | None:
@@ -49,7 +65,7 @@ def known_variable(
     call, usage = context.current(), scope.usage
     is_running = call.scope is not None and call.scope.usage is usage
     variable_scope = call.scope_state.current_scope if is_running else scope.variable_scope
-    if not _reads_directly(variable_scope, call):
+    if not _reads_directly(variable_scope, usage, call):
         return None
     stored = usage.variables.get(f"{variable_scope.name}/{name}")
     if (

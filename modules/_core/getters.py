@@ -3,18 +3,24 @@
 import dataclasses
 import functools
 import inspect
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from . import context, lookup, naming
-from .context import Reading
+from . import context, lookup, roles
+from .asked import Asked
+from .context import Call, Reading
+from .fingerprints import Memo, fingerprint
 from .hints import Argument, Getter, Reuse, Weight
 from .pickling import Picklable
 from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope
-from .store import Store
+from .roles import Role
+from .rules import WITHOUT_DROPOUT, Steadiness
+from .selection import as_selector
+from .store import Store, Usage
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class OwnGetter(Picklable):
@@ -23,6 +29,8 @@ class OwnGetter(Picklable):
     Reports and pickles know it by the `kind` in its class statement.
     """
 
+    is_described_by_fields = True
+
     def __repr__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in vars(self).items())
         return f"{self.kind}({arguments})"
@@ -30,6 +38,22 @@ class OwnGetter(Picklable):
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
         raise NotImplementedError
+
+    def steadiness(self) -> Steadiness:
+        """Whether one answer can serve all steps of an unroll, under the rules in force."""
+        return False
+
+
+def steadiness_of(getters: Iterable[Getter]) -> Steadiness:
+    """That of several getters together."""
+    found = {each.steadiness() for each in getters}  # type: ignore[attr-defined]
+    return False if False in found else None if None in found else True
+
+
+def steady(function: Function) -> Function:
+    """Marks a function of the library's as a getter that has no state and draws nothing."""
+    function.is_steady_getter = True  # type: ignore[attr-defined]
+    return function
 
 
 def read_as(reading: Reading, getter: Getter, /, *args: Argument, **kwargs: Argument) -> Weight:
@@ -44,9 +68,16 @@ def read_as(reading: Reading, getter: Getter, /, *args: Argument, **kwargs: Argu
 
 def with_effect(effect: str, getter: Getter, /, *args: Argument, **kwargs: Argument) -> Weight:
     """Asks `getter` for a variable, on behalf of a getter that reports call `effect`."""
-    name, role, effects, is_companion, may_share = context.current().reading
-    reading = Reading(name, role, (*effects, effect), is_companion, may_share)
-    return read_as(reading, getter, *args, **kwargs)
+    reading = context.current().reading
+    return read_as(reading._replace(effects=(*reading.effects, effect)), getter, *args, **kwargs)
+
+
+def role_of(name: str, is_trainable: bool, rank: int | None) -> Role:
+    """The role of a variable that is being asked for: the declared one, or else the guess."""
+    call = context.current()
+    stored = call.scope and call.scope.usage.store.variables.get(name)
+    known = call.reading.role if call.reading.name == name else None
+    return known or (stored and stored.role) or roles.guess(name, is_trainable, rank)
 
 
 def adapted(getter: Getter) -> Getter:
@@ -81,6 +112,10 @@ class _UsersGetter(OwnGetter, kind="user's getter"):
             return self.getter(getter=getter, **kwargs)
         return self.getter(getter, *args, **kwargs)
 
+    def steadiness(self) -> Steadiness:
+        # A function may count its calls or draw with NumPy, which nothing would show.
+        return self.is_inert or hasattr(self.getter, "is_steady_getter")
+
     def __repr__(self) -> str:
         return getattr(self.getter, "__name__", None) or repr(self.getter)
 
@@ -94,59 +129,74 @@ def check_custom_getter(custom_getter: object, owner: str) -> None:
                 f"{owner}: custom_getter must be a callable, or a dict from regular expression "
                 f"to callable, but got {custom_getter!r}."
             )
-
-
-@dataclasses.dataclass(frozen=True)
-class Selector(Picklable, kind="selector"):
-    """Picks variables by a regular expression.
-
-    Attributes:
-        pattern: It has to match from the start of the name, but not to its end.
-        relative_to: The scope whose name is left out of the variable's; or a function from the
-            full name to the one to match.
-        anywhere: Whether the match may start anywhere in the name.
-    """
-
-    pattern: re.Pattern[str]
-    relative_to: str | Callable[[str], str] = ""
-    anywhere: bool = False
-
-    def shorten(self, name: str) -> str:
-        """The name that the pattern is held against."""
-        if callable(self.relative_to):
-            return self.relative_to(name)
-        return naming.relative(name, self.relative_to) or name
-
-    def picks(self, name: str) -> bool:
-        """Whether the variable of this full name is selected."""
-        return bool(
-            (self.pattern.search if self.anywhere else self.pattern.match)(self.shorten(name))
-        )
+    for key in custom_getter if isinstance(custom_getter, Mapping) else ():
+        if key is not ...:
+            as_selector(key)
 
 
 class Router(OwnGetter, kind="router"):
-    """Hands each variable to the getter whose pattern selects it."""
+    """Hands each variable to the getter whose key selects it, or else to that of `...`.
+
+    Attributes:
+        log: If it is not None, it gets the names that are seen and the numbers of the routes taken.
+    """
+
+    rest: Getter | None = None
+    log: set[str | int] | None = None
 
     def __init__(
-        self, getters: Mapping[str, Getter], relative_to: str | Callable[[str], str]
+        self, getters: Mapping[Any, Getter], relative_to: str | Callable[[str], str]
     ) -> None:
         self.routes = [
-            (Selector(re.compile(pattern), relative_to), adapted(getter))
-            for pattern, getter in getters.items()
+            (dataclasses.replace(as_selector(key), relative_to=relative_to), adapted(getter))
+            for key, getter in getters.items()
+            if key is not ...
         ]
+        if ... in getters:
+            self.rest = adapted(getters[...])
+
+    def route(self, names: Sequence[str], role: str, classes: Collection[str]) -> Getter | None:
+        """The getter for a variable that goes by any of these names."""
+        taken = [
+            number
+            for number, (selector, _) in enumerate(self.routes)
+            if any(selector.picks(name, role, classes) for name in names)
+        ]
+        if self.log is not None and self.routes:
+            self.log.update([self.routes[0][0].shorten(names[0]), *taken])
+        if len(taken) > 1:
+            selectors = [self.routes[number][0] for number in taken]
+            raise KeyError(
+                f"Variable {names[0]!r}, matched as {selectors[0].shorten(names[0])!r}, fits more "
+                f"than one custom getter: {selectors}. Make the patterns exclusive."
+            )
+        return self.routes[taken[0]][1] if taken else self.rest
+
+    def complaints(self) -> list[str]:
+        """A sentence for each key that has selected nothing in the log."""
+        log = self.log or set()
+        names = [each for each in log if isinstance(each, str)]
+        unused = [route[0] for number, route in enumerate(self.routes) if number not in log]
+        return [selector.complaint(names) for selector in unused]
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
-        matches = [route for route in self.routes if route[0].picks(name)]
-        if len(matches) > 1:
-            raise KeyError(
-                f"Variable {name!r}, matched as {matches[0][0].shorten(name)!r}, fits more than "
-                f"one custom getter: {[each.pattern.pattern for each, _ in matches]}. Make the "
-                "patterns exclusive."
-            )
-        if matches:
-            return matches[0][1](getter, name, *args, **kwargs)
-        return getter(name, *args, **kwargs)
+        role, classes = "", set[str]()
+        if any(selector.roles or selector.classes for selector, _ in self.routes):
+            like = kwargs.get("initializer")
+            shape = getattr(like, "shape", args[0] if args else kwargs.get("shape"))
+            is_trainable = kwargs.get("trainable") is not False
+            role = role_of(name, is_trainable, tf.TensorShape(shape).rank).kind
+            # A scope's getter must answer alike whoever calls its module.
+            depth = None if callable(self.routes[0][0].relative_to) else 1
+            calls = list(context.current().stack())[:depth]
+            classes.update(*(call.scope.usage.classes for call in calls if call.scope))
+        chosen = self.route([name], role, classes)
+        return chosen(getter, name, *args, **kwargs) if chosen else getter(name, *args, **kwargs)
+
+    def steadiness(self) -> Steadiness:
+        """That of all routes."""
+        return steadiness_of([*(each for _, each in self.routes), *filter(None, [self.rest])])
 
 
 class _Beneath(functools.partial):
@@ -161,12 +211,25 @@ def stacked(getters: Iterable[Getter], innermost: Getter) -> Getter:
 def _from_store(
     store: Store, true_getter: Getter, /, *args: Argument, **kwargs: Argument
 ) -> Weight:
-    get = functools.partial(lookup.get, store, true_getter)
+    get = functools.partial(_decoded, functools.partial(lookup.get, store, true_getter))
     return stacked(context.current().rules.getters, get)(*args, **kwargs)
 
 
+def _decoded(get: Getter, /, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+    reading = context.current().reading
+    if reading.decoder is not None and reading.name == name:
+        return reading.decoder(get, name, *args, **kwargs)
+    return get(name, *args, **kwargs)
+
+
 class StoreGetter(Picklable, kind="store getter"):
-    """A scope's `custom_getter`: the user's getters, if there are any, on top of a store."""
+    """A scope's `custom_getter`: the user's getters, if there are any, on top of a store.
+
+    Attributes:
+        is_of_one_call: A call made it, so that its getters may refer to that call's tensors.
+    """
+
+    is_of_one_call = False
 
     def __init__(self, store: Store, getter: Getter | None, beneath: Getter | None = None) -> None:
         self.store = store
@@ -174,14 +237,82 @@ class StoreGetter(Picklable, kind="store getter"):
         for each in filter(lambda each: each is not None, (beneath, getter)):
             self.getters += each.getters if isinstance(each, StoreGetter) else [adapted(each)]  # type: ignore[arg-type]
         self.changes_reads = not all(getattr(each, "is_inert", False) for each in self.getters)
+        if self.changes_reads and context.current().method:
+            self.is_of_one_call = True
 
     def __call__(self, getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
-        if not isinstance(getter, _Beneath):  # Where these nest, the outermost names the store.
-            getter = _Beneath(_from_store, self.store, getter)
-            if kwargs.get("reuse") is False and tf.executing_eagerly():  # It always is, eagerly.
-                kwargs["reuse"] = _eager_reuse()
-        return stacked(self.getters, getter)(*args, **kwargs)
+        if isinstance(getter, _Beneath):  # Where these nest, the outermost names the store.
+            return stacked(self.getters, getter)(*args, **kwargs)
+        call, get = context.current(), _Beneath(_from_store, self.store, getter)
+        if kwargs.get("reuse") is False and tf.executing_eagerly():  # It always is, eagerly.
+            kwargs["reuse"] = _eager_reuse()
+        if call.scope is None or call.asking is not None:  # No module's own request.
+            return stacked(self.getters, get)(*args, **kwargs)
+
+        usage, name = call.scope.usage, args[0] if args else kwargs["name"]
+        getters = [*self.getters, *attached_to(usage, name)] if usage.attached else self.getters
+        key = name, self._kinds()
+        asked = usage.asked.get(key)
+        if asked is None or call.is_first:
+            asked = Asked(name, call.reading.role if call.reading.name == name else None, kwargs)
+            asked.is_from_constructor = not (call.method or key in usage.asked)
+        call.asking = asked
+        try:
+            weight = (
+                stacked(getters, get)(*args, **kwargs)
+                if call.rules.reads is None
+                else _shared(call, getters, get, args, kwargs)
+            )
+        finally:
+            call.asking = None
+        usage.asked[key], asked.getter = asked, self
+        if call.method:
+            asked.is_from_constructor = False
+        if any(each.is_lent for each in call.rules.getters):
+            asked.is_lent = True
+        return weight
+
+    def _kinds(self) -> tuple[str, ...]:
+        """Tells apart the getters of scopes in which one module asks for one name."""
+        if not self.changes_reads:
+            return ()
+        return tuple(getattr(each, "name", None) or each.kind for each in self.getters)  # type: ignore[attr-defined]
+
+
+def attached_to(usage: Usage, name: str) -> list[Getter]:
+    """The getters of `add_getter` that a module's weight goes through now."""
+    switches = context.current().rules.switches
+    return [getter for switch, getter in usage.attached.get(name, ()) if switch not in switches]
+
+
+def _shared(
+    call: Call, getters: list[Getter], get: Getter, args: Argument, kwargs: dict[str, Argument]
+) -> Weight:
+    """The getters' answer, or the one that they gave earlier in a block with shared reads."""
+    run = functools.partial(stacked(getters, get), *args, **kwargs)
+    rules, asked = call.rules, call.asking
+    assert asked is not None
+    assert call.scope is not None
+    if not (getters or rules.getters) or asked.guessed_role.kind == "state":
+        return run()
+    # An unroll looks at the getters anew each time, in case a step has changed an attribute.
+    memo = rules.reads.memo if rules.reads.shares_all() else {}
+    way, switches = _way(getters, memo), frozenset(rules.switches) - {WITHOUT_DROPOUT}
+    blocks = tuple(each.trace_key() for each in rules.getters)
+    key = call.scope.usage, asked.name, kwargs.get("dtype"), way, switches, blocks
+    steadiness = steadiness_of([*getters, *(each.getter for each in rules.getters)])
+    return rules.reads.answer(asked.name, key, steadiness, run)
+
+
+def way_of(usage: Usage, asked: Asked, memo: Memo) -> Hashable:
+    """Equal for requests that would now go through the same getters."""
+    return _way([*asked.getter.getters, *attached_to(usage, asked.name)], memo)
+
+
+def _way(getters: list[Getter], memo: Memo) -> Hashable:
+    every = [*(each.getter for each in context.current().rules.getters), *getters]
+    return tuple(fingerprint(x, memo) for x in every if not getattr(x, "is_inert", False))
 
 
 def _eager_reuse() -> Reuse:

@@ -23,5 +23,5 @@ Initializer: TypeAlias = Callable[..., tf.Tensor]  # Takes a shape and a dtype.
 Regularizer: TypeAlias = Callable[[Weight], tf.Tensor | None]
 Partitioner: TypeAlias = Callable[..., Sequence[int]]  # Takes a shape and a dtype.
 Getter: TypeAlias = Callable[..., Weight]  # Takes the next getter, then `get_variable`'s arguments.
-CustomGetter: TypeAlias = Getter | Mapping[str, Getter] | None
+CustomGetter: TypeAlias = Getter | Mapping[Any, Getter] | None  # See `selection.Key`.
 Layer: TypeAlias = Callable[..., Nest]  # A module, or a function that can stand for one.

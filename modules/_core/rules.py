@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import tensorflow as tf
 
@@ -13,6 +13,12 @@ from .store import StoredVariable
 
 Value = TypeVar("Value")
 Assign = Callable[[], list[tf.Operation]]
+# Whether a getter gives the same answer whenever the variables are the same. None: only if it is
+# not seen to draw or write.
+Steadiness: TypeAlias = bool | None
+
+# Switches that the library's own getters look for.
+ATTACHING, EVALUATING, WITHOUT_DROPOUT = "attaching", "evaluating", "without dropout"
 
 
 class Policy:
@@ -21,6 +27,8 @@ class Policy:
     A transform is a subclass that overrides some of the methods. The others go to the policy that
     was in force around it, or else do the plain thing.
     """
+
+    keeps_weights = False  # Whether `read` gives the values that the policy around it would.
 
     def __init__(self, outer: "Policy | None") -> None:
         self.outer = outer
@@ -116,7 +124,10 @@ def unrepeatable_effect(op_type: str) -> str | None:
 
 
 class BlockGetter(Protocol):
-    """A getter of `use_getter`."""
+    """A getter of `use_getter`, or one that a wrapper lends."""
+
+    is_lent: bool
+    getter: Getter
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
@@ -154,23 +165,25 @@ class Rules:
 
     Attributes:
         getters: Those of `use_getter`, the outermost block first.
-        switches: The `custom_getters.Context`s that are entered.
+        switches: The `custom_getters.Context`s that are entered, and the like.
         policy: How variables are read and written.
         seeds: Where `next_seed` draws from, if a seed is in force.
         unroll: The `seeds.Loop` of the running `dynamic_unroll`, for what its steps share.
         sequence: The outermost `seeds.Loop`, of any kind, that the running code is a step of.
         observers: Those of `observe_connections`.
         interceptors: Those of `intercept`, the outermost block first.
+        reads: The `SharedReads` of the innermost `read_once` or unroll.
     """
 
     getters: tuple[BlockGetter, ...] = ()
-    switches: tuple[int, ...] = ()
+    switches: tuple[Hashable, ...] = ()
     policy: Policy = DIRECT
     seeds: Seeds | None = None
     unroll: Any = None
     sequence: Any = None
     observers: tuple[Callable[..., object], ...] = ()
     interceptors: tuple[Interceptor, ...] = ()
+    reads: Any = None
     change_reads: bool = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -179,8 +192,9 @@ class Rules:
 
     def trace_key(self) -> Hashable:
         """All in these rules that would change the trace of a `tf.function`; None if nothing."""
-        if not (self.change_reads or self.switches or self.seeds):
+        reads = self.reads and self.reads.trace_key()
+        if not (self.change_reads or self.switches or self.seeds or reads):
             return None
         getters = tuple(getter.trace_key() for getter in self.getters)
         interceptors = tuple(each.trace_key() for each in self.interceptors)
-        return getters, interceptors, frozenset(self.switches), self.policy, bool(self.seeds)
+        return getters, interceptors, frozenset(self.switches), self.policy, bool(self.seeds), reads

@@ -5,10 +5,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import children, context, getters, lookup, naming, state, variables
+from . import children, context, getters, lookup, naming, reach, state, variables
 from .context import Call, Reading
 from .getters import StoreGetter, StoreScope
-from .hints import Argument, CustomGetter, DTypeLike, Nest, Reuse, ShapeLike, TensorLike, Weight
+from .hints import (
+    Argument,
+    CustomGetter,
+    DTypeLike,
+    Getter,
+    Nest,
+    Reuse,
+    ShapeLike,
+    TensorLike,
+    Weight,
+)
 from .holdings import HasScope
 from .pickling import Picklable
 from .private_tf import tf_functions, tf_graphs, tf_ops, tf_scopes
@@ -29,6 +39,7 @@ class ModuleScope(Picklable, kind="module scope"):
         location: Where the user defined the module, for error messages.
     """
 
+    unchecked: Getter | None = None  # The module's own getter, until its first call has ended.
     watch_creation = staticmethod(lookup.watch_creation)
     watch_opening = staticmethod(getters.watch_opening)
 
@@ -50,6 +61,8 @@ class ModuleScope(Picklable, kind="module scope"):
             reuse = False  # A new store has nothing to share.
         if isinstance(custom_getter, Mapping):
             custom_getter = getters.Router(custom_getter, self.name)
+        if custom_getter is not None and not self.is_born_later:
+            self.unchecked = reach.watch(custom_getter)
         if custom_getter is not None or not is_in_store:
             getter = StoreGetter(usage.store, custom_getter, beneath=getter)
         name_scope = like.original_name_scope if self.name == like.name else naming.leaf(self.name)
@@ -149,6 +162,9 @@ class ModuleScope(Picklable, kind="module scope"):
             call.parent.has_news = True
             if usage.callees or any(each.is_adopted for each in usage.variables.values()):
                 variables.note_held(usage)
+        if self.unchecked is not None and error is None and call.fixes_variables:
+            getter, self.unchecked = self.unchecked, None
+            reach.warn_of_misses(getter, usage, call.owner)
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""

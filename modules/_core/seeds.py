@@ -208,6 +208,11 @@ class Loop:
         around = context.current().rules.unroll
         return context.changed(unroll=around if around and around.is_in_reach() else self)
 
+    @property
+    def seeds_around(self) -> Stream | None:
+        """The stream that is in force outside the steps."""
+        return self._outer
+
     def is_in_reach(self) -> bool:
         """Whether no inner `tf.function`, whose trace would outlive the loop, has begun."""
         return self._function == tf_graphs.top_of_function()

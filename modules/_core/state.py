@@ -146,6 +146,9 @@ def _assign(
             "with is_training=False or enable_power_iteration=False, or use tf.map_fn."
         )
 
+    if call.rules.reads is not None:
+        call.rules.reads.note_write(targets)
+
     def assign() -> list[tf.Operation]:
         pairs = list(zip(map(policy.target, targets), compute(), strict=True))
         ops = []

@@ -3,14 +3,16 @@
 import itertools
 import threading
 import time
+import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from . import naming
-from .hints import DTypeLike, Regularizer, ShapeLike
+from .asked import Asked
+from .hints import DTypeLike, Getter, Regularizer, ShapeLike
 from .pickling import Picklable
 from .private_tf import tf_graphs, tf_variables
 from .roles import Role
@@ -30,6 +32,7 @@ class StoredVariable(Picklable, kind="variable"):
     """A whole or partitioned variable, with what a graph's collections would know about it."""
 
     is_adopted = False  # It was made with `tf.Variable`, as a Keras layer's is.
+    is_frozen = False  # It was made trainable, and a getter of `add_getter` has frozen it.
     layers: tuple[int, ...] = ()  # In a `LayerStack`, the sizes of its leading axes.
     lora: tuple[Any, ...] | None = None  # On a low-rank factor, what `merge_lora` needs to know.
 
@@ -222,7 +225,18 @@ class Usage(Picklable, kind="usage"):
         last_born: The id of the last child that each method constructed at each `born_at`.
         module: Gives the module itself, if it still exists.
         notes: What a getter wants kept for as long as the module. It is not copied.
+        asked: Its requests, by name and by the kinds of the getters in the scope.
+        classes: The names that select it: those of its class, and of the module it was made in.
+        links: Its share of each getter of `add_getter`, enabled or not, oldest first.
+        attached: By name, the switches and getters of the enabled ones. It is replaced as a whole.
+        getters_changed: The time at which it was last replaced.
     """
+
+    classes: frozenset[str] = frozenset()
+    links: tuple[Any, ...] = ()
+    attached: Mapping[str, tuple[tuple[int, Getter], ...]] = types.MappingProxyType({})
+    getters_changed = 0
+    has_all_requests = False  # A pickle may be older than `asked`.
 
     def __init__(self, store: Store, scope_name: str) -> None:
         self.store, self.scope_name, self.id = store, scope_name, next(clock)
@@ -236,14 +250,22 @@ class Usage(Picklable, kind="usage"):
         self.last_born: dict[Hashable, int] = {}
         self.module: Callable[[], object] = _nothing
         self.notes: dict[Hashable, object] = {}
+        self.asked: dict[tuple[str, tuple[str, ...]], Asked] = {}
+        self.has_all_requests = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("module", "notes")}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
+        self.asked = {}
         vars(self).update(fields, module=vars(self).get("module", _nothing), notes={})
         by_name = {key: each for key, each in self.variables.items() if isinstance(key, str)}
         self.store.variables.update(by_name)  # Some may lie outside the module's scope.
+
+    def keep_module(self) -> None:
+        """Keeps a module that was constructed in a call, and that changes how its children read."""
+        if self.born_at:
+            self.notes[Usage] = self.module()
 
     def lies_in(self, outer: "Usage") -> bool:
         """Whether this module's scope is that of `outer`, or lies below it."""

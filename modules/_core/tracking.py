@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import copying, variables
+from . import context, copying, selection, variables
 from .holdings import HasScope
 from .pickling import Picklable
 from .private_tf import tf_variables
@@ -31,6 +31,10 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
 
     def _own_scope(self, scope: ModuleScope) -> None:
         self._module_scope, scope.usage.module = scope, weakref.ref(self)
+        scope.usage.classes = selection.class_names(type(self))
+        around = context.current().scope
+        if around is not None and scope.usage.lies_in(around.usage):
+            scope.usage.classes |= around.usage.classes
 
     def _trackable_children(
         self, save_type: str = "checkpoint", **kwargs: object

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from .._core import selection
 from .._core.private_tf import tf_variables
 from ..base import AbstractModule
 from . import files, finding, storage
@@ -19,7 +20,7 @@ def save_weights(
     module: AbstractModule,
     path: storage.PathLike,
     *,
-    select: str | re.Pattern[str] | None = None,
+    select: selection.Selection | None = None,
     max_shard_size: int | str | None = None,
 ) -> str:
     """Writes the weights of a connected module for `load_weights`, and returns the path.
@@ -33,8 +34,8 @@ def save_weights(
         path: A local path, or any address of `tf.io.gfile`. One that ends in `.safetensors` or
             `.npz` gets that format. Any other is the prefix of a checkpoint, which TensorFlow 1.15
             reads too.
-        select: A regular expression. Only variables whose key it finds a match in are written, and
-            loading the file leaves the others alone.
+        select: A regular expression to search for in the keys, a module class or `snt.select(...)`.
+            Only those variables are written, and loading the file leaves the others alone.
         max_shard_size: The most bytes of tensors in one file, as a number or as in `"2GB"`. A
             larger tensor gets a file to itself. For safetensors in shards, the index is returned.
 
@@ -70,20 +71,28 @@ def save_weights(
 
 
 def _selected(
-    everything: list[WholeVariable], select: str | re.Pattern[str], module: AbstractModule
+    everything: list[WholeVariable], select: selection.Selection, module: AbstractModule
 ) -> list[WholeVariable]:
-    if not isinstance(select, str | re.Pattern):
-        raise TypeError(f"select must be a regular expression, but got {select!r}.")
+    if not isinstance(select, str | re.Pattern | type | selection.Selector):
+        raise TypeError(
+            "select must be a regular expression, a module class or snt.select(...), but got "
+            f"{select!r}."
+        )
     try:
-        pattern = re.compile(select)
+        selector = selection.as_selector(select, anywhere=True)
     except re.error as error:
         raise ValueError(f"select={select!r} is no regular expression: {error}.") from None
-    chosen = [each for each in everything if pattern.search(each.path)]
+    classes = selection.classes_by_variable(module._initialized_scope().usage)
+    chosen = [
+        each
+        for each in everything
+        if selector.picks(each.path, each.role.kind, classes.get(each.stored, ()))
+    ]
     if not chosen:
         shapes = {each.path: each.shape for each in everything}
         raise ValueError(
-            f"select={pattern.pattern!r} matches no variable of {module.scope_name}; "
-            f"{nearest(pattern.pattern, shapes)}."
+            f"select={selector!r} matches no variable of {module.scope_name}; "
+            f"{nearest(selector.pattern.pattern, shapes)}."
         )
     return chosen
 

@@ -1,26 +1,36 @@
 """Custom getters, which change how any module reads its variables."""
 
 from . import bayes_by_backprop
+from .averaging import evaluating, running_average
 from .chaining import chain
 from .context import Context
 from .freezing import non_trainable, stop_gradient
 from .lora_getter import lora
 from .overriding import override_args, override_default_args
 from .precision import mixed_precision
+from .pruning import prune
+from .quantizing import quantize
 from .restoring import restore_initializer
 from .spectral_getter import spectral_norm
+from .weight_getter import WeightGetter, WeightRequest
 from .weight_norm_getter import weight_norm
 
 __all__ = [
     "Context",
+    "WeightGetter",
+    "WeightRequest",
     "bayes_by_backprop",
     "chain",
+    "evaluating",
     "lora",
     "mixed_precision",
     "non_trainable",
     "override_args",
     "override_default_args",
+    "prune",
+    "quantize",
     "restore_initializer",
+    "running_average",
     "spectral_norm",
     "stop_gradient",
     "weight_norm",

@@ -1,14 +1,21 @@
 """What a weight file has to know about the getters that act on a module's weights."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from .._core import variables
+from .._core.asked import Note
 from .._core.hints import TensorLike
-from .._core.store import StoredVariable
+from .._core.private_tf import tf_graphs
+from .._core.store import StoredVariable, Usage
 from ..base import AbstractModule
+from .pruning import mask_of
+from .quantizing import Encoding
+
+Fields = dict[str, Any]  # Of an `Applied`.
 
 
 class Applied(NamedTuple):
@@ -36,13 +43,79 @@ class Applied(NamedTuple):
 
 def applied_to(module: AbstractModule) -> dict[StoredVariable, list[Applied]]:
     """The getters of each weight that has any, the nearest to the variable first."""
-    found: dict[StoredVariable, list[Applied]] = {}
-    for usage in variables.used_by(module._initialized_scope().usage):
-        for name, stored in usage.variables.items():
-            if stored.lora is not None and name == stored.name:
-                weight_name = stored.name.removesuffix("_lora_b")
-                a, rank = usage.variables[f"{weight_name}_lora_a"], (stored.shape or ())[-2]
-                settings: dict[str, object] = {"rank": rank, "alpha": stored.lora[0] * rank}
-                lora = Applied("lora", settings, (a, stored), True, stored)
-                found[usage.variables[weight_name]] = [lora]
-    return found
+    used = variables.used_by(module._initialized_scope().usage)
+    notes: dict[StoredVariable, dict[str, tuple[Note, list[StoredVariable]]]] = {}
+    for usage in used:
+        by_name = {each.name: each for each in usage.variables.values() if not each.is_adopted}
+        for (name, kind), note in _notes_of(usage):
+            if name in by_name:
+                companions = [by_name[each] for each in note.companions if each in by_name]
+                notes.setdefault(by_name[name], {})[kind] = note, companions
+
+    def applied(weight: StoredVariable, note: Note, own: list[StoredVariable]) -> Applied:
+        # What other getters keep for its variables, such as averages, comes and goes with those.
+        theirs = (x for each in own for _, kept in notes.get(each, {}).values() for x in kept)
+        plain = Applied(note.kind, note.settings, (*own, *theirs))
+        describe = _BY_KIND.get(note.kind)
+        return plain._replace(**describe(weight, note, *own)) if describe else plain
+
+    return {w: [applied(w, *each) for each in by_kind.values()] for w, by_kind in notes.items()}
+
+
+def _notes_of(usage: Usage) -> Iterator[tuple[tuple[str, str], Note]]:
+    for asked in usage.asked.values():
+        yield from asked.notes.items()
+    # A module from an older pickle has no notes until it is called.
+    for name, b in usage.variables.items() if not usage.asked else ():
+        if b.lora is not None and name == b.name:
+            weight, rank = b.name.removesuffix("_lora_b"), (b.shape or ())[-2]
+            settings = {"rank": rank, "alpha": b.lora[0] * rank}
+            factors = f"{weight}_lora_a", b.name
+            yield (weight, "lora"), Note("lora", settings, factors, {})
+
+
+def _lora(weight: StoredVariable, note: Note, *factors: StoredVariable) -> Fields:
+    return {"is_optional": True, "zero_when_idle": factors[1] if len(factors) == 2 else None}
+
+
+def _quantize(integers: StoredVariable, note: Note, scales: StoredVariable) -> Fields:
+    encoding = Encoding(*note.details["form"])
+    return {
+        "is_optional": True,
+        "from_plain": _by_layer(encoding.encode, integers, [integers, scales]),
+        "plain_shape": (*integers.layers, *encoding.shape),
+    }
+
+
+def _prune(weight: StoredVariable, note: Note, mask: StoredVariable) -> Fields:
+    from_plain = _by_layer(lambda w: [mask_of(w, note.details["sparsity"])], weight, [mask])
+    return {"is_optional": True, "from_plain": from_plain}
+
+
+def _running_average(weight: StoredVariable, note: Note, average: StoredVariable) -> Fields:
+    from_plain = _by_layer(lambda w: [tf.cast(w, average.dtype)], weight, [average])
+    return {"is_optional": True, "from_plain": from_plain}
+
+
+_BY_KIND: dict[str, Callable[..., Fields]] = {
+    "lora": _lora,
+    "prune": _prune,
+    "quantize": _quantize,
+    "running_average": _running_average,
+}
+
+
+def _by_layer(
+    compute: Callable[[tf.Tensor], Sequence[tf.Tensor]],
+    weight: StoredVariable,
+    targets: list[StoredVariable],
+) -> Callable[[np.ndarray], dict[StoredVariable, TensorLike]]:
+    """A `from_plain` that applies `compute` to each layer of a stack, in graph mode too."""
+
+    def from_plain(array: np.ndarray) -> dict[StoredVariable, TensorLike]:
+        with tf_graphs.eagerly():
+            rows = [compute(tf.constant(array[layer])) for layer in np.ndindex(weight.layers)]
+            values = [np.stack(each) for each in zip(*rows, strict=True)]
+        return {to: x.reshape(to.value.shape) for to, x in zip(targets, values, strict=True)}
+
+    return from_plain

@@ -1,7 +1,8 @@
 """Composing getters."""
 
-from .._core.getters import OwnGetter, adapted, stacked
+from .._core.getters import OwnGetter, adapted, stacked, steadiness_of
 from .._core.hints import Argument, Getter, Weight
+from .._core.rules import Steadiness
 from .request import Request
 
 
@@ -32,6 +33,9 @@ class _Chain(OwnGetter, kind="chain"):
         request = Request(stacked(self.getters, getter), name, args, kwargs)
         # Fix the role, so the first getters see a parameter even if a later getter freezes it.
         return request.read(effect=None) if request.is_parameter else request.pass_on()
+
+    def steadiness(self) -> Steadiness:
+        return steadiness_of(self.getters)
 
     def __repr__(self) -> str:
         return f"chain({', '.join(map(repr, self.getters))})"

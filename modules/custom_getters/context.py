@@ -5,8 +5,9 @@ import copyreg
 from absl import logging
 
 from .._core import context
-from .._core.getters import OwnGetter, adapted
+from .._core.getters import OwnGetter, adapted, steadiness_of
 from .._core.hints import Argument, Getter, Weight
+from .._core.rules import Steadiness
 from .._core.store import clock
 
 
@@ -48,6 +49,10 @@ class Context(OwnGetter, kind="Context"):
         if chosen is None:
             return getter(name, *args, **kwargs)
         return chosen(getter, name, *args, **kwargs)
+
+    def steadiness(self) -> Steadiness:
+        """That of both getters, since a core may enter the block in some of its steps."""
+        return steadiness_of(filter(None, [self._getter, self._default_getter]))
 
     def __enter__(self) -> None:
         call = context.current()

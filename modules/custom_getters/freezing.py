@@ -2,9 +2,11 @@
 
 import tensorflow as tf
 
+from .._core.getters import steady
 from .._core.hints import Argument, Getter, Weight
 
 
+@steady
 def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Tensor:
     """Reads a variable so that no gradient reaches it. It still counts as trainable.
 
@@ -17,6 +19,7 @@ def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Ten
     return tf.stop_gradient(getter(*args, **kwargs))
 
 
+@steady
 def non_trainable(getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
     """Makes a variable with `trainable=False`.
 

@@ -32,6 +32,9 @@ class _Override(OwnGetter, kind="override_args"):
         changes = {k: v for k, v in self.arguments.items() if self.replaces(k, given.get(k))}
         return with_effect(self.kind, getter, *args, **{**given, **changes})
 
+    def steadiness(self) -> bool:
+        return True
+
     def replaces(self, key: str, value: object) -> bool:
         return True
 

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from .._core.hints import Getter, Weight
+from .._core.lazy import LazyWeight
 from .request import Request, RequestGetter
 
 
@@ -22,15 +23,18 @@ def mixed_precision() -> Getter:
 
 
 class _MixedPrecision(RequestGetter, kind="mixed_precision"):
+    def steadiness(self) -> bool:
+        return True
+
     def answer(self, request: Request) -> Weight:
-        start = request.start
-        asked = request.options.get("dtype") if start is None else start.dtype
-        dtype = tf.as_dtype(asked or tf.float32).base_dtype
+        start, dtype = request.start, request.dtype
         if dtype not in (tf.float16, tf.bfloat16) or not request.is_parameter:
             return request.pass_on()
         wide_start = {} if start is None else {"initializer": tf.cast(start, tf.float32)}
         stored = request.read(self.kind, dtype=tf.float32, **wide_start)
         with request.name_scope(self.kind):
+            if isinstance(stored, LazyWeight):
+                return stored.cast(dtype)
             narrow = tf.cast(tf.convert_to_tensor(stored), dtype)
         narrow._before_mixed_precision = stored
         return narrow

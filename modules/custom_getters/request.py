@@ -3,14 +3,17 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, getters, roles
+from .._core import context, getters, lookup, rereading, roles
+from .._core.asked import Note
 from .._core.context import Reading
 from .._core.hints import Argument, Getter, ShapeLike, Weight
-from .._core.private_tf import tf_graphs
+from .._core.lazy import LazyWeight
+from .._core.private_tf import tf_graphs, tf_variables
 from .._core.roles import Role
 from .._core.store import StoredVariable
 
@@ -19,6 +22,15 @@ _POSITIONAL = (
     *("caching_device", "partitioner", "validate_shape", "use_resource", "constraint"),
     *("synchronization", "aggregation"),
 )
+# A getter's state is the same on all replicas, whatever the weight is, and may first appear in a
+# later call.
+STATE_OPTIONS = {
+    "trainable": False,
+    "reuse": tf.compat.v1.AUTO_REUSE,
+    "collections": None,
+    "synchronization": tf.VariableSynchronization.AUTO,
+    "aggregation": tf.VariableAggregation.NONE,
+}
 
 
 def stored_variable(name: str) -> StoredVariable | None:
@@ -42,16 +54,17 @@ class Request:
         self._getter = getter
         self.name = name
         self.options = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
-        shape = self.options.get("shape") if (start := self.start) is None else start.shape
-        self._rank = tf.TensorShape(shape).rank
-        reading, stored = context.current().reading, stored_variable(name)
+        start = self.start
+        self.shape = tf.TensorShape(self.options.get("shape") if start is None else start.shape)
+        dtype = self.options.get("dtype") if start is None else start.dtype
+        self.dtype = tf.as_dtype(dtype or tf.float32).base_dtype
+        reading = context.current().reading
         if reading.name != name:  # A getter asked for another name than it was given.
             reading = Reading(name, None, reading.effects, False, reading.may_share)
         is_trainable = self.options.get("trainable") is not False
-        known = reading.role or (stored.role if stored else None)
-        self.role: Role = known or roles.guess(name, is_trainable, self._rank)
+        self.role: Role = getters.role_of(name, is_trainable, self.shape.rank)
         self.is_companion, self.effects = reading.is_companion, reading.effects
-        self._may_share = reading.may_share
+        self._may_share, self._decoder = reading.may_share, reading.decoder
 
     @property
     def start(self) -> tf.Tensor | None:
@@ -70,16 +83,21 @@ class Request:
     def may_be_matrix(self) -> bool:
         """Whether it is a matrix or kernel of a module, as far as the request tells."""
         is_weight = self.role.kind in ("kernel", "embedding") and not self.is_companion
-        return is_weight and (self._rank is None or self._rank >= 2)
+        return is_weight and (self.shape.rank is None or self.shape.rank >= 2)
 
     def pass_on(self, **changes: Argument) -> Weight:
         """The next getter's answer."""
         return self._getter(self.name, **{**self.options, **changes})
 
-    def read(self, effect: str | None, **changes: Argument) -> Weight:
+    def read(
+        self, effect: str | None, decoder: Getter | None = None, **changes: Argument
+    ) -> Weight:
         """The next getter's answer, for a getter that acts on it. The role stays what it is now."""
         effects = self.effects if effect is None else (*self.effects, effect)
-        reading = Reading(self.name, self.role, effects, self.is_companion, self._may_share)
+        decoder = decoder or self._decoder
+        reading = Reading(
+            self.name, self.role, effects, self.is_companion, self._may_share, decoder
+        )
         return getters.read_as(reading, self.pass_on, **changes)
 
     def companion(self, name: str, role: Role, **options: Argument) -> Weight:
@@ -92,6 +110,45 @@ class Request:
             return getters.read_as(
                 reading, self._getter, name, **{**self.options, **unshared, **options}
             )
+
+    def start_from(
+        self,
+        weight: Weight,
+        compute: Callable[[tf.Tensor], tf.Tensor],
+        name: str,
+        shape: Sequence[int],
+        dtype: tf.DType,
+    ) -> dict[str, Argument]:
+        """The shape and initializer with which the companion `name` starts as `compute(weight)`."""
+
+        def initialize(shape: ShapeLike, dtype: tf.DType) -> tf.Tensor:
+            known = stored_variable(self.name)
+            if known is None:
+                return tf.cast(compute(tf_variables.first_value(weight)), dtype)
+            # `weight` may be of another graph or layer, or not have its value yet.
+            with rereading.first_values():
+                first = self.read(None, reuse=tf.compat.v1.AUTO_REUSE)
+                return tf.cast(compute(tf.convert_to_tensor(first)), dtype)
+
+        source = None
+        if stored_variable(name) is None:
+            start = lookup.for_new_variable(self.start)
+            if tf.is_symbolic_tensor(start) and start.graph.building_function:
+                source = start  # The variable has no value until `tf.function` has lifted this out.
+            elif stored_variable(self.name) is None and isinstance(weight, tf.Tensor | LazyWeight):
+                source = tf.convert_to_tensor(weight)
+        if source is None:
+            return {"shape": shape, "initializer": initialize}
+        return {"shape": None, "initializer": tf.cast(compute(source), dtype)}
+
+    def note(
+        self, kind: str, settings: dict[str, Any], companions: Sequence[str], **details: object
+    ) -> None:
+        """Records for weight files that a getter changes what the stored numbers mean."""
+        call = context.current()
+        is_brief = call.is_later_call and not all(each.is_lent for each in call.rules.getters)
+        if call.asking is not None and not is_brief:
+            call.asking.notes[self.name, kind] = Note(kind, settings, tuple(companions), details)
 
     def name_scope(self, effect: str) -> contextlib.AbstractContextManager[object]:
         """Groups a getter's ops with the variable. TensorFlow would leave them at the top level."""
@@ -124,6 +181,7 @@ class MatrixView:
         rows, columns = roles.split_axes(column_axes, len(sizes))
         self.rows, self.columns = (math.prod(sizes[i] for i in axes) for axes in (rows, columns))
         self._order = rows + columns
+        self.is_plain = self._order == [0, 1] and len(columns) == 1  # The kernel is the matrix.
         self._ordered_shape = [sizes[axis] for axis in self._order]
 
     def to_matrix(self, kernel: tf.Tensor) -> tf.Tensor:

@@ -34,6 +34,9 @@ class _Restore(RequestGetter, kind="restore_initializer"):
     name_fn: Callable[[str], str] | None
     collection: str | None
 
+    def steadiness(self) -> bool:
+        return True
+
     def answer(self, request: Request) -> Weight:
         given = request.options.get("collections")
         collections = {_KEYS.GLOBAL_VARIABLES} if given is None else set(given)

@@ -5,18 +5,11 @@ import functools
 
 import tensorflow as tf
 
-from .._core import naming, roles
+from .._core import context, naming, roles
 from .._core.hints import Getter, Weight
+from .._core.rules import EVALUATING
 from . import spectral
-from .request import Request, RequestGetter, is_matrix
-
-# The vector is state, whatever the weight is, and so may first appear in a later call.
-_VECTOR_OPTIONS = {
-    "reuse": tf.compat.v1.AUTO_REUSE,
-    "collections": None,
-    "synchronization": tf.VariableSynchronization.AUTO,
-    "aggregation": tf.VariableAggregation.NONE,
-}
+from .request import STATE_OPTIONS, Request, RequestGetter, is_matrix
 
 
 def spectral_norm(
@@ -34,7 +27,7 @@ def spectral_norm(
         update_collection: In graph mode, a collection that gets the ops which move the vectors. By
             default, and outside graph mode, they move as part of the call.
         eps: As for `snt.spectral_norm`; only for reproducing Sonnet 1.
-        update: Whether the vectors move at all.
+        update: Whether the vectors move at all. Inside `evaluating()` they never do.
 
     >>> linear = snt.Linear(4, custom_getter=snt.custom_getters.spectral_norm(num_iters=50))
     >>> weight = linear(tf.eye(3))  # The bias starts at zero.
@@ -56,6 +49,10 @@ class SpectralNorm(RequestGetter, kind="spectral_norm"):
     def __post_init__(self) -> None:
         spectral.check_options(self.num_iters, self.eps)
 
+    def steadiness(self) -> bool:
+        """True if the vectors stay as they are."""
+        return not self.update or context.is_switched_on(EVALUATING)
+
     def answer(self, request: Request) -> Weight:
         """Normalises a matrix or kernel, and passes on anything else."""
         if not request.may_be_matrix:
@@ -67,8 +64,9 @@ class SpectralNorm(RequestGetter, kind="spectral_norm"):
         """Normalises the answer to `request`, whatever its rank."""
         scope_name, _, leaf = request.name.rpartition("/")
         name = naming.join(scope_name, "u0" if leaf == "w" else f"{leaf}_u0")
-        get_vector = functools.partial(request.companion, name, roles.STATE, **_VECTOR_OPTIONS)
-        settings = self.num_iters, self.eps, self.update, self.update_collection
+        get_vector = functools.partial(request.companion, name, roles.STATE, **STATE_OPTIONS)
+        settings = self.num_iters, self.eps, not self.steadiness(), self.update_collection
+        request.note(self.kind, {}, [name])
         with request.name_scope(self.kind):
             axes = request.role.column_axes
             return spectral.normalise(weight, axes, get_vector, name, *settings)["w_bar"]

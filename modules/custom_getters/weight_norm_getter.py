@@ -1,15 +1,14 @@
 """Weight normalisation: a weight as a direction and a learned length for each unit."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from .._core import lookup, roles, state
+from .._core import roles
 from .._core.hints import Getter, Weight
-from .._core.private_tf import tf_variables
-from .request import Request, RequestGetter, is_matrix, stored_variable, widened
+from .request import Request, RequestGetter, is_matrix, widened
 
 
 def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
@@ -37,6 +36,9 @@ def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
 class _WeightNorm(RequestGetter, kind="weight_norm"):
     axis: tuple[int, ...] | None
 
+    def steadiness(self) -> bool:
+        return True
+
     def answer(self, request: Request) -> Weight:
         if not request.may_be_matrix:
             return request.pass_on()
@@ -51,12 +53,10 @@ class _WeightNorm(RequestGetter, kind="weight_norm"):
             raise ValueError(f"{self!r} does not fit {request.name!r}, of shape {tuple(shape)}.")
         summed, units = roles.split_axes(axes, len(shape))
 
-        length = request.companion(
-            f"{request.name}_length",
-            roles.Role("scale"),
-            dtype=dtype,
-            **_first_lengths(request, weight, summed, [shape[axis] for axis in units]),
-        )
+        name, measure = f"{request.name}_length", functools.partial(_lengths, summed=summed)
+        start = request.start_from(weight, measure, name, [shape[axis] for axis in units], dtype)
+        length = request.companion(name, roles.Role("scale"), dtype=dtype, **start)
+        request.note(self.kind, {"axes": units}, [name])
         broadcast = [size if axis in units else 1 for axis, size in enumerate(shape)]
         with request.name_scope(self.kind):
             direction = widened(weight)
@@ -68,23 +68,3 @@ def _lengths(weight: Weight, summed: list[int]) -> tf.Tensor:
     """Each unit's length. An all-zero unit gets 1, so it stays zero and still has a gradient."""
     squares = tf.reduce_sum(tf.square(widened(weight)), summed)
     return tf.sqrt(tf.where(tf.equal(squares, 0), tf.ones_like(squares), squares))
-
-
-def _first_lengths(
-    request: Request, weight: Weight, summed: list[int], shape: list[int]
-) -> dict[str, Any]:
-    """The shape and initializer with which the lengths start as those of the stored weight."""
-    known = stored_variable(request.name)
-    start = lookup.for_new_variable(request.start)
-    if tf.is_symbolic_tensor(start) and start.graph.building_function:
-        source = start  # The variable has no value until `tf.function` has run its initializer.
-    elif known is None and tf.is_tensor(weight) and not isinstance(weight, tf.Variable):
-        source = weight
-    else:
-
-        def initialize(shape: list[int], dtype: tf.DType) -> tf.Tensor:
-            value = state.first_value(known) if known else tf_variables.first_value(weight)
-            return tf.cast(_lengths(value, summed), dtype)
-
-        return {"shape": shape, "initializer": initialize}
-    return {"shape": None, "initializer": tf.cast(_lengths(source, summed), weight.dtype)}

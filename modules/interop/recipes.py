@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._core import getters, holdings, pickling
+from .._core import getters, holdings, pickling, selection
 from .._core.hints import Argument
 from ..base import AbstractModule
 from ..transforms import remat
@@ -98,7 +98,7 @@ def _record(kind: str, fields: dict[str, Argument]) -> pickling.Picklable:
 
 def _is_storable_record(value: object) -> bool:
     """True for a built-in getter, unless loading it would read other files."""
-    is_ours = isinstance(value, getters.OwnGetter | getters.Selector)
+    is_ours = isinstance(value, getters.OwnGetter | selection.Selector)
     return is_ours and getattr(value, "kind", None) != "restore_initializer"
 
 

@@ -124,9 +124,8 @@ class AddBias(WeightedModule, Transposable):
 
     @property
     def b(self) -> Weight:
-        """The bias, as the last call got it from the getters."""
-        self._ensure_is_connected()
-        return self._b
+        """The bias, as the getters give it."""
+        return self._present_weight("b", self._b)
 
     @property
     def input_shape(self) -> StaticShape | None:

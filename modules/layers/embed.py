@@ -139,6 +139,5 @@ class Embed(WeightedModule):
 
     @property
     def embeddings(self) -> Weight:
-        """The table, as the last call got it from the getters."""
-        self._ensure_is_connected()
-        return self._embeddings
+        """The table, as the getters give it."""
+        return self._present_weight(self.EMBEDDINGS, self._embeddings)

@@ -144,17 +144,16 @@ class Linear(WeightedModule, Transposable):
 
     @property
     def w(self) -> Weight:
-        """The weight matrix, as the last call got it from the getters."""
-        self._ensure_is_connected()
-        return self._w
+        """The weight matrix, as the getters give it."""
+        return self._present_weight("w", self._w)
 
     @property
     def b(self) -> Weight:
-        """The bias, as the last call got it from the getters."""
+        """The bias, as the getters give it."""
         self._ensure_is_connected()
         if not self._use_bias:
             raise AttributeError(f"{self.scope_name} has no b: it was made with use_bias=False.")
-        return self._b
+        return self._present_weight("b", self._b)
 
     def clone(self, name: str | None = None) -> "Linear":
         """A module with the same arguments and its own variables."""

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._core.getters import Selector
 from .._core.hints import Argument, Layer, Nest, Weight
 from .._core.private_tf import tf_graphs
+from .._core.selection import Selector
 from .._core.variables import stored_variables
 from ..base import AbstractModule
 from ..custom_getters.context import Context

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .. import initializers
 from .._core.hints import CustomGetter, Weight
+from .._core.lazy import LazyWeight
 from . import checks
 from .weighted import ByKey, WeightedModule
 
@@ -55,10 +56,9 @@ class TrainableVariable(WeightedModule):
             )
         default = initializers.fan_in_normal(math.prod(self._shape))
         w = self._w = self._weight("w", None, self._shape, self._dtype, default)
-        return w
+        return w.dense() if isinstance(w, LazyWeight) else w
 
     @property
     def w(self) -> Weight:
-        """The weight, as the last call got it from the getters."""
-        self._ensure_is_connected()
-        return self._w
+        """The weight, as the getters give it."""
+        return self._present_weight("w", self._w)

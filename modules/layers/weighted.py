@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._core import fast_path
+from .._core import fast_path, rereading
 from .._core.hints import (
     Argument,
     CustomGetter,
@@ -65,6 +65,11 @@ class WeightedModule(AbstractModule):
             role=role,
             **options,
         )
+
+    def _present_weight(self, key: str, kept: Weight | None) -> Weight:
+        """For a property: the weight `key` as the getters give it now. The last call got `kept`."""
+        self._ensure_is_connected()
+        return rereading.present_weight(self._initialized_scope(), key, kept)
 
     def _weight_options(self) -> dict[str, Any]:
         """The three dicts as keyword arguments, for a child, clone or transpose."""

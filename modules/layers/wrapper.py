@@ -4,6 +4,7 @@ import contextlib
 import functools
 
 from .._core import context, naming, variables
+from .._core.getters import Router
 from .._core.hints import Argument, Getter, Weight
 from .._core.store import ScopeNode
 from ..base import AbstractModule
@@ -19,14 +20,19 @@ class Wrapper(AbstractModule):
     _lends_getter = True
 
     def _lending_getter(self) -> contextlib.AbstractContextManager[None]:
+        self._initialized_scope().usage.keep_module()
         return applying(_Lent(self))
 
 
 class _Lent(BlockGetter):
+    is_lent = True
+
     def __init__(self, wrapper: Wrapper) -> None:
         assert wrapper._custom_getter is not None
         super().__init__(wrapper._custom_getter)
         self._wrapper, self._scope_name = wrapper, wrapper.scope_name
+        if isinstance(self.getter, Router):  # A key has matched if it did so in either place.
+            self.getter.log = getattr(wrapper._initialized_scope().unchecked, "log", None)
         self._paths: dict[ScopeNode, str] = {}  # Of the children, by their scopes.
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:

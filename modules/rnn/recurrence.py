@@ -14,7 +14,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from .._core.hints import Nest, Weight
-from .._core.private_tf import tf_graphs, tf_tapes
+from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
 from ..transforms.gradients import owned_by_graph
 from . import devices
 from .cell_math import Cell, Tensors
@@ -154,6 +154,7 @@ def _plain_gradients(
 @functools.cache
 def _plain_second_order(cell: Cell, unrolled: bool) -> Callable[..., Tensors]:
     @tf.function(autograph=False, reduce_retracing=not unrolled)
+    @tf_functions.traced_whatever_the_rules
     def second_order(
         inputs: Tensors, upstream: Tensors, d_gradients: Tensors, mask: Tensors
     ) -> Tensors:
@@ -250,6 +251,7 @@ def _compiled(
 
     def compile_pass(function: Callable[..., Nest], *signature: Nest) -> Callable[..., Nest]:
         @tf.function(input_signature=signature, jit_compile=True, autograph=False)
+        @tf_functions.traced_whatever_the_rules
         def recurrence(*args: Nest) -> Nest:
             return function(cell, *args)
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import seeds, template, virtual
+from .._core import seeds, shared_reads, template, virtual
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
@@ -42,7 +42,8 @@ def static_unroll(
                 "static_unroll must know the number of steps, but the first axis of "
                 "input_sequence has no static size. Use snt.dynamic_unroll."
             )
-        return unroll.in_python(initial_state)
+        with shared_reads.sharing(is_asked_for=False):
+            return unroll.in_python(initial_state)
 
 
 @tf_functions.hidden_from_autograph
@@ -82,7 +83,7 @@ def dynamic_unroll(
         unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "dynamic_unroll")
         if whole_sequence and not kwargs and whole.applies(core, unroll.sequence):
             return unroll.at_once(core, initial_state)
-        with unroll.draws.sharing():
+        with unroll.draws.sharing(), shared_reads.sharing(is_asked_for=False):
             if tf.executing_eagerly() or _needs_copies(unroll.num_steps):
                 return unroll.in_python(initial_state)
             return unroll.in_while_loop(initial_state)

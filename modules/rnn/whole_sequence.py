@@ -8,6 +8,7 @@ what a step does.
   final state. Past a sequence's length the state stays, and the outputs can be anything finite.
 """
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,20 +64,30 @@ def _weights(core: Layer) -> Iterator[tf.Variable]:
 
 def can_unroll(core: Any) -> bool:
     """Whether `core` has opted in, and no getter or observer expects to run at every step."""
-    return "_unroll" in vars(type(core)) and fast_path.is_open(core) and core._can_unroll()
+    if "_unroll" not in vars(type(core)):
+        return False
+    with _lending(core):
+        return fast_path.may_read_once(core) and core._can_unroll()
+
+
+def _lending(core: AbstractModule) -> contextlib.AbstractContextManager[None]:
+    """Has a stack's getter reach its layers, as in a call of the stack."""
+    lends = core._lends_getter and core._custom_getter is not None
+    return core._lending_getter() if lends else contextlib.nullcontext()
 
 
 def unroll(
     core: Any, inputs: tf.Tensor, state: State, lengths: tf.Tensor | None
 ) -> tuple[tf.Tensor, State]:
     """Calls `_unroll` as a call of the module."""
-    return core._call_in_scope(core._unroll, (inputs, state, lengths), {})
+    with _lending(core):
+        return core._call_in_scope(core._unroll, (inputs, state, lengths), {})
 
 
 def is_stepwise(layer: Layer) -> bool:
     """Whether `layer` is known to treat each row by itself, so that steps can share a batch."""
     return any(layer is f for f in _ELEMENTWISE) or (
-        type(layer) is Linear and fast_path.is_open(layer)
+        type(layer) is Linear and fast_path.may_read_once(layer)
     )
 
 

@@ -56,6 +56,7 @@ class LayerStack(AbstractModule):
         if isinstance(num_layers, bool) or not hasattr(num_layers, "__index__") or num_layers < 1:
             raise ValueError(f"{name}: num_layers must be 1 or more, but got {num_layers!r}.")
         super().__init__(name=name, custom_getter=custom_getter)
+        self._initialized_scope().usage.keep_module()
         self._num_layers, self._remat = int(num_layers), remat
         with self._enter_variable_scope(check_same_graph=False), self._one_layer(0, {}).running():
             self._layer = self._checked_layer(make_layer())

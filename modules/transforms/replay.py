@@ -30,6 +30,8 @@ class FirstPass(Policy):
         choices: The results of `choose`.
     """
 
+    keeps_weights = True
+
     def __init__(self, outer: Policy) -> None:
         super().__init__(outer)
         self._home = tf_graphs.here()
@@ -113,6 +115,8 @@ class SecondPass(Rerun):
         first: The first pass.
         copies: By id, the tensors to use in place of some of its values.
     """
+
+    keeps_weights = True
 
     def __init__(self, outer: Policy, first: FirstPass, copies: dict[int, tf.Tensor]) -> None:
         super().__init__(outer)

@@ -3,19 +3,21 @@
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, getters, naming
+from .._core import context, getters, naming, reach, shared_reads, unmoved
+from .._core.fingerprints import Same
 from .._core.hints import Argument, Getter, Weight
+from .._core.selection import Key
 
 
 @contextlib.contextmanager
-def use_getter(getter_or_dict: Getter | Mapping[str, Getter]) -> Iterator[None]:
+def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
     """Applies a getter to every variable that a module reads inside the block.
 
     It sits between the variable and the module's own getters, so spectral norm, say, normalises
     what it returns. A `tf.function` that is called in the block gets a trace for this getter.
 
     Args:
-        getter_or_dict: A getter, or a dict from regular expression to getter. The patterns match
+        getter_or_dict: A getter, or a dict of them as for `custom_getter`. The patterns match
             names relative to the outermost module called in the block.
 
     >>> linear = snt.Linear(1, initializers={"w": tf.ones_initializer()})
@@ -28,8 +30,29 @@ def use_getter(getter_or_dict: Getter | Mapping[str, Getter]) -> Iterator[None]:
     if getter_or_dict is None:
         raise TypeError("use_getter takes a getter or a dict of getters, but got None.")
     getters.check_custom_getter(getter_or_dict, "use_getter")
-    with applying(BlockGetter(getter_or_dict)):
+    block = BlockGetter(getter_or_dict)
+    reach.watch(block.getter)
+    with applying(block):
         yield
+    if isinstance(block.getter, getters.Router) and block.getter.log:
+        for complaint in block.getter.complaints():
+            unmoved.warn(f"use_getter: {complaint}")
+
+
+def read_once() -> contextlib.AbstractContextManager[None]:
+    """Runs the getters of each weight once in the block, and gives all of its reads that answer.
+
+    So one power iteration, one sample of noise and one normalisation serve a whole unroll, or both
+    passes of a critic. A `tf.function` that is called in the block is traced again for each block,
+    so enter the block inside the function, and inside the gradient tape.
+
+    >>> bayesian = snt.custom_getters.bayes_by_backprop.bayes_by_backprop_getter()
+    >>> linear, x = snt.Linear(1, custom_getter=bayesian), tf.ones([1, 3])
+    >>> with snt.read_once():
+    ...     bool(linear(x) == linear(x))
+    True
+    """
+    return shared_reads.sharing(is_asked_for=True)
 
 
 def applying(getter: "BlockGetter") -> contextlib.AbstractContextManager[None]:
@@ -40,25 +63,27 @@ def applying(getter: "BlockGetter") -> contextlib.AbstractContextManager[None]:
 class BlockGetter:
     """A getter, or a dict of them, for the modules that are called from here on."""
 
-    def __init__(self, given: Getter | Mapping[str, Getter]) -> None:
+    is_lent = False
+
+    def __init__(self, given: Getter | Mapping[Key, Getter]) -> None:
         self._depth = context.current().depth
-        self._getter: Getter
+        self.getter: Getter
         self._identity: Hashable
         if isinstance(given, Mapping):
-            self._getter = getters.Router(given, self.relative_name)
-            self._identity = tuple((pattern, _Same(getter)) for pattern, getter in given.items())
+            self.getter = getters.Router(given, self.relative_name)
+            self._identity = tuple((pattern, Same(getter)) for pattern, getter in given.items())
         else:
-            self._getter, self._identity = getters.adapted(given), _Same(given)
+            self.getter, self._identity = getters.adapted(given), Same(given)
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
         if args:
-            return self._getter(getter, name, *args, **kwargs)
-        return self._getter(getter, name=name, **kwargs)
+            return self.getter(getter, name, *args, **kwargs)
+        return self.getter(getter, name=name, **kwargs)
 
     def trace_key(self) -> Hashable:
         """Equal for getters that would give the same trace."""
-        if isinstance(self._identity, _Same):
+        if isinstance(self._identity, Same):
             return self._identity
         return self._identity, self._outermost_scope(), context.current().depth > self._depth
 
@@ -70,17 +95,3 @@ class BlockGetter:
     def relative_name(self, name: str) -> str:
         """What the patterns of a dict are held against."""
         return naming.relative(name, self._outermost_scope()) or name
-
-
-class _Same:
-    """A getter as a key. It need not be hashable, and a bound method is a new object each time."""
-
-    def __init__(self, getter: Getter) -> None:
-        self._getter = getter  # Keeps the ids from being used again.
-        self._ids = id(getattr(getter, "__func__", getter)), id(getattr(getter, "__self__", None))
-
-    def __hash__(self) -> int:
-        return hash(self._ids)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self._ids == other._ids

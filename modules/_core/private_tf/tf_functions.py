@@ -123,6 +123,12 @@ def given_at_each_call(graph: tf.Graph, value: Callable[[], tf.Tensor], size: in
     return given
 
 
+def traced_whatever_the_rules(function: Function) -> Function:
+    """Exempts the `tf.function` of `function`, which calls no module, from `key_traces`."""
+    function._has_one_trace = True  # type: ignore[attr-defined]
+    return function
+
+
 def key_traces(key_now: Callable[[], Hashable]) -> Callable[[], None]:
     """Has each `tf.function` keep separate traces for each key but None. Returns how to stop that.
 
@@ -132,7 +138,8 @@ def key_traces(key_now: Callable[[], Hashable]) -> Callable[[], None]:
 
     def keyed(args: object, kwargs: object, tracing_options: Any) -> object:
         options, key = tracing_options, key_now()
-        if key is not None and options.function_cache is not None:
+        is_exempt = hasattr(options.python_function, "_has_one_trace")
+        if key is not None and options.function_cache is not None and not is_exempt:
             by_key = vars(options).setdefault("_sestet_variants", {})
             options = by_key[key] = by_key.pop(key, None) or _with_empty_cache(options)
             if len(by_key) > _MOST_KEYS:

@@ -12,6 +12,7 @@ from tensorflow.python.framework import ops, random_seed
 from tensorflow.python.saved_model import save_context
 
 default_graph = ops.get_default_graph
+eagerly = tf.__internal__.eager_context.eager_mode
 
 
 def outermost_graph() -> tf.Graph | None:
@@ -105,6 +106,13 @@ class Place(NamedTuple):
         graphs = graphs_of_function()
         return self.graph in graphs or not graphs[0].building_function
 
+    def is_around_here(self) -> bool:
+        """Whether the running code is at this place, or in a loop or branch that began there."""
+        if tf.executing_eagerly():
+            return self.graph is None
+        is_open = self.old_control_flow in (None, default_graph()._get_control_flow_context())
+        return is_open and self.graph in graphs_of_function()
+
     def steps_since(self) -> list[tf.Tensor]:
         """The step number of each loop between this place and the running code, outermost first."""
         now, steps = here(), []
@@ -139,6 +147,13 @@ def here() -> Place:
     running = [each.f_locals for each in maps if "loop_fn_outputs" not in each.f_locals]
     indices = tuple(variables["loop_var"].op for variables in reversed(running))
     return Place(graph, graph._get_control_flow_context(), indices)
+
+
+def place_of(tensor: tf.Tensor) -> Place:
+    """Where a tensor was made."""
+    if not tf.is_symbolic_tensor(tensor):
+        return Place(None)
+    return Place(tensor.graph, tensor.op._get_control_flow_context())
 
 
 def top_of_function() -> Place:

@@ -37,6 +37,14 @@ def is_watched(tensor: tf.Tensor) -> bool:
     return bool(record.should_record_backprop([tensor]))
 
 
+def miss(results: Sequence[tf.Tensor], sources: Sequence[tf.Variable]) -> bool:
+    """Whether more tapes would follow a new read of `sources` than follow `results`."""
+    for variable in sources:
+        pywrap_tfe.TFE_Py_TapeVariableAccessed(variable)
+    orders = pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes  # 0 without a tape, 1 with one, else 2.
+    return bool(orders([variable.handle for variable in sources]) > orders(list(results)))
+
+
 def have_tangents(tensors: Sequence[tf.Tensor]) -> bool:
     """Whether forward-mode differentiation is following any of `tensors`."""
     return bool(forwardprop_util.pack_tangents(tensors).tangents)

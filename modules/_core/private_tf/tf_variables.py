@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
-from tensorflow.python.ops import resource_variable_ops, variables
+from tensorflow.python.ops import resource_variable_ops, variable_scope, variables
 from tensorflow.python.training.saving import saveable_object_util
 
 from ..pickling import Picklable
@@ -126,6 +126,42 @@ def set_details(variable: tf.Variable, given: dict[str, Any]) -> None:
         variable._aggregation = tf.VariableAggregation[given["aggregation"]]
     if given["slice"]:
         variable._set_save_slice_info(tf.Variable.SaveSliceInfo(*given["slice"]))
+
+
+def set_trainable(variable: tf.Variable, trainable: bool) -> None:
+    """Freezes a variable that exists, or thaws it, for gradient tapes and for its graph."""
+    inner = getattr(variable, "_v", variable)  # That of a variable which all replicas share.
+    for each in variable, inner, *getattr(inner, "values", ()):
+        vars(each)["_trainable"] = trainable
+    if graph := graph_of(inner):
+        members = graph.get_collection_ref(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
+        members[:] = [each for each in members if each is not variable] + [variable] * trainable
+        order = graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES) if trainable else []
+        places = {id(each): index for index, each in enumerate(order)}
+        members.sort(key=lambda each: places.get(id(each), len(places)))
+
+
+def withdraw(name: str, variable: tf.Variable, graph: tf.Graph) -> Callable[[], None]:
+    """Takes a variable out of its graph's collections, and frees its name. Returns the way back."""
+    with graph.as_default():
+        by_name = variable_scope._get_default_variable_store()._vars
+    by_name.pop(name, None)
+    lists = map(graph.get_collection_ref, graph.get_all_collection_keys())
+    places = [(each, i) for each in lists for i, member in enumerate(each) if member is variable]
+    for members, index in reversed(places):
+        del members[index]
+
+    def put_back() -> None:
+        by_name[name] = variable
+        for members, index in places:
+            members.insert(index, variable)
+
+    return put_back
+
+
+def strategy_of(variable: tf.Variable) -> tf.distribute.Strategy | None:
+    """The strategy in whose scope a variable was made."""
+    return getattr(variable, "_distribute_strategy", None)
 
 
 def saveable_parts(parts: list[tf.Variable], key: str) -> list[object]:

@@ -56,6 +56,12 @@ class _Separable(_Multiplying):
         return ops.convolve(filtered, pointwise, ones, ones, SAME)
 
     @property
+    def w(self) -> tuple[Weight, Weight]:
+        """The two filters, as the getters give them."""
+        w_dw, w_pw = self._w or (None, None)
+        return self._present_weight("w_dw", w_dw), self._present_weight("w_pw", w_pw)
+
+    @property
     def w_dw(self) -> Weight:
         """The depthwise filter, the first of the pair `w`."""
         return self.w[0]

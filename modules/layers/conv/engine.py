@@ -228,14 +228,13 @@ class Convolution(WeightedModule):
 
     @property
     def w(self) -> Weight | tuple[Weight, Weight]:
-        """The filter, before any mask, as the last call got it from the getters."""
-        self._ensure_is_connected()
-        return self._w
+        """The filter, before any mask, as the getters give it."""
+        return self._present_weight("w", self._w)
 
     @property
     def b(self) -> Weight:
-        """The bias, as the last call got it from the getters."""
+        """The bias, as the getters give it."""
         self._ensure_is_connected()
         if not self._use_bias:
             raise AttributeError(f"{self.scope_name} has no b: it was made with use_bias=False.")
-        return self._b
+        return self._present_weight("b", self._b)

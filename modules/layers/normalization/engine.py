@@ -224,22 +224,19 @@ class BatchNormEngine(WeightedModule):
         return variable
 
     def _optional(self, variable: Weight | None, key: str, option: str) -> Weight:
-        self._ensure_is_connected()
-        if variable is None:
+        if (variable := self._present_weight(key, variable)) is None:
             raise errors.Error(f"{self.scope_name} has no {key}. Construct it with {option}=True.")
         return self._present(variable)
 
     @property
     def moving_mean(self) -> Weight:
         """The moving mean, in a shape that broadcasts against the input."""
-        self._ensure_is_connected()
-        return self._present(self._moving_mean)
+        return self._present(self._present_weight(self.MOVING_MEAN, self._moving_mean))
 
     @property
     def moving_variance(self) -> Weight:
         """The moving variance, in a shape that broadcasts against the input."""
-        self._ensure_is_connected()
-        return self._present(self._moving_variance)
+        return self._present(self._present_weight(self.MOVING_VARIANCE, self._moving_variance))
 
     @property
     def beta(self) -> Weight:

@@ -110,11 +110,9 @@ class LayerNorm(WeightedModule):
     @property
     def gamma(self) -> Weight | None:
         """The scale, or None if there is none."""
-        self._ensure_is_connected()
-        return self._gamma
+        return self._present_weight("gamma", self._gamma)
 
     @property
     def beta(self) -> Weight | None:
         """The offset, or None if there is none."""
-        self._ensure_is_connected()
-        return self._beta
+        return self._present_weight("beta", self._beta)

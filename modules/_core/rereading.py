@@ -1,0 +1,163 @@
+"""Reading a module's weights through its getters again, outside the calls that asked for them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
+
+from .. import errors
+from . import context, getters, lookup, naming, seeds
+from .asked import Asked
+from .context import Call, Reading
+from .getters import StoreGetter, StoreScope
+from .hints import Argument, Weight
+from .lazy import LazyWeight
+from .private_tf import tf_graphs, tf_scopes, tf_variables
+from .rules import WITHOUT_DROPOUT, Assign, Policy
+from .scope import ModuleScope
+from .store import StoredVariable, Usage
+from .virtual import Description, Virtual
+
+
+class Look(Policy):
+    """Reads as the policy around it does, and drops all writes."""
+
+    keeps_weights = True
+
+    def __init__(self) -> None:
+        super().__init__(context.current().rules.policy)
+        self.is_rerun = True
+
+    def write(
+        self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
+    ) -> list[tf.Operation]:
+        """Makes no op."""
+        return []
+
+
+class _LookAtCopies(Look):
+    """Hands a getter copies of its own state, in case it calls `assign` itself."""
+
+    def read(self, stored: StoredVariable) -> Weight:
+        weight, asked = super().read(stored), context.current().asking
+        is_getters_own = asked is not None and asked.name != stored.name
+        if not (is_getters_own and isinstance(weight, tf.Variable)) or weight.trainable:
+            return weight
+        description = Description.of(weight, weight.shape)
+        return Virtual(description, weight.read_value(), tf_graphs.here(), "a look at the weights")
+
+
+def looking(with_dropout: bool = False) -> contextlib.AbstractContextManager[None]:
+    """A block in which getters move no state, and use up no seeds."""
+    rules, stream = context.current().rules, seeds.in_force()
+    switches = rules.switches if with_dropout else (*rules.switches, WITHOUT_DROPOUT)
+    same_seeds = stream and stream.bookmark()()
+    return context.changed(policy=_LookAtCopies(), switches=switches, seeds=same_seeds)
+
+
+class _Revisited:
+    """Stands for the scope of a module, which may be gone if its parent makes it in each call."""
+
+    watch_creation = staticmethod(lookup.watch_creation)
+    watch_opening = staticmethod(getters.watch_opening)
+
+    def __init__(self, usage: Usage) -> None:
+        self.usage, self.name = usage, usage.scope_name
+
+    def conclude(self, call: Call, error: BaseException | None) -> None:
+        pass
+
+
+def visit(usage: Usage, scope: tf_scopes.VariableScope | None = None) -> Call:
+    """A call to enter, in which the getters take a module to be running."""
+    return Call(context.current(), _Revisited(usage), None, "", scope or tf_scopes.current_scope())
+
+
+def requests_of(usage: Usage) -> list[Asked]:
+    """All that a module has asked for."""
+    if not usage.has_all_requests:
+        _infer_requests(usage)
+    return list(usage.asked.values())
+
+
+def _infer_requests(usage: Usage) -> None:
+    """An old pickle has no requests. Without getters, they are those of the module's variables."""
+    scope = getattr(usage.module(), "_module_scope", None)
+    getter = scope.variable_scope.getter if scope else StoreGetter(usage.store, None)
+    named = [each for each in usage.variables.values() if not each.is_adopted]
+    if named and getter.changes_reads and not usage.asked:
+        raise _needs_a_call(usage)
+    for stored in () if usage.asked else named:
+        request = {"shape": stored.shape, "dtype": stored.dtype}
+        asked = Asked(stored.name, stored.role, {**request, "trainable": stored.parts[0].trainable})
+        asked.getter, usage.asked[stored.name, ()] = getter, asked
+    usage.has_all_requests = True
+
+
+def _needs_a_call(usage: Usage) -> Exception:
+    return errors.NotConnectedError(
+        f"{usage.scope_name} was copied or unpickled, and only a call shows which getters it has. "
+        "Call the model once first."
+    )
+
+
+def ask_again(usage: Usage, asked: Asked, may_create: bool = False, **more: Argument) -> Weight:
+    """What the getters answer now."""
+    if asked.getter is None:
+        raise _needs_a_call(usage)
+    scope_name, _, leaf = asked.name.rpartition("/")
+    scope = StoreScope(scope_name, tf.compat.v1.AUTO_REUSE, asked.getter, naming.leaf(scope_name))
+    options = {**asked.options, "dtype": tf.as_dtype(asked.options["dtype"]), **more}
+    with visit(usage, scope) as call:
+        call.is_later_call = not may_create
+        reading = Reading(asked.name, asked.role, may_share=True)
+        return getters.read_as(reading, tf.compat.v1.get_variable, leaf, **options)
+
+
+def present_weight(scope: ModuleScope, key: str, kept: Weight | None) -> Weight:
+    """The weight called `key` as the getters give it now. The last call got `kept`."""
+    call, usage, name = context.current(), scope.usage, naming.join(scope.name, key)
+    asked = next((each for each in usage.asked.values() if each.name == name), None)
+    if asked is None or _is_still_good(kept, usage, asked, call):
+        return kept
+    in_program = call.scope is not None or tf.inside_function()
+    graph = next((each.graph for each in usage.variables.values()), None)
+    with tf_graphs.inside(graph), looking(with_dropout=in_program):
+        weight = ask_again(usage, asked)
+        return weight.dense() if isinstance(weight, LazyWeight) and not in_program else weight
+
+
+def _is_still_good(kept: Weight | None, usage: Usage, asked: Asked, call: Call) -> bool:
+    if kept is None:
+        return False
+    if not (usage.attached or call.rules.change_reads or asked.getter is None):
+        stored = usage.variables.get(asked.name)
+        is_row = stored and stored.layers and isinstance(kept, tf_variables.StandIn)
+        if stored and not asked.getter.changes_reads and (kept is stored.value or is_row):
+            return True
+    if usage.run < usage.getters_changed:
+        return False
+    # A tensor of graph mode is computed anew in each run of the session.
+    place = getattr(kept, "place", None) or _place_of(kept)
+    if place.graph is not None and not place.graph.building_function:
+        return place.old_control_flow in (None, tf_graphs.here().old_control_flow)
+    # A weight that is tied within one call has to be the same sample in both of its uses.
+    is_same_run = call.scope is not None and call.scope.usage.run == usage.run
+    return is_same_run and not isinstance(kept, tf.Variable) and place.is_around_here()
+
+
+def _place_of(weight: Weight) -> tf_graphs.Place:
+    return tf_graphs.place_of(weight) if isinstance(weight, tf.Tensor) else tf_graphs.Place(None)
+
+
+@contextlib.contextmanager
+def first_values() -> Iterator[None]:
+    """A block in which getters read what the variables start from, as an initializer has to."""
+    switches = (*context.current().rules.switches, WITHOUT_DROPOUT)
+    with context.changed(policy=_FirstValues(), switches=switches):
+        yield
+
+
+class _FirstValues(Look):
+    def read(self, stored: StoredVariable) -> Weight:
+        return tf_variables.first_value(self.target(stored).value)

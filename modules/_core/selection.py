@@ -1,0 +1,152 @@
+"""The selector: choosing variables by name, role or module class, for routing and for files."""
+
+import dataclasses
+import difflib
+import re
+import types
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeAlias
+
+from . import naming, roles, variables
+from .holdings import HasScope
+from .pickling import Picklable
+from .store import StoredVariable, Usage
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Selector(Picklable, kind="selector"):
+    """Picks the variables that meet all of its conditions.
+
+    Attributes:
+        pattern: It has to match from the start of the name, but not to its end.
+        relative_to: The scope whose name is left out of the variable's; or a function from the
+            full name to the one to match.
+        anywhere: Whether the match may start anywhere in the name.
+        roles: If there are any, the variable has to have one of them.
+        classes: If there are any, the variable has to lie in a module of one of them.
+    """
+
+    is_described_by_fields = True
+
+    pattern: re.Pattern[str]
+    relative_to: str | Callable[[str], str] = ""
+    anywhere: bool = False
+    roles: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+    def shorten(self, name: str) -> str:
+        """The name that the pattern is held against."""
+        if callable(self.relative_to):
+            return self.relative_to(name)
+        return naming.relative(name, self.relative_to) or name
+
+    def picks(self, name: str, role: str = "", classes: Collection[str] = ()) -> bool:
+        """Whether the variable of this full name is selected."""
+        match = self.pattern.search if self.anywhere else self.pattern.match
+        return (
+            (not self.roles or role in self.roles)
+            and (not self.classes or any(each in classes for each in self.classes))
+            and bool(match(self.shorten(name)))
+        )
+
+    def complaint(self, names: Iterable[str]) -> str:
+        """Says that it picks none of `names`, and what may have been meant."""
+        names = sorted(set(names))
+        text = re.sub(r"\.[*+]|[\\^$]", "", self.pattern.pattern)
+        further_in = [name for name in names if text and self.pattern.search(name)]
+        nearest = further_in[:5] or difflib.get_close_matches(text, names, n=5, cutoff=0)
+        complaint = f"{self!r} matches no variable; the nearest names are {nearest}."
+        if further_in and not (self.anywhere or self.roles or self.classes):
+            return f"{complaint} A pattern has to match from the start: begin it with '.*'."
+        return complaint
+
+    def __repr__(self) -> str:
+        if not (self.roles or self.classes):
+            return repr(self.pattern.pattern)
+        parts = [repr(self.pattern.pattern)] if self.pattern.pattern else []
+        parts += [f"role={role!r}" for role in self.roles]
+        parts += [f"module={name.rpartition('.')[2]}" for name in self.classes]
+        return f"select({', '.join(parts)})"
+
+
+Selection: TypeAlias = str | re.Pattern[str] | type | Selector
+Key: TypeAlias = Selection | types.EllipsisType  # Of a dict of getters.
+
+
+def select(
+    pattern: str | re.Pattern[str] = "",
+    *,
+    role: str | Iterable[str] = (),
+    module: type | Iterable[type] = (),
+) -> Selector:
+    """Picks variables, as a key in a dict of getters or as the `select` of `save_weights`.
+
+    A variable has to meet all of the conditions that are given.
+
+    Args:
+        pattern: A regular expression, which may match anywhere in the variable's path.
+        role: One or more of `"kernel"`, `"embedding"`, `"bias"`, `"scale"` and `"state"`.
+        module: One or more classes. The variable lies in a module of one, at any depth.
+
+    >>> frozen_biases = {snt.select(role="bias"): snt.custom_getters.non_trainable}
+    >>> mlp = snt.nets.MLP([4, 1], custom_getter=frozen_biases)
+    >>> _ = mlp(tf.ones([1, 3]))
+    >>> [v.name for v in mlp.trainable_variables]
+    ['mlp/linear_0/w:0', 'mlp/linear_1/w:0']
+    """
+    kinds = (role,) if isinstance(role, str) else tuple(role)
+    classes = tuple(module) if isinstance(module, list | tuple | set) else (module,)
+    if unknown := [kind for kind in kinds if kind not in roles.KINDS]:
+        raise ValueError(f"select: role must be among {roles.KINDS}, but got {unknown[0]!r}.")
+    for cls in classes:
+        if not (isinstance(cls, type) and issubclass(cls, HasScope)):
+            raise TypeError(f"Variables are selected by a Sestet module's class, but got {cls!r}.")
+    return Selector(_compiled(pattern), "", True, kinds, tuple(map(_class_name, classes)))
+
+
+def as_selector(given: object, anywhere: bool = False) -> Selector:
+    """The selector for a pattern, a class or a selector. `anywhere` is for a bare pattern."""
+    if isinstance(given, Selector):
+        return given
+    if isinstance(given, type):
+        return select(module=given)
+    return Selector(_compiled(given), anywhere=anywhere)
+
+
+def _compiled(pattern: object) -> re.Pattern[str]:
+    if not isinstance(pattern, str | re.Pattern):
+        raise TypeError(
+            "Variables are selected by a regular expression, a module class or snt.select(...), "
+            f"but got {pattern!r}."
+        )
+    return re.compile(pattern)
+
+
+def _class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def class_names(cls: type) -> frozenset[str]:
+    """What a module of this class is selected by. A pickle can hold names of local classes too."""
+    return frozenset(map(_class_name, cls.__mro__))
+
+
+def classes_around(root: Usage) -> dict[Usage, frozenset[str]]:
+    """For each module that `root` uses, the classes of the modules on the ways to it."""
+    found = {usage: usage.classes for usage in variables.used_by(root)}
+    pending = list(found)
+    for caller in pending:
+        for callee in caller.callees:
+            if not found[caller] <= found[callee]:
+                found[callee] |= found[caller]
+                pending.append(callee)
+    return found
+
+
+def classes_by_variable(root: Usage) -> dict[StoredVariable | None, frozenset[str]]:
+    """The same for each variable that those modules use."""
+    found: dict[StoredVariable | None, frozenset[str]] = {None: root.classes}
+    for usage, around in classes_around(root).items():
+        for stored in usage.variables.values():
+            found[stored] = found.get(stored, around) | around
+    return found

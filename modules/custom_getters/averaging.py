@@ -1,0 +1,91 @@
+"""Evaluation: the switch for it, and running averages of weights to use under it."""
+
+import contextlib
+import numbers
+
+import tensorflow as tf
+
+from .._core import context
+from .._core.hints import Getter, Weight
+from .._core.private_tf import tf_functions
+from .._core.rules import EVALUATING
+from ..base import AbstractModule
+from ..transforms import renewing
+from .request import stored_variable, widened
+from .weight_getter import WeightGetter, WeightRequest
+
+
+def evaluating() -> contextlib.AbstractContextManager[None]:
+    """A block in which getters evaluate rather than train.
+
+    `running_average` gives its averages, `lora` drops nothing, and `spectral_norm` leaves its
+    vectors as they are. Modules still go by their own `is_training`. A `tf.function` that is
+    called in the block gets a trace of its own.
+
+    >>> linear = snt.Linear(1, custom_getter=snt.custom_getters.lora(1, dropout=0.5))
+    >>> with snt.custom_getters.evaluating():
+    ...     linear(tf.ones([1, 3])).shape
+    TensorShape([1, 1])
+    """
+    return context.switched_on(EVALUATING)
+
+
+def running_average(decay: float = 0.999) -> Getter:
+    """Makes a getter that keeps a running average of each trainable weight, to evaluate with.
+
+    The average of `w` is the state `w_average`, in float32 or wider. It starts as `w`, moves at
+    each `snt.update_averages`, and takes the place of `w` inside `evaluating()`.
+
+    Args:
+        decay: The share of the average that each update keeps.
+
+    >>> getters = snt.custom_getters
+    >>> one = snt.TrainableVariable([], initializers={"w": tf.ones_initializer()})
+    >>> _ = one(), snt.add_getter(one, getters.running_average(0.75))
+    >>> _ = one.trainable_variables[0].assign(5.0)
+    >>> snt.update_averages(one)
+    >>> with getters.evaluating():
+    ...     float(one())
+    2.0
+    """
+    if isinstance(decay, bool) or not (isinstance(decay, numbers.Real) and 0 <= decay <= 1):
+        raise ValueError(f"running_average: decay must be a number from 0 to 1, but got {decay!r}.")
+    return _Average(float(decay))
+
+
+class _Average(WeightGetter, kind="running_average"):
+    def __init__(self, decay: float) -> None:
+        self.decay = decay
+
+    def steadiness(self) -> bool:
+        return True
+
+    def applies_to(self, request: WeightRequest) -> bool:
+        is_trainable = request._request.options.get("trainable") is not False
+        return is_trainable or stored_variable(f"{request.name}_average") is not None
+
+    def _compute(self, weight: Weight, request: WeightRequest) -> Weight:
+        """Unlike `transform`, it leaves a variable or a lazy weight as it is in training."""
+        dtype = tf.as_dtype(weight.dtype).base_dtype
+        wide = dtype if dtype.size >= 4 else tf.float32
+        average = request.add_variable(
+            "average", weight.shape, from_weight=widened, dtype=wide, is_state=True
+        )
+        if renewing.in_force(self.kind):
+            request.set_state("average", average + (1 - self.decay) * (widened(weight) - average))
+        return tf.cast(tf.convert_to_tensor(average), dtype) if request.is_evaluating else weight
+
+
+@tf_functions.hidden_from_autograph
+def update_averages(module: AbstractModule) -> tf.Operation | None:
+    """Moves the averages of `custom_getters.running_average`. Call it after each training step.
+
+    Returns:
+        In graph mode, the op to run. Elsewhere the assignments happen as part of the call.
+
+    >>> linear = snt.Linear(1, custom_getter=snt.custom_getters.running_average())
+    >>> _ = linear(tf.ones([1, 3]))
+    >>> snt.update_averages(linear)
+    """
+    renewal = renewing.Renewal("running_average", "_average")
+    return renewing.renew(module, renewal, "update_averages")

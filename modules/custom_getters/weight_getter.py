@@ -1,0 +1,173 @@
+"""The public base of getters that compute a weight, with variables of their own."""
+
+import copyreg
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from .. import initializers
+from .._core import context, getters, lookup, roles, state
+from .._core.hints import Argument, DTypeLike, Getter, Initializer, ShapeLike, TensorLike, Weight
+from .._core.private_tf import tf_functions
+from .._core.rules import EVALUATING, Steadiness
+from .._core.store import StoredVariable
+from .request import STATE_OPTIONS, Request, stored_variable
+
+
+class WeightRequest:
+    """A module's request for one weight, as a `WeightGetter` sees it.
+
+    Attributes:
+        name: The weight's full name.
+        role: `"kernel"`, `"embedding"`, `"bias"` or `"scale"`.
+        output_axes: The axes of a kernel that count its output units.
+    """
+
+    def __init__(self, request: Request, kind: str) -> None:
+        self._request, self._kind = request, kind
+        self.name, self.role = request.name, request.role.kind
+        self.output_axes = request.role.output_axes
+        self._weight: Weight = None
+        self._companions: list[str] = []
+        self._writes: dict[StoredVariable, tf.Tensor] = {}
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it is a module's kernel or embedding, with two axes or more."""
+        return self._request.may_be_matrix
+
+    @property
+    def is_evaluating(self) -> bool:
+        """Whether the call is inside `custom_getters.evaluating()`."""
+        return context.is_switched_on(EVALUATING)
+
+    def add_variable(
+        self,
+        suffix: str,
+        shape: ShapeLike,
+        initializer: Initializer | TensorLike = None,
+        *,
+        from_weight: Callable[[tf.Tensor], tf.Tensor] | None = None,
+        dtype: DTypeLike | None = None,
+        is_state: bool = False,
+    ) -> Weight:
+        """Creates or returns the getter's own variable `<weight's name>_<suffix>`.
+
+        Args:
+            suffix: The end of its name.
+            shape: Its shape.
+            initializer: A function of `(shape, dtype)` or a value; by default zeros.
+            from_weight: In place of that, a function from the weight to the initial value.
+            dtype: Its type; by default the weight's.
+            is_state: Whether `set_state` writes it. If not, it trains where the weight would have.
+        """
+        name = f"{self.name}_{suffix}"
+        if self._weight is None:
+            raise ValueError(f"{self._kind}: {name!r} can only be made in transform.")
+        if self._kind in self._request.effects:
+            raise ValueError(f"{self.name!r} gets {self._kind} twice. Route one getter past it.")
+        sizes, dtype = tf.TensorShape(shape).as_list(), tf.as_dtype(dtype or self._weight.dtype)
+        options = {"shape": sizes, "initializer": initializer}
+        if from_weight is not None:
+            options = self._request.start_from(self._weight, from_weight, name, sizes, dtype)
+        elif initializer is None:
+            options["initializer"] = initializers.zeros
+        elif not callable(initializer):
+            options["shape"], _, options["initializer"] = lookup.from_value(
+                initializer, sizes, dtype
+            )
+        self._companions += [name] * (name not in self._companions)
+        if is_state:
+            return self._request.companion(
+                name, roles.STATE, dtype=dtype, **STATE_OPTIONS, **options
+            )
+        role = roles.Role("kernel" if len(sizes) > 1 else "scale")
+        return self._request.companion(name, role, dtype=dtype, **options)
+
+    def set_state(self, suffix: str, value: TensorLike) -> None:
+        """Gives one of the getter's variables a new value, once the weight has been computed."""
+        name = f"{self.name}_{suffix}"
+        stored = stored_variable(name) if name in self._companions else None
+        if stored is None:
+            raise ValueError(
+                f"{self._kind} cannot set {name!r}. Get it with request.add_variable first, in a "
+                "module or template."
+            )
+        target = context.current().rules.policy.target(stored)
+        self._writes[stored] = target.as_value(value, f"{self._kind}: {name!r}")
+
+
+class WeightGetter(getters.OwnGetter):
+    """The base of a getter that computes a weight from the stored one and its own variables.
+
+    A subclass defines `transform`. The getter then works in every mode and under every transform,
+    with `add_getter`, in weight files and in summaries. If it neither draws nor sets state, an
+    unroll runs it once.
+
+    Attributes:
+        freezes: Whether the weights that it applies to stop being trainable.
+
+    >>> class Gain(snt.custom_getters.WeightGetter):
+    ...     freezes = True
+    ...
+    ...     def transform(self, weight, request):
+    ...         return weight * request.add_variable("gain", weight.shape[-1:], initializer=1.0)
+    >>> linear = snt.Linear(2, custom_getter=Gain())
+    >>> _ = linear(tf.ones([1, 3]))
+    >>> [v.name for v in linear.trainable_variables]
+    ['linear/b:0', 'linear/w_gain:0']
+    """
+
+    freezes = False
+    _is_the_librarys = False
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__(kind)
+        cls.kind, cls._is_the_librarys = kind or cls.__name__, bool(kind)
+
+    def applies_to(self, request: WeightRequest) -> bool:
+        """Whether to change this weight; by default a matrix or kernel. State is never offered."""
+        return request.is_matrix
+
+    def transform(self, weight: tf.Tensor, request: WeightRequest) -> tf.Tensor:
+        """What the module is to use in place of `weight`, which is floating-point."""
+        raise NotImplementedError(f"{type(self).__name__} has to define transform.")
+
+    def settings(self) -> dict[str, Any]:
+        """The numbers and strings that a weight file has to agree on; by default none."""
+        return {}
+
+    def steadiness(self) -> Steadiness:
+        """Only running it shows whether it draws or writes."""
+        return None
+
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+        """Answers one request for a variable."""
+        inner = Request(getter, name, args, kwargs)
+        request = WeightRequest(inner, self.kind)
+        if not (inner.is_parameter and inner.dtype.is_floating and self.applies_to(request)):
+            return inner.pass_on()
+        changes: dict[str, Argument] = {"trainable": False} if self.freezes else {}
+        request._weight = inner.read(self.kind, **changes)
+        with inner.name_scope(self.kind):
+            result = self._compute(request._weight, request)
+            inner.note(self.kind, self.settings(), request._companions, **self._details())
+            writes = request._writes
+            if not writes:
+                return result
+            values = lambda: [state.agreed(*pair) for pair in writes.items()]  # noqa: E731
+            return state.update(list(writes), values, tf.convert_to_tensor(result))
+
+    def _compute(self, weight: Weight, request: WeightRequest) -> Weight:
+        transform = tf_functions.autographed(self.transform)
+        return transform(tf.convert_to_tensor(weight), request)
+
+    def _details(self) -> dict[str, Any]:
+        """What `applied.py` has to know of one of the library's own, beyond its settings."""
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._is_the_librarys:
+            return super().__reduce__()
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]

@@ -1,0 +1,189 @@
+"""Going over all the weights that a module has asked for, in the surroundings of its calls."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from .._core import context, getters, naming, rereading, state, variables
+from .._core.asked import Asked
+from .._core.hints import Weight
+from .._core.private_tf import tf_functions, tf_graphs, tf_variables
+from .._core.store import Store, StoredVariable, Usage
+from ..base import AbstractModule
+from .layer_stack import LayerStack
+
+Layers = tuple[int, ...]  # The number of a layer in each `LayerStack` around a weight.
+Act = Callable[[Usage, Asked, Layers], object]
+Place = tuple[Store, str]  # Where a weight is: its store, and its full name.
+
+
+def checked_usage(module: object, caller: str) -> Usage:
+    """The usage of a connected module."""
+    if not isinstance(module, AbstractModule):
+        raise TypeError(f"{caller} takes a module, but got {module!r}.")
+    module._ensure_is_connected()
+    return module._initialized_scope().usage
+
+
+def for_each_weight(root: Usage, act: Act, first_layers_only: bool = False) -> None:
+    """Calls `act` for each request, with the wrappers' getters and stacks' policies in force."""
+    seen: set[Hashable] = set()
+    given = context.current().rules.getters
+
+    def visit(usage: Usage, lenders: tuple[Usage, ...], around: dict[Usage, int]) -> None:
+        layers = tuple(index for stack, index in around.items() if usage.lies_in(stack))
+        if (usage, lenders, layers) in seen or usage in lenders:
+            return
+        seen.add((usage, lenders, layers))
+        module = usage.module()
+        with contextlib.ExitStack() as entered:
+            if getattr(module, "_lends_getter", False) and module._custom_getter is not None:  # type: ignore[attr-defined]
+                entered.enter_context(module._lending_getter())  # type: ignore[attr-defined]
+                lenders += (usage,)
+            entered.enter_context(rereading.visit(usage))
+            for asked in rereading.requests_of(usage):
+                is_past_wrapper = lenders and not asked.is_lent
+                with context.changed(**({"getters": given} if is_past_wrapper else {})):
+                    act(usage, asked, layers)
+
+            def callees(index: int | None = None) -> None:
+                for callee in list(usage.callees):
+                    visit(callee, lenders, around if index is None else {**around, usage: index})
+
+            if isinstance(module, LayerStack):
+                _in_each_layer(module, callees, 1 if first_layers_only else module.num_layers)
+            else:
+                callees()
+
+    variables.used_by(root)  # Forgets the children that were replaced.
+    visit(root, (), {})
+
+
+def _in_each_layer(stack: LayerStack, act: Callable[[int], None], count: int) -> None:
+    rows: dict[StoredVariable, list[tf.Tensor]] = {}
+    for index in range(count):
+        policy = stack._one_layer(index, {})
+        with policy.running():
+            act(index)
+        for stored, row in policy.written().items():
+            rows.setdefault(stored, []).append(row)
+    for stored, values in rows.items():
+        state.update([stored], lambda values=values: [tf.stack(values)], ())  # type: ignore[misc]
+
+
+def place_of(usage: Usage, asked: Asked) -> Place:
+    """Where a request ends."""
+    return asked.getter.store if asked.getter else usage.store, asked.name
+
+
+def paths_of_weights(module: AbstractModule) -> dict[Place, str]:
+    """The path of each weight, whole, whether or not a variable has its name."""
+    by_id = {id(variable): path for path, variable in variables.by_path(module).items()}
+    found: dict[Place, str] = {}
+    for usage in variables.used_by(module._initialized_scope().usage):
+        own = {
+            stored.name: _of_whole(by_id[id(stored.parts[0])], stored.parts[0])
+            for stored in usage.variables.values()
+            if not stored.is_adopted and id(stored.parts[0]) in by_id
+        }
+        for asked in rereading.requests_of(usage):
+            # A Bayesian weight has only variables whose names go on from its own.
+            stems = (
+                path.removesuffix(name[len(asked.name) :])
+                for name, path in own.items()
+                if name.startswith(asked.name)
+            )
+            last_resort = naming.relative(asked.name, module.scope_name) or asked.name
+            found.setdefault(
+                place_of(usage, asked), own.get(asked.name) or next(stems, last_resort)
+            )
+    return found
+
+
+def _of_whole(path: str, variable: tf.Variable) -> str:
+    return path.rpartition("/")[0] if tf_variables.partitioned_name(variable) else path
+
+
+@tf_functions.hidden_from_autograph
+def effective_weights(module: AbstractModule) -> dict[str, tf.Tensor]:
+    """The weights and state as a connected module sees them after all getters, by path.
+
+    The getters' own variables are left out, so `load_weights` puts the result into a model without
+    getters, which then gives the same outputs. No state moves. A getter that draws gives one
+    sample, and LoRA drops nothing. In graph mode the values are tensors to run.
+
+    Raises:
+        ValueError: The module reads one weight through different getters in different places.
+
+    >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.lora(1))
+    >>> _ = linear(tf.ones([1, 3]))
+    >>> {path: tuple(value.shape) for path, value in snt.effective_weights(linear).items()}
+    {'b': (2,), 'w': (3, 2)}
+    """
+    root, rows = checked_usage(module, "effective_weights"), dict[Place, dict[Layers, tf.Tensor]]()
+    paths, ways = paths_of_weights(module), dict[Place, Hashable]()
+
+    memo: getters.Memo = {}
+
+    def read(usage: Usage, asked: Asked, layers: Layers) -> None:
+        place = place_of(usage, asked)
+        weight = tf.convert_to_tensor(rereading.ask_again(usage, asked))
+        way = getters.way_of(usage, asked, memo)
+        known = rows.setdefault(place, {}).setdefault(layers, weight)
+        if ways.setdefault(place, way) != way and not _are_equal(known, weight):
+            raise ValueError(
+                f"{module.scope_name} reads {paths[place]!r} through different getters in "
+                "different places, so no one value would give its outputs."
+            )
+
+    with tf_graphs.inside(module.graph), tf.name_scope("effective_weights"):
+        with rereading.looking(), _watching_reads() as read_variables:
+            for_each_weight(root, read)
+        found = {paths[place]: _stacked(values) for place, values in rows.items()}
+        accounted = {
+            id(part) for each in (*read_variables, *_companions(root)) for part in each.parts
+        }
+        stored = {id(each.value): each for each in variables.stored_variables(root)}
+        for path, variable in variables.by_path(module).items():
+            if id(variable) not in accounted:  # No getter could have changed it.
+                known = stored.get(id(variable))
+                found.setdefault(path, state.value_of(known) if known else variable.read_value())
+    return dict(sorted(found.items()))
+
+
+def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:
+    """False also where only a run could tell."""
+    return tf.executing_eagerly() and np.array_equal(first, second, equal_nan=True)
+
+
+def _companions(root: Usage) -> Iterator[StoredVariable]:
+    """The variables of the library's getters, of which one that is switched off reads none."""
+    for usage in variables.used_by(root):
+        notes = (note for asked in usage.asked.values() for note in asked.notes.values())
+        names = {name for note in notes for name in note.companions}
+        yield from (each for each in usage.variables.values() if each.name in names)
+
+
+class _Watching(rereading.Look):
+    def __init__(self) -> None:
+        super().__init__()
+        self.read_variables: set[StoredVariable] = set()
+
+    def read(self, stored: StoredVariable) -> Weight:
+        self.read_variables.add(stored)
+        return super().read(stored)
+
+
+@contextlib.contextmanager
+def _watching_reads() -> Iterator[set[StoredVariable]]:
+    with context.changed(policy=(policy := _Watching())):
+        yield policy.read_variables
+
+
+def _stacked(rows: dict[Layers, tf.Tensor]) -> tf.Tensor:
+    if () in rows:
+        return rows[()]
+    whole = tf.stack([rows[layers] for layers in sorted(rows)])
+    return tf.reshape(whole, [*(last + 1 for last in max(rows)), *whole.shape[1:]])
