@@ -72,6 +72,11 @@ def doubled(getter, *args, **kwargs):
     return 2 * getter(*args, **kwargs)
 
 
+def evaluated(module, x):
+    with getters.evaluating():
+        return module(x)
+
+
 def using_getter(module, x):
     with snt.use_getter({"w": doubled}):
         changed = module(x)
@@ -252,13 +257,17 @@ NETS = {
 
 GETTERS = {
     "custom_getters.Context": linear_with(lambda: {"w": FREEZING}, call=inside_context),
+    "custom_getters.WeightGetter": linear_with(user_modules.ColumnGain),
+    "custom_getters.WeightRequest": linear_with(user_modules.CountedReads),
     "custom_getters.bayes_by_backprop": linear_with(
         partial(bayes.bayes_by_backprop_getter, sampling_mode_tensor=bayes.EstimatorModes.mean)
     ),
     "custom_getters.chain": linear_with(
         lambda: getters.chain(getters.lora(1), getters.spectral_norm())
     ),
+    "custom_getters.evaluating": linear_with(partial(getters.lora, 1, dropout=0.5), call=evaluated),
     "custom_getters.lora": linear_with(partial(getters.lora, 1)),
+    "custom_getters.lora (DoRA)": linear_with(partial(getters.lora, 1, dora=True)),
     # XLA may skip a rounding to bfloat16, whose steps are up to 2 ** -7 of a value.
     "custom_getters.mixed_precision": linear_with(
         getters.mixed_precision, call=in_bfloat16, tolerance=2**-6
@@ -275,14 +284,20 @@ GETTERS = {
         VECTORS,
         preset=("head/gain:0",),
     ),
+    "custom_getters.prune": linear_with(partial(getters.prune, 0.5)),
+    "custom_getters.quantize": linear_with(
+        lambda: getters.chain(getters.quantize(4), getters.lora(1))
+    ),
     "custom_getters.restore_initializer": linear_with(
         lambda: {"w": getters.restore_initializer(FIXTURES / "weights", user_modules.saved_key)},
         preset=("linear/w:0",),
     ),
+    "custom_getters.running_average": linear_with(getters.running_average),
     "custom_getters.spectral_norm": linear_with(getters.spectral_norm),
     "custom_getters.stop_gradient": linear_with(lambda: {"w": getters.stop_gradient}),
     "custom_getters.weight_norm": linear_with(getters.weight_norm),
     "use_getter": Entry(partial(snt.Linear, 2), VECTORS, using_getter),
+    "read_once": Entry(lambda: snt.Module(user_modules.read_twice), VECTORS),
     "call_with": Entry(partial(nets.MLP, [2]), [*VECTORS, Input(3, 2)], with_other_weights),
 }
 
@@ -304,6 +319,7 @@ RANDOM = {
     "custom_getters.bayes_by_backprop (sampling)": linear_with(
         bayes.bayes_by_backprop_getter, seed=6
     ),
+    "custom_getters.lora (dropout)": linear_with(partial(getters.lora, 1, dropout=0.5), seed=10),
     "remat": Entry(lambda: snt.Module(user_modules.recomputed), VECTORS, seed=7),
     "LayerStack": Entry(partial(snt.LayerStack, NOISY_LAYER, 3), VECTORS, seed=8),
     "LayerStack (remat)": Entry(partial(snt.LayerStack, NOISY_LAYER, 3, True), VECTORS, seed=9),

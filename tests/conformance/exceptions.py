@@ -49,6 +49,7 @@ MOVING_STATE = (
     *("AbstractModule", "BatchNorm", "BatchNormV2", "BatchNormLSTM", "MovingAverage"),
     *("SpectralNormWrapper", "nets.ConvNet2D", "nets.VectorQuantizerEMA"),
     *("custom_getters.chain", "custom_getters.spectral_norm", "next_seed"),
+    "custom_getters.WeightRequest",
 )
 
 LIMITS = [

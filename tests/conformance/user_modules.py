@@ -82,3 +82,21 @@ def keras_core():
 
 def saved_key(_):
     return "sn_wrapper/linear/w"
+
+
+class ColumnGain(snt.custom_getters.WeightGetter):
+    def transform(self, weight, request):
+        return weight * request.add_variable("gain", weight.shape[-1:], initializer=1.0)
+
+
+class CountedReads(snt.custom_getters.WeightGetter):
+    def transform(self, weight, request):
+        count = tf.identity(request.add_variable("count", [], is_state=True))
+        request.set_state("count", count + 1)
+        return weight + count
+
+
+def read_twice(x):
+    linear = snt.Linear(3, custom_getter=snt.custom_getters.weight_norm())
+    with snt.read_once():
+        return linear(linear(x))
