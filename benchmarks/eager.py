@@ -1,5 +1,6 @@
 """Eager calls, where the framework's own overhead shows."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -77,8 +78,35 @@ def own_module(budget: float) -> Iterator[Result]:
     (x,) = random_arrays((BATCH, WIDTH))
     ours, theirs = _Ours(), _Theirs()
     contenders = {OURS: lambda: ours(x), "Sonnet 2": lambda: theirs(x)}
-    yield race("own eager module", contenders, ("Sonnet 2",), 1.1, budget)
+    yield race("own eager module", contenders, ("Sonnet 2",), 1.0, budget)
     others = [_Ours() for _ in range(10_000)]
     for other in others:
         other(x[:1, :1])
-    yield race("own eager module, 10,000 others alive", contenders, ("Sonnet 2",), 1.1, budget)
+    yield race("own eager module, 10,000 others alive", contenders, ("Sonnet 2",), 1.0, budget)
+
+
+def _five_linears(x: tf.Tensor) -> tf.Tensor:
+    for _ in range(5):
+        x = snt.Linear(WIDTH)(x)
+    return x
+
+
+def _passing_on(getter: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return getter(*args, **kwargs)
+
+
+def sonnet_1_habits(budget: float) -> Iterator[Result]:
+    """Children that `_build` constructs in every call, and a getter. Sonnet 2 has neither."""
+    (x,) = random_arrays((BATCH, WIDTH))
+    anew = snt.Module(_five_linears), sonnet.Sequential([sonnet.Linear(WIDTH) for _ in range(5)])
+    sizes = [WIDTH] * LAYERS
+    got = snt.nets.MLP(sizes, custom_getter=_passing_on), sonnet.nets.MLP(sizes)
+    for work, target, (ours, theirs) in [
+        ("five eager Linears made anew in _build", 1.0, anew),
+        ("eager MLP under a getter that does nothing", 1.2, got),
+    ]:
+        ours(x), theirs(x)
+        for module in (ours, theirs):
+            assign(module.variables, random_arrays(*(v.shape for v in module.variables)))
+        contenders = {OURS: functools.partial(ours, x), "Sonnet 2": functools.partial(theirs, x)}
+        yield race(work, contenders, ("Sonnet 2",), target, budget)

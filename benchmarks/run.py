@@ -14,6 +14,7 @@ from absl import app, flags
 import building
 import compiled
 import eager
+import layers
 import memory
 import recurrent
 import scaling
@@ -24,6 +25,8 @@ from timing import OURS, Result
 GROUPS = {
     "mlp": eager.mlp,
     "own": eager.own_module,
+    "habits": eager.sonnet_1_habits,
+    "layers": layers.every_layer,
     "recurrent": recurrent.sequences,
     "compiled": compiled.training_steps,
     "stack": transforms.layer_stack,
