@@ -9,7 +9,7 @@ import gc
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,27 @@ def _as_list(plain: Function, /, *args: Any, **kwargs: Any) -> Any:
     return list(result) if is_old else result
 
 
+def _sum(plain: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A generator went to Python's own `sum`."""
+    is_generator = len(args) == 1 and not kwargs and isinstance(args[0], Generator)
+    return sum(args[0]) if is_generator else plain(*args, **kwargs)
+
+
+def _unique(plain: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The inverse was a vector, like all other indices and counts, whatever the input's shape."""
+    result = plain(*args, **kwargs)
+    if isinstance(result, tuple) and _is_old_code(sys._getframe(2).f_globals):
+        return result[0], *map(np.ravel, result[1:])
+    return result
+
+
+def _solve(plain: Function, /, a: npt.ArrayLike, b: npt.ArrayLike) -> np.ndarray:
+    """A `b` with one axis fewer than `a` was a batch of vectors. Today it is read as matrices."""
+    if np.ndim(b) == np.ndim(a) - 1 and _is_old_code(sys._getframe(2).f_globals):
+        return plain(a, np.expand_dims(b, -1))[..., 0]
+    return plain(a, b)
+
+
 def _fromstring(
     plain: Function,
     /,
@@ -135,6 +156,8 @@ _ADAPTERS: dict[str, Function] = {
     "nanpercentile nanquantile percentile quantile": _keywords(interpolation="method"),
     "reshape": _reshape,
     "save": _keywords(fix_imports=None),
+    "sum": _sum,
+    "unique": _unique,
 }
 
 
@@ -195,4 +218,8 @@ def restore() -> None:
     for functions, adapter in _ADAPTERS.items():
         for name in functions.split():
             setattr(np, name, _Adapted(getattr(np, name), adapter))
+    np.linalg.solve = _Adapted(np.linalg.solve, _solve)
+    vars(np.lib).setdefault("pad", np.pad)
     _restore_methods()
+    if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
+        np.set_printoptions(legacy="1.25")  # A scalar in a list prints as 1.0, not np.float32(1.0).

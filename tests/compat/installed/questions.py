@@ -48,6 +48,10 @@ np.arange(4).ptp(), np.ones(1, "<i2").newbyteorder(), np.msort([[2], [1]]), np.a
 changed(lambda a: a.itemset(3, 7)), changed(lambda a: a.itemset((0, 1), 7))
 np.cast[np.float32]([1]).dtype, np.issubsctype(np.ones(1), np.floating), np.in1d([[1]], [1])
 issubclass(np.VisibleDeprecationWarning, Warning), np.cfloat, np.int0, np.NZERO
+np.sum(np.ones(2) * n for n in range(3)), np.sum([[1, 2]], axis=1), np.lib.pad([1], 1, "constant")
+np.unique([[3, 1], [1, 2]], True, True, return_counts=True), np.unique([[3, 1]] * 2, axis=0)
+np.linalg.solve([np.eye(2), 2 * np.eye(2)], [[1, 2], [3, 4]]), np.linalg.solve([[2]], [[1, 4]])
+np.linalg.solve([[2, 0], [0, 4]], b=[1, 2]), str([np.float32(0.5), np.int64(1)])
 pickle.loads(pickle.dumps(np.array)) is np.array, copy.deepcopy(np.stack) is np.stack
 
 hparams().parse("i=2, f=3,b=1,l=[3 4],s=/a b=c,").values()
