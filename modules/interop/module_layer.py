@@ -18,7 +18,7 @@ from .._core.private_tf import keras_state, tf_functions, tf_variables
 from ..base import AbstractModule, Module
 from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
-from ..transforms import dry_run
+from ..transforms import dry_run, links
 from ..transforms.specs import variable_specs
 from ..transforms.use_getter import use_getter
 from . import recipes
@@ -78,6 +78,7 @@ class ModuleLayer(keras.layers.Layer):
         self._first_call: _FirstCall | None = None
         self._casts_weights = False
         self._paths: tuple[str, ...] = ()  # Of the weights.
+        self._first_paths: tuple[str, ...] = ()  # The same before any change of getters.
 
     @property
     def trainable(self) -> bool:
@@ -232,12 +233,23 @@ class ModuleLayer(keras.layers.Layer):
             for _, held, _ in holdings.held_by(self.module, lambda _: True):
                 if isinstance(held, keras.Layer):
                     _keras_variables.update({id(each.value): each for each in held.variables})
-            weights = {id(each.variable): each for each in variables.owned_by(self.module)}
-            self.shared = [self._share(key, weights[id(each)]) for key, each in self._in_order()]
+            self._list_weights()
+        self._first_call, self._first_paths = _FirstCall(args, kwargs), self._paths
+        links.watch(scope.usage, self)
+
+    def _list_weights(self) -> None:
+        weights = {id(each.variable): each for each in variables.owned_by(self.module)}
+        self.shared = [self._share(key, weights[id(each)]) for key, each in self._in_order()]
         if not self.trainable:  # A model goes by the flags of the weights, not of their layer.
             for weight in self.shared:
                 weight.trainable = False
-        self._first_call = _FirstCall(args, kwargs)
+
+    def note_new_getters(self) -> None:
+        """Lists the weights anew, as a layer would that was built after `add_getter`."""
+        is_as_at_first = variables.by_path(self.module).keys() == set(self._first_paths)
+        self._paths = self._first_paths if is_as_at_first else ()
+        with keras_state.replacing_weights(self):
+            self._list_weights()
 
     def _in_order(self) -> list[tuple[str, tf.Variable]]:
         """Keras files list weights by position, so this order is a stored format."""

@@ -13,9 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._core import getters, holdings, pickling, selection
+from .._core import getters, holdings, pickling, selection, variables
 from .._core.hints import Argument
 from ..base import AbstractModule
+from ..custom_getters import WeightGetter
 from ..transforms import remat
 from . import known_names
 
@@ -47,6 +48,7 @@ _MAKERS: dict[str, Callable[..., Argument]] = {
     "remat": remat.remat,
     "name": known_names.find,
     "configured": lambda cls, config: cls.from_config(config),
+    "getter": lambda cls, fields: _users_getter(cls, fields),
     "keras": keras.saving.deserialize_keras_object,
 }
 
@@ -96,8 +98,22 @@ def _record(kind: str, fields: dict[str, Argument]) -> pickling.Picklable:
     return record
 
 
+def _users_getter(cls: type, fields: dict[str, Argument]) -> WeightGetter:
+    if not (isinstance(cls, type) and issubclass(cls, WeightGetter)):
+        raise ValueError(f"A Keras file may not use {cls!r} as a getter.")
+    getter = object.__new__(cls)
+    getter.__setstate__(fields)
+    return getter
+
+
+def _is_users_getter(value: object) -> bool:
+    return isinstance(value, WeightGetter) and not value._is_the_librarys
+
+
 def _is_storable_record(value: object) -> bool:
     """True for a built-in getter, unless loading it would read other files."""
+    if _is_users_getter(value):
+        return False
     is_ours = isinstance(value, getters.OwnGetter | selection.Selector)
     return is_ours and getattr(value, "kind", None) != "restore_initializer"
 
@@ -148,6 +164,8 @@ class _Writer:
         cls = type(value)
         if _is_storable_record(value):
             return "record", [value.kind, value.__getstate__()]
+        if _is_users_getter(value) and known_names.name_of(cls):
+            return "getter", [cls, value.__getstate__()]
         is_keras = cls.__module__.startswith("keras.") or known_names.name_of(cls)
         if is_keras and isinstance(value, _KERAS_OBJECTS):
             return "keras", [keras.saving.serialize_keras_object(value)]
@@ -155,6 +173,7 @@ class _Writer:
             if isinstance(value, AbstractModule):
                 self._owner = value.scope_name
                 self._check_unchanged(value)
+                self._check_none_attached(value)
             return "configured", [cls, value.get_config()]
         if isinstance(value, tf.Variable):
             raise refusal(self._owner, "it was given a variable", "Make it with add_variable.")
@@ -165,6 +184,17 @@ class _Writer:
             "Use a function or class with @keras.saving.register_keras_serializable(), or a "
             "functools.partial of one.",
         )
+
+    def _check_none_attached(self, module: AbstractModule) -> None:
+        """Refuses a module with a getter of `add_getter`, which its constructor would not give."""
+        for usage in variables.used_by(module._initialized_scope().usage):
+            for name, ((_, getter), *_) in usage.attached.items():
+                raise refusal(
+                    self._owner,
+                    f"add_getter has attached {getter!r} to {name!r}",
+                    "Give it to a new module as custom_getter and use snt.load_weights, or load "
+                    "snt.effective_weights(module) into a module without getters.",
+                )
 
     def _check_unchanged(self, module: AbstractModule) -> None:
         """Refuses a module whose attribute is no longer the argument of the same name."""

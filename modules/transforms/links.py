@@ -6,8 +6,9 @@ which variables are frozen now, whatever order the getters came and went in.
 
 import contextlib
 import itertools
+import weakref
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
@@ -46,6 +47,23 @@ class Link(Picklable, kind="link"):
         self.is_permanent, self.replaced = True, []
 
 
+class Watcher(Protocol):
+    """Keeps a list of a module's variables, as a Keras layer does."""
+
+    def note_new_getters(self) -> None:
+        """Learns that variables may have come, gone or been frozen."""
+
+
+def watch(root: Usage, watcher: Watcher) -> None:
+    """Tells `watcher`, for as long as it lives, of each change of a module's attached getters."""
+    for usage in variables.used_by(root):
+        _watchers(usage).add(watcher)
+
+
+def _watchers(usage: Usage) -> weakref.WeakSet[Watcher]:
+    return usage.notes.setdefault(Watcher, weakref.WeakSet())  # type: ignore[return-value]
+
+
 def attach(module: AbstractModule, links: dict[Usage, Link]) -> None:
     """Adds and enables a getter, or else changes nothing."""
     for usage, link in links.items():
@@ -79,6 +97,9 @@ def toggle(module: AbstractModule, links: dict[Usage, Link]) -> None:
     reached += [each for link in every_link for _, each in (*link.own, *link.replaced)]
     parts = (part for each in reached for part in each.parts)
     tf_traces.toggle_mark(parts, next(iter(links.values())).switch)
+    with _in_strategy(root):
+        for watcher in {each for usage in links for each in _watchers(usage)}:
+            watcher.note_new_getters()
 
 
 def _in_strategy(root: Usage) -> contextlib.AbstractContextManager[object]:

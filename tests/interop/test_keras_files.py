@@ -229,3 +229,59 @@ def test_a_stored_file_opens_in_a_new_process():
     command = [sys.executable, "-c", LOADING, STORED]
     outputs = subprocess.check_output(command, env=processes.environment(), text=True)
     np.testing.assert_allclose(json.loads(outputs), [[7, 0]], atol=1e-5)
+
+
+@register
+class Shrunk(getters.WeightGetter):
+    def __init__(self, factor):
+        self.factor = factor
+
+    def transform(self, weight, request):
+        return weight * self.factor + request.add_variable("shift", weight.shape[-1:])
+
+
+def test_routes_and_a_registered_getter_survive(tmp_path):
+    routes = {
+        snt.select("_0", role="kernel", module=snt.Linear): getters.chain(
+            getters.quantize(4), getters.lora(1, dora=True)
+        ),
+        "linear_1/": getters.chain(getters.prune(0.5), getters.running_average()),
+        ...: Shrunk(0.5),
+    }
+    assert_survives(model_of(snt.nets.MLP([3, 3, 2], custom_getter=routes)), tmp_path)
+    unregistered = type("Local", (Shrunk,), {})(0.5)
+    with pytest.raises(NotImplementedError, match="it needs Local"):
+        reloaded(model_of(snt.Linear(2, custom_getter=unregistered)), tmp_path)
+
+
+@pytest.mark.parametrize("getter", [getters.stop_gradient, getters.lora(1)], ids=["bare", "lora"])
+def test_an_attached_getter_is_not_dropped(getter, tmp_path):
+    child = snt.Linear(2)
+    model = model_of(snt.Sequential([child]))
+    with snt.add_getter(child, getter):
+        for store in lambda: reloaded(model, tmp_path), lambda: keras.models.clone_model(model):
+            with pytest.raises(NotImplementedError, match="add_getter has attached"):
+                store()
+    assert_survives(model, tmp_path)
+
+
+def test_a_built_model_follows_an_attached_getter(tmp_path):
+    adapter = getters.chain(getters.quantize(8), getters.lora(1), getters.weight_norm())
+    late, early = snt.nets.MLP([4, 4]), snt.nets.MLP([4, 4])
+    model = model_of(late)
+    model.compile("sgd", "mse")
+    model.train_on_batch(X, X)
+    before, weights = model.predict_on_batch(X), [id(w.value) for w in model.weights]
+    with snt.add_getter(late, adapter):
+        assert {id(w.value) for w in model.weights} == set(map(id, late.variables))
+        assert [id(w.value) for w in model.trainable_weights] == [
+            *map(id, late.trainable_variables)
+        ]
+        model.compile("sgd", "mse")
+        assert model.train_on_batch(X, X) > model.test_on_batch(X, X)
+        model.save_weights(tmp_path / "adapted.weights.h5")
+        early(X), snt.add_getter(early, adapter)
+        (twin := model_of(early)).load_weights(tmp_path / "adapted.weights.h5")
+        np.testing.assert_allclose(twin(X), model.predict_on_batch(X), atol=1e-6)
+    assert [id(w.value) for w in model.trainable_weights] == weights
+    np.testing.assert_array_equal(model.predict_on_batch(X), before)
