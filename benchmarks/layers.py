@@ -107,7 +107,9 @@ _WITHOUT_WEIGHTS = ("BatchFlatten", "BatchReshape", "Dropout")
 def _output(name: str, contender: str, result: Any) -> dict[str, tf.Tensor]:
     if name == "Dropout":  # The masks differ.
         return {"scale": tf.reduce_max(result / random_arrays((BATCH, WIDTH))[0])}
-    return {"output": result["quantize"] if isinstance(result, dict) else tf.nest.flatten(result)[0]}
+    return {
+        "output": result["quantize"] if isinstance(result, dict) else tf.nest.flatten(result)[0]
+    }
 
 
 def every_layer(budget: float) -> Iterator[Result]:

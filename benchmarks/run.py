@@ -15,6 +15,7 @@ import building
 import compiled
 import eager
 import layers
+import getters
 import memory
 import recurrent
 import scaling
@@ -29,6 +30,7 @@ GROUPS = {
     "layers": layers.every_layer,
     "recurrent": recurrent.sequences,
     "compiled": compiled.training_steps,
+    "getters": getters.adapted_models,
     "stack": transforms.layer_stack,
     "apply": transforms.pure_function,
     "memory": memory.recomputation,
