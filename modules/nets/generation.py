@@ -1,7 +1,7 @@
 """Continuing prompts with a language model, in one compiled loop."""
 
+import functools
 import numbers
-import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from .._core import seeds
 from .._core.hints import Argument, Nest, Size, TensorLike
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
+from ..custom_getters import evaluating
 from ..layers import checks
 from ..layers.multi_head import AttentionCache
 from ..layers.shapes import sizes_of
@@ -22,10 +23,6 @@ from .architectures import tokens
 
 # Sizes are rounded up to powers of two from these on, since each new one is compiled anew.
 _LEAST_PROMPT, _LEAST_TOTAL = 16, 64
-
-_loops: weakref.WeakKeyDictionary[AbstractModule, Callable[..., tf.Tensor]] = (
-    weakref.WeakKeyDictionary()
-)
 
 
 class _Choice(NamedTuple):
@@ -91,7 +88,7 @@ def generate(
     text = tf.pad(ids, [(0, 0), (0, total + 1 - longest)])
     if not model.is_connected:
         build(model, text[:1, :1])
-    with seeds.use_seed(seeds.next_seed() if seed is None else seed):
+    with seeds.use_seed(seeds.next_seed() if seed is None else seed), evaluating():
         text = _compiled_loop(model)(text[:, :width], text, lengths, tf.constant(n), choice)
     new = tf.gather(text, lengths[:, None] + tf.range(n), batch_dims=1)
     return _repeating_stop(new, choice.stop_tokens)
@@ -173,15 +170,22 @@ def _rounded(size: int, least: int, limit: int | None) -> int:
     return size if limit is None else min(size, limit)
 
 
+class _Compiled:
+    """A model's loop. Its traces refer to the model, so only the model itself can keep it."""
+
+    def __init__(self, model: AbstractModule) -> None:
+        self.model = model
+        self.loop = tf.function(functools.partial(_loop, model), jit_compile=True, autograph=False)
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()  # A copy or pickle of the model compiles its own.
+
+
 def _compiled_loop(model: AbstractModule) -> Callable[..., tf.Tensor]:
-    if model not in _loops:
-        alive = weakref.ref(model)  # The function must not keep its key in `_loops` alive.
-
-        def loop(*arguments: Argument) -> tf.Tensor:
-            return _loop(alive(), *arguments)  # type: ignore[arg-type]
-
-        _loops[model] = tf.function(loop, jit_compile=True, autograph=False)
-    return _loops[model]
+    compiled = vars(model).get("_generation")
+    if compiled is None or compiled.model is not model:
+        compiled = vars(model)["_generation"] = _Compiled(model)
+    return compiled.loop
 
 
 def _loop(

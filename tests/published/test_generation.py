@@ -1,5 +1,9 @@
 """`generate`, against the tokens that transformers chose and against known probabilities."""
 
+import gc
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -36,6 +40,26 @@ def test_padded_prompts_get_the_tokens_of_transformers_and_end_at_a_stop_token(n
         stopped = np.where(np.cumsum(expected == stop, 1) > 0, stop, expected)
         assert (stopped != expected).any()
         np.testing.assert_array_equal(generate(model, ids, 12, lengths, stop_token=stop), stopped)
+
+
+def test_it_follows_getters_that_come_and_go_and_keeps_no_model_alive():
+    model, ids = from_pretrained(RECORDED / "llama_linear"), answers("llama")["ids"]
+    before = generate(model, ids, 4)
+    handle = snt.add_getter(model, snt.custom_getters.lora(2, dropout=0.5))
+    for i, factor in enumerate(model.trainable_variables):
+        factor.assign(np.random.default_rng(i).normal(size=factor.shape))
+    with snt.custom_getters.evaluating():
+        expected = one_at_a_time(model, ids, 4)
+    assert (expected != before.numpy()).any()
+    np.testing.assert_array_equal(generate(model, ids, 4), expected)
+    handle.remove()
+    np.testing.assert_array_equal(generate(model, ids, 4), before)
+    restored = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(one_at_a_time(restored, ids, 4), before)
+    alive = weakref.ref(model)
+    del model, handle
+    gc.collect()
+    assert alive() is None
 
 
 def test_a_new_model_writes_up_to_its_last_position_from_inside_a_function():
