@@ -1,0 +1,104 @@
+"""What PEFT calls the layers and factors of an adapter, and how it lays them out."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ... import errors
+from ...base import AbstractModule
+from ...custom_getters.applied import Applied, applied_to
+from ...util import variables_by_path
+from .families import FAMILIES, Family
+
+CONFIG, STEM, PREFIX = "adapter_config.json", "adapter_model", "base_model.model."
+MAGNITUDE = "lora_magnitude_vector"
+
+
+class Weight(NamedTuple):
+    """A kernel or table that LoRA can adapt.
+
+    Attributes:
+        path: Its path in the model.
+        shape: Its shape as floats, also if it is quantised.
+        getters: Those that change it, the nearest to the variable first.
+    """
+
+    path: str
+    shape: tuple[int, ...]
+    variable: tf.Variable
+    getters: list[Applied]
+
+    @property
+    def scope(self) -> str:
+        """The path of its layer."""
+        return self.path.rpartition("/")[0]
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is an embedding."""
+        return self.path.endswith("/embeddings")
+
+    def their_shapes(self, rank: int, dora: bool) -> dict[str, tuple[int, ...]]:
+        """PEFT's tensors for this layer. The factors of a convolution are convolutions too."""
+        *window, inputs, outputs = self.shape
+        name, ones = "lora_embedding_{}" if self.is_table else "lora_{}.weight", [1] * len(window)
+        shapes = {
+            name.format("A"): (rank, inputs, *window),
+            name.format("B"): (outputs, rank, *ones),
+        }
+        if dora:
+            shapes[MAGNITUDE] = (1, outputs, *ones) if window else (outputs,)
+        return shapes
+
+
+def to_ours(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+    """PEFT's two factors as the matrices of `lora`."""
+    return [np.moveaxis(a, 1, -1).reshape(len(a), -1).T, b.reshape(len(b), -1).T]
+
+
+def to_theirs(a: np.ndarray, b: np.ndarray, weight: Weight) -> list[np.ndarray]:
+    """The inverse of `to_ours`, but for axes of size 1."""
+    return [np.moveaxis(a.T.reshape(-1, *weight.shape[:-1]), -1, 1), b.T]
+
+
+def column_lengths(weight: tf.Tensor | tf.Variable) -> np.ndarray:
+    """What DoRA's magnitudes start from. `lora` stores only how far they have moved."""
+    return np.linalg.norm(np.asarray(weight, np.float64).reshape(-1, weight.shape[-1]), axis=0)
+
+
+def family_of(model: AbstractModule, caller: str) -> Family:
+    """The model's type, which tells the names of its layers."""
+    for family in FAMILIES.values():
+        if isinstance(model, family.architecture):
+            return family
+    raise TypeError(
+        f"{caller} takes a GPT2, Llama, BERT or ResNet, whose layers have names in PEFT, but got a "
+        f"{type(model).__name__}. For other modules use save_weights and load_weights."
+    )
+
+
+def weights_of(model: AbstractModule) -> list[Weight]:
+    """All kernels and tables of the model."""
+    getters = {id(stored.value): each for stored, each in applied_to(model).items()}
+    found = []
+    for path, variable in variables_by_path(model).items():
+        if path.endswith(("/w", "/embeddings")):
+            own = getters.get(id(variable), [])
+            shape = next((x.plain_shape for x in own if x.plain_shape), tuple(variable.shape))
+            found.append(Weight(path, shape, variable, own))
+    return found
+
+
+def check_means_the_same(model: AbstractModule, weight: Weight, dora: bool) -> None:
+    """Refuses an adapter with which PEFT would compute something else than `lora` does."""
+    if weight.scope == "tokens" and getattr(model, "tie_embeddings", False):
+        raise errors.NotSupportedError(
+            f"{model.scope_name} uses {weight.path!r} for its logits too. Sestet's LoRA acts on "
+            "both uses and PEFT's on one, so neither can read the other's. Adapt other layers."
+        )
+    if dora and weight.is_table:
+        raise errors.NotSupportedError(
+            f"{model.scope_name}: DoRA on the embedding {weight.path!r} means something else in "
+            "PEFT. Adapt it with plain LoRA, or not at all."
+        )
