@@ -17,6 +17,7 @@ import eager
 import layers
 import getters
 import memory
+import published
 import recurrent
 import scaling
 import transforms
@@ -37,6 +38,7 @@ GROUPS = {
     "files": weight_files.large_model,
     "graphs": building.graphs,
     "scaling": scaling.sizes,
+    "published": published.language_model,
     "import": building.importing,
 }
 ONLY = flags.DEFINE_multi_enum("only", list(GROUPS), list(GROUPS), "The groups to run.")
