@@ -1,8 +1,40 @@
-# There is no `nav`: every page under docs/ is listed. .dev/site_hooks.py adds the generated ones.
 site_name: Sestet
 use_directory_urls: false # So that site/index.html can be read straight from the disk.
 hooks: [.dev/site_hooks.py]
 watch: [README.md, modules]
+
+# In the order of learning. .dev/site_hooks.py makes index.md, and adds the pages of the reference.
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Building models:
+      - modules.md
+      - layers.md
+      - models.md
+      - getters.md
+      - saving.md
+      - weight_files.md
+      - inspecting.md
+  - Going further:
+      - state.md
+      - transforms.md
+      - recurrent.md
+      - execution.md
+      - keras.md
+      - distribution.md
+      - machines.md
+      - copies.md
+      - batched.md
+  - Coming from Sonnet 1:
+      - migrating.md
+      - feature_columns.md
+  - Limits and design:
+      - modes.md
+      - versions.md
+      - performance.md
+      - architecture.md
+  - Reference:
+      - reference/index.md
 
 theme:
   name: material
@@ -18,6 +50,7 @@ markdown_extensions:
 
 validation:
   anchors: warn
+  omitted_files: warn
   unrecognized_links: warn
 
 plugins:

@@ -38,6 +38,7 @@ def on_files(files, config):
         pages[f"reference/{name}.md"] = "\n\n".join([f"# {title}", *sorted(entries)])
     for path, content in pages.items():
         files.append(File.generated(config, path, content=content))
+    config.nav[-1]["Reference"][1:] = sorted(path for path in pages if path != "index.md")
 
 
 def on_page_markdown(markdown, page, **_):

@@ -1,7 +1,8 @@
 """The code in README.md and docs/ runs.
 
 The `python` and `pycon` blocks of a page run in order in one namespace, in an empty folder. A block
-with `>>>` lines is a doctest. Nothing is imported for them.
+with `>>>` lines is a doctest. Nothing is imported for them. Tiny models stand in for the
+published ones.
 """
 
 import doctest
@@ -13,8 +14,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.published.support import offline_hub
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": "llama", "distilbert/distilgpt2": "gpt2"}
 BLOCK = re.compile(r"^( *)```(?:python|pycon|py)\b.*\n((?:.*\n)*?)\1```", re.MULTILINE)
 
 
@@ -43,6 +47,8 @@ def test_page(page, tmp_path, monkeypatch):
     module = types.ModuleType("docs_page")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.chdir(tmp_path)
+    if "from_pretrained(" in page.read_text("utf-8"):
+        offline_hub(monkeypatch, tmp_path / "hub", STAND_INS)
     run_page(page, vars(module))
 
 
