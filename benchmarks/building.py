@@ -51,7 +51,7 @@ def graphs(budget: float) -> Iterator[Result]:
     halves = {size: slice(size // CHUNK // 2, size // CHUNK) for size in SIZES}
     for size, half in halves.items():
         rounds = {name: chunks[half] for name, chunks in times.items()}
-        yield summarise(f"building a graph, per Linear, at {size:,}", rounds, (PLAIN,), 1.15)
+        yield summarise(f"building a graph, per Linear, at {size:,}", rounds, (PLAIN,), 1.1)
     small, large = (statistics.median(blocks[halves[size]]) for size in (SIZES[0], SIZES[-1]))
     work = f"Python memory blocks per Linear, at {SIZES[-1]:,}"
     yield Result(work, {}, f"itself at {SIZES[0]}", large / small, 1.15)

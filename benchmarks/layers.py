@@ -71,14 +71,14 @@ def _norms() -> Iterator[Pair]:
 def _cores() -> Iterator[Pair]:
     (x,) = random_arrays((BATCH, WIDTH))
     yield Pair("VanillaRNN", snt.VanillaRNN(WIDTH), sonnet.VanillaRNN(WIDTH), x)
-    yield Pair("LSTM", snt.LSTM(WIDTH, 0.0), sonnet.LSTM(WIDTH), x)
+    yield Pair("LSTM", snt.LSTM(WIDTH), sonnet.LSTM(WIDTH), x)
     yield Pair("GRU", snt.GRU(WIDTH), sonnet.GRU(WIDTH), x)
     ours, theirs = ([each.GRU(WIDTH), each.GRU(WIDTH)] for each in (snt, sonnet))
     yield Pair("DeepRNN", snt.DeepRNN(ours, skip_connections=False), sonnet.DeepRNN(theirs), x)
     for rank in (1, 2):
         name, images = f"Conv{rank}DLSTM", _images(rank)
         sizes = {"input_shape": tuple(images.shape[1:]), "output_channels": 4, "kernel_shape": 3}
-        ours, theirs = (getattr(each, name)(**sizes, forget_bias=0.0) for each in (snt, sonnet))
+        ours, theirs = (getattr(each, name)(**sizes) for each in (snt, sonnet))
         yield Pair(name, ours, theirs, images)
 
 
@@ -96,6 +96,12 @@ def _call_of(layer: Any, pair: Pair) -> Callable[[], Any]:
         size = variable.shape.num_elements()
         values = tf.abs(random_arrays((size,))[0])
         if is_core:  # The libraries order and split their gates differently.
+            if (
+                isinstance(layer, sonnet.Module)
+                and "LSTM" in pair.name
+                and variable.shape.rank == 1
+            ):
+                continue  # Its bias starts at zero plus the forget bias, which ours adds itself.
             values = tf.fill([size], 0.02 * (variable.shape.rank > 1))
         variable.assign(tf.reshape(values, variable.shape))
     return call

@@ -17,6 +17,7 @@ from timing import OURS, in_turns
 TORCH_PYTHON = flags.DEFINE_string(
     "torch_python", None, "A Python that has PyTorch, transformers and PEFT, for their rows."
 )
+JAX_PYTHON = flags.DEFINE_string("jax_python", None, "A Python that has Haiku, for its rows.")
 
 # Takes a work's name and how often to do it. Gives the mean seconds and the last result.
 Contender = Callable[[str, int], tuple[float, list[float]]]

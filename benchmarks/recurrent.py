@@ -1,5 +1,7 @@
 """LSTMs and GRUs over whole sequences, forwards and backwards, in a `tf.function`."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,11 +9,11 @@ import keras
 import sonnet
 import tensorflow as tf
 
+import recurrent_sides
 import sestet as snt
-from timing import OURS, Result, assign, race, random_arrays
-
-# Steps, batch, inputs and units.
-SIZES = [(100, 32, 128, 256), (200, 16, 32, 64)]
+from processes import JAX_PYTHON, TORCH_PYTHON, race_apart, started
+from recurrent_sides import SIZES, name_of
+from timing import OURS, Result, against_each, assign, race, random_arrays
 
 Unrolled = dict[str, tuple[Callable[[tf.Tensor], tf.Tensor], Any]]
 
@@ -88,8 +90,33 @@ def sequences(budget: float) -> Iterator[Result]:
                 contenders[name] = _step(name, run, module, x, xla=False)
                 if name in ("Sonnet 2", "Keras"):
                     contenders[f"{name}, XLA"] = _step(name, run, module, x, xla=True)
-            work = f"{kind}, {steps} steps, batch {batch}, {inputs} in, {units} units"
+            work = f"{kind}, {name_of(steps, batch, inputs, units)}"
             yield race(work, contenders, ("Sonnet 2", "Keras"), target, 2 * budget, _norms)
+
+
+def other_frameworks(budget: float) -> Iterator[Result]:
+    """The LSTM against Haiku's, and at the larger size against PyTorch's."""
+    sides = {
+        OURS: (recurrent_sides.sestet, sys.executable),
+        "Haiku": (recurrent_sides.haiku, JAX_PYTHON.value),
+        "PyTorch": (recurrent_sides.torch, TORCH_PYTHON.value),
+    }
+    if not (JAX_PYTHON.value or TORCH_PYTHON.value):
+        print(
+            "Skipping other frameworks: they need --jax_python or --torch_python.", file=sys.stderr
+        )
+        return
+    with contextlib.ExitStack() as stack:
+        contenders = {
+            name: stack.enter_context(started(side, python=python))
+            for name, (side, python) in sides.items()
+            if python
+        }
+        for sizes, targets in zip(
+            SIZES, [{"Haiku": 1.0, "PyTorch": 1.2}, {"Haiku": 1.0}], strict=True
+        ):
+            times = race_apart(name_of(*sizes), contenders, 2.5 * budget)
+            yield from against_each(f"LSTM, {name_of(*sizes)}", times, targets)
 
 
 def _norms(contender: str, result: Any) -> dict[str, tf.Tensor]:

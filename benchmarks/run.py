@@ -11,11 +11,12 @@ import matplotlib.figure
 import tensorflow as tf
 from absl import app, flags
 
+import architectures
 import building
 import compiled
 import eager
-import layers
 import getters
+import layers
 import memory
 import published
 import recurrent
@@ -30,7 +31,9 @@ GROUPS = {
     "habits": eager.sonnet_1_habits,
     "layers": layers.every_layer,
     "recurrent": recurrent.sequences,
+    "frameworks": recurrent.other_frameworks,
     "compiled": compiled.training_steps,
+    "architectures": architectures.training_steps,
     "getters": getters.adapted_models,
     "stack": transforms.layer_stack,
     "apply": transforms.pure_function,

@@ -58,11 +58,39 @@ def race(
     whose name starts with one of `rivals`. Rounds are short, so that a slow spell of the machine
     falls on both. `digest` makes the results comparable, outside the timing.
     """
+    return summarise(work, _rounds(work, contenders, budget, digest), rivals, target)
+
+
+def compare(
+    work: str,
+    contenders: Mapping[str, Callable[[], Any]],
+    targets: Mapping[str, float],
+    budget: float,
+) -> list[Result]:
+    """One race, with a target and a result for each rival."""
+    return against_each(work, _rounds(work, contenders, budget, _all_arrays), targets)
+
+
+def against_each(
+    work: str, times: Mapping[str, list[float]], targets: Mapping[str, float]
+) -> list[Result]:
+    """A result for each rival that has a target and has run."""
+    return [
+        summarise(
+            f"{work}, against {rival}", {x: times[x] for x in (OURS, rival)}, (rival,), target
+        )
+        for rival, target in targets.items()
+        if rival in times
+    ]
+
+
+def _rounds(
+    work: str, contenders: Mapping[str, Callable[[], Any]], budget: float, digest: Digest
+) -> dict[str, list[float]]:
     check_agreement(work, contenders, digest)
     repeats = max(1, round(0.02 / min(_seconds(contenders[OURS], 1) for _ in range(3))))
     gc.collect()
-    times = in_turns(lambda name: _seconds(contenders[name], repeats), list(contenders), budget)
-    return summarise(work, times, rivals, target)
+    return in_turns(lambda name: _seconds(contenders[name], repeats), list(contenders), budget)
 
 
 def in_turns(

@@ -14,7 +14,7 @@ from .context import Call, Reading
 from .fingerprints import Memo, fingerprint
 from .hints import Argument, Getter, Reuse, Weight
 from .pickling import Picklable
-from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope
+from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope, eager_request
 from .roles import Role
 from .rules import WITHOUT_DROPOUT, Steadiness
 from .selection import as_selector
@@ -68,8 +68,13 @@ def read_as(reading: Reading, getter: Getter, /, *args: Argument, **kwargs: Argu
 
 def with_effect(effect: str, getter: Getter, /, *args: Argument, **kwargs: Argument) -> Weight:
     """Asks `getter` for a variable, on behalf of a getter that reports call `effect`."""
-    reading = context.current().reading
-    return read_as(reading._replace(effects=(*reading.effects, effect)), getter, *args, **kwargs)
+    call = context.current()
+    before = call.reading
+    call.reading = Reading(before.name, before.role, (*before.effects, effect), *before[3:])
+    try:
+        return getter(*args, **kwargs)
+    finally:
+        call.reading = before
 
 
 def role_of(name: str, is_trainable: bool, rank: int | None) -> Role:
@@ -205,14 +210,19 @@ class _Beneath(functools.partial):
 
 def stacked(getters: Iterable[Getter], innermost: Getter) -> Getter:
     """What a request goes to, so that it passes the last of `getters` first."""
-    return functools.reduce(lambda beneath, each: _Beneath(each, beneath), getters, innermost)
+    for getter in getters:
+        innermost = _Beneath(getter, innermost)
+    return innermost
 
 
 def _from_store(
     store: Store, true_getter: Getter, /, *args: Argument, **kwargs: Argument
 ) -> Weight:
+    call = context.current()
+    if call.reading.decoder is None and not call.rules.getters:
+        return lookup.get(store, true_getter, *args, **kwargs)
     get = functools.partial(_decoded, functools.partial(lookup.get, store, true_getter))
-    return stacked(context.current().rules.getters, get)(*args, **kwargs)
+    return stacked(call.rules.getters, get)(*args, **kwargs)
 
 
 def _decoded(get: Getter, /, name: str, *args: Argument, **kwargs: Argument) -> Weight:
@@ -269,7 +279,7 @@ class StoreGetter(Picklable, kind="store getter"):
         usage.asked[key], asked.getter = asked, self
         if call.method:
             asked.is_from_constructor = False
-        if any(each.is_lent for each in call.rules.getters):
+        if call.rules.getters and any(each.is_lent for each in call.rules.getters):
             asked.is_lent = True
         return weight
 
@@ -397,6 +407,9 @@ class StoreScope(Picklable, VariableScope, kind="variable scope"):
         self, var_store: object, name: str, *args: Argument, **kwargs: Argument
     ) -> Weight:
         """Keeps the store beneath a getter that is given for this one variable."""
+        is_routine = not args and context.current().is_later_call and tf.executing_eagerly()
+        if is_routine and (request := eager_request(self, var_store, name, kwargs)):
+            return self.getter(**request)
         if kwargs.get("reuse") is None:
             kwargs["reuse"] = self._given_reuse
         if kwargs.get("custom_getter") is not None:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from . import seeds
 from .hints import Flag, Scalar
+from .private_tf import tf_ops
 
 
 def coin_flips(like: tf.Tensor, keep_prob: Scalar) -> tf.Tensor:
@@ -21,17 +22,17 @@ def coin_flips(like: tf.Tensor, keep_prob: Scalar) -> tf.Tensor:
 
 def dropout(inputs: tf.Tensor, rate: Scalar, is_training: Flag = True) -> tf.Tensor:
     """In training, zeroes the share `rate` of the elements, and scales the others to make up."""
-    if tf.is_tensor(rate):
+    if tf_ops.is_tensor(rate):
         rate = tf.cast(rate, inputs.dtype)
     elif rate == 0:
         return inputs
-    if tf.is_tensor(is_training):
+    if tf_ops.is_tensor(is_training):
         rate = rate * tf.cast(is_training, inputs.dtype)
     elif not is_training:
         return inputs
     if seeds.in_force() is None:
-        return tf.nn.dropout(inputs, rate)
-    if not tf.is_tensor(rate) and not 0 <= rate < 1:
+        return tf_ops.dropout(inputs, rate)
+    if not tf_ops.is_tensor(rate) and not 0 <= rate < 1:
         raise ValueError(f"A dropout rate must lie in [0, 1), but got {rate!r}.")
     scaled = inputs / (1 - rate)
     outputs = tf.where(coin_flips(inputs, 1 - rate), scaled, tf.zeros([], inputs.dtype))

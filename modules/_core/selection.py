@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import re
 import types
+import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
@@ -11,6 +12,8 @@ from . import naming, roles, variables
 from .holdings import HasScope
 from .pickling import Picklable
 from .store import StoredVariable, Usage
+
+_names_of_classes: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -128,7 +131,9 @@ def _class_name(cls: type) -> str:
 
 def class_names(cls: type) -> frozenset[str]:
     """What a module of this class is selected by. A pickle can hold names of local classes too."""
-    return frozenset(map(_class_name, cls.__mro__))
+    if cls not in _names_of_classes:
+        _names_of_classes[cls] = frozenset(map(_class_name, cls.__mro__))
+    return _names_of_classes[cls]
 
 
 def classes_around(root: Usage) -> dict[Usage, frozenset[str]]:

@@ -75,6 +75,8 @@ class StoredVariable(Picklable, kind="variable"):
 
     def mismatch(self, shape: ShapeLike | None, dtype: DTypeLike | None) -> str | None:
         """Says how a request differs from the variable, if it does."""
+        if dtype is self.dtype and type(shape) is tuple and shape == self.shape:
+            return None
         if shape is not None and not tf.TensorShape(shape).is_compatible_with(self.shape):
             return f"shape {self.shape}, not {tuple(tf.TensorShape(shape).as_list())}"
         if dtype is not None and tf.as_dtype(dtype).base_dtype != self.dtype:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .. import errors, initializers
 from .._core.hints import CustomGetter, Scalar, StaticShape, TensorLike, Weight
+from .._core.private_tf import tf_ops
 from ..base import Transposable
 from . import checks
 from .shapes import known_rank
@@ -44,6 +45,8 @@ class AddBias(WeightedModule, Transposable):
 
     POSSIBLE_INITIALIZER_KEYS = frozenset({"b"})
 
+    _sizes: tuple[int, ...] | None = None  # Of the bias.
+
     def __init__(
         self,
         output_shape: Shape | Callable[[], Shape | None] | None = None,
@@ -71,14 +74,14 @@ class AddBias(WeightedModule, Transposable):
     def _build(self, inputs: TensorLike, multiplier: Scalar = 1) -> tf.Tensor:
         """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
         inputs = checks.as_tensor(inputs)
-        shape = self._checked_shape(inputs)
-        b = self._weight(
-            "b", "bias", self._bias_shape(shape), inputs.dtype.base_dtype, initializers.zeros
-        )
-        bias = checks.as_tensor(b)
-        if not (isinstance(multiplier, int) and multiplier == 1):
-            bias *= multiplier
-        outputs = inputs + bias
+        shape = tf_ops.static_shape(inputs)
+        if shape is None or shape != self._input_shape or self._sizes is None:
+            self._sizes = self._bias_shape(self._checked_shape(inputs))
+        elif self._output_shape is not None:  # A function may give another one by now.
+            self._checked_shape(inputs)
+        b = self._weight("b", "bias", self._sizes, inputs.dtype.base_dtype, initializers.zeros)
+        is_one = isinstance(multiplier, int) and multiplier == 1
+        outputs = tf_ops.add(inputs, b if is_one else checks.as_tensor(b) * multiplier)
         self._b, self._input_shape = b, shape
         return outputs
 

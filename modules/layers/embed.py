@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._core.hints import CustomGetter, DTypeLike, TensorLike, Weight
+from .._core.private_tf import tf_ops
 from ..initializers import PartitionInfo
 from ..transforms import gradients
 from . import checks
@@ -124,8 +125,7 @@ class Embed(WeightedModule):
         )
         if self._densify_gradients:
             table = gradients.convert_gradient_to_tensor(table)
-        # The v1 look-up assigns ids to partitions in turn, which is how old checkpoints store them.
-        return tf.compat.v1.nn.embedding_lookup(table, ids)
+        return tf_ops.look_up(table, ids)
 
     @property
     def vocab_size(self) -> int:

@@ -78,7 +78,7 @@ class Linear(WeightedModule, Transposable):
             if self._use_bias
             else None
         )
-        outputs = tf.matmul(inputs, w)
+        outputs = tf_ops.matmul(inputs, w)
         # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
         # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
         outputs = outputs if b is None else tf_ops.add(outputs, b)

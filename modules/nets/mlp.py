@@ -173,4 +173,4 @@ class MLP(WeightedModule, Transposable):
 
 
 def _rate(keep_prob: Scalar, like: tf.Tensor) -> Scalar:
-    return 1 - (tf.cast(keep_prob, like.dtype) if tf.is_tensor(keep_prob) else keep_prob)
+    return 1 - (tf.cast(keep_prob, like.dtype) if tf_ops.is_tensor(keep_prob) else keep_prob)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from .. import base
 from .._core.hints import Nest, TensorLike
+from .._core.private_tf import tf_ops
 from ..layers import checks
 
 State: TypeAlias = Nest  # What a core carries from one step to the next.
@@ -77,16 +78,15 @@ def state(
         )
     if not isinstance(value, tf.Tensor):
         value = tf.convert_to_tensor(value, dtype_hint=inputs.dtype)
-    if value.dtype.base_dtype != inputs.dtype.base_dtype:
+    if value.dtype is not inputs.dtype and value.dtype.base_dtype != inputs.dtype.base_dtype:
         raise TypeError(
             f"{module.scope_name}: the inputs are {inputs.dtype.name} but the {what} is "
             f"{value.dtype.name}. Cast the inputs, or start from "
             f"core.initial_state(batch_size, dtype=tf.{inputs.dtype.name})."
         )
-    if size is None or value.shape.rank is None:
+    if size is None or (sizes := tf_ops.static_shape(value)) is None:
         return value
-    shape = value.shape.as_list()
-    batch = inputs.shape.as_list()[0]
+    shape, batch = list(sizes), tf_ops.static_shape(inputs)[0]
     wanted = [batch, *size]
     if shape != wanted and not value.shape.is_compatible_with(
         [None, *size] if broadcasts and 1 in (batch, *shape[:1]) else wanted

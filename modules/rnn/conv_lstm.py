@@ -7,13 +7,14 @@ import tensorflow as tf
 
 from .. import base
 from .._core.hints import Argument, CustomGetter, TensorLike
+from .._core.private_tf import tf_ops
 from ..layers import conv
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
 from . import arguments
 from .arguments import State
 from .core import RNNCore
-from .lstm import update_cell
+from .lstm import read_cell, update_cell
 
 _CONVOLUTIONS: dict[int, Callable[..., base.AbstractModule]] = {
     1: conv.Conv1D,
@@ -99,8 +100,9 @@ class ConvLSTM(WeightedModule, RNNCore):
         inputs = arguments.floats(self, inputs)
         hidden, cell = arguments.parts(self, state, ("hidden", "cell"))
         gates = self._input_conv(inputs)
-        size = [*gates.shape.as_list()[1:-1], self._output_channels]
-        if not inputs.shape[1:-1].is_compatible_with(size[:-1]):
+        before, after = (tf_ops.static_shape(each)[1:-1] for each in (inputs, gates))
+        size = [*after, self._output_channels]
+        if before != after and not tf.TensorShape(before).is_compatible_with(after):
             raise ValueError(
                 f"{self.scope_name}: the state must keep its size from step to step, but the "
                 f"convolution turns shape {inputs.shape} into {gates.shape}. Use stride 1, and "
@@ -109,14 +111,14 @@ class ConvLSTM(WeightedModule, RNNCore):
         hidden = arguments.state(self, hidden, inputs, size, "hidden state")
         cell = arguments.state(self, cell, inputs, size, "cell state")
 
-        gates += self._hidden_conv(hidden)
+        gates = tf_ops.add(gates, self._hidden_conv(hidden))
         if self._use_layer_norm:
             # Each position has its own scale and offset.
             shape = gates.shape[1:]
             flat = self._layer_norm(tf.reshape(gates, [-1, shape.num_elements()]))
             gates = tf.reshape(flat, [-1, *shape.as_list()])
         cell, output_gate = update_cell(gates, cell, self._forget_bias)
-        hidden = tf.tanh(cell) * tf.sigmoid(output_gate)
+        hidden = read_cell(cell, output_gate)
         return hidden, (hidden, cell)
 
     @property

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from .._core.hints import Argument, CustomGetter, TensorLike, Weight
+from .._core.private_tf.tf_ops import add, matmul, multiply
 from ..initializers import fan_in_normal
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
@@ -42,8 +43,13 @@ def update_cell(
     if peepholes is not None:
         forget_gate += peepholes[0] * cell
         input_gate += peepholes[1] * cell
-    kept = tf.sigmoid(forget_gate + forget_bias) * cell
-    return kept + tf.sigmoid(input_gate) * tf.tanh(candidate), output_gate
+    kept = multiply(tf.sigmoid(add(forget_gate, forget_bias)), cell)
+    return add(kept, multiply(tf.sigmoid(input_gate), tf.tanh(candidate))), output_gate
+
+
+def read_cell(cell: tf.Tensor, output_gate: tf.Tensor) -> tf.Tensor:
+    """Returns the next hidden state."""
+    return multiply(tf.tanh(cell), tf.sigmoid(output_gate))
 
 
 def _clip(values: tf.Tensor, limit: float | None) -> tf.Tensor:
@@ -108,7 +114,7 @@ class DenseLSTM(WeightedModule, RNNCore):
         if self._use_peepholes:
             # Papers add this peephole to the output gate. Sonnet 1's weights need it on the cell.
             cell += self._peephole(self.W_O_DIAG, cell.dtype) * cell
-        return tf.tanh(cell) * tf.sigmoid(output_gate)
+        return read_cell(cell, output_gate)
 
     @property
     def output_size(self) -> tf.TensorShape:
@@ -205,10 +211,10 @@ class LSTM(DenseLSTM):
                 fan_in_normal(size),
             )
 
-        gates = tf.matmul(tf.concat([inputs, hidden], axis=1), w)
+        gates = matmul(tf.concat([inputs, hidden], axis=1), w)
         if self._use_layer_norm:
             gates = self._layer_norm(gates)
-        cell, output_gate = self._update_cell(gates + b, cell)
+        cell, output_gate = self._update_cell(add(gates, b), cell)
         hidden = self._read_cell(cell, output_gate)
         if self._use_projection:
             hidden = tf.matmul(hidden, projection)

@@ -6,8 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import gen_math_ops, gen_nn_ops
+from tensorflow.python.ops import gen_array_ops, gen_math_ops, gen_nn_ops, resource_variable_ops
 from tensorflow.python.util import nest
+
+from ..hints import Weight
 
 EagerTensor = ops.EagerTensor
 assert_shallow_structure = nest.assert_shallow_structure
@@ -17,9 +19,39 @@ map_structure_up_to = nest.map_structure_up_to
 
 # The generated functions, without the decorators that dispatch on extension types.
 _add = inspect.unwrap(gen_math_ops.add_v2)
+_multiply = inspect.unwrap(gen_math_ops.mul)
+_at_least = inspect.unwrap(gen_math_ops.greater_equal)
+_select = inspect.unwrap(gen_math_ops.select_v2)
 _mat_mul = inspect.unwrap(gen_math_ops.mat_mul)
-_bias_add = inspect.unwrap(gen_nn_ops.bias_add)
+_batch_mat_mul = inspect.unwrap(gen_math_ops.batch_mat_mul_v2)
 _relu = inspect.unwrap(gen_nn_ops.relu)
+bias_add = inspect.unwrap(gen_nn_ops.bias_add)
+conv_2d = inspect.unwrap(gen_nn_ops.conv2d)
+conv_3d = inspect.unwrap(gen_nn_ops.conv3d)
+depthwise_conv_2d = inspect.unwrap(gen_nn_ops.depthwise_conv2d_native)
+expand_dims = inspect.unwrap(gen_array_ops.expand_dims)
+squeeze = inspect.unwrap(gen_array_ops.squeeze)
+
+_PLAIN = EagerTensor, resource_variable_ops.ResourceVariable
+_NEVER_TENSORS = bool, int, float, type(None)
+
+
+def is_tensor(value: object) -> bool:
+    """`tf.is_tensor`, which takes as long as an op to find that a number is none."""
+    return type(value) not in _NEVER_TENSORS and tf.is_tensor(value)
+
+
+def are_plain(x: tf.Tensor, y: Weight | float) -> bool:
+    """Whether a generated function would do just what its public wrapper does.
+
+    In a graph the wrapper names the op, and it hands other types to their own functions.
+    """
+    return (
+        type(x) is EagerTensor
+        and x.dtype is tf.float32
+        and (type(y) is float or (type(y) in _PLAIN and y.dtype is tf.float32))  # type: ignore[union-attr]
+        and tf.executing_eagerly()
+    )
 
 
 def static_shape(tensor: tf.Tensor) -> Any:
@@ -30,14 +62,44 @@ def static_shape(tensor: tf.Tensor) -> Any:
 def affine(inputs: tf.Tensor, w: tf.Variable, b: tf.Variable | None) -> tf.Tensor:
     """`inputs @ w + b` for a matrix of inputs, where `b` is a vector or None."""
     outputs = _mat_mul(inputs, w)
-    return outputs if b is None else _bias_add(outputs, b)
+    return outputs if b is None else bias_add(outputs, b)
 
 
-def add(x: tf.Tensor, y: tf.Tensor | tf.Variable) -> tf.Tensor:
-    """`x + y`, where `y` is usually a variable."""
-    if tf.executing_eagerly() and isinstance(y, tf.Variable) and x.dtype is y.dtype:
-        return _add(x, y)
-    return x + y
+def matmul(x: tf.Tensor, w: Weight) -> tf.Tensor:
+    """`tf.matmul`."""
+    if are_plain(x, w) and len(w.shape) == 2:
+        return _mat_mul(x, w) if len(x._shape_tuple()) == 2 else _batch_mat_mul(x, w)
+    return tf.matmul(x, w)
+
+
+def add(x: tf.Tensor, y: Weight | float) -> tf.Tensor:
+    """`x + y`."""
+    return _add(x, y) if are_plain(x, y) else x + y
+
+
+def multiply(x: tf.Tensor, y: Weight | float) -> tf.Tensor:
+    """`x * y`."""
+    return _multiply(x, y) if are_plain(x, y) else x * y
+
+
+def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """`tf.cast`."""
+    return x if type(x) is EagerTensor and x.dtype is dtype else tf.cast(x, dtype)
+
+
+def dropout(x: tf.Tensor, rate: tf.Tensor | float) -> tf.Tensor:
+    """`tf.nn.dropout`."""
+    if not (type(rate) is float and 0 < rate < 1 and are_plain(x, rate)):
+        return tf.nn.dropout(x, rate)
+    is_kept = _at_least(tf.random.uniform(x._shape_tuple()), rate)
+    return _select(is_kept, _multiply(x, 1 / (1 - rate)), 0.0)
+
+
+def look_up(table: Weight, ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
+    """The rows of a table. Parts of one get ids in turn, as old checkpoints store them."""
+    if type(table) is _PLAIN[1] and type(ids) is EagerTensor and tf.executing_eagerly():
+        return table.sparse_read(ids)
+    return tf.compat.v1.nn.embedding_lookup(table, ids)
 
 
 def activate(activation: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:

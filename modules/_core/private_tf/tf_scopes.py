@@ -5,12 +5,14 @@ pile up. Laying an empty table over them does not, and is some ten times quicker
 """
 
 import copy
+import functools
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import variable_scope
 from tensorflow.python.ops.variable_scope import VariableScope as VariableScope
@@ -18,6 +20,15 @@ from tensorflow.python.ops.variable_scope import VariableScope as VariableScope
 Saved: TypeAlias = tuple[tf.Graph, list[Any], Any, VariableScope, dict[str, int]]
 
 _CREATOR_PRIORITY = 100  # What `tf.variable_creator_scope` gives.
+
+_INHERITED = "dtype", "initializer", "regularizer", "caching_device", "partitioner", "constraint"
+_REQUEST = {
+    **dict.fromkeys(["shape", "reuse", "trainable", "collections", "use_resource"]),
+    **dict.fromkeys(_INHERITED),
+    "validate_shape": True,
+    "synchronization": tf.VariableSynchronization.AUTO,
+    "aggregation": tf.compat.v1.VariableAggregation.NONE,
+}
 
 
 class OpenedScope(NamedTuple):
@@ -142,6 +153,42 @@ def claim_name(name: str, unique: bool) -> str:
         dict.__setitem__(counts, hint, index + 1)
     dict.__setitem__(counts, claimed, counts.get(claimed, 0) + 1)
     return str(claimed)
+
+
+def eager_request(
+    scope: VariableScope, store: Any, name: str, given: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The arguments that `get_variable` gives a scope's getter eagerly; None in an unusual case.
+
+    TensorFlow's own way there inspects the getter's signature twice, and takes as long as a layer.
+    """
+    request = {**_REQUEST, **given}
+    initializer = request["initializer"]
+    if (
+        store._store_eager_variables
+        or context.context().scope_name  # A getter has to run outside all name scopes.
+        or request.pop("custom_getter", None) is not None
+        or len(request) != len(_REQUEST)
+        or request["synchronization"] is not _REQUEST["synchronization"]
+        or request["aggregation"] is not _REQUEST["aggregation"]
+        or not (initializer is None or callable(initializer))
+    ):
+        return None
+    for key in _INHERITED:
+        if request[key] is None:
+            request[key] = getattr(scope, key)
+    if request["trainable"] is None:
+        request["trainable"] = True
+    request["dtype"] = getattr(request["dtype"], "base_dtype", request["dtype"])
+    request["name"] = f"{scope.name}/{name}" if scope.name else name
+    request["reuse"], request["use_resource"] = False, True
+    request["getter"] = functools.partial(_from_tensorflows_store, store)
+    return request
+
+
+def _from_tensorflows_store(store: Any, /, name: str, **options: object) -> Any:
+    with ops.name_scope(None, skip_on_eager=False):
+        return store.get_variable(name, **options)
 
 
 def get_from_new_store(name: str, **options: object) -> Any:

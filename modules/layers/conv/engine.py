@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ... import errors, initializers
 from ..._core.hints import DTypeLike, Initializer, StaticShape, Weight
+from ..._core.private_tf import tf_ops
 from ..._core.roles import Role
 from .. import checks
 from ..weighted import WeightedModule
@@ -91,7 +92,7 @@ class Convolution(WeightedModule):
             dtype = outputs.dtype
             b = self._weight("b", "bias", (output_channels,), dtype, initializers.zeros)
             if dtype.size > 2:
-                outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
+                outputs = tf_ops.bias_add(outputs, b)
             else:  # The gradient of `BiasAdd` adds up in 16 bits, and loses most of a long sum.
                 outputs = tf.cast(tf.cast(outputs, tf.float32) + tf.cast(b, tf.float32), dtype)
             self._b = b
@@ -112,10 +113,8 @@ class Convolution(WeightedModule):
         fan_in: int,
         output_axes: tuple[int, ...] = (-1,),
     ) -> Weight:
-        role = Role("kernel", output_axes)
-        return self._weight(
-            key, role, shape, inputs.dtype.base_dtype, initializers.fan_in_normal(fan_in)
-        )
+        role, default = Role("kernel", output_axes), initializers.fan_in_normal(fan_in)
+        return self._weight(key, role, shape, inputs.dtype.base_dtype, default)
 
     def _channels_for(self, input_channels: int | None) -> int:
         """The number of output channels; `input_channels` is None outside a call."""
@@ -126,13 +125,14 @@ class Convolution(WeightedModule):
         return checks.as_size(count, "output_channels", self)
 
     def _checked_shape(self, inputs: tf.Tensor) -> tuple[Any, ...]:
-        layout = self._data_format
-        if inputs.shape.rank is None:
+        layout, shape = self._data_format, tf_ops.static_shape(inputs)
+        if self._input_shape and shape == self._input_shape and inputs.dtype is tf.float32:
+            return shape
+        if shape is None:
             raise ValueError(
                 f"{self.scope_name}: the rank of the input is unknown. Declare its {layout} shape "
                 "with tf.ensure_shape."
             )
-        shape = tuple(inputs.shape.as_list())
         if len(shape) != len(layout):
             raise errors.IncompatibleShapeError(
                 f"{self.scope_name} takes inputs of rank {len(layout)}, laid out as {layout}, but "

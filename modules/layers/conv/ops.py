@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ..._core.hints import Size, Weight
+from ..._core.private_tf import tf_ops
 from ..shapes import sizes_of
 from .padding import SAME, VALID
 
@@ -12,7 +13,7 @@ from .padding import SAME, VALID
 def same_margin(size: Size, kernel: int, step: int) -> tuple[Size, Size]:
     """What TensorFlow's `SAME` padding adds before and after an axis."""
     total = kernel - 1 - (size - 1) % step
-    total = tf.maximum(total, 0) if tf.is_tensor(total) else max(total, 0)
+    total = tf.maximum(total, 0) if tf_ops.is_tensor(total) else max(total, 0)
     return total // 2, total - total // 2
 
 
@@ -39,9 +40,14 @@ def convolve(
 ) -> tf.Tensor:
     """Applies a `[*kernel, input channels, output channels]` filter."""
     if len(stride) == 2 and max(rate) == 1:  # The commonest case, without the slow wrapper.
-        return tf.raw_ops.Conv2D(input=inputs, filter=w, strides=[1, *stride, 1], padding=padding)
+        return tf_ops.conv_2d(inputs, w, [1, *stride, 1], padding)
     if _op_misplaces_kernel(w, stride, padding):
         inputs, padding = _padded_as_same(inputs, w, stride), VALID
+    if max(rate) == 1 and tf_ops.are_plain(inputs, w):
+        if len(stride) == 3:
+            return tf_ops.conv_3d(inputs, w, [1, *stride, 1], padding)
+        rows, w = tf_ops.expand_dims(inputs, 1), tf_ops.expand_dims(w, 0)
+        return tf_ops.squeeze(tf_ops.conv_2d(rows, w, [1, 1, *stride, 1], padding), [1])
     layout = f"N{'DHW'[-len(stride) :]}C"  # With no layout, the eager 3D gradient crashes.
     return tf.nn.convolution(inputs, tf.convert_to_tensor(w), stride, padding, layout, rate)
 
@@ -65,6 +71,8 @@ def convolve_depthwise(
         rows = tf.expand_dims(inputs, 1)
         return tf.squeeze(convolve_depthwise(rows, w, [*stride, *stride], [1, *rate], padding), 1)
     if stride[0] == stride[1]:
+        if max(rate) == 1 and tf_ops.are_plain(inputs, w):
+            return tf_ops.depthwise_conv_2d(inputs, w, [1, *stride, 1], padding)
         return tf.nn.depthwise_conv2d(inputs, w, [1, *stride, 1], padding, dilations=rate)
     # TensorFlow's kernel needs equal strides, so compute every position and pick.
     if padding == SAME:

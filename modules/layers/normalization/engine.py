@@ -9,6 +9,7 @@ import tensorflow as tf
 from ... import errors, initializers
 from ..._core import replicas, state, unmoved
 from ..._core.hints import CustomGetter, Flag, Scalar, Weight
+from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from .. import checks
@@ -91,7 +92,7 @@ class BatchNormEngine(WeightedModule):
         use_batch_stats = flags.either(is_training, test_local_stats)
         eps = self._eps
         if self._fused:
-            eps = (tf.maximum if tf.is_tensor(eps) else max)(eps, fused.MIN_EPS)
+            eps = (tf.maximum if tf_ops.is_tensor(eps) else max)(eps, fused.MIN_EPS)
 
         if self._has_kernel_for(inputs):
             moving = self._moving_statistics(inputs, axis, dtype)
@@ -133,7 +134,7 @@ class BatchNormEngine(WeightedModule):
             return False
         # The kernel takes its own statistics, so it would bypass a subclass that overrides them.
         hook = self._build_statistics
-        return hook.__module__.startswith(f"{__package__}.") and not tf.is_tensor(self._eps)
+        return hook.__module__.startswith(f"{__package__}.") and not tf_ops.is_tensor(self._eps)
 
     def _moving_statistics(
         self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..._core.hints import Scalar, Weight
-from ..._core.private_tf import tf_graphs
+from ..._core.private_tf import tf_graphs, tf_ops
 
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 
@@ -99,5 +99,5 @@ def standardize(
 
 def decay_step(average: tf.Tensor, latest: tf.Tensor, decay: Scalar) -> tf.Tensor:
     """What to subtract from an exponential moving average to take in `latest`."""
-    rate = tf.cast(1 - decay, average.dtype) if tf.is_tensor(decay) else float(1 - decay)
+    rate = tf.cast(1 - decay, average.dtype) if tf_ops.is_tensor(decay) else float(1 - decay)
     return _ops.Mul(x=_ops.Sub(x=average, y=latest), y=rate)

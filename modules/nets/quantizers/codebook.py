@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, TensorLike, Weight
+from ..._core.private_tf import tf_ops
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
 from ...layers import checks
@@ -66,8 +67,8 @@ class Quantizer(AbstractModule):
         codebook = tf.convert_to_tensor(self._codebook())
         # In 16 bits, squared distances overflow and similar distances round to the same value.
         wide = tf.float64 if tf.float64 in (inputs.dtype, codebook.dtype) else tf.float32
-        codebook = tf.cast(codebook, wide)
-        vectors = tf.reshape(tf.cast(inputs, wide), [-1, self._embedding_dim])
+        codebook = tf_ops.cast(codebook, wide)
+        vectors = tf.reshape(tf_ops.cast(inputs, wide), [-1, self._embedding_dim])
 
         # A vector's own squared norm is the same for all codes, so it plays no part.
         closeness = 2 * tf.matmul(vectors, codebook) - tf.reduce_sum(tf.square(codebook), 0)
@@ -88,7 +89,7 @@ class Quantizer(AbstractModule):
             "encodings": encodings,
         }
         return {
-            **{key: tf.cast(value, inputs.dtype) for key, value in results.items()},
+            **{key: tf_ops.cast(value, inputs.dtype) for key, value in results.items()},
             "encoding_indices": tf.ensure_shape(tf.reshape(indices, shape[:-1]), inputs.shape[:-1]),
         }
 
@@ -173,4 +174,4 @@ class VectorQuantizer(Quantizer):
 
 def like(number: Scalar, tensor: tf.Tensor) -> tf.Tensor:
     """A Python number or a tensor, in the type of `tensor` and with no detour through float32."""
-    return tf.cast(tf.convert_to_tensor(number, dtype_hint=tensor.dtype), tensor.dtype)
+    return tf_ops.cast(tf.convert_to_tensor(number, dtype_hint=tensor.dtype), tensor.dtype)

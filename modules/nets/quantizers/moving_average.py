@@ -7,6 +7,7 @@ import tensorflow as tf
 from ... import errors, initializers, util
 from ..._core import context, replicas, state
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Weight
+from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...initializers import PartitionInfo
@@ -47,7 +48,7 @@ class VectorQuantizerEMA(Quantizer):
         name: str | None = "VectorQuantizerEMA",
         custom_getter: CustomGetter = None,
     ) -> None:
-        if not tf.is_tensor(decay) and not 0 <= decay < 1:
+        if not tf_ops.is_tensor(decay) and not 0 <= decay < 1:
             raise ValueError(f"{name}: decay must lie in [0, 1), as 0.99 does, but got {decay!r}.")
         super().__init__(
             embedding_dim, num_embeddings, commitment_cost, name, custom_getter=custom_getter
@@ -99,7 +100,7 @@ class VectorQuantizerEMA(Quantizer):
         encodings: tf.Tensor,
         flag: Flag,
     ) -> tf.Tensor:
-        if not tf.is_tensor(flag) and not flag:
+        if not tf_ops.is_tensor(flag) and not flag:
             return loss
         with tf.control_dependencies([loss]):  # The codebook is read before it is written.
             writes = self._update(tf.stop_gradient(vectors), encodings, flag)
@@ -120,7 +121,7 @@ class VectorQuantizerEMA(Quantizer):
         smoothed = (counts + epsilon) / (total + self._num_embeddings * epsilon) * total
         writes[state.find("embedding")] = sums / smoothed
 
-        if tf.is_tensor(flag):  # Not `tf.cond`: replicas cannot synchronise inside a branch.
+        if tf_ops.is_tensor(flag):  # Not `tf.cond`: replicas cannot synchronise inside a branch.
             flag = tf.cast(flag, tf.bool)
             return {each: tf.where(flag, new, state.value_of(each)) for each, new in writes.items()}
         return writes
@@ -154,7 +155,7 @@ class VectorQuantizerEMA(Quantizer):
             accumulator("biased", tuple(state.value_of(average).shape)),
             accumulator("local_step", ()),
         )
-        value, before = tf.cast(value, average.dtype), state.value_of(biased)
+        value, before = tf_ops.cast(value, average.dtype), state.value_of(biased)
         rate = like(1 - self._decay, value)
         writes[biased], writes[step] = before + rate * (value - before), state.value_of(step) + 1
         writes[average] = writes[biased] / (1 - (1 - rate) ** writes[step])
