@@ -28,7 +28,7 @@ def _transformer_by_hand(v: Weights, ids: tf.Tensor) -> tf.Tensor:
         return (x - mean) * tf.math.rsqrt(variance + EPS) * v[f"{name}/gamma"] + v[f"{name}/beta"]
 
     def dense(x: tf.Tensor, name: str) -> tf.Tensor:
-        return x @ v[f"{name}/w"] + v[f"{name}/b"]
+        return tf.tensordot(x, v[f"{name}/w"], 1) + v[f"{name}/b"]
 
     x = tf.gather(v["tokens/embeddings"], ids) + v["positions/embeddings"]
     visible = np.tri(LENGTH, dtype=bool)

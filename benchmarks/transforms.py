@@ -76,7 +76,7 @@ def pure_function(budget: float) -> Iterator[Result]:
         return snt.Sequential([_Block(name="block") for _ in range(4)])(x)
 
     x, module, model = (
-        16 * random_arrays((ROWS, WIDTH))[0],
+        32 * random_arrays((4 * ROWS, WIDTH))[0],
         snt.Module(network),
         snt.transform(network),
     )
@@ -87,4 +87,4 @@ def pure_function(budget: float) -> Iterator[Result]:
     apply = tf.function(lambda params, x: model.apply(params, state, None, x)[0], jit_compile=True)
     call = tf.function(module, jit_compile=True)
     runs = {OURS: lambda: apply(params, x), MODULE: lambda: call(x)}
-    yield race("compiled `apply` of a transform", runs, (MODULE,), 1.05, budget)
+    yield race(f"compiled `apply` of a transform, {len(x):,} rows", runs, (MODULE,), 1.05, budget)

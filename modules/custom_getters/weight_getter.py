@@ -42,6 +42,7 @@ class WeightRequest:
         """Whether the call is inside `custom_getters.evaluating()`."""
         return context.is_switched_on(EVALUATING)
 
+    @tf_functions.hidden_from_autograph
     def add_variable(
         self,
         suffix: str,
@@ -85,6 +86,7 @@ class WeightRequest:
         role = roles.Role("kernel" if len(sizes) > 1 else "scale")
         return self._request.companion(name, role, dtype=dtype, **options)
 
+    @tf_functions.hidden_from_autograph
     def set_state(self, suffix: str, value: TensorLike) -> None:
         """Gives one of the getter's variables a new value, once the weight has been computed."""
         name = f"{self.name}_{suffix}"

@@ -1,5 +1,6 @@
 """The fully connected layer."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._core.hints import CustomGetter, Weight
 from .._core.private_tf import tf_ops
 from ..base import Transposable
 from . import checks
+from .shapes import sizes_of
 from .weighted import ByKey, WeightedModule
 
 
@@ -78,7 +80,7 @@ class Linear(WeightedModule, Transposable):
             if self._use_bias
             else None
         )
-        outputs = tf_ops.matmul(inputs, w)
+        outputs = tf_ops.matmul(inputs, w) if len(shape) == 2 else _product_of_rows(inputs, w)
         # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
         # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
         outputs = outputs if b is None else tf_ops.add(outputs, b)
@@ -175,3 +177,14 @@ class Linear(WeightedModule, Transposable):
             name=name,
             **self._weight_options(),
         )
+
+
+def _product_of_rows(inputs: tf.Tensor, w: Weight) -> tf.Tensor:
+    """`inputs @ w`. Traced, it is one matrix product, whose gradient is quicker than a batch's."""
+    if not tf.inside_function() or w.shape.rank != 2:
+        return tf_ops.matmul(inputs, w)
+    *batch, size = sizes_of(inputs)
+    product = tf.matmul(tf.reshape(inputs, [math.prod(batch), size]), w)
+    outputs = tf.reshape(product, [*batch, sizes_of(product)[1]])
+    outputs.set_shape(inputs.shape[:-1].concatenate(product.shape[1:]))
+    return outputs

@@ -134,6 +134,15 @@ def test_few_arrays_are_held_at_a_time(tmp_path, monkeypatch, name):
     """In a session every value passes through NumPy, whose memory Python can count."""
     monkeypatch.setattr(tensorflow, "COPIED_SHARD_SIZE", 1 << 18)
     monkeypatch.setattr(assigning, "SHELF_MEMORY", 1 << 18)
+    assign_part = assigning._assign_part
+
+    def assign_unaligned(variable, value, session):
+        """An array that happens to be aligned would become the variable's own memory, and count."""
+        copy = np.empty(value.size + 1, value.dtype)[1:].reshape(value.shape)
+        copy[...] = value
+        assign_part(variable, copy, session)
+
+    monkeypatch.setattr(assigning, "_assign_part", assign_unaligned)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         mlp = connected(snt.nets.MLP([256] * 16, use_bias=False), tf.ones([1, 256]))
         session.run(tf.compat.v1.global_variables_initializer())

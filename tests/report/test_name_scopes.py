@@ -32,8 +32,7 @@ def test_ops_are_grouped_by_module_call(build):
     assert groups == [
         "net/shared",
         "net/shared_1",
-        "net/head/linear/w/lora",
-        "net/head/linear",
+        *["net/head/linear"] * 3,  # The weight and LoRA's two factors.
     ]
     assert {node.name for node in nodes if not node.name.startswith("net/")} <= {
         "x",

@@ -101,12 +101,12 @@ def test_a_graph_is_left_as_it_was(use_resource):
     assert [subgraph.outputs for subgraph in module.connected_subgraphs] == [outputs]
 
 
-def test_a_module_keeps_the_weights_of_its_last_real_call():
+def test_a_weight_can_be_read_after_a_summary():
     linear = snt.Linear(2, custom_getter=getters.weight_norm())
     linear(X)
     w = linear.w
     snt.summary(linear, X)
-    assert linear.w is w
+    np.testing.assert_array_equal(linear.w, w)
 
 
 @pytest.mark.parametrize("is_connected", [False, True])

@@ -65,6 +65,8 @@ class LayerNorm(WeightedModule):
         self._offset = offset
         self._scale = scale
         self._eps = eps
+        self._gamma: Weight | None = None
+        self._beta: Weight | None = None
 
     def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Normalises `inputs`, which has rank 2 or more."""
