@@ -12,6 +12,7 @@ nav:
       - layers.md
       - models.md
       - getters.md
+      - adapting.md
       - saving.md
       - weight_files.md
       - inspecting.md

@@ -140,6 +140,10 @@ class WeightGetter(getters.OwnGetter):
         """The numbers and strings that a weight file has to agree on; by default none."""
         return {}
 
+    def get_config(self) -> dict[str, Any]:
+        """The attributes that a Keras file stores, if the class is registered with Keras."""
+        return self.__getstate__()
+
     def steadiness(self) -> Steadiness:
         """Only running it shows whether it draws or writes."""
         return None

@@ -165,7 +165,7 @@ class _Writer:
         if _is_storable_record(value):
             return "record", [value.kind, value.__getstate__()]
         if _is_users_getter(value) and known_names.name_of(cls):
-            return "getter", [cls, value.__getstate__()]
+            return "getter", [cls, value.get_config()]
         is_keras = cls.__module__.startswith("keras.") or known_names.name_of(cls)
         if is_keras and isinstance(value, _KERAS_OBJECTS):
             return "keras", [keras.saving.serialize_keras_object(value)]

@@ -1,0 +1,65 @@
+"""One selector chooses variables for routes, for `use_getter` and for files."""
+
+import keras
+import pytest
+import tensorflow as tf
+
+import sestet as snt
+from tests.getters.helpers import X, built, close, doubled, getters, mlp, shake, trainable_paths
+
+EVERYTHING = {"linear/b", "linear/w", "layer_norm/beta", "layer_norm/gamma", "head/b", "head/w"}
+SELECTIONS = [
+    (snt.select("ad/w"), {"head/w"}),
+    (snt.select(role="bias"), {"linear/b", "layer_norm/beta", "head/b"}),
+    (snt.select(role=["kernel", "scale"]), {"linear/w", "layer_norm/gamma", "head/w"}),
+    (snt.select(module=snt.LayerNorm), {"layer_norm/beta", "layer_norm/gamma"}),
+    (snt.select("linear", role="kernel", module=snt.Linear), {"linear/w"}),
+]
+
+
+def network(custom_getter=None):
+    def build(x):
+        return snt.Linear(2, name="head")(snt.LayerNorm()(snt.Linear(3)(x)))
+
+    return built(snt.Module(build, custom_getter))
+
+
+@pytest.mark.parametrize(("selector", "chosen"), SELECTIONS, ids=repr)
+def test_every_use_of_a_selector_agrees(selector, chosen, tmp_path):
+    frozen = {selector: getters.non_trainable}
+    assert set(trainable_paths(network(frozen))) == EVERYTHING - chosen
+
+    model = network()
+    with snt.add_getter(model, {selector: getters.stop_gradient, ...: getters.non_trainable}):
+        assert set(trainable_paths(model)) == chosen
+
+    with tf.GradientTape() as tape, snt.use_getter({selector: getters.stop_gradient}):
+        outputs = model(X)
+    gradients = tape.gradient(outputs, snt.variables_by_path(model))
+    assert {path for path, each in gradients.items() if each is None} == chosen
+
+    file = snt.save_weights(model, tmp_path / "part.safetensors", select=selector)
+    assert set(snt.load_weights(network(), file, strict=False)) == EVERYTHING - chosen
+
+
+def test_the_rest_goes_to_the_ellipsis():
+    model = mlp(custom_getter={"linear_0/w": getters.stop_gradient, ...: doubled})
+    v = shake(model)
+    hidden = tf.tanh(X @ v["linear_0/w"] + 2 * v["linear_0/b"])
+    close(model(X), 2 * (hidden @ v["linear_1/w"] + v["linear_1/b"]))
+
+
+def test_a_pattern_that_matches_nothing_is_reported_with_the_nearest_names():
+    routes, message = {"liner_0/": getters.lora(2)}, r"liner_0.*linear_0/"
+    with pytest.warns(UserWarning, match=message):
+        model = mlp(custom_getter=routes)
+    with pytest.raises(ValueError, match=message):
+        snt.add_getter(model, routes)
+    with pytest.warns(UserWarning, match=message), snt.use_getter({"liner_0/": doubled}):
+        model(X)
+
+
+def test_a_keras_layer_is_reported_as_out_of_reach():
+    dense = keras.layers.Dense(2)
+    with pytest.warns(UserWarning, match=r"does not reach .*kernel"):
+        built(snt.Module(lambda x: dense(snt.Linear(2)(x)), getters.lora(1)))
