@@ -283,6 +283,9 @@ class StoreGetter(Picklable, kind="store getter"):
             asked.is_lent = True
         return weight
 
+    # TensorFlow inspects it twice for each variable, which is quicker if it is known.
+    __call__.__signature__ = inspect.signature(__call__)  # type: ignore[attr-defined]
+
     def _kinds(self) -> tuple[str, ...]:
         """Tells apart the getters of scopes in which one module asks for one name."""
         if not self.changes_reads:

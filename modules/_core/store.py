@@ -186,7 +186,7 @@ class Store(Picklable, kind="store"):
     def add(self, stored: StoredVariable) -> None:
         """Takes in a new variable. A checkpoint that is waiting for it assigns its value now."""
         scope_name, _, leaf = stored.name.rpartition("/")
-        with self.lock, tf.init_scope():
+        with self.lock:
             if not stored.is_adopted:
                 self.variables[stored.name] = stored
             self.node(scope_name).variables.append(stored)

@@ -1,6 +1,5 @@
 """What `tf.train.Checkpoint`, SavedModel and `tf.Module` find in a module."""
 
-import contextlib
 import re
 import weakref
 from collections.abc import Hashable, Iterator, Sequence, Set
@@ -79,9 +78,8 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
         else:
             arrived = awaited.intersection(found.take_in(caller, news))
         awaited -= arrived
-        with tf.init_scope() if arrived else contextlib.nullcontext():
-            for key in sorted(arrived):
-                tf_variables.restore_awaited(self, key, found.children[key])
+        for key in sorted(arrived):
+            tf_variables.restore_awaited(self, key, found.children[key])
 
 
 class UsedVariables(Picklable, Sequence[tf.Variable], kind="used variables"):

@@ -141,7 +141,7 @@ def read_tensor(
             view, again = np.asarray(data), np.asarray(data)
             if view.ctypes.data == again.ctypes.data:  # So this is the tensor's memory, no copy.
                 memory = (ctypes.c_char * view.size).from_address(view.ctypes.data)
-                _fill(np.frombuffer(memory, np.uint8), stream)
+                _fill(np.frombuffer(memoryview(memory), np.uint8), stream)
                 return tf.reshape(tf.bitcast(data, dtype), shape)
     return read_array(stream, shape, dtype.as_numpy_dtype)
 

@@ -184,7 +184,7 @@ class _Compiled:
 def _compiled_loop(model: AbstractModule) -> Callable[..., tf.Tensor]:
     compiled = vars(model).get("_generation")
     if compiled is None or compiled.model is not model:
-        compiled = vars(model)["_generation"] = _Compiled(model)
+        compiled = model.__dict__["_generation"] = _Compiled(model)
     return compiled.loop
 
 

@@ -1,6 +1,6 @@
 """Every entry of the catalogue gives its eager result under every wrapper.
 
-Each entry gets two of the wrappers, in rotation. `make conformance` runs them all.
+Each entry gets a sixth of the wrappers, in rotation. `make conformance` runs them all.
 """
 
 import os

@@ -47,14 +47,17 @@ for _name in "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow rmatmu
 def restore_awaited(parent: Trackable, key: str, child: Trackable) -> None:
     """Restores a new child from the checkpoints that were read before it existed."""
     waiting = parent._deferred_dependencies.pop(key, ())
-    for position in sorted(waiting, key=lambda each: each.checkpoint.restore_uid, reverse=True):
-        # TensorFlow would read the file's whole index again for each child.
-        checkpoint = position.checkpoint
-        if not hasattr(checkpoint, "_sestet_reader"):
-            checkpoint._sestet_reader = tf.train.load_checkpoint(checkpoint.save_path_string)
-        child._maybe_initialize_trackable()
-        position.restore(child, checkpoint._sestet_reader)
-    parent._handle_deferred_dependencies(key, child)  # This leaves the name-based ones.
+    if not (waiting or parent._self_name_based_restores):
+        return
+    with tf.init_scope():
+        for position in sorted(waiting, key=lambda each: each.checkpoint.restore_uid, reverse=True):
+            # TensorFlow would read the file's whole index again for each child.
+            checkpoint = position.checkpoint
+            if not hasattr(checkpoint, "_sestet_reader"):
+                checkpoint._sestet_reader = tf.train.load_checkpoint(checkpoint.save_path_string)
+            child._maybe_initialize_trackable()
+            position.restore(child, checkpoint._sestet_reader)
+        parent._handle_deferred_dependencies(key, child)  # This leaves the name-based ones.
 
 
 def forget_early_restores(trackable: object) -> None:

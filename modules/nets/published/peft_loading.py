@@ -105,7 +105,7 @@ def load_peft(
     if not routes:
         raise ValueError(f"{repository.name} adapts no layer of {model.scope_name}.")
 
-    handle = add_getter(model, {**routes, ...: non_trainable}, name)
+    handle = add_getter(model, {**routes, ...: non_trainable}, name)  # type: ignore[dict-item]
     for weight in peft_format.weights_of(model):
         if weight.path in values:
             for own, value in zip(weight.getters[-1].companions, values[weight.path], strict=True):

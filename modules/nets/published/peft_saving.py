@@ -42,7 +42,8 @@ def save_peft(model: AbstractModule, folder: Location, base_model: str | None = 
     )
     for weight in weights:
         _check_getters(model, weight)
-    tensors, settings = {}, {}
+    tensors: dict[str, np.ndarray] = {}
+    settings = {}
     for weight in adapted:
         if not family.has(weight.scope):
             raise ValueError(f"PEFT has no name for {weight.path!r}. Use save_weights.")
