@@ -24,7 +24,7 @@ def network(custom_getter=None):
     return built(snt.Module(build, custom_getter))
 
 
-@pytest.mark.parametrize(("selector", "chosen"), SELECTIONS, ids=repr)
+@pytest.mark.parametrize(("selector", "chosen"), SELECTIONS, ids=[repr(x) for x, _ in SELECTIONS])
 def test_every_use_of_a_selector_agrees(selector, chosen, tmp_path):
     frozen = {selector: getters.non_trainable}
     assert set(trainable_paths(network(frozen))) == EVERYTHING - chosen
