@@ -17,7 +17,7 @@ from ._core import naming, variables
 from ._core.getters import Router, StoreScope
 from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
-from ._core.private_tf import tf_graphs, tf_variables
+from ._core.private_tf import tf_functions, tf_graphs, tf_variables
 from ._core.private_tf.tf_scopes import VariableScope
 from ._core.scope import ModuleScope, store_of, variables_in_graph
 from ._core.tracking import ScopeOwner
@@ -241,6 +241,7 @@ def get_variable_scope_name(value: ScopeLike) -> str:
     raise ValueError(f"Expected a module, a variable scope or a scope's name, but got {value!r}.")
 
 
+@tf_functions.hidden_from_autograph
 def variables_by_path(module: ScopeOwner) -> dict[str, tf.Variable]:
     """All of `module.variables`, under keys that are the same for every module constructed alike.
 

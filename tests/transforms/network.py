@@ -20,7 +20,7 @@ class Block(snt.AbstractModule):
         y = snt.Linear(5, custom_getter=getter)(x)
         y = tf.tanh(snt.BatchNormV2(decay_rate=0.5, scale=True)(y, is_training))
         mlp = snt.nets.MLP([6, WIDTH], activation=tf.tanh, use_dropout=self.dropout)
-        return x * v1.get_variable("gain", [WIDTH]) + mlp(y, is_training)
+        return x * v1.get_variable("gain", [WIDTH], x.dtype) + mlp(y, is_training)
 
 
 def eagerly(f):

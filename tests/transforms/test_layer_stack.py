@@ -27,15 +27,15 @@ ELSEWHERE = snt.Module(abs)
 quiet_block = functools.partial(Block, dropout=False)
 
 
-def unrolled(stack, make_layer, *args):
+def unrolled(stack, make_layer, *args, x=X):
     """What `step` should give for `stack`, worked out with a module for each layer."""
     layers = [snt.Module(lambda x: make_layer()(x, *args)) for _ in range(stack.num_layers)]
     for index, layer in enumerate(layers):
-        snt.build(layer, X)
+        snt.build(layer, x)
         assign(layer, {path: rows[index] for path, rows in values_of(stack).items()})
     chain = snt.Sequential(layers)
-    snt.build(chain, X)
-    outputs, gradients, after = step(chain, chain)
+    snt.build(chain, x)
+    outputs, gradients, after = step(chain, chain, x)
 
     def stacked(found):
         paths = [path for path in values_of(stack) if f"layers/0/{path}" in found]
@@ -44,13 +44,14 @@ def unrolled(stack, make_layer, *args):
     return outputs, {**stacked(gradients), "x": gradients["x"]}, stacked(after)
 
 
-def assert_like_separate_layers(make_layer, mode, *args, **options):
+def assert_like_separate_layers(make_layer, mode, *args, x=X, **options):
     stack = snt.LayerStack(make_layer, DEPTH, **options)
-    snt.build(stack, X, *args)
+    snt.build(stack, x, *args)
     for variable in stack.trainable_variables:  # LoRA starts from zeros, which hide gradients.
-        variable.assign_add(tf.random.normal(variable.shape, stddev=0.1))
-    expected = unrolled(stack, make_layer, *args)
-    assert_close(mode(lambda: step(stack, lambda x: stack(x, *args)))(), expected, 2e-4)
+        variable.assign_add(tf.random.normal(variable.shape, stddev=0.1, dtype=x.dtype))
+    expected = unrolled(stack, make_layer, *args, x=x)
+    found = mode(lambda: step(stack, lambda x: stack(x, *args), x))()
+    assert_close(found, expected, 2e-4 if x.dtype == np.float32 else 1e-9)
     return stack
 
 
@@ -185,7 +186,9 @@ def test_further_arguments_and_a_stack_of_stacks():
         return snt.Module(lambda x, mask: x + mask * snt.Linear(4)(x), name="masked")
 
     assert_like_separate_layers(masked, tf.function, np.float32([1, 0, 1, 0]))
-    stack = assert_like_separate_layers(lambda: snt.LayerStack(quiet_block, 3), tf.function)
+    # Nine batch norms of six rows magnify float32's rounding past any useful tolerance.
+    inner = functools.partial(snt.LayerStack, quiet_block, 3)
+    stack = assert_like_separate_layers(inner, tf.function, x=np.float64(X))
     assert values_of(stack)["layer_stack/block/gain"].shape == (DEPTH, 3, 4)
     chain = snt.Sequential([snt.LayerStack(Block, 2), tf.tanh])
     assert_close(*(chain(X, is_training=False) for _ in range(2)))
