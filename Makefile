@@ -1,5 +1,8 @@
 # Each target sets up .venv first. ARGS goes to the demo, pytest or the benchmarks: make test ARGS=tests/core
 
+# The tests start many processes, which would each compile their imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed

@@ -39,6 +39,20 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("repeatable")
 
 
+# These run again, in other combinations, the code that the other tests have run.
+_COMBINING = ("tests/conformance/", "tests/docs/", "tests/examples/", "tests/getters/test_pairs.py")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Measuring coverage more than doubles a test's time, so tests that repeat code go without."""
+    if not config.getoption("cov_source", None):
+        return
+    for item in items:
+        mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
+        if item.nodeid.startswith(_COMBINING) or (isinstance(mode, str) and mode == "xla"):
+            item.add_marker(pytest.mark.no_cover)
+
+
 def pytest_collection_finish():
     """Spares the garbage collector from walking all of TensorFlow again and again."""
     gc.collect()
