@@ -7,8 +7,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-# `make test COVERAGE=1` also fails if branch coverage is under the floor in pyproject.toml.
-PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal $(if $(COVERAGE),--cov)
+PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 # What `make quick` runs: the core, all that stands directly on it, and the code in the docs.
 QUICK := .dev/sestet tests/core tests/docs tests/getters tests/layers tests/normalization \
@@ -22,8 +21,14 @@ demo: $(INSTALLED)
 quick: lint
 	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(QUICK) $(ARGS)
 
+# `make test COVERAGE=1` also fails if branch coverage is under the floor in pyproject.toml.
 test: $(INSTALLED)
+ifdef COVERAGE
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) --cov -m "not repeats_code" $(ARGS)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m repeats_code $(ARGS)
+else
 	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(ARGS)
+endif
 
 # `make test` downloads nothing. This compares a real published model with transformers.
 test-pretrained: $(INSTALLED)

@@ -43,14 +43,13 @@ hypothesis.settings.load_profile("repeatable")
 _COMBINING = ("tests/conformance/", "tests/docs/", "tests/examples/", "tests/getters/test_pairs.py")
 
 
-def pytest_collection_modifyitems(config, items):
-    """Measuring coverage more than doubles a test's time, so tests that repeat code go without."""
-    if not config.getoption("cov_source", None):
-        return
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """Marks the tests that `make test COVERAGE=1` does not measure, which halves their time."""
     for item in items:
         mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
         if item.nodeid.startswith(_COMBINING) or (isinstance(mode, str) and mode == "xla"):
-            item.add_marker(pytest.mark.no_cover)
+            item.add_marker(pytest.mark.repeats_code)
 
 
 def pytest_collection_finish():

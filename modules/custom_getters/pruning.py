@@ -38,7 +38,7 @@ def mask_of(weight: tf.Tensor, sparsity: Scalar) -> tf.Tensor:
     """True for the largest magnitudes. Of equal ones the first are kept, so the count is exact."""
     sizes = tf.reshape(tf.abs(weight), [-1])
     sizes = sizes if sizes.dtype == tf.float64 else tf.cast(sizes, tf.float32)
-    count = sizes.shape[0]
+    count = sizes.shape.num_elements()
     share = tf.cast(tf.convert_to_tensor(sparsity, dtype_hint=tf.float64), tf.float64)
     num_kept = count - tf.cast(tf.round(share * count), tf.int32)
     threshold = tf.sort(sizes, direction="DESCENDING")[tf.clip_by_value(num_kept - 1, 0, count - 1)]

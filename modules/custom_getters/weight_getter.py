@@ -163,7 +163,10 @@ class WeightGetter(getters.OwnGetter):
             if not writes:
                 return result
             values = lambda: [state.agreed(*pair) for pair in writes.items()]  # noqa: E731
-            return state.update(list(writes), values, tf.convert_to_tensor(result))
+            result = tf.convert_to_tensor(result)
+            # A session would otherwise be free to write before `transform` is done reading.
+            with tf.control_dependencies([result]):
+                return state.update(list(writes), values, result)
 
     def _compute(self, weight: Weight, request: WeightRequest) -> Weight:
         transform = tf_functions.autographed(self.transform)

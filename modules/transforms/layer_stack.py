@@ -104,7 +104,8 @@ class LayerStack(AbstractModule):
 
         # The first layer runs ahead of the loop, to show which variables it reads and writes.
         tensors, first = run(0, [tf.convert_to_tensor(x) for x in leaves if x is not None], {})
-        rest = _in_python if self._num_layers <= 2 or _needs_copies() else _in_while_loop
+        copies = self._num_layers <= 2 or _needs_copies(self._remat)
+        rest = _in_python if copies else _in_while_loop
         tensors, written = rest(run, tensors, first, self._num_layers)
         outputs = packed(tensors)
         if not written:
@@ -149,10 +150,12 @@ class LayerStack(AbstractModule):
 Run = Callable[[int | tf.Tensor, Tensors, Slices], tuple[Tensors, OneLayer]]
 
 
-def _needs_copies() -> bool:
+def _needs_copies(with_remat: bool) -> bool:
     """Whether each layer has to run in Python: maps and forward mode fail on a loop."""
     if tf.executing_eagerly() or context.current().rules.interceptors:
         return True
+    if with_remat and not (tf.compat.v1.control_flow_v2_enabled() or tf.inside_function()):
+        return True  # `remat` cannot run in a loop of TensorFlow 1's kind.
     return bool(tf_graphs.here().mapped_indices) or tf_tapes.in_forward_mode()
 
 

@@ -1,6 +1,7 @@
 """Spectral norm, weight norm, LoRA and mixed precision against NumPy, on four kinds of module."""
 
 import copy
+import time
 
 import hypothesis
 import numpy as np
@@ -360,3 +361,19 @@ def test_the_wrapper_leaves_the_factors_alone():
 def test_misuse(misuse, error):
     with pytest.raises(error):
         misuse()
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_a_session_sets_a_getters_state_after_the_weight_is_computed(use_resource):
+    class SlowToRead(getters.WeightGetter):
+        def transform(self, weight, request):
+            count = request.add_variable("count", [], is_state=True)
+            request.set_state("count", count + 1)
+            with tf.control_dependencies([v1.py_func(lambda: time.sleep(0.02), [], [])]):
+                return 0 * weight + count.read_value()
+
+    with tf.Graph().as_default(), v1.variable_scope("", use_resource=use_resource):
+        outputs = snt.Linear(1, custom_getter=SlowToRead())(tf.ones([1, 1]))
+        with v1.Session(config=v1.ConfigProto(inter_op_parallelism_threads=2)) as session:
+            session.run(v1.global_variables_initializer())
+            assert [session.run(outputs).item() for _ in range(3)] == [0, 1, 2]

@@ -18,3 +18,17 @@ def test_the_table_has_the_given_type(dtype, table):
 def test_a_table_of_integers_is_refused():
     with pytest.raises(TypeError, match="floating-point, but is int32"):
         snt.Embed(3, dtype=tf.int32)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, tf.function], ids=["eager", "function"])
+def test_forward_mode_looks_up_the_tangent(run):
+    embed, ids = snt.Embed(5, 3), np.array([[1, 4], [0, 1]])
+    direction = np.arange(15, dtype=np.float32).reshape(5, 3)
+    embed(ids)
+
+    def slope():
+        with tf.autodiff.ForwardAccumulator(embed.variables[0], tf.constant(direction)) as forward:
+            rows = embed(ids)
+        return forward.jvp(rows)
+
+    np.testing.assert_array_equal(run(slope)(), direction[ids])

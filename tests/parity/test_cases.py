@@ -30,6 +30,8 @@ def in_mode(case, mode):
     marks = []
     if mode == "xla" and case.no_xla:
         marks = [pytest.mark.xfail(reason=case.no_xla, raises=tf.errors.OpError, strict=True)]
+    if mode != case.modes[0] and not case.name.startswith("core."):
+        marks.append(pytest.mark.repeats_code)
     return pytest.param(case, mode, id=f"{case.name}-{mode}", marks=marks)
 
 

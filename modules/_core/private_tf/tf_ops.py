@@ -10,6 +10,7 @@ from tensorflow.python.ops import gen_array_ops, gen_math_ops, gen_nn_ops, resou
 from tensorflow.python.util import nest
 
 from ..hints import Weight
+from . import tf_tapes
 
 EagerTensor = ops.EagerTensor
 assert_shallow_structure = nest.assert_shallow_structure
@@ -97,6 +98,8 @@ def dropout(x: tf.Tensor, rate: tf.Tensor | float) -> tf.Tensor:
 
 def look_up(table: Weight, ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
     """The rows of a table. Parts of one get ids in turn, as old checkpoints store them."""
+    if isinstance(table, tf.Variable) and tf_tapes.in_forward_mode():
+        return tf.gather(tf.convert_to_tensor(table), ids)  # Tangents fail on a sparse read.
     if type(table) is _PLAIN[1] and type(ids) is EagerTensor and tf.executing_eagerly():
         return table.sparse_read(ids)
     return tf.compat.v1.nn.embedding_lookup(table, ids)

@@ -98,10 +98,9 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
     if tf.executing_eagerly() or isinstance(variable, StandIn):
         return tf.convert_to_tensor(variable)
     if isinstance(variable, tf.Variable):
-        if (
-            variable.dtype != variable.dtype.base_dtype
-        ):  # A branch would read a reference too early.
-            return variable.initial_value
+        if variable.dtype != variable.dtype.base_dtype:
+            # A branch would read a reference too early. A copy can be fed without the original.
+            return tf.identity(variable.initial_value)
         is_set = tf.compat.v1.is_variable_initialized(variable)
         return tf.cond(is_set, variable.read_value, lambda: variable.initial_value)
     parts = list(variable)
