@@ -84,6 +84,8 @@ CASES = st.tuples(trees(WITHOUT_STATE), stacks(wrappers.STACKABLE)) | st.tuples(
 
 
 @hypothesis.settings(max_examples=120 if os.getenv("CONFORMANCE_ALL") else 15)
+@hypothesis.example((("recomputed", "linear", "linear"), [wrappers.inner_function, wrappers.cond]))
+@hypothesis.example((("recomputed", "lora", "old"), [wrappers.inner_function, wrappers.while_loop]))
 @hypothesis.given(CASES)
 def test_a_tree_under_a_stack_of_wrappers(case):
     tree, stack = case

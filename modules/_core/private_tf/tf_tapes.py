@@ -64,21 +64,22 @@ def as_seen_here(source: Weight) -> Weight:
 
 
 def captured_here() -> dict[int, tuple[tf.Tensor, tf.Tensor]]:
-    """In a branch or loop: by id, each tensor from outside, with the input that stands for it."""
-    graphs = [] if tf.executing_eagerly() else tf_graphs.graphs_of_function()[1:]
-    return {id(pair[0]): pair for graph in graphs[-1:] for pair in graph.captures}
+    """In a trace: by id, each tensor from outside, with the input that stands for it."""
+    captures = () if tf.executing_eagerly() else getattr(tf_graphs.default_graph(), "captures", ())
+    return {id(pair[0]): pair for pair in captures}
 
 
 @contextlib.contextmanager
 def capturing_through(captured: dict[int, tuple[tf.Tensor, tf.Tensor]]) -> Iterator[None]:
-    """In the gradient of a branch or loop, takes outer tensors by way of the forward pass's inputs.
+    """In the gradient of a trace, takes outer tensors by way of the forward pass's inputs.
 
-    TensorFlow cannot build the gradient of a `tf.cond` that takes them directly.
+    TensorFlow cannot build the gradient of a branch or loop that takes them directly, nor of one
+    that calls a function which does.
     """
-    if not captured:
+    graph = tf_graphs.default_graph()
+    if not captured or any(each.graph is graph for _, each in captured.values()):
         yield
         return
-    graph = tf_graphs.default_graph()
     capture = graph.capture
 
     def capture_input(tensor: tf.Tensor, *args: object, **kwargs: object) -> tf.Tensor:
