@@ -11,6 +11,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 runpy.run_path(str(Path(__file__).parent / "tests/startup/sitecustomize.py"))
 
+# This folder is no package. To reach it, pytest would import all of Sestet again under another
+# name, and coverage would then take the files for strangers.
+collect_ignore = [".dev/sestet/compat/startup"]
+
 
 def pytest_configure(config):
     """The process that only hands out tests to others need not wait for TensorFlow."""

@@ -46,6 +46,7 @@ def enclosed(size):
     return snt.Module(lambda x: snt.Sequential(layers)(x))
 
 
+@pytest.mark.repeats_code
 @pytest.mark.parametrize("make", [handed_in, Level])
 def test_a_tree_200_deep(make, tmp_path):
     model, fresh = make(200), make(200)
