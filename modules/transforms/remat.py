@@ -76,7 +76,7 @@ def _call(f: Callable[..., Nest], instance: object, args: Argument, kwargs: Argu
     are_kept = any(each.keeps_activations for each in context.current().rules.interceptors)
     if are_kept or place.mapped_indices:  # `vectorized_map` drops custom gradients.
         return f(*args, **kwargs)
-    if tf_graphs.is_exporting() and len(tf_graphs.graphs_of_function()) > 1:
+    if tf_graphs.is_exporting() and tf_graphs.is_under_control_flow():
         return f(*args, **kwargs)  # A loaded SavedModel fails on one in a loop or branch.
     if place.old_loop:
         raise errors.NotSupportedError(

@@ -377,6 +377,26 @@ def test_it_changes_no_path_and_can_be_saved_copied_and_pickled(tmp_path):
     close([twin(X) for twin in twins], [expected] * 2)
 
 
+@pytest.mark.parametrize("inner", [plain, tf.function])
+@pytest.mark.parametrize("branch", [False, True])
+def test_a_saved_model_keeps_its_gradient(tmp_path, inner, branch):
+    net = snt.nets.MLP([4, 3], tf.tanh)
+    expected = gradients(net, tf.constant(X), lambda: net.trainable_variables)
+    recomputed = inner(lambda x: snt.remat(net)(x))
+
+    def forward(x):
+        return tf.cond(x[0, 0] < 9, lambda: recomputed(x), lambda: x) if branch else recomputed(x)
+
+    root, signature = tf.Module(), [tf.TensorSpec(X.shape)]
+    root.weights = list(net.trainable_variables)
+    root.forward = tf.function(forward, signature)
+    root.step = tf.function(lambda x: gradients(forward, x, lambda: root.weights), signature)
+    tf.saved_model.save(root, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    close(gradients(loaded.forward, tf.constant(X), lambda: loaded.weights), expected)
+    close(loaded.step(X), expected)
+
+
 def test_as_a_decorator_of_a_build_that_branches(mode):
     class Branching(snt.AbstractModule):
         @snt.remat

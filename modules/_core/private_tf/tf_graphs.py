@@ -59,6 +59,14 @@ def graphs_of_function() -> list[tf.Graph]:
     return graphs
 
 
+def is_under_control_flow() -> bool:
+    """Whether a loop or branch is being traced, here or in a function that calls this one."""
+    graph = default_graph()
+    while hasattr(graph, "outer_graph") and not graph.is_control_flow_graph:
+        graph = graph.outer_graph
+    return getattr(graph, "is_control_flow_graph", False)
+
+
 @contextlib.contextmanager
 def numbering_random_ops_as(outer: tf.Graph) -> Iterator[None]:
     """Keeps the random ops of a loop's body from repeating those of the graph around it.

@@ -77,7 +77,9 @@ def capturing_through(captured: dict[int, tuple[tf.Tensor, tf.Tensor]]) -> Itera
     that calls a function which does.
     """
     graph = tf_graphs.default_graph()
-    if not captured or any(each.graph is graph for _, each in captured.values()):
+    # A SavedModel holds each custom gradient as a function, which must take variables directly.
+    is_saved = tf_graphs.is_exporting() and getattr(graph, "name", None) == "internal_grad_fn"
+    if is_saved or not captured or any(each.graph is graph for _, each in captured.values()):
         yield
         return
     capture = graph.capture
