@@ -13,6 +13,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.util import tf_stack
 
 import sestet as snt
+from sestet.custom_getters.bayes_by_backprop import ledger
 from tests.support import MODES, Mode
 
 # Two devices let `tf.distribute` be tested. They can only be set before TensorFlow runs an op.
@@ -71,6 +72,12 @@ def _measure_subprocesses_of_compat_only(request):
 def _fresh_names():
     """Makes the first `Linear` of every test `linear`: scope counts live in the default graph."""
     tf.compat.v1.reset_default_graph()
+
+
+@pytest.fixture(autouse=True)
+def _fresh_kl_cost():
+    """Forgets the Bayesian weights of other tests, which TensorFlow 2.16 may never free."""
+    ledger.accounts._open.clear()
 
 
 @pytest.fixture(autouse=True)
