@@ -9,9 +9,11 @@ INSTALLED := .venv/installed
 
 PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-# What `make quick` runs: the core, all that stands directly on it, and the code in the docs.
+# What `make quick` runs: the core, what stands directly on it, and the code in the docs. It leaves
+# out XLA and the tests that try every combination.
 QUICK := .dev/sestet tests/core tests/docs tests/getters tests/layers tests/normalization \
-	tests/report tests/transforms tests/interop/test_copies.py tests/parity/test_api.py
+	tests/report tests/transforms tests/interop/test_copies.py tests/parity/test_api.py \
+	--ignore=tests/transforms/test_layer_stack.py -m "not repeats_code" -k "not xla and not every_mode"
 
 .PHONY: demo quick test test-pretrained conformance lint docs bench
 
