@@ -3,7 +3,7 @@
 import copy
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 import tensorflow as tf
@@ -13,6 +13,7 @@ from .. import errors
 from .._core import context, replicas, seeds
 from .._core.hints import Argument, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
+from . import delays
 from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
 
@@ -123,7 +124,10 @@ class _Recomputation:
         results = [leaf for leaf in leaves if tf_tapes.has_gradients(leaf)]
         if not pairs:
             return outputs
+        if tf_graphs.in_xla_context():
+            delays.hold_vectors(made, given)
         sources = [source for source, _ in pairs]
+        self._watched = {id(source) for source in sources if tf_tapes.is_watched(source)}
         own = set(map(id, sources))
         unrecorded = [x for x in made if id(x) not in own and not tf_tapes.is_watched(x)]
         tf_tapes.on_gradient(unrecorded, sources, _refuse_side_output)
@@ -153,10 +157,10 @@ class _Recomputation:
                 "inside strategy.run."
             )
         with tf_tapes.capturing_through(self._captured), tf.control_dependencies(known):
-            ready = _arrival(known)
+            ready = delays.arrival(known[:1])
             arguments = set(map(id, tf.nest.flatten(self._arguments)))
             copies = {
-                id(x): _copy(x, ready if id(x) in arguments else None)
+                id(x): delays.copy_after(ready if id(x) in arguments else None, x)
                 for x, twin in pairs
                 if twin is None
             }
@@ -165,7 +169,11 @@ class _Recomputation:
                 leaves = tf.nest.flatten(self._again(copies), expand_composites=True)
             results = zip(filter(tf_tapes.has_gradients, leaves), upstream, strict=True)
             ys, dys = zip(*(pair for pair in results if pair[1] is not None), strict=True)
-            return gradients(list(ys), list(dys))
+            found = gradients(list(ys), list(dys))
+            if not tf_graphs.in_xla_context():
+                return found
+            by_source = [(id(x), each) for (x, _), each in zip(pairs, found, strict=True)]
+            return delays.hold_gradients(by_source, arguments, self._watched - arguments)
 
 
 def _as_tensors(outputs: Nest) -> Nest:
@@ -187,25 +195,6 @@ def _with_gradient(
         return results, lambda *upstream: gradient(*upstream)
 
     return list(remat(*sources))
-
-
-def _arrival(upstream: Sequence[tf.Tensor]) -> tf.Tensor | None:
-    """True, in a way that a compiler can only find out once the gradient has arrived.
-
-    XLA ignores control dependencies, and would merge the second pass with the first.
-    """
-    if tf.executing_eagerly() or not upstream:
-        return None
-    sample = tf.cast(tf.math.real(tf.reshape(upstream[0], [-1])[:1]), tf.float32)
-    return tf.reduce_all(tf.not_equal(tf.bitwise.bitwise_or(tf.bitcast(sample, tf.int32), 1), 0))
-
-
-def _copy(tensor: tf.Tensor, ready: tf.Tensor | None) -> tf.Tensor:
-    if ready is None or tensor.dtype == tf.variant:
-        copied = tf.identity(tensor)
-    else:
-        copied = tf.where(ready, tensor, tf.zeros([], tensor.dtype))
-    return keras_state.with_mask(copied, keras_state.mask_of(tensor))
 
 
 def _refuse_side_output(*upstream: object) -> NoReturn:

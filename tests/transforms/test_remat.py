@@ -1,6 +1,7 @@
 """`remat`, held to the same model without it."""
 
 import copy
+import functools
 import gc
 import pickle
 import weakref
@@ -8,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.xla.service import hlo_pb2
 
 import sestet as snt
 from tests.support import in_modes
@@ -336,6 +338,45 @@ def test_no_activation_is_kept():
         y = plain(f)(x) + snt.remat(f)(x)
     assert [each() is None for each in inner] == [False, True]
     close(tape.gradient(y, x), 4 * np.tanh(X) * (1 - np.tanh(X) ** 2))
+
+
+def residual(x):
+    return x + snt.nets.MLP([1024, 64], tf.tanh)(snt.LayerNorm()(x))
+
+
+def test_xla_plans_for_less_memory():
+    def planned_bytes(wrap):
+        model = snt.Module(lambda x: snt.Sequential([wrap(residual)] * 16)(x))
+        x = tf.ones([4096, 64])
+        model(x[:1])
+        step = tf.function(lambda x: gradients(model, x, lambda: model.variables), jit_compile=True)
+        plan = step.experimental_get_compiler_ir(x)("optimized_hlo_proto_serialized")
+        buffers = hlo_pb2.HloProto.FromString(plan).buffer_assignment.buffer_allocations
+        return sum(each.size for each in buffers)
+
+    assert planned_bytes(snt.remat) < 0.5 * planned_bytes(plain)
+
+
+@pytest.mark.parametrize("outer", ["map", "forward", "second"])
+def test_an_xla_function_under_other_transformations(outer):
+    model, x = snt.nets.MLP([4, 3], tf.tanh), tf.constant(X)
+    model(x)
+
+    def forward(f):
+        def slope(x):
+            with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
+                y = f(x)
+            return accumulator.jvp(y)
+
+        return compiled(slope)(x)
+
+    compiled = tf.function(jit_compile=True)
+    run = {
+        "map": lambda f: gradients(functools.partial(tf.vectorized_map, compiled(f)), x[None]),
+        "forward": forward,
+        "second": lambda f: compiled(lambda: gradients(lambda x: gradients(f, x)[1][0], x))(),
+    }[outer]
+    close(run(snt.remat(model)), run(model))
 
 
 @pytest.mark.skipif(

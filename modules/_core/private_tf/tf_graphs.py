@@ -79,6 +79,13 @@ def numbering_random_ops_as(outer: tf.Graph) -> Iterator[None]:
     counts[outer] = counts[inner]
 
 
+def replace_input(users: list[tf.Operation], old: tf.Tensor, new: tf.Tensor) -> None:
+    """Makes ops that exist already take `new` where they took `old`."""
+    for op in users:
+        for index in [index for index, each in enumerate(op.inputs) if each is old]:
+            op._update_input(index, new)
+
+
 def notes(graph: tf.Graph) -> dict[Hashable, Any]:
     """A dict that lives as long as `graph`. Unlike a collection, inner graphs do not inherit it."""
     if not hasattr(graph, "_sestet_notes"):

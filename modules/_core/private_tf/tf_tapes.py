@@ -112,9 +112,7 @@ def gradients_of(targets: list[Weight]) -> Iterator[Callable[..., list[tf.Tensor
     with tf_graphs.default_graph().name_scope(None), tf.name_scope("recomputed"):
         yield lambda ys, dys: tf.gradients(ys, inputs, dys)
     for source, own in zip(sources, inputs, strict=True):
-        for op in (op for op in source.consumers() if op._id > start):
-            for index in [index for index, each in enumerate(op.inputs) if each is source]:
-                op._update_input(index, own)
+        tf_graphs.replace_input([op for op in source.consumers() if op._id > start], source, own)
 
 
 @contextlib.contextmanager
