@@ -30,6 +30,10 @@ def convolution(rank, stride, padding):
     )
 
 
+def evaluating(batch_norm):
+    return lambda x, w: batch_norm(x, w, w, w, w * w, is_training=False, epsilon=0.1)[0]
+
+
 PAIRS = {
     "matmul": (tf_ops.matmul, tf.matmul, (2, 3), (3, 4)),
     "matmul on rank 4": (tf_ops.matmul, tf.matmul, (2, 1, 2, 3), (3, 4)),
@@ -46,6 +50,12 @@ PAIRS = {
         lambda x, w: tf_ops.dropout(x * w, 0.3),
         lambda x, w: tf.nn.dropout(x * w, 0.3),
         (20, 3),
+        (3,),
+    ),
+    "batch norm": (
+        evaluating(tf_ops.fused_batch_norm),
+        evaluating(v1.nn.fused_batch_norm),
+        (2, 1, 2, 3),
         (3,),
     ),
     "conv 1d": convolution(1, 2, "SAME"),

@@ -26,6 +26,7 @@ _select = inspect.unwrap(gen_math_ops.select_v2)
 _mat_mul = inspect.unwrap(gen_math_ops.mat_mul)
 _batch_mat_mul = inspect.unwrap(gen_math_ops.batch_mat_mul_v2)
 _relu = inspect.unwrap(gen_nn_ops.relu)
+_fused_batch_norm = inspect.unwrap(gen_nn_ops.fused_batch_norm_v3)
 bias_add = inspect.unwrap(gen_nn_ops.bias_add)
 conv_2d = inspect.unwrap(gen_nn_ops.conv2d)
 conv_3d = inspect.unwrap(gen_nn_ops.conv3d)
@@ -94,6 +95,17 @@ def dropout(x: tf.Tensor, rate: tf.Tensor | float) -> tf.Tensor:
         return tf.nn.dropout(x, rate)
     is_kept = _at_least(tf.random.uniform(x._shape_tuple()), rate)
     return _select(is_kept, _multiply(x, 1 / (1 - rate)), 0.0)
+
+
+def fused_batch_norm(
+    x: tf.Tensor, *vectors: Weight, is_training: bool, **options: Any
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """`tf.compat.v1.nn.fused_batch_norm`."""
+    if not is_training and are_plain(x, vectors[0]):
+        # This op takes twice as long to read a variable as `value` does.
+        values = [each.value() if type(each) is _PLAIN[1] else each for each in vectors]
+        return _fused_batch_norm(x, *values, is_training=False, **options)[:3]
+    return tf.compat.v1.nn.fused_batch_norm(x, *vectors, is_training=is_training, **options)
 
 
 def look_up(table: Weight, ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:

@@ -5,6 +5,7 @@ import functools
 import tensorflow as tf
 
 from ..._core.hints import Flag, Weight
+from ..._core.private_tf import tf_ops
 from . import flags, statistics
 
 DTYPES = (tf.float16, tf.float32)
@@ -31,14 +32,12 @@ def normalize(
     channels_last = channel_axis == rank - 1
     new_axes = list(range(1 if channels_last else 2, 4))[: max(4 - rank, 0)]
     for axis in new_axes:
-        inputs = tf.expand_dims(inputs, axis)
+        inputs = tf_ops.expand_dims(inputs, axis)
     spatial = "DHW" if rank == 5 else "HW"
     data_format = f"N{spatial}C" if channels_last else f"NC{spatial}"
     vectors = [each if each.shape.rank == 1 else tf.reshape(each, [-1]) for each in weights]
 
-    kernel = functools.partial(
-        tf.compat.v1.nn.fused_batch_norm, epsilon=eps, data_format=data_format
-    )
+    kernel = functools.partial(tf_ops.fused_batch_norm, epsilon=eps, data_format=data_format)
 
     def by_batch() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         if statistics.keeps_old_rounding():
@@ -53,4 +52,4 @@ def normalize(
     outputs, mean, variance = flags.choose(
         use_batch_stats, by_batch, lambda: kernel(inputs, *vectors, is_training=False)
     )
-    return tf.squeeze(outputs, new_axes) if new_axes else outputs, mean, variance
+    return tf_ops.squeeze(outputs, new_axes) if new_axes else outputs, mean, variance
