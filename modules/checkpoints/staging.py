@@ -26,10 +26,10 @@ def scratch_folder(target: str) -> Iterator[str]:
     folder, name = storage.split(target)
     scratch = storage.join(folder, f"{_PREFIX}{name[-60:]}.tmp")
     with contextlib.ExitStack() as locks:
-        storage.make_folder(scratch)
+        _make_scratch(scratch)
         # A save to the same target removes the folder as it ends, which is what this waits for.
         while _lock(scratch, locks, wait=True) is False:
-            storage.make_folder(scratch)
+            _make_scratch(scratch)
         try:
             for leftover in storage.names_in(scratch):
                 storage.remove(storage.join(scratch, leftover))
@@ -41,6 +41,15 @@ def scratch_folder(target: str) -> Iterator[str]:
             yield scratch
         finally:
             storage.remove(scratch)
+
+
+def _make_scratch(scratch: str) -> None:
+    try:
+        storage.make_folder(scratch)
+    except FileExistsError:
+        # Python raises this when another save removes the folder meanwhile, which `_lock` notices.
+        if os.path.islink(scratch):
+            raise
 
 
 def _lock(folder: str, held: contextlib.ExitStack, wait: bool) -> bool | None:

@@ -118,6 +118,29 @@ def test_saves_to_one_path_take_turns(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["m.data-00000-of-00001", "m.index"]
 
 
+def test_a_save_may_start_just_as_another_ends(tmp_path, monkeypatch):
+    (scratch := tmp_path / ".saving-m.tmp").mkdir()
+    make_folder = os.mkdir
+
+    def lose_the_other_saves_folder(path, *args):
+        try:
+            make_folder(path, *args)
+        except FileExistsError:
+            if path == str(scratch):
+                scratch.rmdir()
+            raise
+
+    monkeypatch.setattr(os, "mkdir", lose_the_other_saves_folder)
+    snt.save_weights(filled(1), tmp_path / "m")
+    assert loaded(tmp_path) == {1}
+
+
+def test_a_dead_link_in_place_of_the_scratch_folder_is_an_error(tmp_path):
+    (tmp_path / ".saving-m.tmp").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(FileExistsError, match=r"saving-m"):
+        snt.save_weights(filled(1), tmp_path / "m")
+
+
 @pytest.mark.parametrize("name", ["m", "m.safetensors", "m.npz"])
 def test_a_load_is_not_disturbed_by_a_save(tmp_path, name):
     path, newer = snt.save_weights(filled(1), tmp_path / name), filled(2)
