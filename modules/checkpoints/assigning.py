@@ -1,8 +1,10 @@
 """Bringing values from a file into variables: first all that can fail, then the assignments."""
 
 import concurrent.futures
+import ctypes
 import dataclasses
 import functools
+import platform
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -20,6 +22,7 @@ Value: TypeAlias = np.ndarray | tf.Tensor
 
 SHELF_MEMORY = 1 << 25  # The bytes that a shelf keeps in memory, before it moves to a file.
 _READERS = 2  # Threads that check tensors, each of which holds one.
+_RELEASE_EVERY = 1 << 25  # The bytes to assign before the old values' memory goes back.
 
 
 class Shelf:
@@ -112,10 +115,18 @@ class Transfer:
         work = max(total + sum(each.size for each in self._checked), 1)
         with progress.shown("Loading", total, lambda: self._done / work):
             faults = self._check_all(shelf)
-            for each in () if faults else self._assignments:
-                self._assign(each)
-                self._done += each.size
+            if not faults:
+                self._assign_all()
         return faults
+
+    def _assign_all(self) -> None:
+        released_at = self._done
+        for each in self._assignments:
+            self._assign(each)
+            self._done += each.size
+            if self._done - released_at >= _RELEASE_EVERY:
+                _release_memory()
+                released_at = self._done
 
     def _check_all(self, shelf: Shelf) -> list[str]:
         check = functools.partial(self._check, shelf)
@@ -167,3 +178,9 @@ def _assign_part(variable: tf.Variable, value: Value, session: tf.compat.v1.Sess
     else:
         with session.graph.as_default():
             session.run(variable.assign(value).op)
+
+
+def _release_memory() -> None:
+    """Without this, glibc may keep the replaced values' memory, up to a second model's worth."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -152,6 +152,20 @@ def test_a_load_is_not_disturbed_by_a_save(tmp_path, name):
     assert contents(target) == {1}
 
 
+@pytest.mark.parametrize(("layers_per_release", "releases"), [(1, 6), (2, 3), (7, 0)])
+def test_a_load_releases_memory_as_it_goes(tmp_path, monkeypatch, layers_per_release, releases):
+    model = snt.nets.MLP([8] * 6, use_bias=False)
+    expected = model(x := tf.ones([1, 8]))
+    path, release, calls = snt.save_weights(model, tmp_path / "m"), assigning._release_memory, []
+    monkeypatch.setattr(assigning, "_RELEASE_EVERY", layers_per_release * 8 * 8 * 4)
+    monkeypatch.setattr(assigning, "_release_memory", lambda: calls.append(release()))
+    for variable in model.variables:
+        variable.assign(tf.zeros_like(variable))
+    snt.load_weights(model, path)
+    assert len(calls) == releases
+    np.testing.assert_array_equal(model(x), expected)
+
+
 @pytest.mark.parametrize("name", ["m", "m.safetensors", "m.npz"])
 def test_few_arrays_are_held_at_a_time(tmp_path, monkeypatch, name):
     """In a session every value passes through NumPy, whose memory Python can count."""
