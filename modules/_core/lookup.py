@@ -150,7 +150,7 @@ def _create(
     if graph is None:  # TensorFlow's own store and collections would keep the variable for good.
         regularizer, reuse, options["caching_device"] = None, False, None
     if not (tf.is_symbolic_tensor(initializer) and initializer.graph.building_function):
-        with tf.init_scope():
+        with tf_graphs.init_scope():
             return true_getter(name, regularizer=regularizer, reuse=reuse, **options)
     # The initial value only exists inside the function, from which `tf.function` lifts it out.
     make = tf_scopes.get_from_new_store if graph is None else true_getter

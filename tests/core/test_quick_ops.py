@@ -1,5 +1,6 @@
-"""The eager ways around TensorFlow's Python give just what its public functions do."""
+"""The quicker ways around TensorFlow's Python give just what its public functions do."""
 
+import contextlib
 import functools
 import operator
 
@@ -8,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet._core.private_tf import tf_ops
+from sestet._core.private_tf import tf_graphs, tf_ops
 from sestet.layers.conv import ops
 
 v1 = tf.compat.v1
@@ -84,6 +85,51 @@ def test_outputs_and_gradients_are_the_same_bits(name):
         results.append([(type(g), tf.convert_to_tensor(g).numpy()) for g in (outputs, *gradients)])
     tf.random.set_seed(None)
     np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("name", ["matmul", "matmul on rank 4", "add"])
+def test_a_graph_gets_the_same_ops_under_the_same_names(name, traced):
+    *functions, x_shape, w_shape = PAIRS[name]
+
+    def graph_def(function):
+        with tf.Graph().as_default() as graph:
+            w = tf.Variable(tf.ones(w_shape))
+
+            def twice(x):
+                with tf.name_scope("outer"):
+                    return function(x, w), function(x, w)
+
+            if traced:
+                graph = tf.function(twice).get_concrete_function(tf.TensorSpec(x_shape)).graph
+            else:
+                twice(v1.placeholder(tf.float32, x_shape))
+        return [*graph.as_graph_def().node]
+
+    ours, public = map(graph_def, functions)
+    assert ours == public
+
+
+BLOCKS = {
+    "none": contextlib.nullcontext,
+    "name scope": lambda: tf.name_scope("outer"),
+    "device": lambda: tf.device("/job:worker"),
+    "control dependencies": lambda: tf.control_dependencies([tf.no_op()]),
+    "tape": tf.GradientTape,
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_init_scope_is_only_skipped_where_it_does_nothing(block):
+    def outcome(init_scope):
+        with tf.Graph().as_default() as graph:
+            w = tf.Variable(1.0)
+            with BLOCKS[block]() as entered, init_scope():
+                tf.square(w)
+        watched = entered.watched_variables() if block == "tape" else ()
+        return graph.as_graph_def(), len(watched)
+
+    assert outcome(tf_graphs.init_scope) == outcome(tf.init_scope)
 
 
 def test_an_id_outside_the_table_is_still_an_error():

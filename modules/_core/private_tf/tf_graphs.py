@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 from tensorflow.python.framework import ops, random_seed
 from tensorflow.python.saved_model import save_context
 
@@ -39,6 +40,13 @@ def can_defer() -> bool:
         return False
     graph = default_graph()
     return not graph.building_function and graph._get_control_flow_context() is None
+
+
+def init_scope() -> contextlib.AbstractContextManager[object]:
+    """`tf.init_scope`, which takes as long as an op even where it has nothing to step out of."""
+    is_at_top = can_defer() and not default_graph()._control_dependencies_stack
+    is_needless = is_at_top and not record.could_possibly_record()
+    return contextlib.nullcontext() if is_needless else tf.init_scope()
 
 
 def keeps_program_order() -> bool:

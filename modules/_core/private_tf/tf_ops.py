@@ -56,6 +56,16 @@ def are_plain(x: tf.Tensor, y: Weight | float) -> bool:
     )
 
 
+def _are_plain_in_graph(x: tf.Tensor, y: Weight | float) -> bool:
+    """The same in a graph, for a generated function that is given the wrapper's name for the op."""
+    return (
+        type(x) is ops.SymbolicTensor
+        and type(y) is resource_variable_ops.ResourceVariable
+        and x.dtype is y.dtype is tf.float32  # type: ignore[union-attr]
+        and x.graph is ops.get_default_graph()
+    )
+
+
 def static_shape(tensor: tf.Tensor) -> Any:
     """A tensor's shape as a tuple, or None if its rank is unknown; quicker than `tensor.shape`."""
     return tensor._shape_tuple()
@@ -71,12 +81,16 @@ def matmul(x: tf.Tensor, w: Weight) -> tf.Tensor:
     """`tf.matmul`."""
     if are_plain(x, w) and len(w.shape) == 2:
         return _mat_mul(x, w) if len(x._shape_tuple()) == 2 else _batch_mat_mul(x, w)
+    if _are_plain_in_graph(x, w) and x.shape.rank == w.shape.rank == 2:
+        return _mat_mul(x, w, name="MatMul")
     return tf.matmul(x, w)
 
 
 def add(x: tf.Tensor, y: Weight | float) -> tf.Tensor:
     """`x + y`."""
-    return _add(x, y) if are_plain(x, y) else x + y
+    if are_plain(x, y):
+        return _add(x, y)
+    return _add(x, y, name="add") if _are_plain_in_graph(x, y) else x + y
 
 
 def multiply(x: tf.Tensor, y: Weight | float) -> tf.Tensor:
