@@ -34,8 +34,7 @@ _being_pickled: weakref.WeakValueDictionary[int, _Checked] = weakref.WeakValueDi
 def deep_copy(owner: HasScope, memo: Memo) -> HasScope:
     """An independent module with equal weights."""
     copied = memo[id(owner)] = object.__new__(type(owner))
-    functions: _Functions = memo.get(id(_Functions)) or _Functions(memo)
-    memo[id(_Functions)] = functions
+    functions = _Functions(memo)
     with tf.compat.v1.name_scope(None):  # Keeps the variables' names.
         if owner._module_scope is not None and id(owner) not in functions.state:
             records, modules = _inside_out(owner, "copied")
@@ -164,10 +163,13 @@ class _Functions:
     `copy.deepcopy` keeps a function as it is, so the copy would silently run the original.
     """
 
+    state: set[int]  # The ids of what the copy gets its own of.
+    _visited: dict[int, object]  # The values keep their ids from being used again.
+
     def __init__(self, memo: Memo) -> None:
-        self.state: set[int] = set()  # The ids of what the copy gets its own of.
+        # The memo does not get `self`: that cycle would keep the original and the copy alive.
+        self.state, self._visited = memo.setdefault(id(_Functions), (set(), {}))
         self._memo = memo
-        self._visited: dict[int, object] = {}  # The values keep their ids from being used again.
 
     def redirect(self, value: object) -> None:
         """Puts a stand-in for each such function within `value` into the memo."""

@@ -114,18 +114,20 @@ class _Text(str):
 
 def _brief(value: object) -> str:
     """A one-line `repr` without addresses or the contents of arrays."""
+    return " ".join(line.strip() for line in repr(_shortened(value)).splitlines())
 
-    def shorten(leaf: Any) -> Any:
-        if (inspect.isroutine(leaf) or inspect.isclass(leaf)) and hasattr(leaf, "__name__"):
-            return _Text(leaf.__name__)
-        if tf.is_tensor(leaf) or isinstance(leaf, np.ndarray):
-            return _Text(f"<{getattr(leaf.dtype, 'name', leaf.dtype)} of shape {leaf.shape}>")
-        if type(leaf) in (list, tuple):
-            return type(leaf)(map(shorten, leaf))
-        if type(leaf) is dict:
-            return {key: shorten(item) for key, item in leaf.items()}
-        text = repr(leaf)
-        has_address = " object at 0x" in text and type(leaf) is not str
-        return _Text(f"<{type(leaf).__name__}>" if has_address else text)
 
-    return " ".join(line.strip() for line in repr(shorten(value)).splitlines())
+def _shortened(value: Any) -> Any:
+    if type(value) in (type(None), bool, int, float, str):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(_shortened, value))
+    if type(value) is dict:
+        return {key: _shortened(item) for key, item in value.items()}
+    if (inspect.isroutine(value) or inspect.isclass(value)) and hasattr(value, "__name__"):
+        return _Text(value.__name__)
+    # `tf.is_tensor` is slow to say no, and most of what gets here is a module.
+    if not isinstance(value, tf.Module) and (tf.is_tensor(value) or isinstance(value, np.ndarray)):
+        return _Text(f"<{getattr(value.dtype, 'name', value.dtype)} of shape {value.shape}>")
+    text = repr(value)
+    return _Text(f"<{type(value).__name__}>" if " object at 0x" in text else text)

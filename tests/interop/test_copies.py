@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -53,6 +55,17 @@ def test_a_copy_made_before_the_first_call_gets_its_own_variables():
     twin = copy.deepcopy(mlp)
     assert not np.allclose(mlp(X), twin(X))
     assert twin._template(X).shape == (2, 2)
+
+
+def test_a_dropped_copy_gives_back_its_weights_at_once():
+    model = snt.nets.MLP([3, 2])
+    model(tf.ones([1, 2]))
+    gc.disable()
+    try:
+        weights = [weakref.ref(variable) for variable in copy.deepcopy(model).variables]
+        assert [each() for each in weights] == [None] * 4
+    finally:
+        gc.enable()
 
 
 def test_what_cannot_be_copied():
