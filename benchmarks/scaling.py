@@ -5,15 +5,22 @@ import gc
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 import sestet as snt
-from timing import OURS, Result
+from timing import OURS, Result, summarise
 
 SMALL, LARGE, TARGET, ROUNDS = 300, 3_000, 13, 3
+RIVAL = f"itself at {SMALL}"
+# Small models do each piece of work just before and after the large one, so that a slow spell of
+# the machine falls on both.
+TURNS = SMALL, SMALL, LARGE, SMALL, SMALL
+WORK = "building", "listing", "saving", "restoring", "copying"
 X = tf.ones([1, 1])
+Maker = Callable[[int], snt.AbstractModule]
 
 
 def _leaf() -> snt.AbstractModule:
@@ -37,15 +44,15 @@ def _enclosed(size: int) -> snt.AbstractModule:
     return snt.Module(lambda x: snt.Sequential(layers)(x))
 
 
-def _round(make: Callable[[int], snt.AbstractModule], size: int, path: str) -> dict[str, float]:
-    """The seconds of each piece of work, whose results must agree."""
-    seconds = {}
+def _pieces_of_work(make: Maker, size: int, path: str) -> Iterator[float]:
+    """Does one of `WORK` at each step, and gives its seconds. Their results must agree."""
+    seconds = []
 
-    def timed(work: str, run: Callable[[], object]) -> object:
+    def timed(run: Callable[[], Any]) -> Any:
         gc.collect()
         start = time.perf_counter()
         result = run()
-        seconds[work] = time.perf_counter() - start
+        seconds.append(time.perf_counter() - start)
         return result
 
     def build() -> tuple[snt.AbstractModule, tf.Tensor]:
@@ -56,28 +63,36 @@ def _round(make: Callable[[int], snt.AbstractModule], size: int, path: str) -> d
         tf.train.Checkpoint(model=fresh).read(path)
         return fresh(X)
 
-    model, outputs = timed("building", build)
-    timed("listing", lambda: (model.variables, snt.variables_by_path(model)))
-    timed("saving", lambda: tf.train.Checkpoint(model=model).write(path))
+    model, outputs = timed(build)
+    yield seconds.pop()
+    timed(lambda: (model.variables, snt.variables_by_path(model)))
+    yield seconds.pop()
+    timed(lambda: tf.train.Checkpoint(model=model).write(path))
+    yield seconds.pop()
     fresh = make(size)
-    np.testing.assert_array_equal(timed("restoring", restore), outputs)
-    np.testing.assert_array_equal(timed("copying", lambda: copy.deepcopy(model))(X), outputs)
-    return seconds
+    np.testing.assert_array_equal(timed(restore), outputs)
+    yield seconds.pop()
+    np.testing.assert_array_equal(timed(lambda: copy.deepcopy(model))(X), outputs)
+    yield seconds.pop()
+
+
+def _round(make: Maker) -> list[tuple[float, float]]:
+    """For each piece of work, the seconds of the large model and the mean of the small ones'."""
+    with tempfile.TemporaryDirectory() as folder:
+        models = [_pieces_of_work(make, size, f"{folder}/{i}") for i, size in enumerate(TURNS)]
+        seconds = np.array(list(zip(*models, strict=True)))
+    is_large = np.equal(TURNS, LARGE)
+    return [(each[is_large].mean(), each[~is_large].mean()) for each in seconds]
 
 
 def sizes(budget: float) -> Iterator[Result]:
-    """The two sizes take turns. The restore comes before the first call, and includes it."""
+    """The restore comes before the first call, and includes it."""
     gc.collect()
     gc.freeze()  # Otherwise the larger model is charged for the collector's walks of TensorFlow.
     for shape, make in {"wide": _wide, "nested": _nested, "in a closure": _enclosed}.items():
-        with tempfile.TemporaryDirectory() as folder:
-            rounds = [
-                [_round(make, size, f"{folder}/model") for size in (SMALL, LARGE)]
-                for _ in range(ROUNDS)
-            ]
-        for work in rounds[0][0]:
-            small, large = np.median([[each[work] for each in pair] for pair in rounds], axis=0)
-            name = f"{work} {LARGE:,} modules, {shape}"
-            times = {OURS: large, f"at {SMALL}": small}
-            yield Result(name, times, f"itself at {SMALL}", large / small, TARGET)
+        rounds = [_round(make) for _ in range(ROUNDS)]
+        for work, pairs in zip(WORK, zip(*rounds, strict=True), strict=True):
+            large, small = map(list, zip(*pairs, strict=True))
+            times = {OURS: large, RIVAL: small}
+            yield summarise(f"{work} {LARGE:,} modules, {shape}", times, (RIVAL,), TARGET)
     gc.unfreeze()
