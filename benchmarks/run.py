@@ -9,7 +9,7 @@ import platform
 
 import matplotlib.figure
 import tensorflow as tf
-from absl import app, flags
+from absl import app, flags, logging
 
 import architectures
 import building
@@ -82,6 +82,7 @@ def main(argv: list[str]) -> int:
     """Returns 1 if a target is missed."""
     # Its warning about retracing takes the contenders' functions for one.
     tf.get_logger().setLevel("ERROR")
+    logging.set_verbosity(logging.WARNING)  # Each save would log a line into the table.
     packages = ("tensorflow", "keras", "dm-sonnet")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     machine = f"{os.cpu_count()} cores, {platform.machine()}"
