@@ -1,10 +1,8 @@
 """Bringing values from a file into variables: first all that can fail, then the assignments."""
 
 import concurrent.futures
-import ctypes
 import dataclasses
 import functools
-import platform
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -12,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from .._core import heap
 from .._core.private_tf import tf_variables
 from . import progress, storage
 from .keys import Getter, WholeVariable
@@ -125,7 +124,7 @@ class Transfer:
             self._assign(each)
             self._done += each.size
             if self._done - released_at >= _RELEASE_EVERY:
-                _release_memory()
+                heap.release()
                 released_at = self._done
 
     def _check_all(self, shelf: Shelf) -> list[str]:
@@ -178,9 +177,3 @@ def _assign_part(variable: tf.Variable, value: Value, session: tf.compat.v1.Sess
     else:
         with session.graph.as_default():
             session.run(variable.assign(value).op)
-
-
-def _release_memory() -> None:
-    """Without this, glibc may keep the replaced values' memory, up to a second model's worth."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

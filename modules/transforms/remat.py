@@ -10,7 +10,7 @@ import tensorflow as tf
 import wrapt
 
 from .. import errors
-from .._core import context, replicas, seeds
+from .._core import context, heap, replicas, seeds
 from .._core.hints import Argument, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
 from . import delays
@@ -18,6 +18,8 @@ from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_memory = heap.Watch()
 
 
 def remat(f: Function) -> Function:
@@ -91,6 +93,7 @@ class _Recomputation:
     """One call: its first pass, which runs at once, and all that the second will need."""
 
     def __init__(self, f: Callable[..., Nest], args: Argument, kwargs: Argument) -> None:
+        _memory.release_if_grown()
         self._f, self._replica = f, replicas.number()
         self._arguments = tf.nest.map_structure(lambda leaf: leaf, (args, kwargs))
         outer_seeds, policy = seeds.in_force() or seeds.unseeded(), context.current().rules.policy
@@ -141,6 +144,7 @@ class _Recomputation:
         return tf.nest.pack_sequence_as(outputs, leaves, expand_composites=True)
 
     def _again(self, copies: dict[int, tf.Tensor]) -> Nest:
+        _memory.release_if_grown()
         args, kwargs = tf.nest.map_structure(lambda x: copies.get(id(x), x), self._arguments)
         policy = SecondPass(self._snapshot.rules.policy, self._first, copies)
         with self._snapshot.entered(policy, self._same_seeds()):

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet import checkpoints
+from sestet._core import heap
 from sestet.checkpoints import assigning, progress, staging, storage
 from sestet.checkpoints.formats import safetensors, tensorflow
 from tests.checkpoints.helpers import connected, contents, filled
@@ -156,9 +157,9 @@ def test_a_load_is_not_disturbed_by_a_save(tmp_path, name):
 def test_a_load_releases_memory_as_it_goes(tmp_path, monkeypatch, layers_per_release, releases):
     model = snt.nets.MLP([8] * 6, use_bias=False)
     expected = model(x := tf.ones([1, 8]))
-    path, release, calls = snt.save_weights(model, tmp_path / "m"), assigning._release_memory, []
+    path, release, calls = snt.save_weights(model, tmp_path / "m"), heap.release, []
     monkeypatch.setattr(assigning, "_RELEASE_EVERY", layers_per_release * 8 * 8 * 4)
-    monkeypatch.setattr(assigning, "_release_memory", lambda: calls.append(release()))
+    monkeypatch.setattr(heap, "release", lambda: calls.append(release()))
     for variable in model.variables:
         variable.assign(tf.zeros_like(variable))
     snt.load_weights(model, path)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.compiler.xla.service import hlo_pb2
 
 import sestet as snt
+from sestet._core import heap
 from tests.support import in_modes
 
 v1 = tf.compat.v1
@@ -322,6 +323,18 @@ def test_replicas(trace):
         per_replica = trace(lambda step=step: strategy.run(step))()
         results.append([strategy.experimental_local_results(per_replica), model.variables])
     close(*tf.nest.map_structure(lambda each: each.numpy(), results))
+
+
+def test_both_passes_give_back_freed_memory(monkeypatch):
+    events, release = [], heap.release
+    monkeypatch.setattr(heap, "_SLACK", -1)
+    monkeypatch.setattr(heap, "release", lambda: events.append(release() or "release"))
+    x = tf.constant(X)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = snt.remat(lambda x: events.append("pass") or x * x)(x)
+    close(tape.gradient(y, x), 2 * X)
+    assert events == ["release", "pass"] * 2
 
 
 def test_no_activation_is_kept():
