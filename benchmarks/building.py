@@ -59,11 +59,20 @@ def graphs(budget: float) -> Iterator[Result]:
     gc.collect()
 
 
-def importing(budget: float) -> Iterator[Result]:
-    """`import sestet` in new processes that have imported TensorFlow."""
-    compileall.compile_dir(snt.__path__[0], quiet=1)  # As installing it does.
-    program = "import tensorflow, time; t = time.perf_counter(); import sestet; "
+def _seconds_after_tensorflow(statement: str) -> float:
+    program = f"import tensorflow, time; t = time.perf_counter(); {statement}; "
     program += "print(time.perf_counter() - t)"
     runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)]
-    seconds = statistics.median(runs)
-    yield Result("import sestet, after TensorFlow", {OURS: seconds}, "0.1 s", seconds / 0.1, 1.0)
+    return statistics.median(runs)
+
+
+def importing(budget: float) -> Iterator[Result]:
+    """`import sestet` in new processes that have imported TensorFlow, alone and with its names."""
+    compileall.compile_dir(snt.__path__[0], quiet=1)  # As installing it does.
+    statements = {
+        OURS: "import sestet",
+        "with three layers": "from sestet import BatchNorm, Conv2D, Linear",
+        "with every name": "from sestet import *",
+    }
+    seconds = {name: _seconds_after_tensorflow(each) for name, each in statements.items()}
+    yield Result("import sestet, after TensorFlow", seconds, "0.1 s", seconds[OURS] / 0.1, 1.0)

@@ -1,8 +1,10 @@
 """Keeps names importable from the files that once defined them, for programs and for pickles."""
 
-import importlib
+import functools
 import sys
 import types
+
+from . import _on_demand
 
 # Each former file, and the files that have its names today.
 MOVED = {
@@ -29,12 +31,28 @@ MOVED = {
 
 
 def register() -> None:
-    """Puts a stand-in for each former file into the package."""
+    """Puts a stand-in for each former file into the package, which imports when it is read."""
     for former, homes in MOVED.items():
         stand_in = types.ModuleType(f"{__package__}.{former}", f"Now in {', '.join(homes)}.")
-        for home in homes:
-            names = vars(importlib.import_module(f".{home}", __package__))
-            vars(stand_in).update({name: names[name] for name in names if name[0] != "_"})
-        folder, _, file = stand_in.__name__.rpartition(".")
+        vars(stand_in).update(
+            __getattr__=functools.partial(_attribute, former),
+            __dir__=functools.partial(_members, former),
+        )
         sys.modules[stand_in.__name__] = stand_in
-        setattr(sys.modules[folder], file, stand_in)
+        if "." not in former:  # The others are found by `_on_demand.offer_files`.
+            setattr(sys.modules[__package__], former, stand_in)
+
+
+@functools.cache
+def _members(former: str) -> dict[str, object]:
+    homes = [vars(_on_demand.load(home)) for home in MOVED[former]]
+    return {name: value for home in homes for name, value in home.items() if name[0] != "_"}
+
+
+def _attribute(former: str, name: str) -> object:
+    if name == "__all__":
+        return list(_members(former))
+    # Tools such as `inspect` ask every module for `__file__`, which must not import anything.
+    if not name.startswith("_") and name in (members := _members(former)):
+        return members[name]
+    raise AttributeError(f"module '{__package__}.{former}' has no attribute {name!r}")

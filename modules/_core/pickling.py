@@ -4,6 +4,7 @@ A pickle is stored data, so it must not depend on where a private class lies or 
 Each such object is written as a fixed kind, the format's version, and a dict of its fields.
 """
 
+import sys
 from typing import Any, ClassVar
 
 from .. import errors
@@ -45,6 +46,15 @@ def check_version(version: int) -> None:
 
 def _unpickle(kind: str, version: int) -> Picklable:
     check_version(version)
+    if kind not in _classes:  # Its file is one of those that are imported at their first use.
+        package = sys.modules[_unpickle.__module__]
+        for name in package.__all__:
+            getattr(package, name)
+    if kind not in _classes:
+        raise errors.NotSupportedError(
+            f"This pickle holds a {kind!r}, which this release of Sestet does not know. "
+            "Upgrade Sestet."
+        )
     return object.__new__(_classes[kind])
 
 

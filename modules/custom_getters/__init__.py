@@ -1,5 +1,6 @@
 """Custom getters, which change how any module reads its variables."""
 
+from .. import _on_demand
 from . import bayes_by_backprop
 from .averaging import evaluating, running_average
 from .chaining import chain
@@ -14,6 +15,8 @@ from .restoring import restore_initializer
 from .spectral_getter import spectral_norm
 from .weight_getter import WeightGetter, WeightRequest
 from .weight_norm_getter import weight_norm
+
+_on_demand.offer_files(__name__)
 
 __all__ = [
     "Context",

@@ -1,1 +1,5 @@
 """Modules that compute one step of a network."""
+
+from .. import _on_demand
+
+_on_demand.offer_files(__name__)

@@ -1,5 +1,6 @@
 """Recurrent cores, and running them over sequences."""
 
+from .. import _on_demand
 from .act import ACTCore
 from .batch_norm_lstm import BatchNormLSTM
 from .bidirectional import BidirectionalRNN
@@ -20,6 +21,8 @@ from .relational_memory import RelationalMemory
 from .unroll import dynamic_unroll, static_unroll
 from .vanilla import VanillaRNN
 from .wrappers import ModelRNN, ResidualCore, RNNCellWrapper, SkipConnectionCore
+
+_on_demand.offer_files(__name__)
 
 __all__ = [
     "ACTCore",

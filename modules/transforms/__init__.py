@@ -1,1 +1,5 @@
 """Ways to change how any module runs."""
+
+from .. import _on_demand
+
+_on_demand.offer_files(__name__)

@@ -1,5 +1,6 @@
 """Convolutions over one to three spatial axes."""
 
+from ... import _on_demand
 from .conv import (
     CausalConv1D,
     Conv1D,
@@ -20,6 +21,8 @@ from .padding import (
     SYMMETRIC_PADDING,
     VALID,
 )
+
+_on_demand.offer_files(__name__)
 
 __all__ = [
     "CAUSAL",
