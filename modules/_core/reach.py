@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from . import context, naming, roles, unmoved, variables
+from . import context, naming, roles, variables, warning
 from .getters import Router
 from .hints import Getter
 from .holdings import HasScope
@@ -27,10 +27,10 @@ def warn_of_misses(getter: Getter, usage: Usage, owner: HasScope | None) -> None
     if context.current().rules.policy.is_rerun:
         return
     for complaint in complaints:
-        unmoved.warn(f"In the custom_getter of {usage.scope_name}, {complaint}")
+        warning.warn(f"In the custom_getter of {usage.scope_name}, {complaint}")
     missed = _out_of_reach(usage, owner) if owner is not None else []
     if meant := [path for path in missed if is_meant(getter, path)]:
-        unmoved.warn(
+        warning.warn(
             f"The custom_getter of {usage.scope_name} does not reach {listed(meant)}. It reaches "
             "what add_variable or get_variable makes in the module's scope, and so no Keras layer "
             "or tf.Variable. For a child that was constructed elsewhere, use snt.add_getter."

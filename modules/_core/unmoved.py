@@ -3,8 +3,6 @@
 Values decide, since a checkpoint, an assignment or a traced function moves state unseen.
 """
 
-import inspect
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +12,6 @@ from . import context
 from .hints import Weight
 from .private_tf import tf_graphs
 from .store import Usage
-
-_LIBRARIES = (__name__.partition(".")[0], "tensorflow", "keras")
 
 
 def is_settled(usage: Usage, topic: str) -> bool:
@@ -54,11 +50,3 @@ def has_values(weights: Sequence[Weight], values: Sequence[float | np.ndarray]) 
         if not all(copy.is_initialized() for copy, _ in pairs):
             return None
         return all(np.all(copy.numpy() == value) for copy, value in pairs)
-
-
-def warn(message: str) -> None:
-    """Warns at the line of the user's code that made the call."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)

@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from .._core import heap
 from .._core.private_tf import tf_variables
+from ..transforms import heap
 from . import progress, storage
 from .keys import Getter, WholeVariable
 from .layouts import Turn

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import initializers
-from .._core import context, getters, naming, roles, state, unmoved
+from .._core import context, getters, naming, roles, state, unmoved, warning
 from .._core.context import Reading
 from .._core.hints import DTypeLike, ShapeLike, TensorLike, Weight
 from .._core.private_tf import tf_scopes
@@ -130,7 +130,7 @@ def _warn_if_unmoved(name: str, vector: Weight) -> None:
     if scope is not None and not unmoved.is_settled(scope.usage, _TOPIC):
         unmoved.settle(scope.usage, _TOPIC)
         option = "enable_power_iteration" if wrappers else "update"
-        unmoved.warn(
+        warning.warn(
             f"{scope.name} is evaluated before any power iteration has moved {name!r} from its "
             "random start, so the weight's norm may be well above 1. First restore a checkpoint, "
             f"or call it a few times with {option}=True."

@@ -7,10 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import seeds, shared_reads, template, virtual
+from .._core import seeds, template, virtual
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
+from ..transforms import shared_reads
 from . import recurrence
 from . import whole_sequence as whole
 from .arguments import State

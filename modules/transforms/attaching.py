@@ -14,8 +14,8 @@ from .._core import (
     reach,
     rereading,
     selection,
-    unmoved,
     variables,
+    warning,
 )
 from .._core.asked import Asked
 from .._core.hints import Getter
@@ -254,7 +254,7 @@ def _routes(
             f"add_getter: {module.scope_name} has no weights for it. {why * bool(missed)}"
         )
     if missed:
-        unmoved.warn(
+        warning.warn(
             f"add_getter leaves some of {module.scope_name} as it is, and trainable. {why}"
         )
     return routes

@@ -10,13 +10,14 @@ from typing import Any, NoReturn, TypeAlias
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, holdings, naming, seeds, undo, variables, virtual
+from .._core import context, holdings, naming, seeds, variables, virtual
 from .._core.hints import Argument, Layer, Nest, TensorLike, Weight
 from .._core.private_tf import tf_functions, tf_graphs, tf_samplers, tf_tapes, tf_variables
 from .._core.rules import Policy, unrepeatable_effect
 from .._core.store import StoredVariable
 from .._core.virtual import Description, Start, Virtual
 from ..base import Module
+from . import undo
 from .sampling import Sampler, seeding_python
 
 Tensors: TypeAlias = dict[str, tf.Tensor]

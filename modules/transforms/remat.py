@@ -10,10 +10,10 @@ import tensorflow as tf
 import wrapt
 
 from .. import errors
-from .._core import context, heap, replicas, seeds
+from .._core import context, replicas, seeds
 from .._core.hints import Argument, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
-from . import delays
+from . import delays, heap
 from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
 

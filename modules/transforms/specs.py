@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, undo, variables, virtual
+from .._core import context, variables, virtual
 from .._core.hints import Argument, Weight
 from .._core.private_tf import tf_functions, tf_graphs
 from .._core.rules import Policy
 from .._core.virtual import Description, Start, Virtual
 from ..base import AbstractModule
-from . import dry_run
+from . import dry_run, undo
 
 
 @tf_functions.hidden_from_autograph

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, getters, naming, reach, shared_reads, unmoved
+from .._core import context, getters, naming, reach, warning
 from .._core.fingerprints import Same
 from .._core.hints import Argument, Getter, Weight
 from .._core.selection import Key
+from . import shared_reads
 
 
 @contextlib.contextmanager
@@ -36,7 +37,7 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
         yield
     if isinstance(block.getter, getters.Router) and block.getter.log:
         for complaint in block.getter.complaints():
-            unmoved.warn(f"use_getter: {complaint}")
+            warning.warn(f"use_getter: {complaint}")
 
 
 def read_once() -> contextlib.AbstractContextManager[None]:

@@ -15,9 +15,9 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet import checkpoints
-from sestet._core import heap
 from sestet.checkpoints import assigning, progress, staging, storage
 from sestet.checkpoints.formats import safetensors, tensorflow
+from sestet.transforms import heap
 from tests.checkpoints.helpers import connected, contents, filled
 
 

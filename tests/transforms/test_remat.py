@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.compiler.xla.service import hlo_pb2
 
 import sestet as snt
-from sestet._core import heap
+from sestet.transforms import heap
 from tests.support import in_modes
 
 v1 = tf.compat.v1

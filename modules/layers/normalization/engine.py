@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core import replicas, state, unmoved
+from ..._core import replicas, state, unmoved, warning
 from ..._core.hints import CustomGetter, Flag, Scalar, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
@@ -173,7 +173,7 @@ class BatchNormEngine(WeightedModule):
         if are_initial is not None:
             unmoved.settle(usage, _TOPIC)
         if are_initial:
-            unmoved.warn(
+            warning.warn(
                 f"{self.scope_name} is evaluated with moving statistics that never moved from mean "
                 "0 and variance 1, so it does not normalise. First call it with is_training=True "
                 "or restore a checkpoint. To use the batch's own statistics, or only to make the "

@@ -5,9 +5,9 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from .holdings import HasScope, is_foreign_layer
-from .pickling import Picklable
-from .private_tf import keras_state, tf_variables
+from .._core.holdings import HasScope, is_foreign_layer
+from .._core.pickling import Picklable
+from .._core.private_tf import keras_state, tf_variables
 
 Container = list[Any] | dict[Any, Any] | set[Any]
 

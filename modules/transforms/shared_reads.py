@@ -8,13 +8,13 @@ from typing import NamedTuple, NoReturn
 import tensorflow as tf
 
 from .. import errors
-from . import context, replicas, virtual
-from .fingerprints import Memo
-from .hints import Weight
-from .lazy import LazyWeight
-from .private_tf import tf_graphs, tf_tapes
-from .rules import Policy, Steadiness, unrepeatable_effect
-from .store import StoredVariable
+from .._core import context, replicas, virtual
+from .._core.fingerprints import Memo
+from .._core.hints import Weight
+from .._core.lazy import LazyWeight
+from .._core.private_tf import tf_graphs, tf_tapes
+from .._core.rules import Policy, Steadiness, unrepeatable_effect
+from .._core.store import StoredVariable
 
 
 class _Answer(NamedTuple):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sestet._core import heap
+from sestet.transforms import heap
 
 
 @pytest.mark.parametrize(
