@@ -44,7 +44,7 @@ def _document_call(
 
     @tf_functions.hidden_from_autograph
     def __call__(self: "AbstractModule", /, *args: Argument, **kwargs: Argument) -> Nest:
-        if self._lends_getter and self._custom_getter is not None:
+        if self._lends_getter:
             with self._lending_getter():
                 return self._call_in_scope(self._build, args, kwargs)
         if self._graph_function is not None:

@@ -26,7 +26,7 @@ class Scope(tf_scopes.Listener, Protocol):
     usage: Usage
 
     def conclude(self, call: "Call", error: BaseException | None) -> None:
-        """Is told of the end of a call that was out of the ordinary."""
+        """Runs after a call that was first, failed, met something new, or has pending writes."""
 
 
 class Reading(NamedTuple):
@@ -39,6 +39,10 @@ class Reading(NamedTuple):
     may_share: bool = False  # It comes from `add_variable`, which may ask for a name twice.
     # If the variable is stored in another form: takes the store's getter and the request.
     decoder: Getter | None = None
+
+    def role_for(self, name: str) -> Role | None:
+        """The role that came with the request, unless a getter has since asked for another name."""
+        return self.role if self.name == name else None
 
 
 class Call:
@@ -204,7 +208,7 @@ def changed(**changes: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def isolated(**changes: object) -> Iterator[None]:
-    """The same, for a block that runs outside all modules and scopes, with all names free."""
+    """Changes the `Rules` for a block that runs outside all modules and scopes."""
     call = Call(None, None, variable_scope=VariableScope(False))
     call.rules, call.scope_counts = current().rules, {}
     with call, changed(**changes):

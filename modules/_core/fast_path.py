@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import context
-from .getters import StoreScope, attached_to, steadiness_of
+from .getters import StoreScope, attached_to, steadiness_of, with_those_in_force
 from .hints import DTypeLike, ShapeLike, TensorLike
 from .private_tf import tf_ops, tf_scopes
 from .rules import DIRECT
@@ -26,24 +26,25 @@ def _reads_directly(scope: tf_scopes.VariableScope, usage: Usage, call: context.
     )
 
 
+def _is_plain(module: Any, call: context.Call) -> bool:
+    """Whether nobody watches the module's calls, and nobody has patched its `_build`."""
+    is_original = getattr(module._build, "__func__", None) is type(module)._original_build
+    return is_original and not call.rules.observers
+
+
 def is_open(module: Any) -> bool:
     """Whether a call would run the class's own `_build`, with no getter, transform or observer."""
     call, scope = context.current(), module._module_scope
-    return (
-        _reads_directly(scope.variable_scope, scope.usage, call)
-        and not call.rules.observers
-        and getattr(module._build, "__func__", None) is type(module)._original_build
-    )
+    return _reads_directly(scope.variable_scope, scope.usage, call) and _is_plain(module, call)
 
 
 def may_read_once(module: Any) -> bool:
     """`is_open`, but for getters that would give every step of an unroll the same weights."""
-    rules, scope = context.current().rules, module._module_scope
-    if rules.observers or rules.interceptors or rules.policy is not DIRECT:
+    call, scope = context.current(), module._module_scope
+    rules = call.rules
+    if rules.interceptors or rules.policy is not DIRECT or not _is_plain(module, call):
         return False
-    if getattr(module._build, "__func__", None) is not type(module)._original_build:
-        return False
-    getters = [*scope.variable_scope.getter.getters, *(each.getter for each in rules.getters)]
+    getters = with_those_in_force(scope.variable_scope.getter.getters)
     getters += [each for name in scope.usage.attached for each in attached_to(scope.usage, name)]
     return steadiness_of(getters) is True or bool(rules.reads and rules.reads.shares_all())
 

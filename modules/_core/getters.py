@@ -81,7 +81,7 @@ def role_of(name: str, is_trainable: bool, rank: int | None) -> Role:
     """The role of a variable that is being asked for: the declared one, or else the guess."""
     call = context.current()
     stored = call.scope and call.scope.usage.store.variables.get(name)
-    known = call.reading.role if call.reading.name == name else None
+    known = call.reading.role_for(name)
     return known or (stored and stored.role) or roles.guess(name, is_trainable, rank)
 
 
@@ -261,11 +261,11 @@ class StoreGetter(Picklable, kind="store getter"):
             return stacked(self.getters, get)(*args, **kwargs)
 
         usage, name = call.scope.usage, args[0] if args else kwargs["name"]
-        getters = [*self.getters, *attached_to(usage, name)] if usage.attached else self.getters
+        getters = self.for_weight(usage, name)
         key = name, self._kinds()
         asked = usage.asked.get(key)
         if asked is None or call.is_first:
-            asked = Asked(name, call.reading.role if call.reading.name == name else None, kwargs)
+            asked = Asked(name, call.reading.role_for(name), kwargs)
             asked.is_from_constructor = not (call.method or key in usage.asked)
         call.asking = asked
         try:
@@ -286,6 +286,10 @@ class StoreGetter(Picklable, kind="store getter"):
     # TensorFlow inspects it twice for each variable, which is quicker if it is known.
     __call__.__signature__ = inspect.signature(__call__)  # type: ignore[attr-defined]
 
+    def for_weight(self, usage: Usage, name: str) -> list[Getter]:
+        """A module's getters for one weight: the scope's, then those of `add_getter`."""
+        return [*self.getters, *attached_to(usage, name)] if usage.attached else self.getters
+
     def _kinds(self) -> tuple[str, ...]:
         """Tells apart the getters of scopes in which one module asks for one name."""
         if not self.changes_reads:
@@ -297,6 +301,11 @@ def attached_to(usage: Usage, name: str) -> list[Getter]:
     """The getters of `add_getter` that a module's weight goes through now."""
     switches = context.current().rules.switches
     return [getter for switch, getter in usage.attached.get(name, ()) if switch not in switches]
+
+
+def with_those_in_force(getters: Iterable[Getter]) -> list[Getter]:
+    """The getters of the open `use_getter` blocks and of wrappers, then a module's `getters`."""
+    return [*(each.getter for each in context.current().rules.getters), *getters]
 
 
 def _shared(
@@ -314,17 +323,17 @@ def _shared(
     way, switches = _way(getters, memo), frozenset(rules.switches) - {WITHOUT_DROPOUT}
     blocks = tuple(each.trace_key() for each in rules.getters)
     key = call.scope.usage, asked.name, kwargs.get("dtype"), way, switches, blocks
-    steadiness = steadiness_of([*getters, *(each.getter for each in rules.getters)])
+    steadiness = steadiness_of(with_those_in_force(getters))
     return rules.reads.answer(asked.name, key, steadiness, run)
 
 
 def way_of(usage: Usage, asked: Asked, memo: Memo) -> Hashable:
     """Equal for requests that would now go through the same getters."""
-    return _way([*asked.getter.getters, *attached_to(usage, asked.name)], memo)
+    return _way(asked.getter.for_weight(usage, asked.name), memo)
 
 
 def _way(getters: list[Getter], memo: Memo) -> Hashable:
-    every = [*(each.getter for each in context.current().rules.getters), *getters]
+    every = with_those_in_force(getters)
     return tuple(fingerprint(x, memo) for x in every if not getattr(x, "is_inert", False))
 
 

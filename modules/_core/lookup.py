@@ -51,7 +51,7 @@ def get(
         if stored is None or not _can_share(store, stored, call, shape, wanted, reuse):
             options.update(shape=shape, dtype=dtype, initializer=initializer)
             options.update(trainable=trainable, collections=collections)
-            role = call.reading.role if call.reading.name == name else None
+            role = call.reading.role_for(name)
             with call.bookkeeping():
                 value = _create(true_getter, call, name, regularizer, reuse, options)
                 declared = None if role is None or role.is_guess else role

@@ -32,7 +32,7 @@ class Policy:
 
     def __init__(self, outer: "Policy | None") -> None:
         self.outer = outer
-        # Whether the code has run before, and so must leave no trace.
+        # Whether the code runs again, or only for a look at the weights, and must leave no trace.
         self.is_rerun: bool = outer is not None and outer.is_rerun
         # If new variables are virtual, an object that stands for this run of the transform.
         self.virtual_run: object = outer.virtual_run if outer else None

@@ -126,7 +126,7 @@ class ModuleScope(Picklable, kind="module scope"):
             return state.run_writes(call, (args, kwargs), outputs) if call.writes else outputs
 
     def visit(self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True) -> Call:
-        """The same for work that is no call of its own, such as a constructor's."""
+        """A record to enter for work outside a call, such as a constructor's."""
         scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
         around = context.current()
         call = self._new_call(around, owner, "", scope)
@@ -148,7 +148,7 @@ class ModuleScope(Picklable, kind="module scope"):
         return Call(parent, self, owner, method, variable_scope)
 
     def conclude(self, call: Call, error: BaseException | None) -> None:
-        """Is told of the end of a call that was out of the ordinary."""
+        """Runs after a call that was first, failed, met something new, or has pending writes."""
         usage = self.usage
         if call.is_first:
             usage.store.first_calls.remove(usage)

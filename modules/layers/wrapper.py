@@ -17,7 +17,9 @@ class Wrapper(AbstractModule):
     A dict of getters matches their variables by path, as in `layers/0/w`.
     """
 
-    _lends_getter = True
+    @property
+    def _lends_getter(self) -> bool:  # type: ignore[override]
+        return self._custom_getter is not None
 
     def _lending_getter(self) -> contextlib.AbstractContextManager[None]:
         self._initialized_scope().usage.keep_module()

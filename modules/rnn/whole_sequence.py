@@ -72,8 +72,7 @@ def can_unroll(core: Any) -> bool:
 
 def _lending(core: AbstractModule) -> contextlib.AbstractContextManager[None]:
     """Has a stack's getter reach its layers, as in a call of the stack."""
-    lends = core._lends_getter and core._custom_getter is not None
-    return core._lending_getter() if lends else contextlib.nullcontext()
+    return core._lending_getter() if core._lends_getter else contextlib.nullcontext()
 
 
 def unroll(

@@ -39,7 +39,7 @@ def for_each_weight(root: Usage, act: Act, first_layers_only: bool = False) -> N
         seen.add((usage, lenders, layers))
         module = usage.module()
         with contextlib.ExitStack() as entered:
-            if getattr(module, "_lends_getter", False) and module._custom_getter is not None:  # type: ignore[attr-defined]
+            if getattr(module, "_lends_getter", False):
                 entered.enter_context(module._lending_getter())  # type: ignore[attr-defined]
                 lenders += (usage,)
             entered.enter_context(rereading.visit(usage))
