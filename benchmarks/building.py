@@ -72,7 +72,7 @@ def importing(budget: float) -> Iterator[Result]:
     statements = {
         OURS: "import sestet",
         "with three layers": "from sestet import BatchNorm, Conv2D, Linear",
-        "with every name": "from sestet import *",
+        "with every name": "import sestet; sestet._on_demand.import_all(sestet)",
     }
     seconds = {name: _seconds_after_tensorflow(each) for name, each in statements.items()}
     yield Result("import sestet, after TensorFlow", seconds, "0.1 s", seconds[OURS] / 0.1, 1.0)

@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import _exports, _moved, nest
+from . import _moved, _on_demand, nest
 from ._core.connections import SONNET_COLLECTION_NAME, observe_connections
 from ._core.pickling import _unpickle as _unpickle
 from ._core.seeds import next_seed, use_seed
@@ -41,7 +41,7 @@ from .util import (
     variables_by_path,
 )
 
-# These are imported at their first use, by `__getattr__`. Editors and type checkers read them here.
+# These are imported at their first use, so that a program pays only for what it uses.
 if _typing.TYPE_CHECKING:
     from . import batched, custom_getters, nets
     from .checkpoints import load_weights, save_weights
@@ -158,22 +158,14 @@ if _typing.TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+_on_demand.defer_imports()
 _moved.register()
-
-
-def __getattr__(name: str) -> object:
-    globals()[name] = found = _exports.load(name)
-    return found
 
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext sestet` runs: `compat.install()`, for a notebook written for Sonnet 1."""
     _importlib.import_module(".compat", __name__).install()
     _importlib.import_module(".compat.notebooks", __name__).extend(shell)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, *_exports.FOLDERS})
 
 
 __all__ = [

@@ -1,10 +1,9 @@
 """Keeps names importable from the files that once defined them, for programs and for pickles."""
 
 import functools
+import importlib
 import sys
 import types
-
-from . import _on_demand
 
 # Each former file, and the files that have its names today.
 MOVED = {
@@ -39,13 +38,13 @@ def register() -> None:
             __dir__=functools.partial(_members, former),
         )
         sys.modules[stand_in.__name__] = stand_in
-        if "." not in former:  # The others are found by `_on_demand.offer_files`.
+        if "." not in former:  # The other folders find theirs in `sys.modules`, when asked.
             setattr(sys.modules[__package__], former, stand_in)
 
 
 @functools.cache
 def _members(former: str) -> dict[str, object]:
-    homes = [vars(_on_demand.load(home)) for home in MOVED[former]]
+    homes = [vars(importlib.import_module(f".{home}", __package__)) for home in MOVED[former]]
     return {name: value for home in homes for name, value in home.items() if name[0] != "_"}
 
 

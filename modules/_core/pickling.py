@@ -7,7 +7,7 @@ Each such object is written as a fixed kind, the format's version, and a dict of
 import sys
 from typing import Any, ClassVar
 
-from .. import errors
+from .. import _on_demand, errors
 
 VERSION = 1
 
@@ -47,9 +47,7 @@ def check_version(version: int) -> None:
 def _unpickle(kind: str, version: int) -> Picklable:
     check_version(version)
     if kind not in _classes:  # Its file is one of those that are imported at their first use.
-        package = sys.modules[_unpickle.__module__]
-        for name in package.__all__:
-            getattr(package, name)
+        _on_demand.import_all(sys.modules[_unpickle.__module__])
     if kind not in _classes:
         raise errors.NotSupportedError(
             f"This pickle holds a {kind!r}, which this release of Sestet does not know. "

@@ -1,22 +1,26 @@
 """Custom getters, which change how any module reads its variables."""
 
-from .. import _on_demand
-from . import bayes_by_backprop
-from .averaging import evaluating, running_average
-from .chaining import chain
-from .context import Context
-from .freezing import non_trainable, stop_gradient
-from .lora_getter import lora
-from .overriding import override_args, override_default_args
-from .precision import mixed_precision
-from .pruning import prune
-from .quantizing import quantize
-from .restoring import restore_initializer
-from .spectral_getter import spectral_norm
-from .weight_getter import WeightGetter, WeightRequest
-from .weight_norm_getter import weight_norm
+from typing import TYPE_CHECKING
 
-_on_demand.offer_files(__name__)
+from .. import _on_demand
+
+if TYPE_CHECKING:
+    from . import bayes_by_backprop
+    from .averaging import evaluating, running_average
+    from .chaining import chain
+    from .context import Context
+    from .freezing import non_trainable, stop_gradient
+    from .lora_getter import lora
+    from .overriding import override_args, override_default_args
+    from .precision import mixed_precision
+    from .pruning import prune
+    from .quantizing import quantize
+    from .restoring import restore_initializer
+    from .spectral_getter import spectral_norm
+    from .weight_getter import WeightGetter, WeightRequest
+    from .weight_norm_getter import weight_norm
+
+_on_demand.defer_imports()
 
 __all__ = [
     "Context",

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import inspect
-import types
 from collections.abc import Callable
 
 import keras
@@ -56,15 +55,9 @@ def _built_in() -> dict[str, Named]:
     return {
         f"{prefix}.{name}": value
         for prefix, space, is_wanted in spaces
-        for name, value in _members(space)
+        for name, value in sorted(vars(space).items())
         if not name.startswith("_") and is_wanted(name, value)
     }
-
-
-def _members(space: types.ModuleType) -> list[tuple[str, Argument]]:
-    """Sestet's exports are in `vars` only once they have been used."""
-    exports = {name: getattr(space, name) for name in vars(space).get("__all__", ())}
-    return sorted((vars(space) | exports).items())
 
 
 def name_of(value: object) -> str | None:

@@ -2,4 +2,4 @@
 
 from .. import _on_demand
 
-_on_demand.offer_files(__name__)
+_on_demand.defer_imports()

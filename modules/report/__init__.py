@@ -1,9 +1,13 @@
 """Tables and drawings of what a module does with an input."""
 
-from .. import _on_demand
-from .drawing import to_dot
-from .table import summary
+from typing import TYPE_CHECKING
 
-_on_demand.offer_files(__name__)
+from .. import _on_demand
+
+if TYPE_CHECKING:
+    from .drawing import to_dot
+    from .table import summary
+
+_on_demand.defer_imports()
 
 __all__ = ["summary", "to_dot"]

@@ -29,18 +29,18 @@ SOURCE = Path(snt.__file__).parent
 
 
 def library_files():
-    """The dotted paths of the files that `import sestet` alone makes reachable."""
+    """The dotted paths of the library's files and folders, other than private ones."""
     paths = [file.relative_to(SOURCE).with_suffix("").parts for file in SOURCE.rglob("*.py")]
     paths = [path[:-1] if path[-1] == "__init__" else path for path in paths]
-    apart = ("_core", "compat", "keras", "__main__")
-    return sorted(".".join(path) for path in paths if path and path[0] not in apart)
+    public = [path for path in paths if path and not any(part[0] == "_" for part in path)]
+    return sorted(".".join(path) for path in public if path[0] not in ("compat", "keras"))
 
 
 def imported():
     return {
         name.removeprefix("sestet.")
         for name, module in sys.modules.items()
-        if name.startswith("sestet.") and "__file__" in vars(module)
+        if name.startswith("sestet.") and hasattr(module, "__file__")
     }
 
 
@@ -61,14 +61,20 @@ def failure_in_a_fork(function):
 
 def only_what_is_used_is_imported():
     def folders():
-        return {name.partition(".")[0] for name in imported()} & set(snt._exports.FOLDERS)
+        return {name.partition(".")[0] for name in imported() if "." in name} - {"_core"}
 
-    assert set(snt.__all__) <= set(dir(snt))
     inspect.getmodule(compile("", "nowhere.py", "exec"))  # It looks at every module.
     assert not folders()
-    assert snt.Linear(2)(tf.ones([1, 3])).shape == (1, 2)
-    assert folders() == {"layers"}
-    assert "layers.conv" not in imported()
+    assert snt.nets.MLP([2])(tf.ones([1, 3])).shape == (1, 2)
+    assert folders() == {"layers", "nets"}
+    assert not {"layers.conv", "nets.transformer"} & imported()
+
+
+def vars_and_dir_have_every_export():
+    for folder in (snt.rnn, snt.custom_getters, snt.nets, snt):
+        assert set(folder.__all__) <= set(vars(folder))
+    assert set(snt.checkpoints.__all__) <= set(dir(snt.checkpoints))
+    assert "compat" not in imported()
 
 
 def _reach(path):
@@ -77,7 +83,7 @@ def _reach(path):
 
 
 def each_file_can_be_the_first_and_is_an_attribute():
-    paths = [path for path in [*library_files(), *_moved.MOVED] if not path.startswith("nets.")]
+    paths = [*library_files(), *_moved.MOVED]
     failures = {path: failure_in_a_fork(functools.partial(_reach, path)) for path in paths}
     assert not any(failures.values()), {path: text for path, text in failures.items() if text}
 
@@ -99,7 +105,7 @@ def former_files_have_their_names():
 
 def other_names_are_missing_attributes():
     for space in (snt, snt.layers, snt.call_time):
-        for name in ("nothing", "keras", "__pycache__", "conv.conv", ""):
+        for name in ("nothing", "__pycache__", "conv.conv", ""):
             with pytest.raises(AttributeError, match=f"'{space.__name__}' has no attribute"):
                 getattr(space, name)
 
@@ -125,7 +131,7 @@ def importing_everything_is_silent_and_adds_no_op():
     with tf.Graph().as_default() as graph, tempfile.TemporaryFile() as said:
         os.dup2(said.fileno(), 1)
         os.dup2(said.fileno(), 2)
-        exec("from sestet import *", {})
+        _on_demand.import_all(snt)
         sys.stdout.flush()
         assert not said.tell()
     assert not graph.get_operations()
@@ -142,33 +148,33 @@ def the_first_use_may_be_in_a_trace():
     np.testing.assert_array_equal(net(tf.ones([1, 3])), [[3, 3]])
 
 
-def _race(names):
+def _race(statements):
     sys.setswitchinterval(1e-6)
-    start = threading.Barrier(len(names))
+    start = threading.Barrier(len(statements))
 
-    def use(name):
+    def run(statement):
         start.wait()
-        return getattr(snt, name)
+        exec(statement, {"snt": snt, "pickle": pickle})
 
-    with concurrent.futures.ThreadPoolExecutor(len(names)) as threads:
-        assert all(threads.map(use, names))
+    with concurrent.futures.ThreadPoolExecutor(len(statements)) as threads:
+        list(threads.map(run, statements))
 
 
 def threads_may_race_to_the_first_use():
-    names = ["custom_getters", "spectral_norm", "merge_lora", "checkpoints", "copy_variables"]
-    names += ["summary", "format_variables", "LSTM", "nets"]
-    for _ in range(3):
-        assert not (failure := failure_in_a_fork(functools.partial(_race, names))), failure
-
-
-def no_import_of_the_librarys_waits_for_the_lock():
-    _on_demand._importing = None  # `with` fails on it.
-    for path in [*library_files(), "compat"]:
-        importlib.import_module(f"sestet.{path}")
+    statements = [
+        *("snt.LSTM", "from sestet.rnn.lstm import LSTM", "from sestet.rnn import GRU"),
+        *("snt.custom_getters.lora", "snt.merge_lora", "snt.transforms.attaching"),
+        *("snt.layers.spectral_norm", "snt.nets.ResNet", "snt.copy_variables", "vars(snt)"),
+        r"pickle.loads(b'csestet.layers.conv.conv\nConv2D\n.')",
+        r"pickle.loads(b'csestet.layers.conv.depthwise\nDepthwiseConv2D\n.')",
+    ]
+    for _ in range(5):
+        assert not (failure := failure_in_a_fork(functools.partial(_race, statements))), failure
 
 
 USES = [
     only_what_is_used_is_imported,
+    vars_and_dir_have_every_export,
     each_file_can_be_the_first_and_is_an_attribute,
     former_files_have_their_names,
     other_names_are_missing_attributes,
@@ -177,7 +183,6 @@ USES = [
     importing_everything_is_silent_and_adds_no_op,
     the_first_use_may_be_in_a_trace,
     threads_may_race_to_the_first_use,
-    no_import_of_the_librarys_waits_for_the_lock,
 ]
 
 if __name__ == "__main__":

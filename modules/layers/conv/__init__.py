@@ -1,28 +1,32 @@
 """Convolutions over one to three spatial axes."""
 
-from ... import _on_demand
-from .conv import (
-    CausalConv1D,
-    Conv1D,
-    Conv1DTranspose,
-    Conv2D,
-    Conv2DTranspose,
-    Conv3D,
-    Conv3DTranspose,
-)
-from .depthwise import DepthwiseConv2D, InPlaneConv2D, SeparableConv1D, SeparableConv2D
-from .padding import (
-    CAUSAL,
-    CONSTANT_PADDING,
-    FULL,
-    REFLECT_PADDING,
-    REVERSE_CAUSAL,
-    SAME,
-    SYMMETRIC_PADDING,
-    VALID,
-)
+from typing import TYPE_CHECKING
 
-_on_demand.offer_files(__name__)
+from ... import _on_demand
+
+if TYPE_CHECKING:
+    from .conv import (
+        CausalConv1D,
+        Conv1D,
+        Conv1DTranspose,
+        Conv2D,
+        Conv2DTranspose,
+        Conv3D,
+        Conv3DTranspose,
+    )
+    from .depthwise import DepthwiseConv2D, InPlaneConv2D, SeparableConv1D, SeparableConv2D
+    from .padding import (
+        CAUSAL,
+        CONSTANT_PADDING,
+        FULL,
+        REFLECT_PADDING,
+        REVERSE_CAUSAL,
+        SAME,
+        SYMMETRIC_PADDING,
+        VALID,
+    )
+
+_on_demand.defer_imports()
 
 __all__ = [
     "CAUSAL",
