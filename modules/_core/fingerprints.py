@@ -6,11 +6,15 @@ from collections.abc import Hashable, Iterable
 from typing import TypeAlias
 
 from .holdings import parts_of_function
-from .pickling import Picklable
 
 Memo: TypeAlias = dict[int, tuple["Same", Hashable]]
 
-_NOT_SETTINGS = ("log", "relative_to")
+
+class Comparable:
+    """An object that does the same as any other of its class with equal fields."""
+
+    def _compared_fields(self) -> dict[str, object]:
+        return dict(vars(self))
 
 
 class Same:
@@ -41,8 +45,9 @@ def fingerprint(value: object, memo: Memo) -> Hashable:
 
 
 def _parts(value: object) -> Iterable[object] | None:
-    if isinstance(value, Picklable) and value.is_described_by_fields:
-        return [each for name, each in vars(value).items() if name not in _NOT_SETTINGS]
+    if isinstance(value, Comparable):
+        fields = value._compared_fields()
+        return *fields, *fields.values()
     if isinstance(value, types.FunctionType):
         return value.__code__, *parts_of_function(value)
     if isinstance(value, dict):

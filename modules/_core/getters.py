@@ -11,7 +11,7 @@ import tensorflow as tf
 from . import context, lookup, roles
 from .asked import Asked
 from .context import Call, Reading
-from .fingerprints import Memo, fingerprint
+from .fingerprints import Comparable, Memo, fingerprint
 from .hints import Argument, Getter, Reuse, Weight
 from .pickling import Picklable
 from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope, eager_request
@@ -23,17 +23,19 @@ from .store import Store, Usage
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class OwnGetter(Picklable):
+class OwnGetter(Comparable, Picklable):
     """A getter of the library's. It says itself when it acts on a request, through `read_as`.
 
     Reports and pickles know it by the `kind` in its class statement.
     """
 
-    is_described_by_fields = True
+    @property
+    def _reported_kind(self) -> str:
+        return self.kind
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{key}={value!r}" for key, value in vars(self).items())
-        return f"{self.kind}({arguments})"
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self._compared_fields().items())
+        return f"{self._reported_kind}({arguments})"
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
@@ -159,6 +161,9 @@ class Router(OwnGetter, kind="router"):
         ]
         if ... in getters:
             self.rest = adapted(getters[...])
+
+    def _compared_fields(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "log"}
 
     def route(self, names: Sequence[str], role: str, classes: Collection[str]) -> Getter | None:
         """The getter for a variable that goes by any of these names."""
@@ -294,7 +299,7 @@ class StoreGetter(Picklable, kind="store getter"):
         """Tells apart the getters of scopes in which one module asks for one name."""
         if not self.changes_reads:
             return ()
-        return tuple(getattr(each, "name", None) or each.kind for each in self.getters)  # type: ignore[attr-defined]
+        return tuple(getattr(each, "name", None) or each._reported_kind for each in self.getters)  # type: ignore[attr-defined]
 
 
 def attached_to(usage: Usage, name: str) -> list[Getter]:

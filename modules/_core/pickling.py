@@ -18,7 +18,6 @@ class Picklable:
     """Pickles and copies under the `kind` that a subclass gives in its class statement."""
 
     kind: ClassVar[str]
-    is_described_by_fields: ClassVar[bool] = False  # Two with equal fields do the same.
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__()

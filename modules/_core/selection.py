@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
 from . import naming, roles, variables
+from .fingerprints import Comparable
 from .holdings import HasScope
 from .pickling import Picklable
 from .store import StoredVariable, Usage
@@ -17,7 +18,7 @@ _names_of_classes: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.Wea
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Selector(Picklable, kind="selector"):
+class Selector(Comparable, Picklable, kind="selector"):
     """Picks the variables that meet all of its conditions.
 
     Attributes:
@@ -29,13 +30,14 @@ class Selector(Picklable, kind="selector"):
         classes: If there are any, the variable has to lie in a module of one of them.
     """
 
-    is_described_by_fields = True
-
     pattern: re.Pattern[str]
     relative_to: str | Callable[[str], str] = ""
     anywhere: bool = False
     roles: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+
+    def _compared_fields(self) -> dict[str, object]:
+        return {**vars(self), "relative_to": None}  # Each block of `use_getter` has its own.
 
     def shorten(self, name: str) -> str:
         """The name that the pattern is held against."""

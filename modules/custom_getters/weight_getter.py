@@ -1,6 +1,7 @@
 """The public base of getters that compute a weight, with variables of their own."""
 
 import copyreg
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -123,10 +124,35 @@ class WeightGetter(getters.OwnGetter):
 
     freezes = False
     _is_the_librarys = False
+    _kind_of_class = ""  # Kept apart, since `kind` may be one of a user's settings.
+    _slot_names: tuple[str, ...] = ()
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__(kind)
-        cls.kind, cls._is_the_librarys = kind or cls.__name__, bool(kind)
+        is_users_setting = getattr(cls, "kind", "") != cls._kind_of_class
+        cls._kind_of_class, cls._is_the_librarys = kind or cls.__name__, bool(kind)
+        if not is_users_setting:
+            cls.kind = cls._kind_of_class
+        members = (member for base in cls.__mro__ for member in vars(base).items())
+        cls._slot_names = tuple(name for name, each in members if inspect.ismemberdescriptor(each))
+
+    @property
+    def _reported_kind(self) -> str:
+        return vars(self).get("kind", self._kind_of_class)
+
+    def _compared_fields(self) -> dict[str, object]:
+        slots = {name: getattr(self, name) for name in self._slot_names if hasattr(self, name)}
+        return {**vars(self), **slots}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._compared_fields()
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        for name, value in fields.items():
+            if name in self._slot_names:
+                object.__setattr__(self, name, value)
+            else:
+                vars(self)[name] = value
 
     def applies_to(self, request: WeightRequest) -> bool:
         """Whether to change this weight; by default a matrix or kernel. State is never offered."""
@@ -151,14 +177,14 @@ class WeightGetter(getters.OwnGetter):
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
         inner = Request(getter, name, args, kwargs)
-        request = WeightRequest(inner, self.kind)
+        request = WeightRequest(inner, self._reported_kind)
         if not (inner.is_parameter and inner.dtype.is_floating and self.applies_to(request)):
             return inner.pass_on()
         changes: dict[str, Argument] = {"trainable": False} if self.freezes else {}
-        request._weight = inner.read(self.kind, **changes)
-        with inner.name_scope(self.kind):
+        request._weight = inner.read(self._reported_kind, **changes)
+        with inner.name_scope(self._reported_kind):
             result = self._compute(request._weight, request)
-            inner.note(self.kind, self.settings(), request._companions, **self._details())
+            inner.note(self._reported_kind, self.settings(), request._companions, **self._details())
             writes = request._writes
             if not writes:
                 return result

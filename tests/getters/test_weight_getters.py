@@ -1,6 +1,7 @@
 """Spectral norm, weight norm, LoRA and mixed precision against NumPy, on four kinds of module."""
 
 import copy
+import pickle
 import time
 
 import hypothesis
@@ -377,3 +378,62 @@ def test_a_session_sets_a_getters_state_after_the_weight_is_computed(use_resourc
         with v1.Session(config=v1.ConfigProto(inter_op_parallelism_threads=2)) as session:
             session.run(v1.global_variables_initializer())
             assert [session.run(outputs).item() for _ in range(3)] == [0, 1, 2]
+
+
+class Rounded(getters.WeightGetter):
+    """Its settings have names that the library's own getters use too."""
+
+    kind = "down"
+
+    def __init__(self, log=False):
+        self.log = log
+
+    def transform(self, weight, request):
+        rounded = {"down": tf.floor, "up": tf.math.ceil}[self.kind](weight)
+        return tf.math.log(rounded) if self.log else rounded
+
+
+class RoundedUp(Rounded):
+    kind = "up"
+
+
+class AlsoRoundedUp(RoundedUp):
+    pass
+
+
+def one_weight(value, custom_getter=None):
+    initializers = {"w": tf.constant_initializer(value)}
+    return snt.Linear(1, use_bias=False, initializers=initializers, custom_getter=custom_getter)
+
+
+@pytest.mark.parametrize(("cls", "expected"), [(Rounded, 2), (RoundedUp, 3), (AlsoRoundedUp, 3)])
+def test_a_users_getter_keeps_its_own_kind_and_goes_by_the_name_of_its_class(cls, expected):
+    linear = one_weight(2.5, cls())
+    assert linear(tf.ones([1, 1])).numpy().item() == expected
+    assert f"{cls.__name__}(log=False)" == repr(cls())
+    assert cls.__name__ in str(snt.summary(linear, tf.ones([1, 1])))
+
+
+class WithSlot(Rounded):
+    __slots__ = ("log",)
+
+
+@pytest.mark.parametrize("cls", [Rounded, WithSlot])
+def test_getters_that_differ_in_any_attribute_do_not_share_a_read(cls):
+    def build(log):
+        with v1.variable_scope("inner", custom_getter=cls(log)):
+            return v1.get_variable("w", [1, 1], initializer=tf.constant_initializer(2.5))
+
+    module = snt.Module(build)
+    module(False)
+    with snt.read_once():
+        found = [module(log).numpy().item() for log in (False, True)]
+    np.testing.assert_allclose(found, [2, np.log(2)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("cls", [Rounded, WithSlot])
+def test_a_copy_has_all_attributes_of_a_users_getter(cls):
+    linear = one_weight(2.5, cls(log=True))
+    linear(tf.ones([1, 1]))
+    for copied in copy.deepcopy(linear), pickle.loads(pickle.dumps(linear)):
+        np.testing.assert_allclose(copied(tf.ones([1, 1])), [[np.log(2)]], rtol=1e-6)
