@@ -13,7 +13,6 @@ import tensorflow as tf
 from . import errors, initializers, util
 from ._core import context, fast_path, meta_graph, naming, roles, signatures, state, tracking
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
-from ._core.getters import check_custom_getter
 from ._core.hints import (
     Argument,
     CustomGetter,
@@ -27,6 +26,7 @@ from ._core.hints import (
     Weight,
 )
 from ._core.private_tf import tf_functions, tf_graphs
+from ._core.routing import check_custom_getter
 from ._core.scope import ModuleScope
 from ._core.signatures import Construction, DocumentedCall, assignable
 from ._core.template import GraphFunction, Template

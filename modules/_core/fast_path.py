@@ -12,12 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from . import context
-from .getters import StoreScope, attached_to, steadiness_of, with_those_in_force
+from .getters import steadiness_of
 from .hints import DTypeLike, ShapeLike, TensorLike
 from .private_tf import tf_ops, tf_scopes
 from .rules import DIRECT
 from .scope import ModuleScope
 from .store import Usage
+from .store_scope import StoreScope, attached_to, with_those_in_force
 
 
 def _reads_directly(scope: tf_scopes.VariableScope, usage: Usage, call: context.Call) -> bool:

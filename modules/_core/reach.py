@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from . import context, naming, roles, variables, warning
-from .getters import Router
 from .hints import Getter
 from .holdings import HasScope
+from .routing import Router
 from .store import Usage
 
 _MOST_NAMES = 5

@@ -9,13 +9,13 @@ from .. import errors
 from . import context, getters, lookup, naming, seeds
 from .asked import Asked
 from .context import Call, Reading
-from .getters import StoreGetter, StoreScope
 from .hints import Argument, Weight
 from .lazy import LazyWeight
 from .private_tf import tf_graphs, tf_scopes, tf_variables
 from .rules import WITHOUT_DROPOUT, Assign, Policy
 from .scope import ModuleScope
 from .store import StoredVariable, Usage
+from .store_scope import StoreGetter, StoreScope, watch_opening
 from .virtual import Description, Virtual
 
 
@@ -59,7 +59,7 @@ class _Revisited:
     """Stands for the scope of a module, which may be gone if its parent makes it in each call."""
 
     watch_creation = staticmethod(lookup.watch_creation)
-    watch_opening = staticmethod(getters.watch_opening)
+    watch_opening = staticmethod(watch_opening)
 
     def __init__(self, usage: Usage) -> None:
         self.usage, self.name = usage, usage.scope_name

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from . import children, context, getters, lookup, naming, reach, state, variables
 from .context import Call, Reading
-from .getters import StoreGetter, StoreScope
 from .hints import (
     Argument,
     CustomGetter,
@@ -24,7 +23,9 @@ from .pickling import Picklable
 from .private_tf import tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
+from .routing import Router
 from .store import ScopeNode, Store, Usage, clock
+from .store_scope import StoreGetter, StoreScope, watch_opening
 
 _MOST_LINES = 8  # Of the stack, to tell apart the places where a call constructs children.
 
@@ -41,7 +42,7 @@ class ModuleScope(Picklable, kind="module scope"):
 
     unchecked: Getter | None = None  # The module's own getter, until its first call has ended.
     watch_creation = staticmethod(lookup.watch_creation)
-    watch_opening = staticmethod(getters.watch_opening)
+    watch_opening = staticmethod(watch_opening)
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class ModuleScope(Picklable, kind="module scope"):
         if not is_in_store and around.scope is None and tf_graphs.outermost_graph() is None:
             reuse = False  # A new store has nothing to share.
         if isinstance(custom_getter, Mapping):
-            custom_getter = getters.Router(custom_getter, self.name)
+            custom_getter = Router(custom_getter, self.name)
         if custom_getter is not None and not self.is_born_later:
             self.unchecked = reach.watch(custom_getter)
         if custom_getter is not None or not is_in_store:

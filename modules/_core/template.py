@@ -8,10 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from . import context, naming
-from .getters import check_custom_getter
 from .hints import Argument, CustomGetter, Nest
 from .pickling import Picklable
 from .private_tf import tf_functions, tf_graphs
+from .routing import check_custom_getter
 from .scope import ModuleScope
 from .tracking import ScopeOwner
 

@@ -4,8 +4,8 @@ import contextlib
 import functools
 
 from .._core import context, naming, variables
-from .._core.getters import Router
 from .._core.hints import Argument, Getter, Weight
+from .._core.routing import Router
 from .._core.store import ScopeNode
 from ..base import AbstractModule
 from ..transforms.use_getter import BlockGetter, applying

@@ -8,11 +8,11 @@ import tensorflow as tf
 from .. import errors
 from .._core import (
     context,
-    getters,
     holdings,
     naming,
     reach,
     rereading,
+    routing,
     selection,
     variables,
     warning,
@@ -59,7 +59,7 @@ def add_getter(
     _check_is_outside("add_getter")
     if getter_or_dict is None:
         raise TypeError("add_getter takes a getter or a dict of getters, but got None.")
-    getters.check_custom_getter(getter_or_dict, "add_getter")
+    routing.check_custom_getter(getter_or_dict, "add_getter")
     if not isinstance(name, str | None):
         raise TypeError(f"add_getter: name must be a string or None, but got {name!r}.")
     if name is not None and any(each.name == name for each in attached_getters(module)):
@@ -222,7 +222,7 @@ def _routes(
 ) -> dict[Usage, dict[str, Getter]]:
     """For each module within `module`, the getter of each weight that has one, by full name."""
     root, paths = module._initialized_scope().usage, paths_of_weights(module)
-    router = getters.Router(given if isinstance(given, Mapping) else {...: given}, "")
+    router = routing.Router(given if isinstance(given, Mapping) else {...: given}, "")
     reach.watch(router)
     around = selection.classes_around(root)
     requests = [(usage, x) for usage in around for x in rereading.requests_of(usage)]

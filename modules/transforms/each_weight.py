@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from .._core import context, getters, naming, rereading, state, variables
+from .._core import context, fingerprints, naming, rereading, state, store_scope, variables
 from .._core.asked import Asked
 from .._core.hints import Weight
 from .._core.private_tf import tf_functions, tf_graphs, tf_variables
@@ -125,12 +125,12 @@ def effective_weights(module: AbstractModule) -> dict[str, tf.Tensor]:
     root, rows = checked_usage(module, "effective_weights"), dict[Place, dict[Layers, tf.Tensor]]()
     paths, ways = paths_of_weights(module), dict[Place, Hashable]()
 
-    memo: getters.Memo = {}
+    memo: fingerprints.Memo = {}
 
     def read(usage: Usage, asked: Asked, layers: Layers) -> None:
         place = place_of(usage, asked)
         weight = tf.convert_to_tensor(rereading.ask_again(usage, asked))
-        way = getters.way_of(usage, asked, memo)
+        way = store_scope.way_of(usage, asked, memo)
         known = rows.setdefault(place, {}).setdefault(layers, weight)
         if ways.setdefault(place, way) != way and not _are_equal(known, weight):
             raise ValueError(

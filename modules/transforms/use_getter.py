@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, getters, naming, reach, warning
+from .._core import context, getters, naming, reach, routing, warning
 from .._core.fingerprints import Same
 from .._core.hints import Argument, Getter, Weight
 from .._core.selection import Key
@@ -30,12 +30,12 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
     """
     if getter_or_dict is None:
         raise TypeError("use_getter takes a getter or a dict of getters, but got None.")
-    getters.check_custom_getter(getter_or_dict, "use_getter")
+    routing.check_custom_getter(getter_or_dict, "use_getter")
     block = BlockGetter(getter_or_dict)
     reach.watch(block.getter)
     with applying(block):
         yield
-    if isinstance(block.getter, getters.Router) and block.getter.log:
+    if isinstance(block.getter, routing.Router) and block.getter.log:
         for complaint in block.getter.complaints():
             warning.warn(f"use_getter: {complaint}")
 
@@ -71,7 +71,7 @@ class BlockGetter:
         self.getter: Getter
         self._identity: Hashable
         if isinstance(given, Mapping):
-            self.getter = getters.Router(given, self.relative_name)
+            self.getter = routing.Router(given, self.relative_name)
             self._identity = tuple((pattern, Same(getter)) for pattern, getter in given.items())
         else:
             self.getter, self._identity = getters.adapted(given), Same(given)

@@ -1,0 +1,95 @@
+"""Dicts of getters, which choose one for each variable by its name, role or module."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import context
+from .getters import OwnGetter, adapted, role_of, steadiness_of
+from .hints import Argument, Getter, Weight
+from .rules import Steadiness
+from .selection import as_selector
+
+
+def check_custom_getter(custom_getter: object, owner: str) -> None:
+    """Refuses what is neither a getter nor a dict of them, before a name is used up."""
+    routed = isinstance(custom_getter, Mapping)
+    for getter in custom_getter.values() if isinstance(custom_getter, Mapping) else [custom_getter]:
+        if not callable(getter) and (routed or getter is not None):
+            raise TypeError(
+                f"{owner}: custom_getter must be a callable, or a dict from regular expression "
+                f"to callable, but got {custom_getter!r}."
+            )
+    for key in custom_getter if isinstance(custom_getter, Mapping) else ():
+        if key is not ...:
+            as_selector(key)
+
+
+class Router(OwnGetter, kind="router"):
+    """Hands each variable to the getter whose key selects it, or else to that of `...`.
+
+    Attributes:
+        log: If it is not None, it gets the names that are seen and the numbers of the routes taken.
+    """
+
+    rest: Getter | None = None
+    log: set[str | int] | None = None
+
+    def __init__(
+        self, getters: Mapping[Any, Getter], relative_to: str | Callable[[str], str]
+    ) -> None:
+        self.routes = [
+            (dataclasses.replace(as_selector(key), relative_to=relative_to), adapted(getter))
+            for key, getter in getters.items()
+            if key is not ...
+        ]
+        if ... in getters:
+            self.rest = adapted(getters[...])
+
+    def _compared_fields(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "log"}
+
+    def route(self, names: Sequence[str], role: str, classes: Collection[str]) -> Getter | None:
+        """The getter for a variable that goes by any of these names."""
+        taken = [
+            number
+            for number, (selector, _) in enumerate(self.routes)
+            if any(selector.picks(name, role, classes) for name in names)
+        ]
+        if self.log is not None and self.routes:
+            self.log.update([self.routes[0][0].shorten(names[0]), *taken])
+        if len(taken) > 1:
+            selectors = [self.routes[number][0] for number in taken]
+            raise KeyError(
+                f"Variable {names[0]!r}, matched as {selectors[0].shorten(names[0])!r}, fits more "
+                f"than one custom getter: {selectors}. Make the patterns exclusive."
+            )
+        return self.routes[taken[0]][1] if taken else self.rest
+
+    def complaints(self) -> list[str]:
+        """A sentence for each key that has selected nothing in the log."""
+        log = self.log or set()
+        names = [each for each in log if isinstance(each, str)]
+        unused = [route[0] for number, route in enumerate(self.routes) if number not in log]
+        return [selector.complaint(names) for selector in unused]
+
+    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+        """Answers one request for a variable."""
+        role, classes = "", set[str]()
+        if any(selector.roles or selector.classes for selector, _ in self.routes):
+            like = kwargs.get("initializer")
+            shape = getattr(like, "shape", args[0] if args else kwargs.get("shape"))
+            is_trainable = kwargs.get("trainable") is not False
+            role = role_of(name, is_trainable, tf.TensorShape(shape).rank).kind
+            # A scope's getter must answer alike whoever calls its module.
+            depth = None if callable(self.routes[0][0].relative_to) else 1
+            calls = list(context.current().stack())[:depth]
+            classes.update(*(call.scope.usage.classes for call in calls if call.scope))
+        chosen = self.route([name], role, classes)
+        return chosen(getter, name, *args, **kwargs) if chosen else getter(name, *args, **kwargs)
+
+    def steadiness(self) -> Steadiness:
+        """That of all routes."""
+        return steadiness_of([*(each for _, each in self.routes), *filter(None, [self.rest])])
