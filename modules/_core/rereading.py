@@ -22,11 +22,10 @@ from .virtual import Description, Virtual
 class Look(Policy):
     """Reads as the policy around it does, and drops all writes."""
 
-    keeps_weights = True
+    keeps_weights = is_rerun = True
 
     def __init__(self) -> None:
         super().__init__(context.current().rules.policy)
-        self.is_rerun = True
 
     def write(
         self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool

@@ -29,11 +29,12 @@ class Policy:
     """
 
     keeps_weights = False  # Whether `read` gives the values that the policy around it would.
+    # Whether the code runs again, or only for a look at the weights. It then writes nothing.
+    is_rerun = False
 
     def __init__(self, outer: "Policy | None") -> None:
         self.outer = outer
-        # Whether the code runs again, or only for a look at the weights, and must leave no trace.
-        self.is_rerun: bool = outer is not None and outer.is_rerun
+        self.is_rerun = self.is_rerun or (outer is not None and outer.is_rerun)
         # If new variables are virtual, an object that stands for this run of the transform.
         self.virtual_run: object = outer.virtual_run if outer else None
 
@@ -87,9 +88,10 @@ DIRECT = Policy(None)  # In force outside all transforms.
 class Rerun(Policy):
     """The base of policies for code that runs a second time, for the sake of its gradient."""
 
+    is_rerun = True
+
     def __init__(self, outer: Policy) -> None:
         super().__init__(outer)
-        self.is_rerun = True
         self._attributes: dict[int, tuple[object, dict[str, Any]]] = {}
 
     def entering(self, module: object) -> None:
