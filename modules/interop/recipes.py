@@ -111,11 +111,11 @@ def _is_users_getter(value: object) -> bool:
 
 
 def _is_storable_record(value: object) -> bool:
-    """True for a built-in getter, unless loading it would read other files."""
+    """True for a built-in getter, unless it holds a store or loading it would read other files."""
     if _is_users_getter(value):
         return False
     is_ours = isinstance(value, getters.OwnGetter | selection.Selector)
-    return is_ours and getattr(value, "kind", None) != "restore_initializer"
+    return is_ours and getattr(value, "kind", None) not in ("store getter", "restore_initializer")
 
 
 class _Writer:

@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
+from sestet.interop import recipes
 from tests import processes
 
 X = np.random.default_rng(0).standard_normal((6, 4), np.float32)
@@ -285,3 +286,10 @@ def test_a_built_model_follows_an_attached_getter(tmp_path):
         np.testing.assert_allclose(twin(X), model.predict_on_batch(X), atol=1e-6)
     assert [id(w.value) for w in model.trainable_weights] == weights
     np.testing.assert_array_equal(model.predict_on_batch(X), before)
+
+
+@pytest.mark.parametrize("kind", ["restore_initializer", "store getter", "store"])
+def test_a_file_may_not_hold_machinery_or_a_getter_that_reads_files(kind):
+    stored = {"version": 1, "recipe": {"record": [kind, {"dict": []}]}}
+    with pytest.raises(ValueError, match=f"may not use '{kind}'"):
+        recipes.read(stored, {})
