@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import tensorflow as tf
 
@@ -26,13 +26,14 @@ from ._core.hints import (
     Weight,
 )
 from ._core.private_tf import tf_functions, tf_graphs
-from ._core.routing import check_custom_getter
+from ._core.routing import PrefixRoutes, check_custom_getter
 from ._core.scope import ModuleScope
 from ._core.signatures import Construction, DocumentedCall, assignable
 from ._core.template import GraphFunction, Template
 from ._core.variables import Owned, owned_by, stored_variables
 
 _KEYS = tf.compat.v1.GraphKeys
+_Class = TypeVar("_Class", bound=type)
 
 meta_graph.register()
 
@@ -88,6 +89,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     _lends_getter = False  # If true, see `layers.wrapper.Wrapper`.
     _lending_getter: Callable[[], contextlib.AbstractContextManager[None]]
     _custom_getter: CustomGetter = None
+    _routes_by_prefix = False  # If true, a dict of getters is read as `PrefixRoutes`.
     _is_connected = False
     _graph_function: GraphFunction | None = None
 
@@ -104,6 +106,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             name = naming.to_snake_case(type(self).__name__)
         naming.check_scope_name(name)
         check_custom_getter(custom_getter, name)
+        if self._routes_by_prefix and isinstance(custom_getter, Mapping):
+            custom_getter = PrefixRoutes(custom_getter)
         self._own_scope(ModuleScope.named(name, custom_getter))
         self._custom_getter = custom_getter
         self._original_name = name
@@ -142,6 +146,14 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         super().__init_subclass__(**kwargs)
         cls._original_build = cls._build
         cls._documented_call = _document_call(cls._build, vars(cls).get("_eager_short_cut"))
+
+    @staticmethod
+    def _variant_of(cls: _Class) -> _Class:
+        """The class to construct in place of `cls`, for a child, a clone or a transpose.
+
+        A family of subclasses with other defaults overrides this, so that it stays among itself.
+        """
+        return cls
 
     @abc.abstractmethod
     def _build(self, *args: Argument, **kwargs: Argument) -> Nest:

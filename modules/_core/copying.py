@@ -70,6 +70,8 @@ def set_state(owner: HasScope, state: dict[str, Any]) -> None:
     attributes = dict(state)
     record = attributes.pop(_RECORD)
     pickling.check_version(record["version"])
+    if record["version"] == 1:
+        pickling.upgrading().upgrade_module(owner, attributes)
     for layer, storage in record["keras"]:
         _set_storage(layer, storage)
     _set_attributes(owner, {**attributes, "_module_scope": record["scope"]})

@@ -4,12 +4,14 @@ A pickle is stored data, so it must not depend on where a private class lies or 
 Each such object is written as a fixed kind, the format's version, and a dict of its fields.
 """
 
+import importlib
 import sys
+import types
 from typing import Any, ClassVar
 
 from .. import _on_demand, errors
 
-VERSION = 1
+VERSION = 2  # Sestet 0.1 wrote version 1.
 
 _classes: dict[str, type["Picklable"]] = {}
 
@@ -43,6 +45,11 @@ def check_version(version: int) -> None:
         )
 
 
+def upgrading() -> types.ModuleType:
+    """The file that opens version 1. It builds on the whole library, so it is imported late."""
+    return importlib.import_module("...sonnet1.upgrading", __name__)
+
+
 def _unpickle(kind: str, version: int) -> Picklable:
     check_version(version)
     if kind not in _classes:  # Its file is one of those that are imported at their first use.
@@ -52,7 +59,7 @@ def _unpickle(kind: str, version: int) -> Picklable:
             f"This pickle holds a {kind!r}, which this release of Sestet does not know. "
             "Upgrade Sestet."
         )
-    return object.__new__(_classes[kind])
+    return _classes[kind].__new__(_classes[kind])
 
 
 _unpickle.__module__ = __name__.partition(".")[0]  # Pickles find it at the top of the package.

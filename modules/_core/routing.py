@@ -9,6 +9,7 @@ import tensorflow as tf
 from . import context
 from .getters import OwnGetter, adapted, role_of, steadiness_of
 from .hints import Argument, Getter, Weight
+from .pickling import Picklable
 from .rules import Steadiness
 from .selection import as_selector
 
@@ -25,6 +26,16 @@ def check_custom_getter(custom_getter: object, owner: str) -> None:
     for key in custom_getter if isinstance(custom_getter, Mapping) else ():
         if key is not ...:
             as_selector(key)
+
+
+class PrefixRoutes(Picklable, dict[Any, Getter], kind="prefix routes"):
+    """A dict of getters whose patterns may end within a number, and may match nothing."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"routes": dict(self)}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        self.update(fields["routes"])
 
 
 class Router(OwnGetter, kind="router"):

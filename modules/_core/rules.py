@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from .hints import Argument, Getter, Layer, Nest, Weight
+from .hints import Argument, Flag, Getter, Layer, Nest, Weight
 from .store import StoredVariable
 
 Value = TypeVar("Value")
@@ -174,6 +174,7 @@ class Rules:
         sequence: The outermost `seeds.Loop`, of any kind, that the running code is a step of.
         observers: Those of `observe_connections`.
         interceptors: Those of `intercept`, the outermost block first.
+        is_training: Whether the running code trains, or None if no caller has said.
         reads: The `SharedReads` of the innermost `read_once` or unroll.
     """
 
@@ -185,6 +186,7 @@ class Rules:
     sequence: Any = None
     observers: tuple[Callable[..., object], ...] = ()
     interceptors: tuple[Interceptor, ...] = ()
+    is_training: Flag | None = None
     reads: Any = None
     change_reads: bool = dataclasses.field(init=False)
 

@@ -128,6 +128,7 @@ def _compiled(pattern: object) -> re.Pattern[str]:
 
 
 def _class_name(cls: type) -> str:
+    cls = vars(cls).get("_original", cls)  # `sonnet1.Linear` selects what `sestet.Linear` does.
     return f"{cls.__module__}.{cls.__qualname__}"
 
 

@@ -27,6 +27,7 @@ Named = Callable[..., Argument]
 @functools.cache
 def _built_in() -> dict[str, Named]:
     snt = importlib.import_module(__name__.partition(".")[0])
+    sonnet1 = importlib.import_module(".sonnet1", snt.__name__)
 
     def is_module(name: str, value: object) -> bool:
         return inspect.isclass(value) and issubclass(value, AbstractModule)
@@ -40,6 +41,8 @@ def _built_in() -> dict[str, Named]:
     spaces = [
         ("snt", snt, lambda name, value: is_module(name, value) or name in _OF_SESTET),
         ("snt.nets", snt.nets, is_module),
+        ("snt.sonnet1", sonnet1, lambda name, value: is_module(name, value) or name in _OF_SESTET),
+        ("snt.sonnet1.nets", sonnet1.nets, is_module),
         (
             "snt.custom_getters",
             snt.custom_getters,

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from .. import errors
 from .._core import context, holdings, variables
+from .._core import training as training_flag
 from .._core.hints import Argument, Layer, Nest, Regularizer
 from .._core.private_tf import keras_state, tf_functions, tf_variables
 from ..base import AbstractModule, Module
@@ -133,7 +134,8 @@ class ModuleLayer(keras.layers.Layer):
             inputs = tf.nest.map_structure(keras_masks.put_on, inputs, keras_mask)
         run = self.module if tf.executing_eagerly() else _with_autograph(self.module)
         casting = use_getter(mixed_precision()) if self._casts_weights else contextlib.nullcontext()
-        with casting, keras_state.training(training if self.trainable else False):
+        keras_flag = keras_state.training(training if self.trainable else False)
+        with casting, keras_flag, training_flag.stated(kwargs.get("is_training", flag)):
             return keras_masks.call(
                 self.module, run, (inputs, *args), kwargs, self.supports_masking
             )

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from .._core import getters, holdings, pickling, selection, variables
 from .._core.hints import Argument
+from .._core.routing import PrefixRoutes
 from ..base import AbstractModule
 from ..custom_getters import WeightGetter
 from ..transforms import remat
@@ -34,6 +35,7 @@ _MAKERS: dict[str, Callable[..., Argument]] = {
     "tuple": lambda *items: items,
     "set": lambda *items: set(items),
     "dict": lambda *pairs: dict(pairs),
+    "prefix routes": lambda *pairs: PrefixRoutes(pairs),
     "slice": slice,
     "range": range,
     "ellipsis": lambda: ...,
@@ -71,20 +73,24 @@ def write(value: Argument, owner: str) -> dict[str, Json]:
 def read(stored: Mapping[str, Any], made: dict[Hashable, Any]) -> Argument:
     """A new value from its recipe. It shares what the original did with the values in `made`."""
     pickling.check_version(stored["version"])
-    return _read(stored["recipe"], made)
+    return _read(stored["recipe"], made, is_version_1=stored["version"] == 1)
 
 
-def _read(recipe: Json, made: dict[Hashable, Any]) -> Argument:
+def _read(recipe: Json, made: dict[Hashable, Any], is_version_1: bool) -> Argument:
     if isinstance(recipe, list):
-        return [_read(item, made) for item in recipe]
+        return [_read(item, made, is_version_1) for item in recipe]
     if not isinstance(recipe, dict):
         return recipe
     (kind,) = recipe.keys() - {"id"}
     key = __name__, recipe.get("id")
     if key in made:
         return made[key]
-    parts = recipe[kind] if kind == "keras" else _read(recipe[kind], made)
+    parts = recipe[kind] if kind == "keras" else _read(recipe[kind], made, is_version_1)
+    if is_version_1 and kind == "configured":
+        pickling.upgrading().upgrade_arguments(parts[1])
     value = _record(*parts) if kind == "record" else _MAKERS[kind](*parts)
+    if is_version_1 and kind == "name":
+        value = pickling.upgrading().as_it_was(value)
     if "id" in recipe:
         made[key] = value
     return value
@@ -149,7 +155,8 @@ class _Writer:
         if kind in (tuple, set, frozenset):
             return "tuple" if kind is tuple else "set", [*value]
         if isinstance(value, Mapping):
-            return "dict", [[key, item] for key, item in value.items()]
+            pairs = [[key, item] for key, item in value.items()]
+            return "prefix routes" if kind is PrefixRoutes else "dict", pairs
         if kind in (slice, range):
             return kind.__name__, [value.start, value.stop, value.step]
         if value is ...:

@@ -3,10 +3,10 @@
 import tensorflow as tf
 
 from .._core import noise
+from .._core.flags import as_flag
 from .._core.hints import CustomGetter, Flag, Scalar, TensorLike
 from ..base import AbstractModule
 from . import checks
-from .normalization.flags import as_flag
 
 
 class Dropout(AbstractModule):

@@ -42,7 +42,7 @@ class Linear(WeightedModule, Transposable):
         partitioners: ByKey = None,
         regularizers: ByKey = None,
         custom_getter: CustomGetter = None,
-        allow_many_batch_dims: bool = False,
+        allow_many_batch_dims: bool = True,
         name: str | None = "linear",
     ) -> None:
         super().__init__(
@@ -67,7 +67,7 @@ class Linear(WeightedModule, Transposable):
         return {"w", "b"} if use_bias else {"w"}
 
     def _build(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Maps `[batch, input size]` to `[batch, output size]`."""
+        """Maps `[batch, ..., input size]` to `[batch, ..., output size]`."""
         inputs = checks.as_tensor(inputs)
         shape, dtype = tf_ops.static_shape(inputs), inputs.dtype
         if shape is None or shape != self._input_shape:
@@ -169,7 +169,7 @@ class Linear(WeightedModule, Transposable):
         return int(self.input_shape[-1])
 
     def _like(self, output_size: int | Callable[[], int], name: str) -> "Linear":
-        return Linear(
+        return self._variant_of(Linear)(
             output_size,
             self._use_bias,
             custom_getter=self._custom_getter,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 
-from .._core import fast_path, noise
+from .._core import fast_path, flags, noise
 from .._core.hints import CustomGetter, Flag, Scalar, StaticShape
 from .._core.private_tf import tf_ops
 from ..base import Transposable
@@ -66,8 +66,9 @@ class MLP(WeightedModule, Transposable):
         self._use_bias = use_bias
         self._use_dropout = use_dropout
         with self._enter_variable_scope(check_same_graph=False):
+            linear = self._variant_of(Linear)
             self._layers = [
-                Linear(size, use_bias, name=f"linear_{index}", **self._weight_options())
+                linear(size, use_bias, name=f"linear_{index}", **self._weight_options())
                 for index, size in enumerate(self._output_sizes)
             ]
 
@@ -77,13 +78,16 @@ class MLP(WeightedModule, Transposable):
         return Linear.get_possible_initializer_keys(use_bias)
 
     def _build(
-        self, inputs: tf.Tensor, is_training: Flag = True, dropout_keep_prob: Scalar = 0.5
+        self, inputs: tf.Tensor, is_training: Flag | None = None, dropout_keep_prob: Scalar = 0.5
     ) -> tf.Tensor:
-        """Maps `[batch, input size]` to `[batch, output_sizes[-1]]`.
+        """Maps `[batch, ..., input size]` to `[batch, ..., output_sizes[-1]]`.
 
-        `is_training` and `dropout_keep_prob` only matter with dropout. Either may be a tensor.
+        `is_training` and `dropout_keep_prob` only matter with dropout, and then `is_training` is
+        required. Either may be a tensor.
         """
         outputs, last = inputs, self._layers[-1]
+        if self._use_dropout:
+            is_training = flags.required(is_training, self.scope_name)
         for layer in self._layers:
             outputs = layer(outputs)
             if layer is not last or self._activate_final:
@@ -160,7 +164,7 @@ class MLP(WeightedModule, Transposable):
     def _like(
         self, output_sizes: Iterable[int | Callable[[], int]], activate_final: bool, name: str
     ) -> "MLP":
-        return MLP(
+        return self._variant_of(MLP)(
             output_sizes,
             self._activation,
             activate_final,

@@ -33,7 +33,8 @@ def library_files():
     paths = [file.relative_to(SOURCE).with_suffix("").parts for file in SOURCE.rglob("*.py")]
     paths = [path[:-1] if path[-1] == "__init__" else path for path in paths]
     public = [path for path in paths if path and not any(part[0] == "_" for part in path)]
-    return sorted(".".join(path) for path in public if path[0] not in ("compat", "keras"))
+    imported_whole = ("compat", "keras", "sonnet1")
+    return sorted(".".join(path) for path in public if path[0] not in imported_whole)
 
 
 def imported():

@@ -80,7 +80,7 @@ def test_it_names_nothing_private():
 
 def test_a_later_version_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("sestet._core.pickling.VERSION", 2)
+        patch.setattr("sestet._core.pickling.VERSION", 3)
         data = pickle.dumps(snt.Linear(1))
     with pytest.raises(snt.NotSupportedError, match="Upgrade Sestet"):
         pickle.loads(data)

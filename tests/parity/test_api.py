@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-import sestet as snt
+import sestet.sonnet1 as snt
 from tests.parity.signatures import ANY, API, look_up, parameters
 
 RECORDED = json.loads(API.read_text())

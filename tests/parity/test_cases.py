@@ -6,7 +6,7 @@ import os
 import pytest
 import tensorflow as tf
 
-import sestet as snt
+import sestet.sonnet1 as snt
 from tests.parity import answers, catalog, running
 
 MAX_GROUP_BYTES = 300_000

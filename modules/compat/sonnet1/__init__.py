@@ -1,12 +1,12 @@
-"""What an old program gets for `import sonnet`."""
+"""What an old program gets for `import sonnet`: `sestet.sonnet1`, laid out in 1.36's files."""
 
 import functools
 import importlib
-import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from ..namespaces import Lazy, Namespace, UnavailableError, gone, pick
-from . import spectral
+from ... import sonnet1
+from ...sonnet1.counterparts import counterpart_of
+from ..namespaces import Lazy, Namespace, UnavailableError, gone
 from .layout import FILES
 
 VERSION = "1.36"
@@ -18,7 +18,8 @@ _GONE = {
 
 
 def _load(module: str, name: str) -> object:
-    return getattr(importlib.import_module(f"{_LIBRARY}.{module}".rstrip(".")), name)
+    home = importlib.import_module(f"{_LIBRARY}.{module}".rstrip("."))
+    return counterpart_of(getattr(home, name))
 
 
 def _not_public(path: str, name: str) -> NoReturn:
@@ -56,10 +57,8 @@ def modules() -> dict[str, Namespace]:
     """The package `sonnet` and its files, by name. It also has the names that are new in Sestet."""
     files: dict[str, Namespace] = {}
     python = _file("", files)
-    library: Any = sys.modules[_LIBRARY]
     members = {
-        **{name: Lazy(functools.partial(_load, "", name)) for name in library.__all__},
-        **pick(spectral, "SpectralNormWrapper spectral_norm wrap_with_spectral_norm"),
+        **{name: getattr(sonnet1, name) for name in sonnet1.__all__},
         "custom_getters": python.custom_getters,
         "nest": python.ops.nest,
         "nets": python.modules.nets,

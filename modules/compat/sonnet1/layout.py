@@ -104,7 +104,7 @@ FILES: dict[str, dict[str, str]] = {
     "modules.sequential": {"": "Sequential"},
     "modules.spatial_transformer": {"": "AffineGridWarper AffineWarpConstraints GridWarper"},
     "modules.spectral_normalization": {
-        "compat.sonnet1.spectral": "SpectralNormWrapper spectral_norm wrap_with_spectral_norm"
+        "": "SpectralNormWrapper spectral_norm wrap_with_spectral_norm"
     },
     "modules.util": {
         "": "check_initializers check_partitioners check_regularizers count_variables_by_type "

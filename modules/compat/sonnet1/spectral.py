@@ -1,46 +1,5 @@
-"""Spectral norm with the default `eps` of Sonnet 1.36, so that old programs keep their numbers."""
+"""Where pickles that Sestet 0.1 wrote under `sestet run` look for this class."""
 
-import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from ...sonnet1.spectral import SpectralNormWrapper
 
-import tensorflow as tf
-
-from ..._core.hints import Argument, Layer, TensorLike
-from ...custom_getters import spectral
-from ...layers import spectral_norm as wrappers
-
-_EPS = 1e-4
-
-
-def spectral_norm(
-    weight: TensorLike, num_iters: int = 1, update_collection: str | None = None, eps: float = _EPS
-) -> dict[str, tf.Tensor]:
-    """See `sestet.spectral_norm`."""
-    return spectral.spectral_norm(weight, num_iters, update_collection, eps)
-
-
-class SpectralNormWrapper(wrappers.SpectralNormWrapper):
-    """See `sestet.SpectralNormWrapper`."""
-
-    def __init__(
-        self,
-        module: Callable[..., Layer],
-        sn_kwargs: Mapping[str, Any] | None,
-        pow_iter_collection: str | None,
-        *args: Argument,
-        **kwargs: Argument,
-    ) -> None:
-        options = {"eps": _EPS, **(sn_kwargs or {})}
-        super().__init__(module, options, pow_iter_collection, *args, **kwargs)
-
-
-def wrap_with_spectral_norm(
-    module_class: Callable[..., Layer],
-    sn_kwargs: Mapping[str, Any] | None = None,
-    pow_iter_collection: str | None = None,
-    pattern: str | None = None,
-) -> Callable[..., SpectralNormWrapper]:
-    """See `sestet.wrap_with_spectral_norm`."""
-    options = {**(sn_kwargs or {}), **({} if pattern is None else {"pattern": pattern})}
-    return functools.partial(SpectralNormWrapper, module_class, options, pow_iter_collection)
+__all__ = ["SpectralNormWrapper"]

@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from ... import errors
 from ..._core import noise
+from ..._core.flags import as_flag
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
 from .. import checks
 from ..linear import Linear
-from ..normalization.flags import as_flag
 from ..normalization.statistics import cast, statistics_dtype
 from ..shapes import last_size, sizes_of
 from ..weighted import ByKey, WeightedModule

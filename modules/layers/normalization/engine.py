@@ -7,14 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core import replicas, state, unmoved, warning
+from ..._core import flags, replicas, state, unmoved, warning
 from ..._core.hints import CustomGetter, Flag, Scalar, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from .. import checks
 from ..weighted import ByKey, WeightedModule
-from . import across_replicas, flags, fused, statistics
+from . import across_replicas, fused, statistics
 from .statistics import cast
 
 _KEYS = tf.compat.v1.GraphKeys

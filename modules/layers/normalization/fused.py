@@ -4,9 +4,10 @@ import functools
 
 import tensorflow as tf
 
+from ..._core import flags
 from ..._core.hints import Flag, Weight
 from ..._core.private_tf import tf_ops
-from . import flags, statistics
+from . import statistics
 
 DTYPES = (tf.float16, tf.float32)
 MIN_EPS = 1.001e-5  # What cuDNN once required. TensorFlow 1 raised smaller values to it.

@@ -12,6 +12,7 @@ import tensorflow as tf
 from recorded import ANSWERS, assert_agrees
 
 import sestet
+from sestet import sonnet1
 
 FILES = [name for name in ANSWERS if name.partition(".")[0] == "sonnet"]
 
@@ -39,12 +40,17 @@ def test_the_names_are_sestets():
     from sonnet.nets import MLP
     from sonnet.python.modules.basic import Linear
 
-    assert (Linear, MLP, snt.load_weights) == (sestet.Linear, sestet.nets.MLP, sestet.load_weights)
+    assert (Linear, MLP) == (sonnet1.Linear, sonnet1.nets.MLP)
+    assert snt.load_weights is sestet.load_weights
+        sonnet1.Linear,
+        sonnet1.nets.MLP,
+        sestet.load_weights,
+    )
     assert snt.__version__ == "1.36"
     assert "LSTM" in dir(snt)
     everything = {}
     exec("from sonnet import *", everything)
-    assert everything["LSTM"] is sestet.LSTM
+    assert everything["LSTM"] is sonnet1.LSTM
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
-from ..._core.hints import Flag
+from .hints import Flag
 
 _Result = TypeVar("_Result")
 
@@ -24,6 +24,16 @@ def as_flag(value: object, what: str, owner: str) -> Flag:
     raise TypeError(
         f"{owner}: {what} must be True, False or a scalar boolean tensor, but got {value!r}."
     )
+
+
+def required(is_training: Flag | None, owner: str) -> Flag:
+    """`is_training`, for a module with dropout, whose caller has to give it."""
+    if is_training is None:
+        raise TypeError(
+            f"{owner} has dropout, so it has to be told whether it trains. Pass is_training=True "
+            "to train, or is_training=False to evaluate."
+        )
+    return is_training
 
 
 def either(first: Flag, second: Flag) -> Flag:

@@ -1,0 +1,19 @@
+"""The fully connected layer and the multi-layer perceptron."""
+
+from ..layers import linear
+from ..nets import mlp
+from .base import AbstractModule
+from .counterparts import with_defaults
+
+
+class Linear(linear.Linear, AbstractModule):
+    """`sestet.Linear`, which refuses inputs of rank 3 or more unless it is told to take them."""
+
+    __init__ = with_defaults(linear.Linear.__init__, allow_many_batch_dims=False)
+    _eager_short_cut = linear.Linear._eager_short_cut
+
+
+class MLP(mlp.MLP, AbstractModule):
+    """`sestet.nets.MLP`, which is in training unless a call says otherwise."""
+
+    _build = with_defaults(mlp.MLP._build, is_training=True)

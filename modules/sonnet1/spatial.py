@@ -1,0 +1,1 @@
+"""Grid warpers and their constraints."""

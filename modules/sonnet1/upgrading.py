@@ -1,0 +1,30 @@
+"""Opens pickles and Keras files of Sestet 0.1, whose modules had Sonnet 1.36's defaults."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from .._core.routing import PrefixRoutes
+from .counterparts import counterpart_of
+
+_Value = TypeVar("_Value")
+
+
+def as_it_was(value: _Value) -> _Value:
+    """The class that does today what `value` did in Sestet 0.1. Anything else stays as it is."""
+    counterpart = counterpart_of(value)
+    return counterpart if getattr(counterpart, "_opens_older_files", False) else value
+
+
+def upgrade_arguments(arguments: dict[str, Any], key: str = "custom_getter") -> None:
+    """Keeps the meaning of the dict of getters, if there is one, among a module's arguments."""
+    if isinstance(arguments.get(key), Mapping):
+        arguments[key] = PrefixRoutes(arguments[key])
+
+
+def upgrade_module(module: object, attributes: dict[str, Any]) -> None:
+    """Has a module that is being unpickled with these attributes compute what it used to."""
+    upgrade_arguments(attributes, "_custom_getter")
+    for cls in type(module).__mro__:  # A user's subclass has the attributes of its bases.
+        if upgrade := vars(counterpart_of(cls)).get("_upgrade"):
+            upgrade(attributes)
+    module.__class__ = as_it_was(type(module))
