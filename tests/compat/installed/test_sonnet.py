@@ -42,10 +42,6 @@ def test_the_names_are_sestets():
 
     assert (Linear, MLP) == (sonnet1.Linear, sonnet1.nets.MLP)
     assert snt.load_weights is sestet.load_weights
-        sonnet1.Linear,
-        sonnet1.nets.MLP,
-        sestet.load_weights,
-    )
     assert snt.__version__ == "1.36"
     assert "LSTM" in dir(snt)
     everything = {}
