@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import tensorflow as tf
 
 from . import errors, initializers, util
-from ._core import context, fast_path, meta_graph, naming, roles, signatures, state, tracking
+from ._core import (
+    context,
+    fast_path,
+    meta_graph,
+    naming,
+    roles,
+    signatures,
+    state,
+    tracking,
+    training,
+)
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from ._core.hints import (
     Argument,
@@ -89,7 +99,6 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     _lends_getter = False  # If true, see `layers.wrapper.Wrapper`.
     _lending_getter: Callable[[], contextlib.AbstractContextManager[None]]
     _custom_getter: CustomGetter = None
-    _routes_by_prefix = False  # If true, a dict of getters is read as `PrefixRoutes`.
     _is_connected = False
     _graph_function: GraphFunction | None = None
 
@@ -183,6 +192,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         rules = parent.rules
         if rules.interceptors and method is None and not is_intercepted:
             return rules.interceptors[0](self.__past_interceptors, self, args, kwargs)
+        if statement := training.stated_by(function, args, kwargs, rules):
+            with statement:
+                return self._call_in_scope(function, args, kwargs, key, method, reuse, True)
         is_unseen = self._graph is None and not rules.observers and tf.executing_eagerly()
         if is_unseen and (key in scope.finished or scope.is_born_later):
             # Later eager calls skip the name scope and the subgraph record, which only graphs and
@@ -526,7 +538,9 @@ class Module(AbstractModule):
 
     def _build(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Calls the function."""
-        return tf_functions.autographed(self._build_function)(*args, **kwargs)
+        function, rules = self._build_function, context.current().rules
+        with training.stated_by(function, args, kwargs, rules) or contextlib.nullcontext():
+            return tf_functions.autographed(function)(*args, **kwargs)
 
     def _forwards_to(self) -> list[Callable[..., Nest]]:
         return [self._build_function]

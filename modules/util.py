@@ -89,6 +89,7 @@ class _BoundScopedMethod(wrapt.BoundFunctionWrapper):
 
 class _ScopedMethod(wrapt.FunctionWrapper):
     __bound_function_wrapper__ = _BoundScopedMethod
+    _self_call_key: str  # Under which a scope notes that the method has had its first call.
     autograph_info__ = None
 
 
@@ -116,7 +117,9 @@ def _in_own_scope(method: Any, reuse: Reuse) -> Any:
         with method_name_scope(scope.name, name):
             return scope.run(None, wrapped, args, kwargs, key, reuse)
 
-    return _ScopedMethod(method, call)
+    scoped = _ScopedMethod(method, call)
+    scoped._self_call_key = qualified_name
+    return scoped
 
 
 def method_name_scope(scope_name: str, method: str) -> contextlib.AbstractContextManager[str]:

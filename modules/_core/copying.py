@@ -13,6 +13,7 @@ import wrapt
 from .. import errors
 from . import holdings, pickling, variables
 from .holdings import HasScope
+from .last_weight import InTrace
 from .lazy import LazyWeight
 from .private_tf import tf_functions, tf_variables
 from .store import StoredVariable, Usage
@@ -89,7 +90,7 @@ def _attributes(owner: HasScope) -> dict[str, Any]:
 def _is_of_one_call(value: object) -> bool:
     if type(value) is tuple:
         return any(map(_is_of_one_call, value))
-    return tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight)
+    return tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight | InTrace)
 
 
 def _set_attributes(owner: HasScope, attributes: dict[str, Any]) -> None:

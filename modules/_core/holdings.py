@@ -22,6 +22,11 @@ class HasScope:
 
     _module_scope: Any = None  # Its `ModuleScope`, once it has one.
     _graph: tf.Graph | None = None
+    _routes_by_prefix = False  # If true, its getter may miss, and a dict is `PrefixRoutes`.
+
+    def _getter_is_meant_for(self, path: str) -> bool:
+        """False for a weight that a module which chooses its own getter is content to miss."""
+        return True
 
 
 def usage_of(value: object) -> Usage | None:

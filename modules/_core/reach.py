@@ -1,14 +1,18 @@
-"""Telling the user what a getter misses: keys that select nothing, and weights out of its reach."""
+"""Refusing a getter that misses: keys that select nothing, and weights out of its reach."""
 
-from collections.abc import Sequence
+import dataclasses
+import inspect
+from collections.abc import Collection, Sequence
 
-from . import context, naming, roles, variables, warning
+from . import holdings, naming, roles, variables, warning
 from .hints import Getter
 from .holdings import HasScope
 from .routing import Router
+from .selection import Selector
 from .store import Usage
 
 _MOST_NAMES = 5
+_LIBRARY = __name__.partition(".")[0] + "."
 
 
 def watch(getter: Getter) -> Getter:
@@ -18,23 +22,71 @@ def watch(getter: Getter) -> Getter:
     return getter
 
 
-def warn_of_misses(getter: Getter, usage: Usage, owner: HasScope | None) -> None:
-    """Looks at what a module's first call made of the getter that it was constructed with."""
-    router = getter if isinstance(getter, Router) else None
-    complaints = router.complaints() if router else []
-    if router:
-        router.log = None
-    if context.current().rules.policy.is_rerun:
-        return
-    for complaint in complaints:
-        warning.warn(f"In the custom_getter of {usage.scope_name}, {complaint}")
-    missed = _out_of_reach(usage, owner) if owner is not None else []
-    if meant := [path for path in missed if is_meant(getter, path)]:
-        warning.warn(
+def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[str]) -> bool:
+    """Looks at what a module's calls so far have made of the getter that it was constructed with.
+
+    Args:
+        getter: The module's `custom_getter`.
+        usage: What the module has used.
+        owner: The module.
+        finished: Its methods that have had their first call.
+
+    Returns:
+        Whether all keys have matched. If not, a later first call may still give them a variable.
+    """
+    missed = _out_of_reach(usage, owner)
+    if meant := [x for x in missed if is_meant(getter, x) and owner._getter_is_meant_for(x)]:
+        raise ValueError(
             f"The custom_getter of {usage.scope_name} does not reach {listed(meant)}. It reaches "
             "what add_variable or get_variable makes in the module's scope, and so no Keras layer "
-            "or tf.Variable. For a child that was constructed elsewhere, use snt.add_getter."
+            "or tf.Variable. For a child that was constructed elsewhere, use snt.add_getter. To "
+            "leave these weights as they are, select the others with a pattern, as in "
+            "custom_getter={'linear/': getter} or wrap_with_spectral_norm(pattern='linear/w')."
         )
+    if not isinstance(getter, Router):
+        return True
+    unused = getter.unused_keys()
+    uncalled = _uncalled_children(usage, owner) if unused else []
+    if lost := [key for key in unused if not any(_may_fit(key, child) for child in uncalled)]:
+        complaint = f"In the custom_getter of {usage.scope_name}, {getter.complaint(lost)}"
+        if not (methods := _uncalled_methods(owner, finished)):
+            raise ValueError(f"{complaint} Correct the key, or remove it.")
+        warning.warn(f"{complaint} That is an error unless {' or '.join(methods)} makes one.")
+    if not unused:
+        getter.log = None
+    return not unused
+
+
+def _uncalled_children(root: Usage, owner: HasScope) -> list[Usage]:
+    """The modules in the scope of `owner` that it holds and has not called."""
+    held: list[Usage] = []
+
+    def note(usage: Usage) -> bool:
+        held.append(usage)
+        return True
+
+    list(holdings.held_by(owner, note, in_functions=True))
+    called = set(variables.used_by(root))
+    return [usage for usage in held if usage.lies_in(root) and usage not in called]
+
+
+def _may_fit(key: Selector, child: Usage) -> bool:
+    """Whether a key may be meant for a module that has not made its variables yet."""
+    any_role = dataclasses.replace(key, roles=())
+    is_named = key.shorten(child.scope_name) in key.pattern.pattern
+    return is_named or any_role.picks(naming.join(child.scope_name, "w"), classes=child.classes)
+
+
+def _uncalled_methods(owner: HasScope, finished: Collection[str]) -> list[str]:
+    """The names of the user's methods that can still make variables."""
+    cls, found = type(owner), []
+    for name in dir(cls):
+        member = inspect.getattr_static(cls, name)
+        method = member.fget if isinstance(member, property) else member
+        key = name if name == "_build" else getattr(method, "_self_call_key", None)
+        if key and key not in finished and not method.__module__.startswith(_LIBRARY):
+            found.append(name)
+    return found
 
 
 def is_meant(getter: Getter, path: str) -> bool:

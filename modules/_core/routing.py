@@ -11,7 +11,7 @@ from .getters import OwnGetter, adapted, role_of, steadiness_of
 from .hints import Argument, Getter, Weight
 from .pickling import Picklable
 from .rules import Steadiness
-from .selection import as_selector
+from .selection import Selector, as_selector
 
 
 def check_custom_getter(custom_getter: object, owner: str) -> None:
@@ -51,8 +51,11 @@ class Router(OwnGetter, kind="router"):
     def __init__(
         self, getters: Mapping[Any, Getter], relative_to: str | Callable[[str], str]
     ) -> None:
+        fields: dict[str, Any] = {"relative_to": relative_to}
+        if isinstance(getters, PrefixRoutes):
+            fields["whole_numbers"] = False
         self.routes = [
-            (dataclasses.replace(as_selector(key), relative_to=relative_to), adapted(getter))
+            (dataclasses.replace(as_selector(key), **fields), adapted(getter))
             for key, getter in getters.items()
             if key is not ...
         ]
@@ -79,12 +82,15 @@ class Router(OwnGetter, kind="router"):
             )
         return self.routes[taken[0]][1] if taken else self.rest
 
-    def complaints(self) -> list[str]:
-        """A sentence for each key that has selected nothing in the log."""
+    def unused_keys(self) -> list[Selector]:
+        """The keys that have selected nothing in the log."""
         log = self.log or set()
-        names = [each for each in log if isinstance(each, str)]
-        unused = [route[0] for number, route in enumerate(self.routes) if number not in log]
-        return [selector.complaint(names) for selector in unused]
+        return [route[0] for number, route in enumerate(self.routes) if number not in log]
+
+    def complaint(self, keys: Sequence[Selector]) -> str:
+        """Says of each key that it has selected nothing, and which names in the log are near."""
+        names = [each for each in self.log or () if isinstance(each, str)]
+        return " ".join(key.complaint(names) for key in keys)
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""

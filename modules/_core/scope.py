@@ -1,11 +1,12 @@
 """The scope that a module or template enters again on every call."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from . import children, context, getters, lookup, naming, reach, state, variables
+from . import children, context, getters, lookup, naming, reach, state, training, variables
 from .context import Call, Reading
 from .hints import (
     Argument,
@@ -23,7 +24,7 @@ from .pickling import Picklable
 from .private_tf import tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
-from .routing import Router
+from .routing import PrefixRoutes, Router
 from .store import ScopeNode, Store, Usage, clock
 from .store_scope import StoreGetter, StoreScope, watch_opening
 
@@ -40,7 +41,7 @@ class ModuleScope(Picklable, kind="module scope"):
         location: Where the user defined the module, for error messages.
     """
 
-    unchecked: Getter | None = None  # The module's own getter, until its first call has ended.
+    unchecked: Getter | None = None  # The module's own getter, until all of its keys have matched.
     watch_creation = staticmethod(lookup.watch_creation)
     watch_opening = staticmethod(watch_opening)
 
@@ -60,9 +61,10 @@ class ModuleScope(Picklable, kind="module scope"):
         is_in_store = isinstance(getter, StoreGetter)
         if not is_in_store and around.scope is None and tf_graphs.outermost_graph() is None:
             reuse = False  # A new store has nothing to share.
+        may_miss = self.is_born_later or isinstance(custom_getter, PrefixRoutes)
         if isinstance(custom_getter, Mapping):
             custom_getter = Router(custom_getter, self.name)
-        if custom_getter is not None and not self.is_born_later:
+        if custom_getter is not None and not may_miss:
             self.unchecked = reach.watch(custom_getter)
         if custom_getter is not None or not is_in_store:
             getter = StoreGetter(usage.store, custom_getter, beneath=getter)
@@ -122,7 +124,9 @@ class ModuleScope(Picklable, kind="module scope"):
         reuse: Reuse = None,
     ) -> Nest:
         """Runs a user's function as a call. Modules enter `call` themselves, to nest less deep."""
-        with self.call(context.current(), owner, method, reuse) as call:
+        around = context.current()
+        statement = training.stated_by(function, args, kwargs, around.rules)
+        with statement or contextlib.nullcontext(), self.call(around, owner, method, reuse) as call:
             outputs = tf_functions.autographed(function)(*args, **kwargs)
             return state.run_writes(call, (args, kwargs), outputs) if call.writes else outputs
 
@@ -155,17 +159,26 @@ class ModuleScope(Picklable, kind="module scope"):
             usage.store.first_calls.remove(usage)
         if isinstance(error, Exception):
             self._annotate(error)
-        elif error is None and call.fixes_variables:
-            self.finished.add(call.method)
         if call.writes and call.parent is not None and call.counts is call.parent.counts:
             call.parent.writes += call.writes  # A visit has no outputs to run them with.
         if call.has_news and call.parent is not None:
             call.parent.has_news = True
             if usage.callees or any(each.is_adopted for each in usage.variables.values()):
                 variables.note_held(usage)
-        if self.unchecked is not None and error is None and call.fixes_variables:
-            getter, self.unchecked = self.unchecked, None
-            reach.warn_of_misses(getter, usage, call.owner)
+        if error is None and call.fixes_variables:
+            self._check_getter(call)  # If it raises, the next call is a first call again.
+            self.finished.add(call.method)
+
+    def _check_getter(self, call: Call) -> None:
+        """Raises if the module's getter has missed, once its outermost method has returned."""
+        getter, owner, around = self.unchecked, call.owner, context.current()
+        if getter is None or owner is None or around.rules.policy.is_rerun:
+            return
+        if any(outer.scope is self and outer.is_first for outer in around.stack()):
+            return
+        finished = {*self.finished, call.method}
+        if owner._routes_by_prefix or reach.check(getter, self.usage, owner, finished):
+            self.unchecked = None
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""

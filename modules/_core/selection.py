@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import re
 import types
 import weakref
@@ -28,6 +29,8 @@ class Selector(Comparable, Picklable, kind="selector"):
         anywhere: Whether the match may start anywhere in the name.
         roles: If there are any, the variable has to have one of them.
         classes: If there are any, the variable has to lie in a module of one of them.
+        whole_numbers: Whether a match may neither start nor end between two digits, so that
+            `linear_1` does not take `linear_10`. Files of Sestet 0.1 lack the field.
     """
 
     pattern: re.Pattern[str]
@@ -35,6 +38,7 @@ class Selector(Comparable, Picklable, kind="selector"):
     anywhere: bool = False
     roles: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    whole_numbers: bool = False
 
     def _compared_fields(self) -> dict[str, object]:
         return {**vars(self), "relative_to": None}  # Each block of `use_getter` has its own.
@@ -47,7 +51,8 @@ class Selector(Comparable, Picklable, kind="selector"):
 
     def picks(self, name: str, role: str = "", classes: Collection[str] = ()) -> bool:
         """Whether the variable of this full name is selected."""
-        match = self.pattern.search if self.anywhere else self.pattern.match
+        pattern = _with_whole_numbers(self.pattern) if self.whole_numbers else self.pattern
+        match = pattern.search if self.anywhere else pattern.match
         return (
             (not self.roles or role in self.roles)
             and (not self.classes or any(each in classes for each in self.classes))
@@ -58,7 +63,9 @@ class Selector(Comparable, Picklable, kind="selector"):
         """Says that it picks none of `names`, and what may have been meant."""
         names = sorted(set(names))
         text = re.sub(r"\.[*+]|[\\^$]", "", self.pattern.pattern)
-        further_in = [name for name in names if text and self.pattern.search(name)]
+        further_in = [
+            name for name in names if text and _with_whole_numbers(self.pattern).search(name)
+        ]
         nearest = further_in[:5] or difflib.get_close_matches(text, names, n=5, cutoff=0)
         complaint = f"{self!r} matches no variable; the nearest names are {nearest}."
         if further_in and not (self.anywhere or self.roles or self.classes):
@@ -72,6 +79,16 @@ class Selector(Comparable, Picklable, kind="selector"):
         parts += [f"role={role!r}" for role in self.roles]
         parts += [f"module={name.rpartition('.')[2]}" for name in self.classes]
         return f"select({', '.join(parts)})"
+
+
+@functools.lru_cache(maxsize=512)
+def _with_whole_numbers(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    """A pattern that matches what `pattern` does, unless that cuts a number in two."""
+    not_between_digits = r"(?!(?<=\d)\d)"
+    body = re.sub(r"^(\(\?[a-zA-Z]+\))+", "", pattern.pattern)  # These are in `flags` too.
+    end_of_comment = "\n" if pattern.flags & re.VERBOSE else ""
+    whole = f"{not_between_digits}(?:{body}{end_of_comment}){not_between_digits}"
+    return re.compile(whole, pattern.flags)
 
 
 Selection: TypeAlias = str | re.Pattern[str] | type | Selector
@@ -89,7 +106,8 @@ def select(
     A variable has to meet all of the conditions that are given.
 
     Args:
-        pattern: A regular expression, which may match anywhere in the variable's path.
+        pattern: A regular expression, which may match anywhere in the variable's path. A match
+            does not count if it cuts a number in two: `linear_1` does not pick `linear_10/w`.
         role: One or more of `"kernel"`, `"embedding"`, `"bias"`, `"scale"` and `"state"`.
         module: One or more classes. The variable lies in a module of one, at any depth.
 
@@ -106,7 +124,8 @@ def select(
     for cls in classes:
         if not (isinstance(cls, type) and issubclass(cls, HasScope)):
             raise TypeError(f"Variables are selected by a Sestet module's class, but got {cls!r}.")
-    return Selector(_compiled(pattern), "", True, kinds, tuple(map(_class_name, classes)))
+    names = tuple(map(_class_name, classes))
+    return Selector(_compiled(pattern), "", True, kinds, names, whole_numbers=True)
 
 
 def as_selector(given: object, anywhere: bool = False) -> Selector:
@@ -115,7 +134,7 @@ def as_selector(given: object, anywhere: bool = False) -> Selector:
         return given
     if isinstance(given, type):
         return select(module=given)
-    return Selector(_compiled(given), anywhere=anywhere)
+    return Selector(_compiled(given), anywhere=anywhere, whole_numbers=True)
 
 
 def _compiled(pattern: object) -> re.Pattern[str]:

@@ -89,6 +89,8 @@ def _read(recipe: Json, made: dict[Hashable, Any], is_version_1: bool) -> Argume
     if is_version_1 and kind == "configured":
         pickling.upgrading().upgrade_arguments(parts[1])
     value = _record(*parts) if kind == "record" else _MAKERS[kind](*parts)
+    if is_version_1 and kind == "configured":
+        pickling.upgrading().upgrade_constructed(value)
     if is_version_1 and kind == "name":
         value = pickling.upgrading().as_it_was(value)
     if "id" in recipe:

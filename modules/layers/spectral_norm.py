@@ -136,6 +136,10 @@ class SpectralNormWrapper(AbstractModule):
             )
         return outputs
 
+    def _getter_is_meant_for(self, path: str) -> bool:
+        is_default = self._selector.pattern.pattern == _DEFAULT_PATTERN
+        return self._selector.picks(path) or (is_default and path.endswith("kernel"))
+
     def _forwards_to(self) -> list[Layer]:
         return [self._module]
 

@@ -13,6 +13,7 @@ from .._core.hints import (
     TensorLike,
     Weight,
 )
+from .._core.last_weight import LastWeight
 from .._core.roles import Role
 from .._core.signatures import assignable
 from ..base import AbstractModule
@@ -23,6 +24,15 @@ ByKey = Mapping[str, Any] | None
 
 class WeightedModule(AbstractModule):
     """Checks the three dicts against `keys`, and applies them to the weights of those names."""
+
+    # What the last call got for each weight. The properties decide whether it is still good.
+    _w = LastWeight()
+    _b = LastWeight()
+    _embeddings = LastWeight()
+    _gamma = LastWeight()
+    _beta = LastWeight()
+    _moving_mean = LastWeight()
+    _moving_variance = LastWeight()
 
     def __init__(
         self,

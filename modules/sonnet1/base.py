@@ -14,7 +14,7 @@ _Class = TypeVar("_Class", bound=type)
 class AbstractModule(base.AbstractModule):
     """`sestet.AbstractModule`, but the patterns in a dict of getters match any prefix of a name.
 
-    So `linear_1` takes `linear_10/w` too, and a pattern may match nothing.
+    So `linear_1` takes `linear_10/w` too, and a getter may miss: a pattern may match nothing.
 
     A class in this package that derives from this one stands for its first base class, and takes
     its place in `sestet.sonnet1`. With `opens_older_files=True` in its class statement, it also

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from .._core.holdings import HasScope
 from .._core.routing import PrefixRoutes
 from .counterparts import counterpart_of
 
@@ -21,9 +22,16 @@ def upgrade_arguments(arguments: dict[str, Any], key: str = "custom_getter") -> 
         arguments[key] = PrefixRoutes(arguments[key])
 
 
+def upgrade_constructed(value: object) -> None:
+    """Lets the getter of a module that a Keras file has just constructed miss, as it could."""
+    if isinstance(value, HasScope):
+        value._routes_by_prefix = True
+
+
 def upgrade_module(module: object, attributes: dict[str, Any]) -> None:
     """Has a module that is being unpickled with these attributes compute what it used to."""
     upgrade_arguments(attributes, "_custom_getter")
+    attributes["_routes_by_prefix"] = True
     for cls in type(module).__mro__:  # A user's subclass has the attributes of its bases.
         if upgrade := vars(counterpart_of(cls)).get("_upgrade"):
             upgrade(attributes)

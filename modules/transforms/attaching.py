@@ -246,7 +246,7 @@ def _routes(
         "call: they belong to a Keras layer, were made with tf.Variable, or are kept from the "
         "constructor."
     )
-    if complaints := router.complaints():
+    if complaints := [router.complaint([key]) for key in router.unused_keys()]:
         problems = " ".join([*complaints, why] if missed else complaints)
         raise ValueError(f"add_getter: in {module.scope_name}, {problems}")
     if not any(routes.values()):

@@ -1,7 +1,6 @@
 """Calling a module with tensors in place of its variables."""
 
 import difflib
-import warnings
 from collections.abc import Collection, Mapping
 
 import tensorflow as tf
@@ -26,7 +25,8 @@ def call_with(
     Args:
         module: The module, or a method of it, such as `coder.encode`.
         values: Tensors by the keys of `variables_by_path`, such as `"linear_0/w"`. A variable of a
-            child that was constructed elsewhere also goes by its full name.
+            child that was constructed elsewhere also goes by its full name, unless that is the
+            path of another.
         *args: The arguments of the call.
         **kwargs: Its keyword arguments.
 
@@ -76,7 +76,7 @@ class _Substitute(Policy):
 
 
 def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[StoredVariable, str]:
-    """The variable that each key stands for, as a name or as a path."""
+    """The variable that each key stands for, as a path or else as a name."""
     owner, used = module.scope_name, variables.stored_variables(module._initialized_scope().usage)
     by_name: dict[str, list[StoredVariable]] = {}
     for stored in used:
@@ -89,8 +89,7 @@ def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[Stored
         by_path = {
             path: [by_id[id(v)]] for path, v in variables.by_path(module).items() if id(v) in by_id
         }
-    are_names = all(len(by_name.get(key, ())) == 1 for key in keys)
-    known = {**by_path, **by_name} if are_names else {**by_name, **by_path}
+    known, found = {**by_name, **by_path}, dict[StoredVariable, str]()
     for key in keys:
         if key not in known:
             nearest = difflib.get_close_matches(str(key), known, n=5, cutoff=0)
@@ -100,10 +99,9 @@ def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[Stored
                 f"{owner} uses several variables called {key!r}. Use the keys of "
                 "snt.variables_by_path."
             )
-        if by_path.get(key, known[key]) != known[key]:
-            warnings.warn(
-                f"{owner}: {key!r} is the name of one variable and the path of another, and is "
-                "taken as the name. Rename the attribute or the module.",
-                stacklevel=3,
+        if (other := found.setdefault(known[key][0], key)) != key:
+            raise KeyError(
+                f"{owner}: {other!r} and {key!r} stand for the same variable. Use the keys of "
+                "snt.variables_by_path."
             )
-    return {known[key][0]: key for key in keys}
+    return found

@@ -1,13 +1,30 @@
 """Applying a getter to modules that already exist, for the length of a block."""
 
 import contextlib
+import dataclasses
+import weakref
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, getters, naming, reach, routing, warning
+from .._core import context, getters, naming, routing, selection
 from .._core.fingerprints import Same
 from .._core.hints import Argument, Getter, Weight
-from .._core.selection import Key
+from .._core.selection import Key, Selector
+from .._core.store import Usage
 from . import shared_reads
+
+
+class _Matches:
+    """What the keys of a dict of getters have selected.
+
+    A trace that is used again runs no getter. So it keeps this record alive through its key, and
+    later blocks with an equal dict share it.
+    """
+
+    def __init__(self) -> None:
+        self.log: set[str | int] = set()
+
+
+_matches: weakref.WeakValueDictionary[Hashable, _Matches] = weakref.WeakValueDictionary()
 
 
 @contextlib.contextmanager
@@ -21,6 +38,10 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
         getter_or_dict: A getter, or a dict of them as for `custom_getter`. The patterns match
             names relative to the outermost module called in the block.
 
+    Raises:
+        ValueError: At the end of the block, if a key selects no variable of the modules that
+            were called in it.
+
     >>> linear = snt.Linear(1, initializers={"w": tf.ones_initializer()})
     >>> linear(tf.ones([1, 3])).numpy()
     array([[3.]], dtype=float32)
@@ -32,12 +53,8 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
         raise TypeError("use_getter takes a getter or a dict of getters, but got None.")
     routing.check_custom_getter(getter_or_dict, "use_getter")
     block = BlockGetter(getter_or_dict)
-    reach.watch(block.getter)
-    with applying(block):
+    with applying(block), block.checking_keys():
         yield
-    if isinstance(block.getter, routing.Router) and block.getter.log:
-        for complaint in block.getter.complaints():
-            warning.warn(f"use_getter: {complaint}")
 
 
 def read_once() -> contextlib.AbstractContextManager[None]:
@@ -70,6 +87,8 @@ class BlockGetter:
         self._depth = context.current().depth
         self.getter: Getter
         self._identity: Hashable
+        self._matches: _Matches | None = None
+        self._called: weakref.WeakSet[Usage] = weakref.WeakSet()
         if isinstance(given, Mapping):
             self.getter = routing.Router(given, self.relative_name)
             self._identity = tuple((pattern, Same(getter)) for pattern, getter in given.items())
@@ -78,6 +97,8 @@ class BlockGetter:
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
         """Answers one request for a variable."""
+        if self._matches is not None and (usage := self._outermost_module()):
+            self._called.add(usage)
         if args:
             return self.getter(getter, name, *args, **kwargs)
         return self.getter(getter, name=name, **kwargs)
@@ -86,13 +107,48 @@ class BlockGetter:
         """Equal for getters that would give the same trace."""
         if isinstance(self._identity, Same):
             return self._identity
-        return self._identity, self._outermost_scope(), context.current().depth > self._depth
+        is_in_a_module = context.current().depth > self._depth
+        return self._identity, self._matches, self._outermost_scope(), is_in_a_module
+
+    @contextlib.contextmanager
+    def checking_keys(self) -> Iterator[None]:
+        """A block that ends with an error if a key of the dict is of no use in it."""
+        router = self.getter
+        if isinstance(self._identity, Same) or not isinstance(router, routing.Router):
+            yield
+            return
+        self._matches = _matches.setdefault(self._identity, _Matches())
+        router.log = self._matches.log
+        yield
+        if not router.log:  # No module has read a weight.
+            return
+        for number, (key, _) in enumerate(router.routes):
+            if number not in router.log and any(_has_variable(x, key) for x in self._called):
+                router.log.add(number)  # It is for a part of the model that was not called.
+        if unused := router.unused_keys():
+            raise ValueError(
+                f"use_getter: {router.complaint(unused)} Correct the key, or remove it."
+            )
+
+    def _outermost_module(self) -> Usage | None:
+        """The outermost module called in the block, or else the one around the block."""
+        usages = [call.scope.usage for call in context.current().stack() if call.scope]
+        return usages[-self._depth - 1 :][0] if usages else None
 
     def _outermost_scope(self) -> str:
-        """That of the outermost module called in the block, or else of the one around the block."""
-        names = [call.scope.name for call in context.current().stack() if call.scope]
-        return names[-self._depth - 1 :][0] if names else ""
+        usage = self._outermost_module()
+        return usage.scope_name if usage else ""
 
     def relative_name(self, name: str) -> str:
         """What the patterns of a dict are held against."""
         return naming.relative(name, self._outermost_scope()) or name
+
+
+def _has_variable(root: Usage, key: Selector) -> bool:
+    """Whether `key` selects one of the variables that a module has asked for in any call."""
+    key = dataclasses.replace(key, relative_to=root.scope_name)
+    return any(
+        key.picks(asked.name, asked.guessed_role.kind, classes)
+        for usage, classes in selection.classes_around(root).items()
+        for asked in usage.asked.values()
+    )

@@ -304,10 +304,13 @@ GETTERS = {
 NOISY_LAYER = partial(nets.MLP, [8, 3], tf.tanh, use_dropout=True)
 RANDOM = {
     "next_seed": Entry(user_modules.Jitter, VECTORS, seed=1),
-    "nets.MLP (dropout)": Entry(partial(nets.MLP, [8, 2], use_dropout=True), VECTORS, seed=2),
+    "nets.MLP (dropout)": Entry(
+        partial(nets.MLP, [8, 2], use_dropout=True), VECTORS, options=TRAINING, seed=2
+    ),
     "nets.TransformerTower (dropout)": Entry(
         partial(nets.TransformerTower, **{**TRANSFORMER, "dropout_rate": 0.25}),
         [Input(BATCH, 3, 4)],
+        options=TRAINING,
         seed=3,
     ),
     "lstm_with_recurrent_dropout (training)": replace(
@@ -321,8 +324,10 @@ RANDOM = {
     ),
     "custom_getters.lora (dropout)": linear_with(partial(getters.lora, 1, dropout=0.5), seed=10),
     "remat": Entry(lambda: snt.Module(user_modules.recomputed), VECTORS, seed=7),
-    "LayerStack": Entry(partial(snt.LayerStack, NOISY_LAYER, 3), VECTORS, seed=8),
-    "LayerStack (remat)": Entry(partial(snt.LayerStack, NOISY_LAYER, 3, True), VECTORS, seed=9),
+    "LayerStack": Entry(partial(snt.LayerStack, NOISY_LAYER, 3), VECTORS, options=TRAINING, seed=8),
+    "LayerStack (remat)": Entry(
+        partial(snt.LayerStack, NOISY_LAYER, 3, True), VECTORS, options=TRAINING, seed=9
+    ),
 }
 
 CATALOGUE = USERS | LAYERS | MODERN | CORES | NETS | GETTERS | RANDOM

@@ -26,9 +26,8 @@ def graph(entry):
     assert_same(entry, results.in_session(entry, batch_size=2), reference(entry))
 
 
-@functools.lru_cache(maxsize=1)
 def _first_called_in_a_function(entry):
-    """The module, and a function that has been traced once. Three checks in a row share them."""
+    """The module, a function that calls it, and that function's first trace."""
     module = results.construct(entry)
     traced = _traced_step(entry, module)
     return module, traced, traced.get_concrete_function(entry.specs())
@@ -49,7 +48,6 @@ def retrace(entry):
 
 def freed(entry):
     module, traced, concrete = _first_called_in_a_function(entry)
-    _first_called_in_a_function.cache_clear()
     graphs = [concrete.graph, traced.get_concrete_function(entry.specs(batch_size=None)).graph]
     graphs = [weakref.ref(each) for each in graphs]
     del traced, concrete

@@ -20,13 +20,18 @@ class Training(snt.AbstractModule):
         return snt.BatchNormV2(decay_rate=0.5, eps=0.1)(x, is_training=True)
 
 
+def with_dropout():
+    mlp = snt.nets.MLP([4, 3], tf.tanh, use_dropout=True)
+    return snt.Module(lambda x: mlp(x, is_training=True))
+
+
 # Each maps `[batch, 3]` to the same. A tree is one of their names, or `(joint, tree, tree)`.
 WITHOUT_STATE = {
     "linear": lambda: snt.Linear(3),
     "lora": lambda: snt.Linear(3, custom_getter=getters.lora(1)),
     "weight norm": lambda: snt.Linear(3, custom_getter=getters.weight_norm()),
     "layer norm": lambda: snt.LayerNorm(eps=0.1),
-    "dropout": lambda: snt.nets.MLP([4, 3], tf.tanh, use_dropout=True),
+    "dropout": with_dropout,
     "old": lambda: snt.Module(lambda x: x * tf.compat.v1.get_variable("gain", [3])),
 }
 WITH_STATE = {

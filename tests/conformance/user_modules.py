@@ -57,7 +57,7 @@ class Jitter(snt.AbstractModule):
 
 
 def recomputed(x):
-    return snt.remat(snt.nets.MLP([8, 2], tf.tanh, use_dropout=True))(x)
+    return snt.remat(snt.nets.MLP([8, 2], tf.tanh, use_dropout=True))(x, is_training=True)
 
 
 def head(x):

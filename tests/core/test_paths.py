@@ -68,13 +68,6 @@ def test_call_with_takes_paths():
     net(X)
     assert snt.call_with(net, {"layers/0/w": tf.ones([3, 1])}, X)[0] == 3
 
-    net = snt.Module(lambda x: net.linear_2(net.linear_1(x)), name="net")
-    net.linear_1, net.linear_2 = snt.Linear(3, False, name="linear_2"), snt.Linear(3, False)
-    net.linear_2.name = "unused"
-    net(X)
-    with pytest.warns(UserWarning, match="name of one variable and the path of another"):
-        snt.call_with(net, {"linear_2/w": tf.eye(3)}, X)
-
 
 def test_misuse():
     with pytest.raises(TypeError, match="variables_by_path takes a module"):

@@ -1,6 +1,5 @@
 """One selector chooses variables for routes, for `use_getter` and for files."""
 
-import keras
 import pytest
 import tensorflow as tf
 
@@ -47,19 +46,3 @@ def test_the_rest_goes_to_the_ellipsis():
     v = shake(model)
     hidden = tf.tanh(X @ v["linear_0/w"] + 2 * v["linear_0/b"])
     close(model(X), 2 * (hidden @ v["linear_1/w"] + v["linear_1/b"]))
-
-
-def test_a_pattern_that_matches_nothing_is_reported_with_the_nearest_names():
-    routes, message = {"liner_0/": getters.lora(2)}, r"liner_0.*linear_0/"
-    with pytest.warns(UserWarning, match=message):
-        model = mlp(custom_getter=routes)
-    with pytest.raises(ValueError, match=message):
-        snt.add_getter(model, routes)
-    with pytest.warns(UserWarning, match=message), snt.use_getter({"liner_0/": doubled}):
-        model(X)
-
-
-def test_a_keras_layer_is_reported_as_out_of_reach():
-    dense = keras.layers.Dense(2)
-    with pytest.warns(UserWarning, match=r"does not reach .*kernel"):
-        built(snt.Module(lambda x: dense(snt.Linear(2)(x)), getters.lora(1)))
