@@ -175,6 +175,7 @@ class Rules:
         observers: Those of `observe_connections`.
         interceptors: Those of `intercept`, the outermost block first.
         is_training: Whether the running code trains, or None if no caller has said.
+        overruled_default: A running module's default for `is_training`, if a caller said otherwise.
         reads: The `SharedReads` of the innermost `read_once` or unroll.
     """
 
@@ -187,6 +188,7 @@ class Rules:
     observers: tuple[Callable[..., object], ...] = ()
     interceptors: tuple[Interceptor, ...] = ()
     is_training: Flag | None = None
+    overruled_default: bool | None = None
     reads: Any = None
     change_reads: bool = dataclasses.field(init=False)
 
@@ -197,8 +199,11 @@ class Rules:
     def trace_key(self) -> Hashable:
         """All in these rules that would change the trace of a `tf.function`; None if nothing."""
         reads = self.reads and self.reads.trace_key()
-        if not (self.change_reads or self.switches or self.seeds or reads):
+        flag: Any = self.is_training
+        if flag is None and not (self.change_reads or self.switches or self.seeds or reads):
             return None
+        training = flag.ref() if tf.is_tensor(flag) else flag, self.overruled_default
         getters = tuple(getter.trace_key() for getter in self.getters)
         interceptors = tuple(each.trace_key() for each in self.interceptors)
-        return getters, interceptors, frozenset(self.switches), self.policy, bool(self.seeds), reads
+        switches = frozenset(self.switches)
+        return getters, interceptors, switches, self.policy, bool(self.seeds), reads, training
