@@ -34,7 +34,7 @@ def test_large_inputs_of_every_float_type(dtype):
 
 def test_unknown_batch_size(mode):
     x = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
-    norm = snt.LayerNorm(scale=False, offset=False)
+    norm = snt.LayerNorm(slice(1, None), scale=False, offset=False)
     outputs = mode.run(norm, x, unknown_batch=True)
     np.testing.assert_allclose(outputs, normalized(x, (1, 2)), atol=1e-5)
     assert (norm.gamma, norm.beta, norm.variables) == (None, None, ())

@@ -17,9 +17,8 @@ _CHANNELS_LAST = {2: "NC", 3: "NWC", 4: "NHWC", 5: "NDHWC"}
 class BatchNorm(BatchNormEngine):
     """Batch normalisation (Ioffe and Szegedy, 2015) over any axes.
 
-    New code is better served by `BatchNormV2`, since two defaults here surprise. Outside training
-    the batch's own statistics are still used, unless the call has `test_local_stats=False`. And in
-    graph mode the moving statistics only move if you run the ops in `update_ops_collection`.
+    Training normalises with the batch's statistics, and updates the moving ones as part of the
+    call. Evaluation normalises with the moving ones, so each example's output is its own.
 
     The variables have the rank of the input. `gamma` and `moving_variance` start at one, `beta`
     and `moving_mean` at zero. Only `gamma` and `beta` take partitioners and regularizers.
@@ -30,8 +29,8 @@ class BatchNorm(BatchNormEngine):
         scale: Whether to multiply by a learned `gamma`.
         decay_rate: The share of a moving statistic that an update keeps.
         eps: Added to the variance.
-        update_ops_collection: Where a graph's update ops go. With None they run as part of the
-            call, as they always do eagerly and inside functions, loops and branches.
+        update_ops_collection: A collection in which a graph's update ops wait for you to run them.
+            Eagerly, and inside functions, loops and branches, they still run with the call.
         fused: Whether to use the fused kernel, on NHWC or NCHW images. Then `gamma` and `beta`
             both exist, frozen unless wanted, the moving variance follows the unbiased estimate,
             and `eps` is at least 1.001e-5.
@@ -50,12 +49,12 @@ class BatchNorm(BatchNormEngine):
         axis: Sequence[int] | None = None,
         offset: bool = True,
         scale: bool = False,
-        decay_rate: Scalar = 0.999,
+        decay_rate: Scalar = 0.9,
         eps: Scalar = 1e-3,
         initializers: ByKey = None,
         partitioners: ByKey = None,
         regularizers: ByKey = None,
-        update_ops_collection: str | None = "update_ops",
+        update_ops_collection: str | None = None,
         fused: bool = False,
         name: str = "batch_norm",
         custom_getter: CustomGetter = None,
@@ -79,7 +78,7 @@ class BatchNorm(BatchNormEngine):
         self._axis = None if axis is None else tuple(axis)
 
     def _build(
-        self, input_batch: TensorLike, is_training: Flag, test_local_stats: Flag = True
+        self, input_batch: TensorLike, is_training: Flag, test_local_stats: Flag = False
     ) -> tf.Tensor:
         """Normalises a batch. Each flag is a `bool` or a boolean tensor.
 
@@ -142,8 +141,8 @@ class BatchNorm(BatchNormEngine):
 class BatchNormV2(BatchNormEngine):
     """Batch normalisation (Ioffe and Szegedy, 2015) of each channel.
 
-    Training updates the moving statistics as part of the call, and evaluation uses them. The
-    variables are vectors with the keys of `BatchNorm`, which describes the other arguments.
+    It takes a data format where `BatchNorm` takes axes, and its variables are vectors. `BatchNorm`
+    describes their keys and the other arguments.
 
     Args:
         data_format: One of `SUPPORTED_DATA_FORMATS`; by default the channels come last.
@@ -162,7 +161,7 @@ class BatchNormV2(BatchNormEngine):
         data_format: str | None = None,
         offset: bool = True,
         scale: bool = False,
-        decay_rate: Scalar = 0.999,
+        decay_rate: Scalar = 0.9,
         eps: Scalar = 1e-3,
         initializers: ByKey = None,
         partitioners: ByKey = None,

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core import flags, replicas, state, unmoved, warning
+from ..._core import flags, replicas, state
 from ..._core.hints import CustomGetter, Flag, Scalar, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
@@ -18,7 +18,6 @@ from . import across_replicas, fused, statistics
 from .statistics import cast
 
 _KEYS = tf.compat.v1.GraphKeys
-_TOPIC = "moving statistics"
 _MOVING = {
     **statistics.PER_REPLICA,
     "collections": (_KEYS.GLOBAL_VARIABLES, _KEYS.MOVING_AVERAGE_VARIABLES),
@@ -96,8 +95,6 @@ class BatchNormEngine(WeightedModule):
 
         if self._has_kernel_for(inputs):
             moving = self._moving_statistics(inputs, axis, dtype)
-            if use_batch_stats is False:
-                self._warn_if_unmoved(moving)
             weights = [*self._scale_and_offset(inputs, axis, dtype), *moving]
             (channel_axis,) = set(range(inputs.shape.rank)).difference(axis)
             outputs, mean, variance = fused.normalize(
@@ -119,8 +116,6 @@ class BatchNormEngine(WeightedModule):
 
         if is_training is False:
             return outputs
-        if tf.executing_eagerly() and unmoved.is_real_call():  # A batch may be standard already.
-            unmoved.settle(self._initialized_scope().usage, _TOPIC)
         stored = [state.find(key) for key in (self.MOVING_MEAN, self.MOVING_VARIANCE)]
         steps = functools.partial(self._steps, stored, [mean, variance], inputs, is_training)
         return state.update(stored, steps, outputs, self._update_ops_collection, subtract=True)
@@ -153,8 +148,6 @@ class BatchNormEngine(WeightedModule):
         moving = self._moving_statistics(inputs, axis, dtype)
         shape = broadcast_shape(inputs, axis)
         use_batch_stats = flags.as_flag(use_batch_stats, "use_batch_stats", self.scope_name)
-        if use_batch_stats is False:
-            self._warn_if_unmoved(moving)
         shared = None
         if use_batch_stats is not False and self._is_shared():  # Replicas cannot meet in a branch.
             shared = across_replicas.moments(cast(inputs, dtype), axis, self.scope_name)
@@ -164,21 +157,6 @@ class BatchNormEngine(WeightedModule):
             lambda: tuple(tf.reshape(each, shape) for each in moving),
         )
         return mean, variance
-
-    def _warn_if_unmoved(self, moving: tuple[Weight, Weight]) -> None:
-        usage = self._initialized_scope().usage
-        if unmoved.is_settled(usage, _TOPIC):
-            return
-        are_initial = unmoved.has_values(moving, [0.0, 1.0])
-        if are_initial is not None:
-            unmoved.settle(usage, _TOPIC)
-        if are_initial:
-            warning.warn(
-                f"{self.scope_name} is evaluated with moving statistics that never moved from mean "
-                "0 and variance 1, so it does not normalise. First call it with is_training=True "
-                "or restore a checkpoint. To use the batch's own statistics, or only to make the "
-                "variables, pass test_local_stats=True."
-            )
 
     def _scale_and_offset(
         self, inputs: tf.Tensor, axis: tuple[int, ...], dtype: tf.DType

@@ -12,6 +12,8 @@ from .. import checks
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, moments, standardize, statistics_dtype
 
+Axes = int | Iterable[int] | slice | None
+
 
 class LayerNorm(WeightedModule):
     """Layer normalisation (Ba, Kiros and Hinton, 2016): each example by its own statistics.
@@ -20,8 +22,9 @@ class LayerNorm(WeightedModule):
     last axis. For half-precision inputs they are float32, and so is the arithmetic.
 
     Args:
-        axis: The axis or axes to take statistics over. By default that is all but the first, so a
-            sequence model wants `axis=-1`.
+        axis: The axis, the axes or a slice of the axes to take statistics over. Inputs of rank 3
+            or more require it: `-1` normalises each step of a sequence by itself, and
+            `slice(1, None)` pools over all of an example.
         offset: Whether to add a learned `beta`.
         scale: Whether to multiply by a learned `gamma`.
         eps: Added to the variance.
@@ -36,7 +39,7 @@ class LayerNorm(WeightedModule):
 
     def __init__(
         self,
-        axis: int | Iterable[int] | None = None,
+        axis: Axes = None,
         offset: bool = True,
         scale: bool = True,
         eps: Scalar = 1e-5,
@@ -53,20 +56,24 @@ class LayerNorm(WeightedModule):
             name=name,
             custom_getter=custom_getter,
         )
-        axes: list[Any] = list(axis) if isinstance(axis, Iterable) else [axis]
-        # A boolean is an integer to Python, but here it is `offset` given in the wrong place.
-        if axis is not None and not all(
-            isinstance(each, numbers.Integral) and not isinstance(each, bool) for each in axes
-        ):
-            raise ValueError(
-                f"{self.scope_name}: axis must be an integer or a list of them, but got {axis!r}."
-            )
-        self._axis = None if axis is None else [int(each) for each in axes]
+        self._axis = self._read_axis(axis)
         self._offset = offset
         self._scale = scale
         self._eps = eps
         self._gamma: Weight | None = None
         self._beta: Weight | None = None
+
+    def _read_axis(self, axis: Axes) -> list[int] | slice | None:
+        if axis is None or isinstance(axis, slice):
+            return axis
+        axes: list[Any] = list(axis) if isinstance(axis, Iterable) else [axis]
+        # A boolean is an integer to Python, but here it is `offset` given in the wrong place.
+        if not all(isinstance(x, numbers.Integral) and not isinstance(x, bool) for x in axes):
+            raise ValueError(
+                f"{self.scope_name}: axis must be an integer, a list of them or a slice, but got "
+                f"{axis!r}."
+            )
+        return [int(each) for each in axes]
 
     def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Normalises `inputs`, which has rank 2 or more."""
@@ -104,7 +111,16 @@ class LayerNorm(WeightedModule):
                 f"{owner}: the input must have rank 2 or more, but has shape {inputs.shape}. "
                 "Add a batch axis, as in inputs[None]."
             )
-        axis = list(range(1, rank)) if self._axis is None else self._axis
+        if self._axis is None and rank > 2:
+            raise ValueError(
+                f"{owner} needs to be told which axes of shape {inputs.shape} to normalise over. "
+                "Construct it with axis=-1 to normalise each position by itself, as a sequence "
+                f"model must, or with axis={list(range(1, rank))} to pool over all of an example. "
+                "Weights that were trained with no axis given need the second."
+            )
+        axis = [1] if self._axis is None else self._axis
+        if isinstance(axis, slice):
+            axis = list(range(rank)[axis])
         if not all(-rank <= each < rank for each in axis):
             raise ValueError(f"{owner}: axis is {axis}, but the input has shape {inputs.shape}.")
         return axis

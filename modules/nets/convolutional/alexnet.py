@@ -102,7 +102,8 @@ class AlexNet(WeightedModule):
             self._linear_modules = [
                 Linear(_FEATURES[mode], name=f"fc_{i}", **options) for i in range(2)
             ]
-            self._normalizers = [BatchNorm(**batch_norm_config or {}) for _ in range(normalized)]
+            norm = self._variant_of(BatchNorm)
+            self._normalizers = [norm(**batch_norm_config or {}) for _ in range(normalized)]
 
     def _build(
         self,

@@ -109,7 +109,10 @@ class ConvNet2D(WeightedModule, Transposable):
                     f"{self.scope_name} got use_batch_norm as well as normalization_ctor or "
                     "normalization_kwargs. Pass normalization_ctor=snt.BatchNorm in its place."
                 )
-            normalization_ctor, normalization_kwargs = BatchNorm, batch_norm_config
+            normalization_ctor, normalization_kwargs = (
+                self._variant_of(BatchNorm),
+                batch_norm_config,
+            )
         self._normalization_ctor = construct = self._constructor(normalization_ctor)
         self._normalization_kwargs = options = dict(normalization_kwargs or {})
         self._normalize_final = activate_final if normalize_final is None else normalize_final
@@ -141,7 +144,7 @@ class ConvNet2D(WeightedModule, Transposable):
 
     def _constructor(self, value: Constructor) -> Callable[..., Layer] | None:
         if isinstance(value, str):
-            return util.parse_string_to_constructor(value)
+            return self._variant_of(util.parse_string_to_constructor(value))
         if value is not None and not callable(value):
             raise ValueError(
                 f"{self.scope_name}: normalization_ctor must be a class such as snt.LayerNorm, or "
@@ -178,8 +181,12 @@ class ConvNet2D(WeightedModule, Transposable):
                 outputs = self._activation(outputs)
         return outputs
 
+    def _normalizes_with(self, *classes: type) -> bool:
+        construct = self._normalization_ctor
+        return isinstance(construct, type) and issubclass(construct, classes)
+
     def _for_normalizers(self, options: dict[str, Any]) -> dict[str, Any]:
-        if self._normalization_ctor in (BatchNorm, BatchNormV2) and "is_training" not in options:
+        if self._normalizes_with(BatchNorm, BatchNormV2) and "is_training" not in options:
             raise ValueError(
                 f"{self.scope_name} has batch normalization, so it needs to be told whether it is "
                 "training: net(inputs, is_training=True)."
@@ -326,7 +333,7 @@ class ConvNet2D(WeightedModule, Transposable):
     @property
     def use_batch_norm(self) -> bool:
         """Whether `normalization_ctor` is `BatchNorm`."""
-        return self._normalization_ctor is BatchNorm
+        return self._normalizes_with(BatchNorm)
 
 
 class ConvNet2DTranspose(ConvNet2D):
