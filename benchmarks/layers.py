@@ -31,7 +31,7 @@ def _images(rank: int) -> tf.Tensor:
 def _dense() -> Iterator[Pair]:
     x, sequence = random_arrays((BATCH, WIDTH), (4, 8, WIDTH))
     yield Pair("Linear", snt.Linear(WIDTH), sonnet.Linear(WIDTH), x)
-    many = snt.Linear(WIDTH, allow_many_batch_dims=True)
+    many = snt.Linear(WIDTH)
     yield Pair("Linear on rank 3", many, sonnet.Linear(WIDTH), sequence)
     yield Pair("AddBias", snt.AddBias(), sonnet.Bias(), x)
     yield Pair("Embed", snt.Embed(1000, WIDTH), sonnet.Embed(1000, WIDTH), tf.range(BATCH))

@@ -45,8 +45,8 @@ class ViT(snt.AbstractModule):
     def _block(self, x: tf.Tensor) -> tf.Tensor:
         size, heads = self._config["hidden_size"], self._config["num_attention_heads"]
         attention = snt.MultiHeadAttention(heads, size // heads, name="attention")
-        up = snt.Linear(self._config["intermediate_size"], allow_many_batch_dims=True, name="up")
-        down = snt.Linear(size, allow_many_batch_dims=True, name="down")
+        up = snt.Linear(self._config["intermediate_size"], name="up")
+        down = snt.Linear(size, name="down")
         x += attention(self._norm("layernorm_before")(x))
         return x + down(tf.nn.gelu(up(self._norm("layernorm_after")(x))))
 

@@ -105,9 +105,7 @@ class Linear(WeightedModule, Transposable):
                 f"{self.scope_name}: the rank of the input is unknown. "
                 "Declare it: tf.ensure_shape(inputs, [None, size])."
             )
-        if len(sizes) < 2 and self._allow_many_batch_dims:
-            raise ValueError(f"{self.scope_name}: an input of shape {sizes} has no batch axis.")
-        if len(sizes) != 2 and not self._allow_many_batch_dims:
+        if len(sizes) < 2 or (len(sizes) > 2 and not self._allow_many_batch_dims):
             raise errors.IncompatibleShapeError(
                 f"{self.scope_name} takes inputs of shape [batch, size], but got {sizes}. "
                 + (

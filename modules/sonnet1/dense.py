@@ -1,5 +1,7 @@
 """The fully connected layer and the multi-layer perceptron."""
 
+from typing import Any
+
 from ..layers import linear
 from ..nets import mlp
 from .base import AbstractModule
@@ -11,6 +13,11 @@ class Linear(linear.Linear, AbstractModule):
 
     __init__ = with_defaults(linear.Linear.__init__, allow_many_batch_dims=False)
     _eager_short_cut = linear.Linear._eager_short_cut
+
+    def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:
+        if sizes is not None and len(sizes) < 2 and self._allow_many_batch_dims:
+            raise ValueError(f"{self.scope_name}: an input of shape {sizes} has no batch axis.")
+        super()._check_shape(sizes)
 
 
 class MLP(mlp.MLP, AbstractModule):

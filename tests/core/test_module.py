@@ -493,4 +493,4 @@ def test_repr_is_the_constructor_call_without_defaults():
 def test_an_error_says_where_a_child_was_defined_in_converted_code():
     module = snt.Module(lambda x: snt.Linear(1)(x), name="outer")
     with pytest.raises(snt.IncompatibleShapeError, match=r"linear, defined at \S*test_module.py"):
-        tf.function(module)(tf.ones([1, 2, 3]))
+        tf.function(module)(tf.ones([3]))

@@ -17,7 +17,7 @@ ONES = np.ones((2, 64), np.float32)
 def dropout(keep=0.5):
     identity = {"w": tf.initializers.identity()}
     mlp = snt.nets.MLP([64], tf.identity, True, identity, use_dropout=True)
-    return snt.Module(lambda x: mlp(x, dropout_keep_prob=keep))
+    return snt.Module(lambda x: mlp(x, is_training=True, dropout_keep_prob=keep))
 
 
 def all_differ(arrays):

@@ -23,7 +23,7 @@ def test_sonnet1_linear_takes_matrices_only():
 
 def test_an_mlp_with_dropout_asks_whether_it_trains():
     mlp, x = snt.nets.MLP([64, 1], initializers=ONES, use_dropout=True), np.ones([4, 1], "float32")
-    with pytest.raises(TypeError, match="is_training=True.*is_training=False"):
+    with pytest.raises(TypeError, match=r"is_training=True.*is_training=False"):
         mlp(x)
     assert_allclose(mlp(x, is_training=False), np.full([4, 1], 64))
     assert np.ptp(mlp(x, is_training=True)) > 0

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
+from sestet import sonnet1
 from tests.support import in_modes
 
 v1 = tf.compat.v1
@@ -21,7 +22,7 @@ def unknown(*shape):
 
 
 def test_linear_with_an_unknown_batch_and_many_batch_axes(mode):
-    linear = snt.Linear(5, allow_many_batch_dims=True, initializers={"b": tf.ones_initializer()})
+    linear = snt.Linear(5, initializers={"b": tf.ones_initializer()})
     outputs = mode.run(linear, X, unknown_batch=True)
     np.testing.assert_allclose(outputs, X @ mode.evaluate(linear.w) + 1, rtol=1e-5, atol=1e-6)
     assert (linear.input_shape[1:], linear.b.shape, linear.has_bias) == ((4, 3), (5,), True)
@@ -67,10 +68,10 @@ def test_clone_and_transpose_keep_every_argument(make):
     ("misuse", "error"),
     [
         (lambda: snt.Linear(2)(unknown(2)), snt.IncompatibleShapeError),
-        (lambda: snt.Linear(2)(X), snt.IncompatibleShapeError),
+        (lambda: snt.Linear(2, allow_many_batch_dims=False)(X), snt.IncompatibleShapeError),
         (lambda: snt.Linear(2)(unknown(2, None)), snt.IncompatibleShapeError),
         (lambda: snt.Linear(2)(unknown()), ValueError),
-        (lambda: snt.Linear(2, allow_many_batch_dims=True)(unknown(3)), ValueError),
+        (lambda: sonnet1.Linear(2, allow_many_batch_dims=True)(unknown(3)), ValueError),
         (lambda: snt.Linear(2)(tf.ones([2, 2], tf.int32)), ValueError),
         (lambda: snt.Linear(-2)(X[0]), ValueError),
         (lambda: snt.Linear("a")(X[0]), ValueError),
@@ -152,7 +153,7 @@ def test_mlp_dropout(mode):
     mlp = snt.nets.MLP([4000], activate_final=True, initializers=ONES, use_dropout=True)
     x = np.ones((1, 1), np.float32)
     for outputs in (
-        mode.run(lambda x: mlp(x, dropout_keep_prob=0.25), x),
+        mode.run(lambda x: mlp(x, is_training=True, dropout_keep_prob=0.25), x),
         mode.run(mlp, x, True, 0.25),
     ):
         assert set(outputs.flat) == {0, 4}

@@ -135,7 +135,7 @@ def test_a_copy_uses_its_own_weights(clone, short_cuts):
 
 
 def test_other_inputs_go_the_long_way(short_cuts):
-    linear = called(allow_many_batch_dims=True)
+    linear = called()
     for x in (X[None, :3], X.numpy().tolist()):
         assert_close(linear(x), by_numpy(linear, x))
     assert_close(linear(inputs=X), by_numpy(linear, X))
@@ -230,7 +230,7 @@ def test_given_weights_a_summary_and_an_export_leave_nothing_behind(tmp_path, sh
 
 def test_mlp_keeps_its_dropout():
     mlp = snt.nets.MLP([100, 1], use_dropout=True)
-    assert len({float(mlp(X)[0, 0]) for _ in range(3)}) == 3
+    assert len({float(mlp(X, True)[0, 0]) for _ in range(3)}) == 3
 
 
 def test_mlp_notices_a_change_to_one_of_its_layers():

@@ -145,7 +145,8 @@ def test_the_trace_does_not_grow_with_the_depth():
 def dropping(inputs):
     x, masks = inputs
     ones = {"w": tf.zeros_initializer(), "b": tf.ones_initializer()}
-    kept = snt.nets.MLP([64], initializers=ones, use_dropout=True, activate_final=True)(x)
+    mlp = snt.nets.MLP([64], initializers=ones, use_dropout=True, activate_final=True)
+    kept = mlp(x, is_training=True)
     return x, tf.concat([masks[1:], kept[None]], 0)
 
 

@@ -38,7 +38,8 @@ def switched(wrap, x):
 
 
 def dropped(wrap, x):
-    return wrap(snt.nets.MLP([8, 3], use_dropout=True))(x)
+    mlp = snt.nets.MLP([8, 3], use_dropout=True)
+    return wrap(snt.Module(lambda h: mlp(h, is_training=True)))(x)
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"], indirect=True)
@@ -52,7 +53,7 @@ def test_it_runs_under_the_same_rules(mode, build):
     "f",
     [
         lambda x: snt.BatchNormV2()(x, is_training=True),
-        lambda x: snt.nets.MLP([3, 3], use_dropout=True)(x),
+        lambda x: snt.nets.MLP([3, 3], use_dropout=True)(x, is_training=True),
     ],
     ids=["state", "dropout"],
 )

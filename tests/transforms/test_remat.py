@@ -48,7 +48,7 @@ def gradients(f, x, sources=tuple):
 def block(x):
     x = snt.wrap_with_spectral_norm(snt.Linear)(8)(x)
     x = snt.BatchNormV2(decay_rate=0.5, scale=True)(x, is_training=True)
-    return snt.nets.MLP([8, 3], tf.tanh, use_dropout=True)(x)
+    return snt.nets.MLP([8, 3], tf.tanh, use_dropout=True)(x, is_training=True)
 
 
 def assert_same_as_plain(mode, build, recompute=snt.remat):
@@ -125,7 +125,7 @@ def looked_up(wrap, x):
 
 def core_of(x):
     mlp = snt.nets.MLP([8, 3], tf.tanh, use_dropout=True)
-    return snt.Module(lambda h, state: (mlp(h + state),) * 2), tf.stack([x, 2 * x, -x])
+    return snt.Module(lambda h, state: (mlp(h + state, is_training=True),) * 2), tf.stack([x, 2 * x, -x])
 
 
 def around_a_loop(wrap, x):
@@ -140,7 +140,7 @@ def inside_a_loop(wrap, x):
 
 def inside_a_users_loop(wrap, x):
     mlp, gate = snt.nets.MLP([8, 3], tf.tanh, use_dropout=True), tf.tanh(x)
-    body = wrap(lambda h: mlp(h) * gate)
+    body = wrap(lambda h: mlp(h, is_training=True) * gate)
     return tf.while_loop(lambda *_: True, lambda h: [body(h)], [x], maximum_iterations=3)[0]
 
 
@@ -202,7 +202,8 @@ def test_update_collections_get_each_update_once(mode):
 
 def test_masks_repeat_with_no_seed_in_force(mode):
     ones = {"w": tf.initializers.identity()}
-    drop = snt.remat(snt.nets.MLP([64], tf.identity, True, ones, use_dropout=True))
+    mlp = snt.nets.MLP([64], tf.identity, True, ones, use_dropout=True)
+    drop = snt.remat(snt.Module(lambda x: mlp(x, is_training=True)))
     run = mode.compile(lambda x: gradients(drop, x))
     (y, (slope,)), (other, _) = run(np.ones((1, 64), np.float32)), run(np.ones((1, 64), np.float32))
     close(slope, y * np.cos(y))
