@@ -1,5 +1,7 @@
 """GPT-2 (Radford et al., 2019)."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size, TensorLike
@@ -25,11 +27,14 @@ class GPT2(AbstractModule):
         attention_scale: The factor of attention's scores, if not `1 / sqrt(size of a head)`.
         scale_by_depth: Whether block `i` also divides its scores by `i + 1`.
         dtype: The type of the weights and the logits.
+        stop_tokens: The ids that end a text, at which `generate` stops.
 
     >>> model = snt.nets.GPT2(vocab_size=100, hidden_size=16, num_layers=2, num_heads=4)
     >>> model([[5, 8, 13]]).shape
     TensorShape([1, 3, 100])
     """
+
+    stop_tokens: Sequence[int] = ()  # Pickles of Sestet 0.1 lack the attribute.
 
     def __init__(
         self,
@@ -50,8 +55,10 @@ class GPT2(AbstractModule):
         dtype: DTypeLike = tf.float32,
         custom_getter: CustomGetter = None,
         name: str = "gpt2",
+        stop_tokens: Sequence[int] = (),
     ) -> None:
         super().__init__(custom_getter=custom_getter, name=name)
+        self.stop_tokens = stop_tokens
         self.vocab_size, self.max_positions, self._dtype = vocab_size, max_positions, dtype
         self.tie_embeddings = tie_embeddings
         key_size = tokens.head_size(hidden_size, num_heads, self)

@@ -1,5 +1,7 @@
 """Llama (Touvron et al., 2023), and the many models that have its shape, such as SmolLM2."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size, TensorLike
@@ -25,11 +27,14 @@ class Llama(AbstractModule):
         tie_embeddings: Whether the logits use the table of tokens, or a `head` of their own.
         eps: That of the norms.
         dtype: The type of the weights and the logits.
+        stop_tokens: The ids that end a text, at which `generate` stops.
 
     >>> model = snt.nets.Llama(vocab_size=100, hidden_size=16, num_layers=2, num_heads=4)
     >>> model([[5, 8, 13]]).shape
     TensorShape([1, 3, 100])
     """
+
+    stop_tokens: Sequence[int] = ()  # Pickles of Sestet 0.1 lack the attribute.
 
     def __init__(
         self,
@@ -50,8 +55,10 @@ class Llama(AbstractModule):
         dtype: DTypeLike = tf.float32,
         custom_getter: CustomGetter = None,
         name: str = "llama",
+        stop_tokens: Sequence[int] = (),
     ) -> None:
         super().__init__(custom_getter=custom_getter, name=name)
+        self.stop_tokens = stop_tokens
         self.vocab_size, self.tie_embeddings, self._dtype = vocab_size, tie_embeddings, dtype
         sizes = hidden_size, mlp_size or 8 * hidden_size // 3
         attention: dict[str, Argument] = {
