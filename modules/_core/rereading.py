@@ -153,7 +153,7 @@ def _place_of(weight: Weight) -> tf_graphs.Place:
 def first_values() -> Iterator[None]:
     """A block in which getters read what the variables start from, as an initializer has to."""
     switches = (*context.current().rules.switches, WITHOUT_DROPOUT)
-    with context.changed(policy=_FirstValues(), switches=switches):
+    with context.changed(policy=_FirstValues(), switches=switches, is_training=False):
         yield
 
 

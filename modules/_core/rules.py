@@ -196,13 +196,18 @@ class Rules:
         is_changed = bool(self.getters or self.interceptors) or self.policy is not DIRECT
         object.__setattr__(self, "change_reads", is_changed)
 
+    def training_key(self) -> Hashable:
+        """`is_training` in a form that can be hashed and compared."""
+        flag: Any = self.is_training
+        return flag if flag is None or isinstance(flag, bool) else flag.ref()
+
     def trace_key(self) -> Hashable:
         """All in these rules that would change the trace of a `tf.function`; None if nothing."""
         reads = self.reads and self.reads.trace_key()
-        flag: Any = self.is_training
+        flag = self.training_key()
         if flag is None and not (self.change_reads or self.switches or self.seeds or reads):
             return None
-        training = flag.ref() if tf.is_tensor(flag) else flag, self.overruled_default
+        training = flag, self.overruled_default
         getters = tuple(getter.trace_key() for getter in self.getters)
         interceptors = tuple(each.trace_key() for each in self.interceptors)
         switches = frozenset(self.switches)

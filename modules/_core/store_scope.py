@@ -126,8 +126,11 @@ def _shared(
     memo = rules.reads.memo if rules.reads.shares_all() else {}
     way, switches = _way(getters, memo), frozenset(rules.switches) - {WITHOUT_DROPOUT}
     blocks = tuple(each.trace_key() for each in rules.getters)
-    key = call.scope.usage, asked.name, kwargs.get("dtype"), way, switches, blocks
     steadiness = steadiness_of(with_those_in_force(getters))
+    # Training and evaluation share no answer. A call that says neither goes with training, unless
+    # a getter behaves otherwise there.
+    mode = None if rules.is_training is True else rules.training_key(), steadiness
+    key = call.scope.usage, asked.name, kwargs.get("dtype"), way, switches, blocks, mode
     return rules.reads.answer(asked.name, key, steadiness, run)
 
 

@@ -1,24 +1,22 @@
 """Spectral normalisation: dividing a weight by its largest singular value."""
 
 import functools
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from .. import initializers
-from .._core import context, getters, naming, roles, state, unmoved, warning
+from .._core import context, getters, naming, roles, state, training
 from .._core.context import Reading
-from .._core.hints import DTypeLike, ShapeLike, TensorLike, Weight
+from .._core.hints import DTypeLike, Flag, ShapeLike, TensorLike, Weight
 from .._core.private_tf import tf_scopes
+from .._core.rules import EVALUATING
 from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
 from .request import MatrixView, stored_variable
 
-_TOPIC = "power iteration"
-# The random start of each vector, until an evaluation has been able to compare the two.
-_starts: weakref.WeakKeyDictionary[StoredVariable, np.ndarray] = weakref.WeakKeyDictionary()
+START_ITERS = 30
 
 
 def spectral_norm(
@@ -26,6 +24,8 @@ def spectral_norm(
     num_iters: int = 1,
     update_collection: str | None = None,
     eps: float | None = None,
+    update: bool | None = None,
+    start_iters: int = START_ITERS,
 ) -> dict[str, tf.Tensor]:
     """Divides `weight` by its largest singular value, as power iteration estimates it.
 
@@ -39,41 +39,60 @@ def spectral_norm(
             default, and outside graph mode, the update is part of the call.
         eps: Added to each squared length in the iteration, which then goes wrong for small
             weights. It is only for reproducing Sonnet 1, whose default is `1e-4`.
+        update: Whether `u0` moves. By default it does unless a call around this one has
+            `is_training=False`. Inside `custom_getters.evaluating()` it never does.
+        start_iters: The number of further iterations in a call that finds `u0` still at zero. With
+            0, it starts as a random vector instead, and the first estimates are too low.
 
     Returns:
         A dict of the normalised weight `"w_bar"`, the estimate `"sigma"` and the vector `"u0"`.
         The gradient flows through `sigma`. A weight of zeros stays zeros.
 
-    >>> normalise = snt.Module(lambda w: snt.spectral_norm(w, num_iters=20)["sigma"])
+    >>> normalise = snt.Module(lambda w: snt.spectral_norm(w)["sigma"])
     >>> round(float(normalise(tf.linalg.diag([3.0, 1.0]))), 3)
     3.0
     """
+    check_options(num_iters, eps, update, start_iters)
     name = naming.join(tf_scopes.current_scope().name, "u0")
     reading = Reading(name, roles.STATE, is_companion=True)
-    get_vector = functools.partial(getters.read_as, reading, tf.compat.v1.get_variable, "u0")
-    return normalise(weight, [-1], get_vector, name, num_iters, eps, True, update_collection)
+    get = functools.partial(getters.read_as, reading, tf.compat.v1.get_variable, "u0")
+    weight, view = as_matrix(weight, [-1], name)
+    # The weight may depend on the module's inputs, so an initializer cannot iterate on it.
+    start = initializers.zeros if start_iters else random_start
+    vector = get(shape=(1, view.columns), dtype=tf.float32, initializer=start, trainable=False)
+    options = num_iters, eps, moves(update), update_collection, start_iters
+    return normalise(weight, view, vector, name, *options)
 
 
-def check_options(num_iters: int = 1, eps: float | None = None) -> None:
+def check_options(num_iters: int, eps: float | None, update: bool | None, start_iters: int) -> None:
     """Refuses settings with which power iteration cannot work."""
     if not hasattr(num_iters, "__index__") or num_iters < 1:
         raise ValueError(f"Spectral norm: num_iters must be 1 or more, but got {num_iters!r}.")
     if isinstance(eps, (int, float)) and eps < 0:
         raise ValueError(f"Spectral norm: eps must not be negative, but got {eps!r}.")
+    if tf.is_symbolic_tensor(update):
+        raise TypeError(
+            "Spectral norm: update must be True, False or None, but got a symbolic tensor. Leave "
+            "it out, and give the tensor to the model as is_training."
+        )
+    if not hasattr(start_iters, "__index__") or start_iters < 0:
+        raise ValueError(f"Spectral norm: start_iters must be 0 or more, but got {start_iters!r}.")
 
 
-def normalise(
-    weight: TensorLike,
-    column_axes: Sequence[int],
-    get_vector: Callable[..., Weight],
-    vector_name: str,
-    num_iters: int,
-    eps: float | None,
-    update: bool,
-    update_collection: str | None,
-) -> dict[str, tf.Tensor]:
-    """`spectral_norm`, for a vector that `get_vector` makes under the name `vector_name`."""
-    check_options(num_iters, eps)
+def moves(update: bool | None) -> Flag:
+    """Whether the running call moves a vector that has this setting of `update`."""
+    if context.is_switched_on(EVALUATING):
+        return False
+    if update is not None:
+        return bool(update)
+    is_training = training.is_training()
+    return True if is_training is None else is_training
+
+
+def as_matrix(
+    weight: TensorLike, column_axes: Sequence[int], vector_name: str
+) -> tuple[tf.Tensor, MatrixView]:
+    """The weight as a tensor, and the view in which it is a matrix."""
     weight = tf.convert_to_tensor(weight)
     dtype = weight.dtype.base_dtype
     if not (dtype.is_floating and weight.shape.rank and weight.shape.is_fully_defined()):
@@ -81,60 +100,57 @@ def normalise(
             f"Spectral norm ({vector_name}) needs a floating-point weight with at least one axis "
             f"and a known shape, but got {dtype.name} of shape {weight.shape}."
         )
-    view = MatrixView(weight.shape, column_axes)
-    vector = _vector(get_vector, vector_name, view.columns)
-    if not update:
-        _warn_if_unmoved(vector_name, vector)
-    wide = tf.cast(weight, tf.float64 if dtype == tf.float64 else tf.float32)
+    return weight, MatrixView(weight.shape, column_axes)
+
+
+def random_start(
+    shape: ShapeLike, dtype: DTypeLike, partition_info: PartitionInfo | None = None
+) -> tf.Tensor:
+    """The initializer of a vector that has had no iteration."""
+    return initializers.truncated_normal(1.0)(shape, dtype)
+
+
+def iterated_start(weight: tf.Tensor, view: MatrixView, num_iters: int) -> tf.Tensor:
+    """A random vector after so many iterations on `weight`."""
+    matrix = view.to_matrix(_wide(weight))
+    vector = tf.cast(random_start((1, view.columns), tf.float32), matrix.dtype)
+    return _iterated(matrix, vector, num_iters)
+
+
+def normalise(
+    weight: tf.Tensor,
+    view: MatrixView,
+    vector: Weight,
+    vector_name: str,
+    num_iters: int,
+    eps: float | None,
+    update: Flag,
+    update_collection: str | None,
+    iters_from_zero: int = 0,
+) -> dict[str, tf.Tensor]:
+    """`spectral_norm`, for the vector that was read under the name `vector_name`."""
+    dtype, wide = weight.dtype.base_dtype, _wide(weight)
     matrix = view.to_matrix(wide)
-    u, v = _power_iteration(tf.stop_gradient(matrix), tf.cast(vector, wide.dtype), num_iters, eps)
+    constant, start = tf.stop_gradient(matrix), tf.cast(vector, wide.dtype)
+    u = start
+    if iters_from_zero:
+        u = _iterated(constant, u, tf.where(tf.reduce_all(tf.equal(u, 0)), iters_from_zero, 0))
+    u, v = _power_iteration(constant, u, num_iters, eps)
     sigma = tf.reduce_sum(tf.matmul(v, matrix) * u)
     w_bar = wide / tf.where(sigma > 0, sigma, tf.ones_like(sigma))
     results = {"w_bar": w_bar, "sigma": sigma, "u0": u}
     results = {key: tf.cast(value, dtype) for key, value in results.items()}
-    if not update:
+    if update is False:
         return results
-    target = _stored(vector_name, vector)
-    return state.update([target], lambda: [tf.cast(u, tf.float32)], results, update_collection)
+
+    def new_vector() -> list[tf.Tensor]:
+        return [tf.cast(u if update is True else tf.where(update, u, start), tf.float32)]
+
+    return state.update([_stored(vector_name, vector)], new_vector, results, update_collection)
 
 
-def _vector(get_vector: Callable[..., Weight], name: str, size: int) -> Weight:
-    """Gets the vector, and notes its start if it is new."""
-    drawn: list[tf.Tensor] = []
-
-    def draw(
-        shape: ShapeLike, dtype: DTypeLike, partition_info: PartitionInfo | None = None
-    ) -> tf.Tensor:
-        drawn.append(initializers.truncated_normal(1.0)(shape, dtype))
-        return drawn[-1]
-
-    vector = get_vector(shape=(1, size), dtype=tf.float32, initializer=draw, trainable=False)
-    if len(drawn) == 1 and not tf.is_symbolic_tensor(drawn[0]) and (new := stored_variable(name)):
-        _starts[new] = drawn[0].numpy()
-    return vector
-
-
-def _warn_if_unmoved(name: str, vector: Weight) -> None:
-    stored = stored_variable(name)
-    start = None if stored is None else _starts.get(stored)
-    if stored is None or start is None:
-        return
-    is_initial = unmoved.has_values([vector], [start])
-    if is_initial is not None:
-        _starts.pop(stored, None)
-    if not is_initial:
-        return
-    calls = list(context.current().stack())
-    wrappers = [call for call in calls if hasattr(type(call.owner), "_warns_for_its_vectors")]
-    scope = (wrappers or calls)[0].scope
-    if scope is not None and not unmoved.is_settled(scope.usage, _TOPIC):
-        unmoved.settle(scope.usage, _TOPIC)
-        option = "enable_power_iteration" if wrappers else "update"
-        warning.warn(
-            f"{scope.name} is evaluated before any power iteration has moved {name!r} from its "
-            "random start, so the weight's norm may be well above 1. First restore a checkpoint, "
-            f"or call it a few times with {option}=True."
-        )
+def _wide(weight: tf.Tensor) -> tf.Tensor:
+    return tf.cast(weight, tf.float64 if weight.dtype.base_dtype == tf.float64 else tf.float32)
 
 
 def _stored(name: str, vector: Weight) -> StoredVariable:
@@ -146,6 +162,17 @@ def _stored(name: str, vector: Weight) -> StoredVariable:
     if stored is None and isinstance(vector, tf.Variable):
         stored = stored_variable(naming.without_index(vector.name)) or StoredVariable(name, vector)
     return stored or state.find(naming.leaf(name))
+
+
+def _iterated(matrix: tf.Tensor, u: tf.Tensor, num_iters: int | tf.Tensor) -> tf.Tensor:
+    """`u` after many iterations, which a loop keeps from making the graph large."""
+    matrix = tf.stop_gradient(matrix)
+
+    def step(done: tf.Tensor, u: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return done + 1, _power_iteration(matrix, u, 1, None)[0]
+
+    start = 0, tf.stop_gradient(u)
+    return tf.stop_gradient(tf.while_loop(lambda done, _: done < num_iters, step, start)[1])
 
 
 def _power_iteration(

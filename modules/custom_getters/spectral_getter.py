@@ -5,18 +5,19 @@ import functools
 
 import tensorflow as tf
 
-from .._core import context, naming, roles
-from .._core.hints import Getter, Weight
-from .._core.rules import EVALUATING
+from .. import initializers
+from .._core import naming, roles
+from .._core.hints import Argument, Getter, Weight
 from . import spectral
-from .request import STATE_OPTIONS, Request, RequestGetter, is_matrix
+from .request import STATE_OPTIONS, MatrixView, Request, RequestGetter, is_matrix, stored_variable
 
 
 def spectral_norm(
     num_iters: int = 1,
     update_collection: str | None = None,
     eps: float | None = None,
-    update: bool = True,
+    update: bool | None = None,
+    start_iters: int = spectral.START_ITERS,
 ) -> Getter:
     """Makes a getter that divides each matrix or kernel by its largest singular value.
 
@@ -27,14 +28,16 @@ def spectral_norm(
         update_collection: In graph mode, a collection that gets the ops which move the vectors. By
             default, and outside graph mode, they move as part of the call.
         eps: As for `snt.spectral_norm`; only for reproducing Sonnet 1.
-        update: Whether the vectors move at all. Inside `evaluating()` they never do.
+        update: Whether the vectors move. By default they do unless the call, or one around it, has
+            `is_training=False`. Inside `evaluating()` they never do.
+        start_iters: The number of iterations that a new vector gets, from a random start.
 
-    >>> linear = snt.Linear(4, custom_getter=snt.custom_getters.spectral_norm(num_iters=50))
+    >>> linear = snt.Linear(4, custom_getter=snt.custom_getters.spectral_norm())
     >>> weight = linear(tf.eye(3))  # The bias starts at zero.
     >>> round(float(tf.linalg.svd(weight, compute_uv=False)[0]), 1)
     1.0
     """
-    return SpectralNorm(num_iters, update_collection, eps, update)
+    return SpectralNorm(num_iters, update_collection, eps, update, start_iters)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -44,14 +47,15 @@ class SpectralNorm(RequestGetter, kind="spectral_norm"):
     num_iters: int = 1
     update_collection: str | None = None
     eps: float | None = None
-    update: bool = True
+    update: bool | None = None
+    start_iters: int = spectral.START_ITERS
 
     def __post_init__(self) -> None:
-        spectral.check_options(self.num_iters, self.eps)
+        spectral.check_options(self.num_iters, self.eps, self.update, self.start_iters)
 
     def steadiness(self) -> bool:
         """True if the vectors stay as they are."""
-        return not self.update or context.is_switched_on(EVALUATING)
+        return spectral.moves(self.update) is False
 
     def answer(self, request: Request) -> Weight:
         """Normalises a matrix or kernel, and passes on anything else."""
@@ -64,9 +68,24 @@ class SpectralNorm(RequestGetter, kind="spectral_norm"):
         """Normalises the answer to `request`, whatever its rank."""
         scope_name, _, leaf = request.name.rpartition("/")
         name = naming.join(scope_name, "u0" if leaf == "w" else f"{leaf}_u0")
-        get_vector = functools.partial(request.companion, name, roles.STATE, **STATE_OPTIONS)
-        settings = self.num_iters, self.eps, not self.steadiness(), self.update_collection
         request.note(self.kind, {}, [name])
         with request.name_scope(self.kind):
-            axes = request.role.column_axes
-            return spectral.normalise(weight, axes, get_vector, name, *settings)["w_bar"]
+            tensor, view = spectral.as_matrix(weight, request.role.column_axes, name)
+            start, iters_from_zero = self._start(request, weight, view, name)
+            vector = request.companion(name, roles.STATE, **STATE_OPTIONS, **start)
+            options = self.num_iters, self.eps, spectral.moves(self.update), self.update_collection
+            results = spectral.normalise(tensor, view, vector, name, *options, iters_from_zero)
+            return results["w_bar"]
+
+    def _start(
+        self, request: Request, weight: Weight, view: MatrixView, name: str
+    ) -> tuple[dict[str, Argument], int]:
+        """The options that describe a new vector, and the iterations that are left to the call."""
+        shape = 1, view.columns
+        options = {"shape": shape, "dtype": tf.float32}
+        if not self.start_iters:
+            return {**options, "initializer": spectral.random_start}, 0
+        if stored_variable(request.name) is None:  # No initializer can read the weight.
+            return {**options, "initializer": initializers.zeros}, self.start_iters
+        iterate = functools.partial(spectral.iterated_start, view=view, num_iters=self.start_iters)
+        return {**options, **request.start_from(weight, iterate, name, shape, tf.float32)}, 0

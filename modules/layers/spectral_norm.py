@@ -1,10 +1,13 @@
 """A wrapper that spectrally normalises the weights of any module."""
 
+import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import tensorflow as tf
 
 from .._core.hints import Argument, Layer, Nest, Weight
 from .._core.private_tf import tf_graphs
@@ -29,13 +32,13 @@ def wrap_with_spectral_norm(
 
     Args:
         module_class: The class of the module to wrap.
-        sn_kwargs: `num_iters` and `eps`, as for `spectral_norm`.
+        sn_kwargs: `num_iters`, `eps` and `start_iters`, as for `custom_getters.spectral_norm`.
         pow_iter_collection: In graph mode, the collection that gets the updates of calls with
             `enable_power_iteration=False`.
         pattern: A regular expression that is searched in the full name of each variable to select
             it. By default the variables called `w` are selected.
 
-    >>> critic = snt.wrap_with_spectral_norm(snt.Linear, {"num_iters": 50})(4)
+    >>> critic = snt.wrap_with_spectral_norm(snt.Linear)(4)
     >>> weight = critic(tf.eye(3))  # The bias starts at zero.
     >>> round(float(tf.linalg.svd(weight, compute_uv=False)[0]), 1)
     1.0
@@ -77,7 +80,8 @@ class SpectralNormWrapper(AbstractModule):
     ['critic_wrapper/critic/u0:0']
     """
 
-    _warns_for_its_vectors = True  # One warning of unmoved vectors covers all modules inside.
+    # In an older pickle, the getter outside all blocks is the one that always iterates.
+    _iterating: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
 
     def __init__(
         self,
@@ -97,15 +101,18 @@ class SpectralNormWrapper(AbstractModule):
             re.compile(options.pop("pattern", _DEFAULT_PATTERN)), anywhere=True
         )
         self._picked: set[str] = set()
-        if unknown := sorted(options.keys() - {"num_iters", "eps"}):
-            raise TypeError(f"sn_kwargs can have num_iters and eps, but has {unknown}.")
-        deferring = SpectralNorm(
-            **options, update_collection=pow_iter_collection, update=pow_iter_collection is not None
-        )
-        self._not_iterating = Context(
-            _Selected(self._selector, deferring, self._picked),
-            default_getter=_Selected(self._selector, SpectralNorm(**options), self._picked),
-        )
+        if unknown := sorted(options.keys() - {"num_iters", "eps", "start_iters"}):
+            raise TypeError(
+                f"sn_kwargs can have num_iters, eps and start_iters, but has {unknown}."
+            )
+
+        def selected(update: bool | None, collection: str | None = None) -> _Selected:
+            norm = SpectralNorm(**options, update_collection=collection, update=update)
+            return _Selected(self._selector, norm, self._picked)
+
+        self._iterating = Context(selected(True), default_getter=selected(None))
+        deferring = selected(pow_iter_collection is not None, pow_iter_collection)
+        self._not_iterating = Context(deferring, default_getter=self._iterating)
         if "name" in kwargs and kwargs["name"] is None:
             del kwargs["name"]
         name = f"{kwargs.get('name', 'sn')}_wrapper"
@@ -115,18 +122,24 @@ class SpectralNormWrapper(AbstractModule):
             self._module = module(*args, **kwargs)
 
     def _build(
-        self, *args: Argument, enable_power_iteration: bool = True, **kwargs: Argument
+        self, *args: Argument, enable_power_iteration: bool | None = None, **kwargs: Argument
     ) -> Nest:
         """Calls the wrapped module.
 
-        With `enable_power_iteration=False` the call leaves the vectors as they are. In graph mode
-        the ops that would move them go to `pow_iter_collection`, if there is one.
+        By default the vectors move unless this call, or one around it, has `is_training=False`.
+        `enable_power_iteration` overrides that. If it is False, in graph mode the ops that would
+        move them go to `pow_iter_collection`, if there is one.
         """
-        if enable_power_iteration:
+        if tf.is_symbolic_tensor(enable_power_iteration):
+            raise TypeError(
+                f"{self.scope_name}: enable_power_iteration must be True, False or None, but got a "
+                "symbolic tensor. Leave it out, and give the tensor to the model as is_training."
+            )
+        block: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if enable_power_iteration is not None:
+            block = self._iterating if enable_power_iteration else self._not_iterating
+        with block:
             outputs = self._module(*args, **kwargs)
-        else:
-            with self._not_iterating:
-                outputs = self._module(*args, **kwargs)
         if not self._picked:
             found = [each.name for each in stored_variables(self._initialized_scope().usage)]
             raise ValueError(

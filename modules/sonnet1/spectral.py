@@ -1,4 +1,4 @@
-"""Spectral norm with the default `eps` of Sonnet 1.36, so that old programs keep their numbers."""
+"""Spectral norm as in Sonnet 1.36: with its `eps`, a random start, and no eye on `is_training`."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.hints import Argument, Layer, TensorLike
+from .._core.hints import Argument, Layer, Nest, TensorLike
 from ..custom_getters import spectral
 from ..layers import spectral_norm as wrappers
 from .base import AbstractModule
@@ -20,7 +20,7 @@ def spectral_norm(
     weight: TensorLike, num_iters: int = 1, update_collection: str | None = None, eps: float = _EPS
 ) -> dict[str, tf.Tensor]:
     """See `sestet.spectral_norm`."""
-    return spectral.spectral_norm(weight, num_iters, update_collection, eps)
+    return spectral.spectral_norm(weight, num_iters, update_collection, eps, True, start_iters=0)
 
 
 class SpectralNormWrapper(wrappers.SpectralNormWrapper, AbstractModule):
@@ -34,8 +34,15 @@ class SpectralNormWrapper(wrappers.SpectralNormWrapper, AbstractModule):
         *args: Argument,
         **kwargs: Argument,
     ) -> None:
-        options = {"eps": _EPS, **(sn_kwargs or {})}
+        options = {"eps": _EPS, "start_iters": 0, **(sn_kwargs or {})}
         super().__init__(module, options, pow_iter_collection, *args, **kwargs)
+
+    def _build(
+        self, *args: Argument, enable_power_iteration: bool | None = True, **kwargs: Argument
+    ) -> Nest:
+        """Calls the wrapped module. Only `enable_power_iteration` keeps the vectors still."""
+        enabled = False if enable_power_iteration is None else enable_power_iteration
+        return super()._build(*args, enable_power_iteration=enabled, **kwargs)
 
 
 @stands_for(wrappers.wrap_with_spectral_norm)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -208,26 +208,6 @@ def register_collection(
     """Teaches meta graph export and import a collection, unless they know it already."""
     if ops.get_collection_proto_type(name) is None:
         ops.register_proto_function(name, proto_type, to_proto, from_proto)
-
-
-def is_first_to_use(variables: Sequence[tf.Variable]) -> bool:
-    """Whether an op made now is sure to run next, and to find `variables` as they are now.
-
-    That holds eagerly. It holds in a trace if each graph around it is that of a `tf.function` which
-    this thread is calling, so no loop, branch or export, and none of them has the variables yet.
-    """
-    if tf.executing_eagerly():
-        return True
-    if outermost_graph() is not None:
-        return False
-    graphs, graph = [], default_graph()
-    while graph.building_function:
-        graphs.append(graph)
-        graph = graph.outer_graph
-    if len(graphs) != len([*frames_of("_call", "polymorphic_function.py")]):
-        return False
-    captured = {id(tensor) for each in graphs for tensor in each.external_captures}
-    return not any(id(variable.handle) in captured for variable in variables)
 
 
 def is_exporting() -> bool:
