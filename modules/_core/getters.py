@@ -51,6 +51,17 @@ def steady(function: Function) -> Function:
     return function
 
 
+def freezing(function: Function) -> Function:
+    """Marks a function of the library's as a getter that does nothing but freeze a variable."""
+    function.is_freezing_getter = True  # type: ignore[attr-defined]
+    return function
+
+
+def only_freezes(getter: Getter) -> bool:
+    """Whether a getter that `adapted` has returned is marked as `freezing`."""
+    return isinstance(getter, _UsersGetter) and hasattr(getter.getter, "is_freezing_getter")
+
+
 def read_as(reading: Reading, getter: Getter, /, *args: Argument, **kwargs: Argument) -> Weight:
     """Asks `getter` for a variable, and lets the getters beneath it know what is being read."""
     call = context.current()

@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import functools
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 import wrapt
 
-from .private_tf import tf_functions, tf_variables
+from .private_tf import keras_state, tf_functions, tf_variables
 from .store import Usage
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -131,6 +132,18 @@ def parts_of_function(value: object) -> Iterable[Any]:
 def is_foreign_layer(value: object) -> bool:
     """Whether `value` is a Keras layer, or a `tf.Module` that is not one of ours."""
     return not isinstance(value, HasScope) and hasattr(type(value), "non_trainable_variables")
+
+
+def note_running_keras_layer(usage: Usage) -> None:
+    """Remembers the Keras layer, if any, that has just made a variable in the module's call."""
+    if (layer := keras_state.running_layer()) is not None:
+        usage.notes.setdefault(keras_layers_built_in, []).append(weakref.ref(layer))  # type: ignore[attr-defined]
+
+
+def keras_layers_built_in(usage: Usage) -> list[Any]:
+    """The Keras layers whose variables a module has adopted. No attribute need lead to them."""
+    references: Any = usage.notes.get(keras_layers_built_in, ())
+    return list({id(layer): layer for each in references if (layer := each()) is not None}.values())
 
 
 def plain(variable: Any) -> tf.Variable:

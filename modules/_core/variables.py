@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from . import naming
+from . import holdings, naming
 from .hints import Regularizer
 from .holdings import HasScope, held_by, is_foreign_layer, plain, usage_of, variables_in
 from .private_tf import keras_state, tf_variables
@@ -112,23 +112,42 @@ def owned_by(owner: HasScope) -> list[Owned]:
         for stored in _stored_in(usages)
         for part in stored.parts
     }
+    # Only the layer knows that a variable which the module has adopted is frozen or regularized.
+    for layer in (each for usage in usages for each in holdings.keras_layers_built_in(usage)):
+        found.update({id(x.variable): x for x in _weights(layer, found) if id(x.variable) in found})
     for _, held, _ in held_by(owner, set(usages).__contains__):
         if isinstance(held, tf.Variable):
             # Old programs hand variables such as the global step to modules that do not own them.
             if owner._graph is None:
                 found.setdefault(id(held), Owned(held, held.trainable, None))
         elif is_foreign_layer(held):
-            trainable = {id(variable) for variable in held.trainable_variables}
-            for variable in held.variables:
-                value, regularizer = plain(variable), getattr(variable, "regularizer", None)
-                if regularizer is None and id(value) in found:
-                    regularizer = found[id(value)].regularizer
-                if value is not variable:
-                    keras_state.copy_constraint(variable)
-                found[id(value)] = Owned(value, id(variable) in trainable, regularizer)
+            found.update({id(each.variable): each for each in _weights(held, found)})
     for each in found.values():
         keras_state.suit_optimizers(each.variable)
     return sorted(found.values(), key=lambda each: each.variable.name)
+
+
+def _weights(layer: Any, known: dict[int, Owned]) -> Iterator[Owned]:
+    """The variables of a Keras layer or `tf.Module`."""
+    trainable = {id(variable) for variable in layer.trainable_variables}
+    for variable in layer.variables:
+        value, regularizer = plain(variable), getattr(variable, "regularizer", None)
+        if regularizer is None and id(value) in known:
+            regularizer = known[id(value)].regularizer
+        if value is not variable:
+            keras_state.copy_constraint(variable)
+        yield Owned(value, id(variable) in trainable and value.trainable, regularizer)
+
+
+def keras_layers(owner: HasScope) -> list[Any]:
+    """The Keras layers that a module holds, encloses in a function or has built, to any depth."""
+    usages = used_by(owner._module_scope.usage)
+    found = [each.value for each in held_by(owner, lambda _: True, in_functions=True)]
+    found += [layer for usage in usages for layer in holdings.keras_layers_built_in(usage)]
+    layers = (
+        x for each in found if keras_state.is_layer(each) for x in keras_state.layers_in(each)
+    )
+    return list({id(layer): layer for layer in layers}.values())
 
 
 class Elsewhere:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from .._core.getters import steady
+from .._core.getters import freezing, steady
 from .._core.hints import Argument, Getter, Weight
 
 
@@ -20,6 +20,7 @@ def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Ten
 
 
 @steady
+@freezing
 def non_trainable(getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
     """Makes a variable with `trainable=False`.
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import keras
@@ -12,17 +12,17 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, holdings, variables
+from .._core import context, variables
 from .._core import training as training_flag
 from .._core.hints import Argument, Layer, Nest, Regularizer
-from .._core.private_tf import keras_state, tf_functions, tf_variables
+from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_variables
 from ..base import AbstractModule, Module
 from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
 from ..transforms import dry_run, links
 from ..transforms.specs import variable_specs
 from ..transforms.use_getter import use_getter
-from . import recipes
+from . import recipes, stateless
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
 # `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
@@ -135,10 +135,32 @@ class ModuleLayer(keras.layers.Layer):
         run = self.module if tf.executing_eagerly() else _with_autograph(self.module)
         casting = use_getter(mixed_precision()) if self._casts_weights else contextlib.nullcontext()
         keras_flag = keras_state.training(training if self.trainable else False)
-        with casting, keras_flag, training_flag.stated(kwargs.get("is_training", flag)):
+        phase = training_flag.stated(kwargs.get("is_training", flag))
+        with casting, keras_flag, phase, self._on_given_values(), self._adding_inner_losses():
             return keras_masks.call(
                 self.module, run, (inputs, *args), kwargs, self.supports_masking
             )
+
+    def _on_given_values(self) -> contextlib.AbstractContextManager[None]:
+        """Under `stateless_call`, has the module read and write the values that were given."""
+        scope = keras_state.stateless_scope()
+        if scope is None:
+            return contextlib.nullcontext()
+        return stateless.in_scope(scope, self.module, self.weights)
+
+    @contextlib.contextmanager
+    def _adding_inner_losses(self) -> Iterator[None]:
+        """Makes the losses that the module's Keras layers add in a block this layer's own."""
+        with keras_state.taking_losses() as losses:
+            yield
+        for loss in losses:
+            if tf.is_symbolic_tensor(loss) and loss.graph is not tf_graphs.default_graph():
+                raise errors.NotSupportedError(
+                    f"A Keras layer in {self.module.scope_name} adds a loss inside a loop, branch "
+                    "or inner tf.function, which the loss cannot leave. Call that layer outside "
+                    "it, as snt.static_unroll does, or remove its activity_regularizer or add_loss."
+                )
+            self.add_loss(loss)
 
     def compute_mask(self, inputs: Nest, previous_mask: Nest) -> None:
         """Leaves the masks to `call`, which sees the outputs that they have to fit."""
@@ -232,9 +254,8 @@ class ModuleLayer(keras.layers.Layer):
         with tf_variables.outside_keras_stateless_scope(), tf.init_scope():
             if "_build" not in scope.finished:  # Another method may have connected it.
                 self._trace(args, kwargs)
-            for _, held, _ in holdings.held_by(self.module, lambda _: True):
-                if isinstance(held, keras.Layer):
-                    _keras_variables.update({id(each.value): each for each in held.variables})
+            inner = variables.keras_layers(self.module)
+            _keras_variables.update({id(x.value): x for layer in inner for x in layer.variables})
             self._list_weights()
         self._first_call, self._first_paths = _FirstCall(args, kwargs), self._paths
         links.watch(scope.usage, self)

@@ -6,17 +6,7 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 
 from .. import errors
-from .._core import (
-    context,
-    holdings,
-    naming,
-    reach,
-    rereading,
-    routing,
-    selection,
-    variables,
-    warning,
-)
+from .._core import context, getters, naming, reach, rereading, roles, routing, selection, variables
 from .._core.asked import Asked
 from .._core.hints import Getter
 from .._core.pickling import Picklable
@@ -24,7 +14,7 @@ from .._core.rules import DIRECT
 from .._core.selection import Key
 from .._core.store import Usage, clock
 from ..base import AbstractModule
-from . import links
+from . import held_weights, links
 from .each_weight import Place, checked_usage, paths_of_weights, place_of
 from .links import Link
 
@@ -36,6 +26,7 @@ def add_getter(
 
     It acts on the weights as the module has seen them so far. Its variables are made at once, and
     what it freezes leaves `trainable_variables`. A `tf.function` is traced again at its next call.
+    Of all getters, only `non_trainable` reaches a Keras layer or a bare `tf.Variable`.
 
     Args:
         module: The module.
@@ -44,7 +35,8 @@ def add_getter(
         name: Makes the getter one of several to switch between. It disables those with other names.
 
     Raises:
-        ValueError: A key of the dict selects nothing, or a getter refuses. Nothing is changed.
+        ValueError: A key of the dict selects nothing, a getter is meant for a trainable weight
+            that it cannot reach, or a getter refuses. Nothing is changed.
 
     >>> mlp = snt.nets.MLP([8, 1])
     >>> _ = mlp(tf.ones([1, 3]))
@@ -64,9 +56,10 @@ def add_getter(
         raise TypeError(f"add_getter: name must be a string or None, but got {name!r}.")
     if name is not None and any(each.name == name for each in attached_getters(module)):
         raise ValueError(f"{module.scope_name} has a getter called {name!r} already.")
-    routes, switch = _routes(module, getter_or_dict), next(clock)
-    with _in_place_of_others(module, name):
-        links.attach(module, {usage: Link(switch, name, each) for usage, each in routes.items()})
+    switch = next(clock)
+    shares = held_weights.new_links(module, switch, name, *_routes(module, getter_or_dict))
+    with _in_place_of_others(module, name), held_weights.toggling(module, shares):
+        links.attach(module, shares)
     next(link for link in root.links if link.switch == switch).is_root = True
     return AttachedGetter(module, switch, name)
 
@@ -158,7 +151,7 @@ class AttachedGetter(Picklable, kind="attached getter"):
         if self.is_enabled:
             if any(link.is_permanent for link in self._links().values()):
                 raise ValueError(f"{self!r} was made permanent, and cannot be disabled.")
-            links.toggle(self._module, self._links())
+            self._toggle(self._links())
 
     def enable(self) -> None:
         """Undoes `disable`. If the getter has a name, it disables those with other names."""
@@ -166,7 +159,11 @@ class AttachedGetter(Picklable, kind="attached getter"):
         if not self.is_enabled:
             found = self._existing_links()
             with _in_place_of_others(self._module, self.name):
-                links.toggle(self._module, found)
+                self._toggle(found)
+
+    def _toggle(self, shares: dict[Usage, Link]) -> None:
+        with held_weights.toggling(self._module, shares):
+            links.toggle(self._module, shares)
 
     def make_permanent(self) -> None:
         """Gives up `remove` and `disable`, and so frees the floats that `quantize` has replaced."""
@@ -219,14 +216,14 @@ def _in_place_of_others(module: AbstractModule, name: str | None) -> Iterator[No
 
 def _routes(
     module: AbstractModule, given: Getter | Mapping[Key, Getter]
-) -> dict[Usage, dict[str, Getter]]:
-    """For each module within `module`, the getter of each weight that has one, by full name."""
+) -> tuple[dict[Usage, dict[str, Getter]], list[tf.Variable]]:
+    """The getter of each weight that has one, by module and full name; and what else to freeze."""
     root, paths = module._initialized_scope().usage, paths_of_weights(module)
     router = routing.Router(given if isinstance(given, Mapping) else {...: given}, "")
     reach.watch(router)
     around = selection.classes_around(root)
     requests = [(usage, x) for usage in around for x in rereading.requests_of(usage)]
-    in_reach = [(usage, x) for usage, x in requests if not _is_kept(usage, x)]
+    in_reach = [(usage, x) for usage, x in requests if not held_weights.is_kept(usage, x)]
     classes: dict[Place, frozenset[str]] = {}
     for usage, asked in in_reach:
         place = place_of(usage, asked)
@@ -240,52 +237,43 @@ def _routes(
             _check_not_interleaved(usage, asked, role)
             routes.setdefault(usage, {})[asked.name] = getter
 
-    missed = [path for path in _out_of_reach(module, in_reach) if reach.is_meant(router, path)]
-    why = (
-        f"No getter reaches {reach.listed(missed)}, which the module does not ask for in each "
-        "call: they belong to a Keras layer, were made with tf.Variable, or are kept from the "
-        "constructor."
-    )
-    if complaints := [router.complaint([key]) for key in router.unused_keys()]:
-        problems = " ".join([*complaints, why] if missed else complaints)
-        raise ValueError(f"add_getter: in {module.scope_name}, {problems}")
-    if not any(routes.values()):
-        raise ValueError(
-            f"add_getter: {module.scope_name} has no weights for it. {why * bool(missed)}"
-        )
+    to_freeze = _to_freeze(module, router)
+    if unused := router.unused_keys():
+        raise ValueError(f"add_getter: in {module.scope_name}, {router.complaint(unused)}")
+    if not (to_freeze or any(routes.values())):
+        raise ValueError(f"add_getter: {module.scope_name} has no weights for it.")
+    return routes, to_freeze
+
+
+def _to_freeze(module: AbstractModule, router: routing.Router) -> list[tf.Variable]:
+    """Those weights out of the getters' reach that `non_trainable` takes. Another is refused."""
+    trainable = {id(each.variable) for each in variables.owned_by(module) if each.trainable}
+    to_freeze, missed = [], []
+    for path, variable in held_weights.out_of_reach(module).items():
+        is_parameter = variable.trainable or held_weights.can_thaw(module, variable)
+        role = roles.guess(path, is_parameter, variable.shape.rank).kind
+        getter = router.route([path], role, ()) if is_parameter else None
+        if getter is not None and getters.only_freezes(getter):
+            to_freeze.append(variable)
+        elif getter is not None and id(variable) in trainable:
+            missed.append(path)
     if missed:
-        warning.warn(
-            f"add_getter leaves some of {module.scope_name} as it is, and trainable. {why}"
+        raise ValueError(
+            f"add_getter: no getter but non_trainable reaches {reach.listed(missed)}, which "
+            f"{module.scope_name} does not ask for in each call: they belong to a Keras layer, "
+            "were made with tf.Variable, or are kept from the constructor. Select the other "
+            "weights with a dict, as in {snt.Linear: getter}, and add "
+            "`...: snt.custom_getters.non_trainable` to it to freeze the rest."
         )
-    return routes
-
-
-def _is_kept(usage: Usage, asked: Asked) -> bool:
-    """Whether a module got the variable in its constructor, and has it in an attribute."""
-    stored, module = usage.variables.get(asked.name), usage.module()
-    if not asked.is_from_constructor or stored is None or module is None:
-        return False
-    return any(each.value is stored.value for each in holdings.held_by(module))
-
-
-def _out_of_reach(module: AbstractModule, in_reach: list[tuple[Usage, Asked]]) -> list[str]:
-    """The paths of the trainable variables that no request leads to."""
-    reached = {(usage, asked.name) for usage, asked in in_reach}
-    fine: set[int] = set()
-    for usage in {usage for usage, _ in in_reach}:
-        names = {asked.name for asked in usage.asked.values()}
-        for stored in usage.variables.values():
-            is_a_getters_own = stored.name not in names and not stored.is_adopted
-            if is_a_getters_own or ((usage, stored.name) in reached and not stored.is_adopted):
-                fine.update(map(id, stored.parts))
-    missed = {id(v) for v, trainable, _ in variables.owned_by(module) if trainable} - fine
-    return [path for path, v in variables.by_path(module).items() if id(v) in missed]
+    return to_freeze
 
 
 def _check_not_interleaved(usage: Usage, asked: Asked, role: str) -> None:
     stored = usage.variables.get(asked.name)
-    if role == "embedding" and stored is not None and len(stored.parts) > 1:
+    finds_its_rows = getattr(usage.module(), "_partition_strategy", None) is not None
+    if role == "embedding" and stored is not None and len(stored.parts) > 1 and not finds_its_rows:
         raise errors.NotSupportedError(
-            f"{asked.name!r} is a partitioned table, whose parts take the ids in turn, and a "
-            "getter would join them in another order. Route the getter past it."
+            f"{asked.name!r} is a partitioned table, whose parts may take the ids in turn, and a "
+            "getter would join them in another order. Route the getter past it, or use snt.Embed "
+            "with a partition_strategy."
         )

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
+from sestet import sonnet1
 from tests.getters.helpers import (
     Gain,
     X,
@@ -316,15 +317,18 @@ class Unreachable(snt.AbstractModule):
         return snt.Linear(2)(self.dense(x) @ self.kept)
 
 
-def test_weights_out_of_reach_are_reported():
+def test_a_getter_that_cannot_reach_a_weight_is_refused():
     model = built(Unreachable())
-    with pytest.raises(ValueError, match=r"'dense/' matches no .*reaches \['dense/bias'"):
+    before = trainable_paths(model)
+    with pytest.raises(ValueError, match=r"reaches \['dense/bias', 'dense/kernel'\]"):
         snt.add_getter(model, {"dense/": LORA})
-    with pytest.warns(UserWarning, match=r"\['dense/bias', 'dense/kernel', 'kept'\]"):
+    with pytest.raises(ValueError, match=r"\['dense/bias', 'dense/kernel', 'kept'\]"):
         snt.add_getter(model, LORA)
-    assert trainable_paths(model)[:3] == ["dense/bias", "dense/kernel", "kept"]
+    assert trainable_paths(model) == before
+    snt.add_getter(model, {snt.Linear: LORA, ...: snt.custom_getters.non_trainable})
+    assert trainable_paths(model) == ["linear/w_lora_a", "linear/w_lora_b"]
     with pytest.raises(ValueError, match="no weights for it"):
-        snt.add_getter(built(snt.Sequential([keras.layers.Dense(1)])), LORA)
+        snt.add_getter(built(snt.Sequential([keras.layers.Dense(1, trainable=False)])), LORA)
 
 
 def test_misuse():
@@ -345,6 +349,14 @@ def test_misuse():
     snt.add_getter(model, LORA)
     with pytest.raises(ValueError, match="has taken the place of 'mlp/linear_0/w_lora_a'"):
         first.enable()
-    halves = snt.Embed(4, 2, partitioners={"embeddings": v1.fixed_size_partitioner(2)})
+
+
+def test_a_partitioned_table_keeps_its_order_or_is_refused():
+    halves, ids = {"embeddings": v1.fixed_size_partitioner(2)}, [0, 1, 2, 3]
+    for strategy in "div", "mod":
+        table = snt.Embed(4, 2, partitioners=halves, partition_strategy=strategy)
+        before = table(ids)
+        snt.add_getter(table, LORA)
+        np.testing.assert_array_equal(table(ids), before)
     with pytest.raises(snt.NotSupportedError, match="partitioned table"):
-        snt.add_getter(built(halves, [1]), LORA)
+        snt.add_getter(built(sonnet1.Embed(4, 2, partitioners=halves), [1]), LORA)

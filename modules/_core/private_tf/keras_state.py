@@ -29,14 +29,71 @@ def objects_made_so_far() -> dict[Hashable, Any]:
     """A dict that lasts as long as the running `load_model` or `clone_model`, or else a new one."""
     for frame in tf_graphs.frames_of("wrapped_clone_function", "cloning.py"):
         return frame.f_locals["cache"]
-    state = sys.modules["keras.src.backend.common.global_state"]
-    shared = state.get_global_attribute("shared_objects/id_to_obj_map")
+    shared = _global("shared_objects/id_to_obj_map")
     return {} if shared is None else shared
+
+
+def _global(name: str) -> Any:
+    """Something that Keras keeps for the running thread. Asking does not import Keras."""
+    state = sys.modules.get("keras.src.backend.common.global_state")
+    return state and state.get_global_attribute(name)
+
+
+def running_layer() -> "keras.Layer | None":
+    """The innermost layer that is being built or called, if any."""
+    callers = (scope.caller for scope in reversed(_global("name_scope_stack") or ()))
+    return next((each for each in callers if is_layer(each)), None)
+
+
+def stateless_scope() -> "keras.StatelessScope | None":
+    """The scope of the running `stateless_call`, unless Keras is only working out shapes."""
+    return None if _global("symbolic_scope") else _global("stateless_scope")
+
+
+class _WatchedScopes(list[Any]):
+    """Keras's stack of name scopes. Each layer that is called pushes one, and so is noticed."""
+
+    def __init__(self, scopes: list[Any]) -> None:
+        super().__init__(scopes)
+        # By id, each layer and the number of losses that it had before its first call.
+        self.layers: dict[int, tuple[keras.Layer, int]] = {}
+
+    def append(self, scope: Any) -> None:
+        if is_layer(layer := scope.caller):
+            self.layers.setdefault(id(layer), (layer, len(layer._losses)))
+        super().append(scope)
+
+
+@contextlib.contextmanager
+def taking_losses() -> Iterator[list[tf.Tensor]]:
+    """Gives a list, which gets the losses that layers add in the block. The layers forget them."""
+    from keras.src.backend.common import global_state
+
+    taken: list[tf.Tensor] = []
+    scopes, stateless = _global("name_scope_stack") or [], _global("stateless_scope")
+    collected = stateless.losses if stateless else []
+    watched, size = _WatchedScopes(scopes), len(collected)
+    global_state.set_global_attribute("name_scope_stack", watched)
+    try:
+        yield taken
+    finally:
+        global_state.set_global_attribute("name_scope_stack", scopes)
+        taken += collected[size:]
+        del collected[size:]
+        for layer, num_earlier in watched.layers.values():
+            layer._loss_ids.difference_update(map(id, taken))
+            taken += layer._losses[num_earlier:]
+            del layer._losses[num_earlier:]
 
 
 def is_tracker(value: object) -> bool:
     """Whether `value` is the object in which a Keras layer notes its weights and sublayers."""
     return type(value).__module__ == "keras.src.utils.tracking" and hasattr(value, "stored_ids")
+
+
+def is_layer(value: object) -> bool:
+    """Whether `value` is a Keras 3 layer."""
+    return hasattr(type(value), "_get_own_losses")
 
 
 def layers_in(layer: "keras.Layer") -> list["keras.Layer"]:
@@ -105,9 +162,7 @@ def suit_optimizers(variable: tf.Variable) -> None:
 @contextlib.contextmanager
 def training(flag: bool | None) -> Iterator[None]:
     """Sets the `training` that Keras layers inherit, and undoes what the block does to it."""
-    from keras.src.backend.common import global_state
-
-    call = global_state.get_global_attribute("current_call_ctx")
+    call = _global("current_call_ctx")
     if call is None:
         yield
         return
