@@ -210,7 +210,7 @@ def test_properties():
     deconv(IMAGE)
     assert deconv.output_shape == (14, 12)
     assert snt.Conv2DTranspose(1, 7, 3).output_shape == (7, 7)
-    assert snt.CausalConv1D(1, 2, padding="SAME").padding == "CAUSAL"
+    assert snt.CausalConv1D(1, 2, padding=["CAUSAL"]).padding == "CAUSAL"
 
 
 @pytest.mark.parametrize(

@@ -43,11 +43,6 @@ def test_transpose_into_the_other_layout():
     assert back(tf.transpose(net(IMAGE), [0, 3, 1, 2])).shape == (2, 3, 7, 6)
 
 
-def test_transpose_says_what_it_ignores():
-    with pytest.warns(UserWarning, match="ignores use_batch_norm"):
-        assert not convnet().transpose(use_batch_norm=True).use_batch_norm
-
-
 def test_channels_first_gives_the_same_numbers():
     last, first = convnet(), convnet(data_format="NCHW")
     wanted, x = last(IMAGE), np.moveaxis(IMAGE, -1, 1)
@@ -123,9 +118,3 @@ def test_a_partitioned_identity(mode):
         partitioners={"w": tf.compat.v1.fixed_size_partitioner(2)},
     )
     np.testing.assert_allclose(mode.run(conv, IMAGE), IMAGE)
-
-
-def test_alexnet_regularizes_only_its_convolutions():
-    net = snt.nets.AlexNetMini(regularizers={"b": lambda b: tf.size(b, tf.int32)})
-    net(SMALL)
-    assert sorted(map(int, snt.regularization_losses(net))) == [48, 128, 128, 192, 192]

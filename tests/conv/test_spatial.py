@@ -103,12 +103,6 @@ def test_the_inverse_undoes_the_warp():
         inverse(np.zeros((1, 7)))
 
 
-def test_the_documented_order_of_a_volume():
-    grid = snt.AffineGridWarper((2, 3, 4), (2, 3, 4))(np.eye(3, 4).reshape(1, 12))
-    by_zyx = np.moveaxis(grid.numpy().reshape(3, 4, 2, 3), 2, 0)
-    np.testing.assert_allclose(by_zyx, np.stack(np.indices((2, 3, 4))[::-1], -1), atol=1e-12)
-
-
 def test_properties():
     warper = snt.AffineGridWarper(tf.TensorShape([3, 5]), [2, 3], Fix.no_shear_2d())
     assert (warper.source_shape, warper.output_shape, warper.n_coeff) == ((3, 5), (2, 3), 4)
@@ -116,12 +110,6 @@ def test_properties():
     assert warper.constraints[1] == (0, None, None)
     assert warper.psi[0].tolist() == [[-2, 0, 2, -2, 0, 2], [2] * 6]
     assert warper.psi[4:] == [2, 1]
-
-
-def test_zeros_on_the_left_are_freed_with_a_warning():
-    assert (Fix.scale_2d(1, 1) & Fix.no_shear_2d()).num_free_params == 2
-    with pytest.warns(UserWarning, match="frees the zeros"):
-        assert (Fix.no_shear_2d() & Fix.scale_2d(1, 1)).num_free_params == 4
 
 
 def test_constraints_of_different_dimensions_do_not_combine():

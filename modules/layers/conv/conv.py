@@ -2,8 +2,9 @@
 
 from ..._core.hints import CustomGetter, TensorLike
 from ...base import Transposable
+from .. import unused
 from ..weighted import ByKey
-from .arguments import Channels, Sizes, given
+from .arguments import Channels, Sizes, entries_or_value, given
 from .forward import ForwardConvolution
 from .padding import CAUSAL, CONSTANT_PADDING, SAME, Padding
 from .transposed import OutputShape, TransposedConvolution
@@ -41,7 +42,7 @@ class Conv1D(ForwardConvolution, Transposable):
 
     def transpose(self, name: str | None = None) -> "Conv1DTranspose":
         """A transposed convolution that maps this one's outputs to the shape of its inputs."""
-        return Conv1DTranspose(**self._transpose_arguments(name))
+        return self._variant_of(Conv1DTranspose)(**self._transpose_arguments(name))
 
 
 class Conv2D(ForwardConvolution, Transposable):
@@ -100,7 +101,7 @@ class Conv2D(ForwardConvolution, Transposable):
 
     def transpose(self, name: str | None = None) -> "Conv2DTranspose":
         """A transposed convolution that maps this one's outputs to the shape of its inputs."""
-        return Conv2DTranspose(**self._transpose_arguments(name))
+        return self._variant_of(Conv2DTranspose)(**self._transpose_arguments(name))
 
 
 class Conv3D(ForwardConvolution, Transposable):
@@ -135,11 +136,11 @@ class Conv3D(ForwardConvolution, Transposable):
 
     def transpose(self, name: str | None = None) -> "Conv3DTranspose":
         """A transposed convolution that maps this one's outputs to the shape of its inputs."""
-        return Conv3DTranspose(**self._transpose_arguments(name))
+        return self._variant_of(Conv3DTranspose)(**self._transpose_arguments(name))
 
 
 class CausalConv1D(ForwardConvolution):
-    """A `Conv1D` in which no output depends on later inputs. It ignores `padding`.
+    """A `Conv1D` in which no output depends on later inputs. `padding` can only be `CAUSAL`.
 
     >>> conv = snt.CausalConv1D(1, 2, initializers={"w": tf.ones_initializer()})
     >>> conv(tf.constant([[[1.0], [2.0], [4.0]]])).numpy().ravel()
@@ -167,6 +168,10 @@ class CausalConv1D(ForwardConvolution):
         groups: int = 1,
     ) -> None:
         super().__init__(given(locals()) | {"padding": CAUSAL})
+        if entries_or_value(padding) not in (CAUSAL, [CAUSAL]):
+            unused.refuse(
+                self, f"its padding is always CAUSAL, but it got {padding!r}. Use Conv1D for that."
+            )
 
 
 class Conv1DTranspose(TransposedConvolution, Transposable):
@@ -198,7 +203,7 @@ class Conv1DTranspose(TransposedConvolution, Transposable):
 
     def transpose(self, name: str | None = None) -> Conv1D:
         """A convolution that maps this one's outputs to the shape of its inputs."""
-        return Conv1D(**self._shared_with_transpose(name))
+        return self._variant_of(Conv1D)(**self._shared_with_transpose(name))
 
 
 class Conv2DTranspose(TransposedConvolution, Transposable):
@@ -247,7 +252,7 @@ class Conv2DTranspose(TransposedConvolution, Transposable):
 
     def transpose(self, name: str | None = None) -> Conv2D:
         """A convolution that maps this one's outputs to the shape of its inputs."""
-        return Conv2D(**self._shared_with_transpose(name))
+        return self._variant_of(Conv2D)(**self._shared_with_transpose(name))
 
 
 class Conv3DTranspose(TransposedConvolution, Transposable):
@@ -279,4 +284,4 @@ class Conv3DTranspose(TransposedConvolution, Transposable):
 
     def transpose(self, name: str | None = None) -> Conv3D:
         """A convolution that maps this one's outputs to the shape of its inputs."""
-        return Conv3D(**self._shared_with_transpose(name))
+        return self._variant_of(Conv3D)(**self._shared_with_transpose(name))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from ... import errors
+from .. import unused
 from . import arguments, ops, padding
 from .engine import Convolution
 from .padding import CONSTANT_PADDING, REFLECT_PADDING, SAME, VALID, Padding
@@ -19,7 +20,15 @@ class ForwardConvolution(Convolution):
     def __init__(self, given: dict[str, Any]) -> None:
         super().__init__(given)
         rank, owner = self._rank, self.scope_name
-        self._stride = arguments.strides(given["stride"], self._data_format, owner)
+        stride = arguments.entries_or_value(given["stride"])
+        self._stride = arguments.strides(stride, self._data_format, owner)
+        has_all_axes = isinstance(stride, list) and len(stride) > rank
+        if has_all_axes and stride not in ([1, *self._stride, 1], [1, 1, *self._stride]):
+            unused.refuse(
+                self,
+                f"the stride {stride} must be 1 for N and C of {self._data_format}. For the "
+                f"spatial axes alone, pass stride={list(self._stride)}.",
+            )
         self._rate = arguments.sizes(given.get("rate", 1), rank, "rate", owner)
         if max(self._stride) > 1 and max(self._rate) > 1:
             raise errors.NotSupportedError(

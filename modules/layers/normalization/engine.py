@@ -12,7 +12,7 @@ from ..._core.hints import CustomGetter, Flag, Scalar, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
-from .. import checks
+from .. import checks, unused
 from ..weighted import ByKey, WeightedModule
 from . import across_replicas, fused, statistics
 from .statistics import cast
@@ -59,6 +59,7 @@ class BatchNormEngine(WeightedModule):
         self._regularizers = checks.check_callables(
             "regularizers", regularizers, self.POSSIBLE_REGULARIZER_KEYS, self.scope_name
         )
+        unused.refuse_absent_weights(self, has_gamma=scale or fused, has_beta=offset or fused)
         self._offset = offset
         self._scale = scale
         self._decay_rate = decay_rate

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ... import errors, initializers
 from ..._core.hints import CustomGetter, Scalar, TensorLike
-from .. import checks
+from .. import checks, unused
 from ..shapes import known_rank, last_size, sizes_of
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, centered, moments, standardize, statistics_dtype
@@ -85,6 +85,7 @@ class GroupNorm(_ByGroups):
             name=name,
         )
         self._groups = checks.as_count(groups, "groups", self)
+        unused.refuse_absent_weights(self, has_gamma=scale, has_beta=offset)
         self._offset, self._scale, self._eps = offset, scale, eps
 
 
@@ -113,4 +114,5 @@ class InstanceNorm(_ByGroups):
             custom_getter=custom_getter,
             name=name,
         )
+        unused.refuse_absent_weights(self, has_gamma=scale, has_beta=offset)
         self._offset, self._scale, self._eps = offset, scale, eps

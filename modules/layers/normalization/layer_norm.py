@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ... import errors, initializers
 from ..._core.hints import CustomGetter, Scalar, TensorLike, Weight
-from .. import checks
+from .. import checks, unused
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, moments, standardize, statistics_dtype
 
@@ -57,6 +57,7 @@ class LayerNorm(WeightedModule):
             custom_getter=custom_getter,
         )
         self._axis = self._read_axis(axis)
+        unused.refuse_absent_weights(self, has_gamma=scale, has_beta=offset)
         self._offset = offset
         self._scale = scale
         self._eps = eps
@@ -121,6 +122,8 @@ class LayerNorm(WeightedModule):
         axis = [1] if self._axis is None else self._axis
         if isinstance(axis, slice):
             axis = list(range(rank)[axis])
+            if not axis:
+                raise ValueError(f"{owner}: {self._axis} takes no axis of shape {inputs.shape}.")
         if not all(-rank <= each < rank for each in axis):
             raise ValueError(f"{owner}: axis is {axis}, but the input has shape {inputs.shape}.")
         return axis

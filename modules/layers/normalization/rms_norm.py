@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from ... import initializers
 from ..._core.hints import CustomGetter, Scalar, TensorLike
-from .. import checks
+from .. import checks, unused
 from ..shapes import last_size
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, statistics_dtype
@@ -47,6 +47,7 @@ class RMSNorm(WeightedModule):
                 f"{self.scope_name}: scale must be True or False, but got {scale!r}. The size "
                 "comes from the input: write snt.RMSNorm()."
             )
+        unused.refuse_absent_weights(self, has_gamma=scale, has_beta=False)
         self._scale = scale
         self._eps = eps
 

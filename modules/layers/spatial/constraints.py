@@ -1,6 +1,5 @@
 """Which entries of an affine transformation are fixed."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -14,7 +13,7 @@ class AffineWarpConstraints:
     Rows and columns run x, y, z, and the last column is the translation.
 
     >>> constraints = snt.AffineWarpConstraints
-    >>> shift = constraints.scale_2d(x=0.5, y=0.5) & constraints.no_shear_2d()
+    >>> shift = constraints.no_shear_2d() & constraints.scale_2d(x=0.5, y=0.5)
     >>> shift.constraints, shift.num_free_params
     (((0.5, 0, None), (0, 0.5, None)), 2)
     """
@@ -66,9 +65,6 @@ class AffineWarpConstraints:
     def combine_with(self, additional_constraints: Constraints) -> "AffineWarpConstraints":
         """The constraints of both; `a & b` is the same.
 
-        An entry that only the left side fixes at zero comes out free, with a warning: stored
-        models depend on the resulting number of parameters. Put zeros on the right.
-
         Raises:
             ValueError: The two differ in size, or fix one entry at different values.
         """
@@ -82,13 +78,7 @@ class AffineWarpConstraints:
         pairs = [list(zip(left, right, strict=True)) for left, right in rows]
         if any(None not in pair and pair[0] != pair[1] for row in pairs for pair in row):
             raise ValueError(f"{self} and {other} fix an entry at different values.")
-        if any((0, None) in row for row in pairs):
-            warnings.warn(
-                f"Combining {self} with {other} frees the zeros of the first, as in Sonnet 1. "
-                "To keep them, swap the two or write out the matrix.",
-                stacklevel=3,
-            )
-        return AffineWarpConstraints([[left or right for left, right in row] for row in pairs])
+        return AffineWarpConstraints([[b if a is None else a for a, b in row] for row in pairs])
 
     @classmethod
     def _fixing(cls, num_dim: int, fixed: dict[tuple[int, int], Entry]) -> "AffineWarpConstraints":

@@ -94,14 +94,13 @@ class AffineGridWarper(GridWarper):
     The transformation acts on coordinates that run from -1 to 1 across both the grid and the
     source. The result is in pixels of the source, x first.
 
-    A grid with three axes lists its points with y slowest, then x, then z, whatever
-    `output_shape` is. To index it by z, y and x, reshape it to `[batch, height, width, depth, 3]`
-    and move the depth forward.
-
     Args:
         source_shape: The size of the source, such as `(height, width)`.
         output_shape: The size of the grid. With fewer axes than the source, it lies in the middle.
         constraints: `AffineWarpConstraints` or their matrix. By default all entries are free.
+        grid_order: How a grid with three axes lists its points, from the slowest axis to the
+            fastest. With `"zyx"`, entry `[z, y, x]` belongs to the point `(x, y, z)`. `"yxz"` has
+            the same shape and other contents, so such a grid requires the argument.
 
     >>> warper = snt.AffineGridWarper(source_shape=(5, 9), output_shape=(2, 3))
     >>> identity = tf.constant([[1.0, 0, 0, 0, 1, 0]])
@@ -116,7 +115,9 @@ class AffineGridWarper(GridWarper):
         constraints: AffineWarpConstraints | Iterable[Iterable[Entry]] | None = None,
         name: str | None = "affine_grid_warper",
         custom_getter: CustomGetter = None,
+        grid_order: str | None = None,
     ) -> None:
+        self._grid_order = grid_order
         super().__init__(
             source_shape,
             output_shape,
@@ -132,9 +133,9 @@ class AffineGridWarper(GridWarper):
     ) -> list[Any]:
         num_dim = len(self._source_shape)
         if constraints is None:
-            constraints = AffineWarpConstraints.no_constraints(num_dim)
+            constraints = self._variant_of(AffineWarpConstraints).no_constraints(num_dim)
         elif not isinstance(constraints, AffineWarpConstraints):
-            constraints = AffineWarpConstraints(constraints)
+            constraints = self._variant_of(AffineWarpConstraints)(constraints)
         if constraints.num_dim != num_dim:
             raise errors.Error(
                 f"{self.scope_name}: the constraints are for {constraints.num_dim} dimensions, "
@@ -145,7 +146,22 @@ class AffineGridWarper(GridWarper):
                 f"{self.scope_name}: the constraints fix every entry. Leave one None to warp by."
             )
         self._constraints: AffineWarpConstraints = constraints
-        return _features(self._source_shape, self._output_shape, constraints)
+        return _features(self._source_shape, self._output_points(), constraints)
+
+    def _output_points(self) -> np.ndarray:
+        shape, order = self._output_shape, self._grid_order
+        if order not in (None, "zyx", "yxz"):
+            raise ValueError(
+                f"{self.scope_name}: grid_order must be 'zyx' or 'yxz', but got {order!r}."
+            )
+        points = _points(shape, order or "zyx")
+        if order is None and len(shape) > 2 and not np.array_equal(points, _points(shape, "yxz")):
+            raise ValueError(
+                f"{self.scope_name} needs to be told how to lay out a grid of shape {shape}. Pass "
+                "grid_order='zyx' to index it as the source is, or grid_order='yxz' for a model "
+                "that was trained with no order given."
+            )
+        return points
 
     def _build(self, inputs: tf.Tensor) -> tf.Tensor:
         """Maps `[batch, free entries]`, row by row, to `[batch, *output_shape, dimensions]`."""
@@ -180,9 +196,9 @@ class AffineGridWarper(GridWarper):
                 f"{self.scope_name} maps {self._output_shape} into {self._source_shape}, but only "
                 "a warp between two planes has an inverse."
             )
-        psi = _features(self._output_shape, self._source_shape, AffineWarpConstraints())
+        psi = _features(self._output_shape, _points(self._source_shape), AffineWarpConstraints())
         name = name or f"{self.module_name}_inverse"
-        return Module(functools.partial(self._warp_back, psi), name=name)
+        return self._variant_of(Module)(functools.partial(self._warp_back, psi), name=name)
 
     def _warp_back(self, psi: list[Any], inputs: tf.Tensor) -> tf.Tensor:
         inputs = self._checked(inputs)
@@ -195,17 +211,23 @@ class AffineGridWarper(GridWarper):
         return tf.cast(_warp(inverted, psi, self._source_shape), inputs.dtype)
 
 
+def _points(shape: tuple[int, ...], order: str = "zyx") -> np.ndarray:
+    """The `[coordinates, points]` of a regular grid from -1 to 1, with x as the first row."""
+    steps = [np.linspace(-1, 1, size) for size in shape]
+    axes = np.meshgrid(*steps[::-1]) if order == "yxz" else np.meshgrid(*steps, indexing="ij")[::-1]
+    return np.stack([axis.ravel() for axis in axes])
+
+
 def _features(
-    source_shape: tuple[int, ...], output_shape: tuple[int, ...], constraints: AffineWarpConstraints
+    source_shape: tuple[int, ...], grid: np.ndarray, constraints: AffineWarpConstraints
 ) -> list[Any]:
     """Three lists joined into one, each with an item per coordinate, in pixels of the source.
 
     A coordinate's items are the `[free entries, points]` matrix that multiplies its parameters,
     what its fixed entries add at each point, and the source's center. An empty item is None.
     """
-    axes = np.meshgrid(*(np.linspace(-1, 1, size) for size in reversed(output_shape)))
-    points = np.zeros((len(source_shape) + 1, axes[0].size))
-    points[: len(axes)] = [axis.ravel() for axis in axes]
+    points = np.zeros((len(source_shape) + 1, grid.shape[1]))
+    points[: len(grid)] = grid
     points[-1] = 1
     centers = [(size - 1) / 2 for size in reversed(source_shape)]
     scaled, added = [], []

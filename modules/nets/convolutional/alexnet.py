@@ -8,7 +8,7 @@ import tensorflow as tf
 from ... import errors
 from ..._core import noise
 from ..._core.hints import CustomGetter, Flag, Scalar
-from ...layers import checks
+from ...layers import checks, unused
 from ...layers.conv import VALID, Conv2D
 from ...layers.conv.arguments import given
 from ...layers.linear import Linear
@@ -50,7 +50,7 @@ _FEATURES = {"FULL": 4096, "MINI": 1024}
 class AlexNet(WeightedModule):
     """Five convolutions and two linear layers that give features; add a classifier on top.
 
-    The weights of each layer are `w` and `b`. `regularizers` reach only the convolutions.
+    The weights of each layer are `w` and `b`.
 
     Args:
         mode: `AlexNet.FULL`, with 4096 features, for images such as ImageNet's; or
@@ -58,6 +58,7 @@ class AlexNet(WeightedModule):
         use_batch_norm: Whether there is a `BatchNorm` before each activation.
         batch_norm_config: Its arguments.
         bn_on_fc_layers: Whether the linear layers have one too.
+        regularize_fc_layers: Whether `regularizers` reach the linear layers too.
 
     >>> net = snt.nets.AlexNet(snt.nets.AlexNet.MINI)
     >>> net(tf.ones([1, 17, 17, 3]), keep_prob=0.5, is_training=True).shape
@@ -79,6 +80,7 @@ class AlexNet(WeightedModule):
         bn_on_fc_layers: bool = True,
         custom_getter: CustomGetter = None,
         name: str | None = "alex_net",
+        regularize_fc_layers: bool = True,
     ) -> None:
         super().__init__(
             initializers=initializers,
@@ -89,20 +91,26 @@ class AlexNet(WeightedModule):
         )
         if mode not in (self.FULL, self.MINI):
             raise errors.Error(f"{self.scope_name}: mode must be 'FULL' or 'MINI', got {mode!r}.")
+        if batch_norm_config and not use_batch_norm:
+            unused.refuse(
+                self, "batch_norm_config needs use_batch_norm=True. Give both, or neither."
+            )
         self._stages = stages = _STAGES[mode]
         options = self._weight_options()
         normalized = (len(stages) + (2 if bn_on_fc_layers else 0)) if use_batch_norm else 0
+        conv, linear = self._variant_of(Conv2D), self._variant_of(Linear)
+        norm = self._variant_of(BatchNorm)
         with self._enter_variable_scope(check_same_graph=False):
             self._conv_modules = [
-                Conv2D(s.channels, s.kernel, s.stride, padding=VALID, name=f"conv_{i}", **options)
+                conv(s.channels, s.kernel, s.stride, padding=VALID, name=f"conv_{i}", **options)
                 for i, s in enumerate(stages)
             ]
             self._flatten_images = BatchFlatten()
-            del options["regularizers"]  # The losses of Sonnet 1 programs leave these layers out.
+            if not regularize_fc_layers:
+                del options["regularizers"]
             self._linear_modules = [
-                Linear(_FEATURES[mode], name=f"fc_{i}", **options) for i in range(2)
+                linear(_FEATURES[mode], name=f"fc_{i}", **options) for i in range(2)
             ]
-            norm = self._variant_of(BatchNorm)
             self._normalizers = [norm(**batch_norm_config or {}) for _ in range(normalized)]
 
     def _build(
@@ -110,7 +118,7 @@ class AlexNet(WeightedModule):
         inputs: tf.Tensor,
         keep_prob: Scalar | None = None,
         is_training: Flag | None = None,
-        test_local_stats: Flag = True,
+        test_local_stats: Flag = False,
     ) -> tf.Tensor:
         """Maps `[batch, height, width, channels]` to `[batch, features]`.
 
@@ -167,9 +175,8 @@ class AlexNet(WeightedModule):
         complaint = f"{self.scope_name}: keep_prob must be None or 1 unless is_training is true."
         check = tf.debugging.Assert(training | tf.equal(rate, 0), [complaint])
         with tf.control_dependencies([check]):
-            return rate * tf.cast(
-                training, tf.float32
-            )  # XLA drops the check, so zero the rate too.
+            # XLA drops the check, so zero the rate too.
+            return rate * tf.cast(training, tf.float32)
 
     @property
     def min_input_size(self) -> int:
@@ -210,6 +217,7 @@ class AlexNetFull(AlexNet):
         regularizers: ByKey = None,
         custom_getter: CustomGetter = None,
         name: str | None = "alex_net_full",
+        regularize_fc_layers: bool = True,
     ) -> None:
         super().__init__(self.FULL, bn_on_fc_layers=False, **given(locals()))
 
@@ -230,5 +238,6 @@ class AlexNetMini(AlexNet):
         regularizers: ByKey = None,
         custom_getter: CustomGetter = None,
         name: str | None = "alex_net_mini",
+        regularize_fc_layers: bool = True,
     ) -> None:
         super().__init__(self.MINI, bn_on_fc_layers=False, **given(locals()))

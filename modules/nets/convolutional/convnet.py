@@ -1,6 +1,5 @@
 """A stack of 2D convolutions, and its transpose."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -9,19 +8,21 @@ import tensorflow as tf
 from ... import util
 from ..._core.hints import Argument, CustomGetter, Layer, StaticShape
 from ...base import Transposable
-from ...layers import keywords
+from ...layers import keywords, unused
 from ...layers.conv import Conv2D, Conv2DTranspose
-from ...layers.conv.arguments import Channels, Sizes, given
+from ...layers.conv.arguments import Channels, Sizes, given, one_of
 from ...layers.conv.engine import Convolution
 from ...layers.conv.padding import Padding
 from ...layers.conv.transposed import OutputShape
-from ...layers.normalization import BatchNorm, BatchNormV2
+from ...layers.normalization import BatchNorm
 from ...layers.weighted import ByKey, WeightedModule
+from . import normalizers
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
 Constructor = Callable[..., Layer] | str | None
 Options = Mapping[str, Any] | None
 _Item = TypeVar("_Item")
+_FLAGS = ("is_training", "test_local_stats")  # Any network takes them, whatever its modules are.
 
 
 class ConvNet2D(WeightedModule, Transposable):
@@ -36,12 +37,16 @@ class ConvNet2D(WeightedModule, Transposable):
         activate_final: Whether the last layer has one after it too.
         normalization_ctor: A class such as `snt.LayerNorm`, or its name, for the modules before
             the activations. They are named `batch_norm_0` and so on, whatever they are.
-        normalization_kwargs: Their arguments. With `"NCHW"`, give them their axes here.
+        normalization_kwargs: Their arguments. Axes that you give here are those of `data_format`.
         normalize_final: Whether the last layer is normalized; by default `activate_final`.
         use_batch_norm: Short for `normalization_ctor=snt.BatchNorm`.
         use_bias: Whether the layers have biases: one flag, or a list.
         batch_norm_config: What `normalization_kwargs` is called with `use_batch_norm`.
         data_format: `"NHWC"` or `"NCHW"`.
+        normalize_by: With `"NCHW"`, what comes last for the modules that expect channels there:
+            `GroupNorm`, `InstanceNorm`, `RMSNorm`, a batch norm without axes, or a Keras layer
+            with `axis=-1`. It is `"channel"` or `"column"`. By default it is the former, but you
+            are asked if the variables would have the same shapes either way.
 
     >>> net = snt.nets.ConvNet2D([8, 16], kernel_shapes=[3], strides=[2], paddings=[snt.SAME])
     >>> net(tf.ones([1, 28, 28, 1])).shape
@@ -49,6 +54,10 @@ class ConvNet2D(WeightedModule, Transposable):
     """
 
     POSSIBLE_INITIALIZER_KEYS: ClassVar[set[str]] = {"w", "b"}
+
+    # These values are for a network from a pickle that has no such fields.
+    _normalize_by: str | None = "column"
+    _given_channels_last: tuple[int, ...] = ()  # The layers that are transposed for their norms.
 
     def __init__(
         self,
@@ -71,6 +80,7 @@ class ConvNet2D(WeightedModule, Transposable):
         data_format: str = "NHWC",
         custom_getter: CustomGetter = None,
         name: str | None = "conv_net_2d",
+        normalize_by: str | None = None,
     ) -> None:
         super().__init__(
             initializers=initializers,
@@ -88,6 +98,10 @@ class ConvNet2D(WeightedModule, Transposable):
         self._paddings = self._per_layer(paddings, "paddings")
         self._rates = self._per_layer(rates, "rates")
         flags = (use_bias,) if isinstance(use_bias, bool) else self._listed(use_bias, "use_bias")
+        if len(flags) > count:
+            unused.refuse(
+                self, f"use_bias has {len(flags)} flags for {count} layers. Drop the rest."
+            )
         self._use_bias = self._per_layer(flags[:count], "use_bias")
         if not callable(activation):
             raise TypeError(
@@ -113,6 +127,19 @@ class ConvNet2D(WeightedModule, Transposable):
                 self._variant_of(BatchNorm),
                 batch_norm_config,
             )
+        elif batch_norm_config:
+            unused.refuse(
+                self,
+                "batch_norm_config needs use_batch_norm=True. The arguments of a "
+                "normalization_ctor go in normalization_kwargs.",
+            )
+        if normalization_kwargs and normalization_ctor is None:
+            unused.refuse(
+                self, "normalization_kwargs needs a normalization_ctor. Give one, or neither."
+            )
+        if normalize_by is not None:
+            one_of(normalize_by, ("channel", "column"), "normalize_by", self.scope_name)
+        self._normalize_by = normalize_by
         self._normalization_ctor = construct = self._constructor(normalization_ctor)
         self._normalization_kwargs = options = dict(normalization_kwargs or {})
         self._normalize_final = activate_final if normalize_final is None else normalize_final
@@ -124,6 +151,12 @@ class ConvNet2D(WeightedModule, Transposable):
                 construct(name=f"batch_norm_{index}", **options)
                 for index in range(count if self._normalize_final else count - 1)
                 if construct is not None
+            )
+        if data_format == "NCHW" and normalize_by != "column":
+            self._given_channels_last = tuple(
+                index
+                for index, each in enumerate(self._normalizers)
+                if normalizers.takes_channels_last(each)
             )
 
     def _listed(self, values: Iterable[_Item], what: str) -> tuple[_Item, ...]:
@@ -153,7 +186,9 @@ class ConvNet2D(WeightedModule, Transposable):
         return value
 
     def _make_layer(self, index: int) -> Convolution:
-        return Conv2D(rate=self._rates[index], name=f"conv_2d_{index}", **self._arguments_of(index))
+        return self._variant_of(Conv2D)(
+            rate=self._rates[index], name=f"conv_2d_{index}", **self._arguments_of(index)
+        )
 
     def _arguments_of(self, index: int) -> dict[str, Any]:
         return {
@@ -169,24 +204,58 @@ class ConvNet2D(WeightedModule, Transposable):
     def _build(self, inputs: tf.Tensor, **normalization_build_kwargs: Argument) -> tf.Tensor:
         """Applies the layers to a batch of images.
 
-        Keyword arguments, such as `is_training`, go to the normalization modules if they take them.
+        Keyword arguments go to the normalization modules. `is_training` and `test_local_stats`
+        may be given even if those do not take them.
         """
         options = self._for_normalizers(normalization_build_kwargs)
-        outputs = inputs
+        outputs, shapes = inputs, []
         for index, layer in enumerate(self._layers):
             outputs = layer(outputs)
-            if index < len(self._normalizers):
+            shapes.append(outputs.shape)
+            if index in self._given_channels_last:
+                outputs = self._normalizers[index](tf.transpose(outputs, [0, 2, 3, 1]), **options)
+                outputs = tf.transpose(outputs, [0, 3, 1, 2])
+            elif index < len(self._normalizers):
                 outputs = self._normalizers[index](outputs, **options)
             if index < self._num_layers - 1 or self._activate_final:
                 outputs = self._activation(outputs)
+        if self._given_channels_last and self._normalize_by is None and not self.is_connected:
+            self._check_channels_differ_from_columns(shapes)
         return outputs
 
-    def _normalizes_with(self, *classes: type) -> bool:
-        construct = self._normalization_ctor
-        return isinstance(construct, type) and issubclass(construct, classes)
+    def _check_channels_differ_from_columns(self, shapes: list[tf.TensorShape]) -> None:
+        """Refuses to guess if weights that were trained by column would load without an error."""
+        for index in self._given_channels_last:
+            _, channels, _, width = shapes[index].as_list()
+            if channels != width and normalizers.has_variables(self._normalizers[index]):
+                return
+        raise ValueError(
+            f"{self.scope_name} has data_format='NCHW', and its variables have the same shapes "
+            "whether it normalizes channels or columns. Construct the network with "
+            "normalize_by='channel', or with normalize_by='column' for weights that were trained "
+            "that way."
+        )
+
+    def _forwards_to(self) -> list[Layer]:
+        return [*self._normalizers, lambda *, is_training, test_local_stats: None]
 
     def _for_normalizers(self, options: dict[str, Any]) -> dict[str, Any]:
-        if self._normalizes_with(BatchNorm, BatchNormV2) and "is_training" not in options:
+        taken = self._taken_by_normalizers(options)
+        if unknown := sorted(options.keys() - {*taken, *_FLAGS}):
+            raise TypeError(
+                f"{self.scope_name} got the keyword argument {unknown[0]!r}, which none of its "
+                "normalization modules takes. Check its spelling, or leave it out."
+            )
+        if "is_training" in options and any(map(normalizers.says_training, self._normalizers)):
+            taken.pop("is_training", None)
+            flag = keywords.for_keras(options["is_training"], self.scope_name)
+            taken.setdefault("training", flag)
+        return taken
+
+    def _taken_by_normalizers(self, options: dict[str, Any]) -> dict[str, Any]:
+        if not self._normalizers:
+            return {}
+        if "is_training" not in options and normalizers.requires_is_training(self._normalizers[0]):
             raise ValueError(
                 f"{self.scope_name} has batch normalization, so it needs to be told whether it is "
                 "training: net(inputs, is_training=True)."
@@ -219,8 +288,8 @@ class ConvNet2D(WeightedModule, Transposable):
     ) -> "ConvNet2D":
         """A network that goes through this one's shapes in reverse, with its own variables.
 
-        An argument that is None is this network's, with lists reversed. `use_batch_norm` and
-        `batch_norm_config` have no effect: use `normalization_ctor` and `normalization_kwargs`.
+        An argument that is None is this network's, with lists reversed. With
+        `use_batch_norm=False` it has neither of the two batch norms, but keeps any other norm.
         """
         changes = {key: value for key, value in given(locals()).items() if value is not None}
         if any(max(layer.rate) > 1 for layer in self._layers if isinstance(layer, Conv2D)):
@@ -233,13 +302,6 @@ class ConvNet2D(WeightedModule, Transposable):
                 f"{self.scope_name}: its transpose needs output_channels for {self._num_layers} "
                 f"layers, but got {output_channels!r}."
             )
-        for key in ("use_batch_norm", "batch_norm_config"):
-            if key in changes and changes.pop(key) != getattr(self, key):
-                warnings.warn(
-                    f"{self.scope_name}.transpose ignores {key}, as in Sonnet 1. Pass "
-                    "normalization_ctor and normalization_kwargs.",
-                    stacklevel=2,
-                )
         mirrored = {
             "name": f"{self.module_name}_transpose",
             "output_channels": [layer._count_input_channels for layer in self._layers[::-1]],
@@ -249,18 +311,34 @@ class ConvNet2D(WeightedModule, Transposable):
             "use_bias": self._use_bias[::-1],
             "activation": self._activation,
             "activate_final": self._activate_final,
-            "normalization_ctor": self._normalization_ctor,
-            "normalization_kwargs": self._normalization_kwargs,
             "normalize_final": self._normalize_final,
+            "normalize_by": self._normalize_by,
             "data_format": self._data_format,
             "custom_getter": self._custom_getter,
             **self._weight_options(),
         }
-        return self._make_transpose(mirrored | changes)
+        return self._make_transpose(mirrored | self._with_normalization(changes))
+
+    def _with_normalization(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `transpose`, with what they keep of this network's normalization."""
+        own = {
+            "normalization_ctor": self._normalization_ctor,
+            "normalization_kwargs": self._normalization_kwargs,
+        }
+        has_batch_norm = self.use_batch_norm or any(
+            map(normalizers.is_batch_norm, self._normalizers)
+        )
+        if bool(changes.get("use_batch_norm", has_batch_norm)) != has_batch_norm:
+            return changes
+        if has_batch_norm and "normalization_ctor" not in changes:
+            changes.pop("use_batch_norm", None)
+            if "batch_norm_config" in changes and "normalization_kwargs" not in changes:
+                own["normalization_kwargs"] = changes.pop("batch_norm_config")
+        return own | changes
 
     def _make_transpose(self, arguments: dict[str, Any]) -> "ConvNet2D":
         shapes = [layer._spatial_input_shape for layer in self._layers[::-1]]
-        return ConvNet2DTranspose(output_shapes=shapes, **arguments)
+        return self._variant_of(ConvNet2DTranspose)(output_shapes=shapes, **arguments)
 
     @property
     def layers(self) -> tuple[Any, ...]:
@@ -332,8 +410,9 @@ class ConvNet2D(WeightedModule, Transposable):
 
     @property
     def use_batch_norm(self) -> bool:
-        """Whether `normalization_ctor` is `BatchNorm`."""
-        return self._normalizes_with(BatchNorm)
+        """Whether `normalization_ctor` is `BatchNorm` or a subclass."""
+        construct = self._normalization_ctor
+        return isinstance(construct, type) and issubclass(construct, BatchNorm)
 
 
 class ConvNet2DTranspose(ConvNet2D):
@@ -368,6 +447,7 @@ class ConvNet2DTranspose(ConvNet2D):
         data_format: str = "NHWC",
         custom_getter: CustomGetter = None,
         name: str | None = "conv_net_2d_transpose",
+        normalize_by: str | None = None,
     ) -> None:
         arguments = given(locals())
         self._output_shapes: Any = arguments.pop("output_shapes")
@@ -375,14 +455,14 @@ class ConvNet2DTranspose(ConvNet2D):
 
     def _make_layer(self, index: int) -> Convolution:
         self._output_shapes = self._per_layer(self._output_shapes, "output_shapes")
-        return Conv2DTranspose(
+        return self._variant_of(Conv2DTranspose)(
             output_shape=self._output_shapes[index],
             name=f"conv_2d_transpose_{index}",
             **self._arguments_of(index),
         )
 
     def _make_transpose(self, arguments: dict[str, Any]) -> ConvNet2D:
-        return ConvNet2D(**arguments)
+        return self._variant_of(ConvNet2D)(**arguments)
 
     @property
     def output_shapes(self) -> tuple[Any, ...]:
