@@ -99,6 +99,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     _lends_getter = False  # If true, see `layers.wrapper.Wrapper`.
     _lending_getter: Callable[[], contextlib.AbstractContextManager[None]]
     _custom_getter: CustomGetter = None
+    _trains_in_half_precision = False  # If true, optimizers are not kept from such weights.
     _is_connected = False
     _graph_function: GraphFunction | None = None
 

@@ -32,10 +32,12 @@ class Asked(Picklable, kind="asked"):
         options: Further arguments of `get_variable`.
         is_from_constructor: No call has been seen to ask for it.
         is_lent: The getter of a wrapper around the module has had it too.
+        followers: The full names of the getters' variables that start from the weight.
         notes: By the name of a variable and the kind of a getter, nearest to the variable first.
     """
 
     is_from_constructor = is_lent = False
+    followers: frozenset[str] = frozenset()
 
     def __init__(self, name: str, role: Role | None, request: dict[str, Argument]) -> None:
         self.name, self.role = name, role

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors
-from . import context, naming
+from . import context, half_precision, holdings, naming
 from .context import Call
 from .hints import DTypeLike, Getter, Initializer, Regularizer, Reuse, ShapeLike, TensorLike, Weight
 from .private_tf import tf_graphs, tf_scopes
@@ -145,6 +145,7 @@ def _create(
     initializer = options["initializer"] = for_new_variable(options["initializer"])
     if (substitute := call.rules.policy.create(name, options)) is not None:
         return substitute
+    half_precision.guard(name, options, [each.owner for each in call.stack()])
     if tf.inside_function():
         options["use_resource"] = True  # Functions cannot assign to reference variables.
     if graph is None:  # TensorFlow's own store and collections would keep the variable for good.
@@ -221,6 +222,7 @@ def watch_creation(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> t
             stored = StoredVariable(name, variable, call.maker, None, kwargs.get("collections"))
             stored.is_adopted = True
             call.scope.usage.store.add(stored)
+            holdings.note_running_keras_layer(call.scope.usage)
             _note(call, stored.created, stored)
     return variable
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from . import naming
+from . import half_precision, naming
 from .asked import Asked
 from .hints import DTypeLike, Getter, Regularizer, ShapeLike
 from .pickling import Picklable
@@ -56,6 +56,7 @@ class StoredVariable(Picklable, kind="variable"):
         self.dtype = tf.as_dtype(value.dtype).base_dtype
         self.graph = tf_graphs.outermost_graph()
         self.created = next(clock)
+        half_precision.refuse_early(self.parts)
 
     def __getstate__(self) -> dict[str, Any]:
         details = [tf_variables.details(part) for part in self.parts]
@@ -65,6 +66,7 @@ class StoredVariable(Picklable, kind="variable"):
         for part, details in zip(fields["parts"], fields.pop("details"), strict=True):
             tf_variables.set_details(part, details)
         vars(self).update(fields, role=fields["role"] and Role(*fields["role"]))
+        half_precision.refuse_early(self.parts)
 
     def is_in(self, collection: str) -> bool:
         """Whether graph mode would have put the variable in `collection`."""

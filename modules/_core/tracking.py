@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from typing import Any
 
 import tensorflow as tf
@@ -10,9 +10,12 @@ import tensorflow as tf
 from . import context, copying, selection, variables
 from .holdings import HasScope
 from .pickling import Picklable
-from .private_tf import tf_variables
+from .private_tf import tf_restoring, tf_variables
 from .scope import ModuleScope
 from .store import StoredVariable, Usage
+
+# Each is told when a checkpoint's restore reaches a module, before any variable gets its value.
+restore_listeners: list[Callable[[Usage, tf_restoring.Restore], None]] = []
 
 
 class ScopeOwner(HasScope, tf_variables.AutoTrackable):
@@ -56,6 +59,18 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
         if found is None and name.startswith("@"):
             self.__dict__.setdefault("_awaited_keys", set()).add(name)
         return found
+
+    @property
+    def _update_uid(self) -> int:
+        """The number of the last restore, which sets it on each object that it reaches."""
+        return self._self_update_uid
+
+    @_update_uid.setter
+    def _update_uid(self, number: int) -> None:
+        self._self_update_uid = number
+        if self._module_scope is not None:
+            for listener in restore_listeners:
+                listener(self._module_scope.usage, tf_restoring.Restore.numbered(number))
 
     def _name_based_attribute_restore(self, checkpoint: object) -> None:
         if self._module_scope is not None:

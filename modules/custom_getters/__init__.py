@@ -6,12 +6,13 @@ from .. import _on_demand
 
 if TYPE_CHECKING:
     from . import bayes_by_backprop
-    from .averaging import evaluating, running_average
+    from .averaging import running_average
     from .chaining import chain
     from .context import Context
     from .freezing import non_trainable, stop_gradient
     from .lora_getter import lora
     from .overriding import override_args, override_default_args
+    from .phase import evaluating, training
     from .precision import mixed_precision
     from .pruning import prune
     from .quantizing import quantize
@@ -40,5 +41,6 @@ __all__ = [
     "running_average",
     "spectral_norm",
     "stop_gradient",
+    "training",
     "weight_norm",
 ]

@@ -1,40 +1,23 @@
-"""Evaluation: the switch for it, and running averages of weights to use under it."""
+"""Running averages of weights, to evaluate with."""
 
-import contextlib
 import numbers
 
 import tensorflow as tf
 
-from .._core import context
 from .._core.hints import Getter, Weight
 from .._core.private_tf import tf_functions
-from .._core.rules import EVALUATING
 from ..base import AbstractModule
 from ..transforms import renewing
-from .request import stored_variable, widened
+from .request import stored_variable, wide_type, widened
 from .weight_getter import WeightGetter, WeightRequest
-
-
-def evaluating() -> contextlib.AbstractContextManager[None]:
-    """A block in which getters evaluate rather than train.
-
-    `running_average` gives its averages, `lora` drops nothing, and `spectral_norm` leaves its
-    vectors as they are. Modules still go by their own `is_training`. A `tf.function` that is
-    called in the block gets a trace of its own.
-
-    >>> linear = snt.Linear(1, custom_getter=snt.custom_getters.lora(1, dropout=0.5))
-    >>> with snt.custom_getters.evaluating():
-    ...     linear(tf.ones([1, 3])).shape
-    TensorShape([1, 1])
-    """
-    return context.switched_on(EVALUATING)
 
 
 def running_average(decay: float = 0.999) -> Getter:
     """Makes a getter that keeps a running average of each trainable weight, to evaluate with.
 
     The average of `w` is the state `w_average`, in float32 or wider. It starts as `w`, moves at
-    each `snt.update_averages`, and takes the place of `w` inside `evaluating()`.
+    each `snt.update_averages`, and takes the place of `w` inside `evaluating()`. A call with
+    `is_training=False` alone still reads `w`, since gradients may have to flow through it.
 
     Args:
         decay: The share of the average that each update keeps.
@@ -67,9 +50,8 @@ class _Average(WeightGetter, kind="running_average"):
     def _compute(self, weight: Weight, request: WeightRequest) -> Weight:
         """Unlike `transform`, it leaves a variable or a lazy weight as it is in training."""
         dtype = tf.as_dtype(weight.dtype).base_dtype
-        wide = dtype if dtype.size >= 4 else tf.float32
         average = request.add_variable(
-            "average", weight.shape, from_weight=widened, dtype=wide, is_state=True
+            "average", weight.shape, from_weight=widened, dtype=wide_type(dtype), is_state=True
         )
         if renewing.in_force(self.kind):
             request.set_state("average", average + (1 - self.decay) * (widened(weight) - average))

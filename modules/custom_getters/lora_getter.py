@@ -11,16 +11,16 @@ import tensorflow as tf
 
 from .. import initializers
 from .._core import context, variables
-from .._core.hints import Getter, Weight
+from .._core.hints import Flag, Getter, Weight
 from .._core.private_tf import tf_functions, tf_graphs, tf_variables
 from .._core.roles import Role
-from .._core.rules import EVALUATING, WITHOUT_DROPOUT
 from .._core.store import StoredVariable
 from ..base import AbstractModule
 from ..transforms.each_weight import checked_usage, place_of
-from .low_rank_weight import LowRankWeight, dora_gain
+from . import phase
+from .low_rank_weight import Dropout, LowRankWeight, dora_gain
 from .precision import before_cast
-from .request import MatrixView, Request, RequestGetter, is_matrix, stored_variable
+from .request import MatrixView, Request, RequestGetter, is_matrix, stored_variable, type_to_train
 
 _SUFFIXES = ("_lora_a", "_lora_b", "_lora_m")
 
@@ -30,12 +30,14 @@ def lora(rank: int, alpha: float | None = None, dropout: float = 0.0, dora: bool
 
     `w_lora_b` starts at zero, so the first output is the base model's. A kernel is seen as a matrix
     whose columns are its output axes. Biases and other vectors are frozen and get no factors.
-    Products and look-ups use the factors of a matrix, and only other ops compute the sum.
+    Products and look-ups use the factors of a matrix, and only other ops compute the sum. The
+    factors of a half-precision weight are float32.
 
     Args:
         rank: The inner size of the two factors.
         alpha: By default `rank`, which leaves the product unscaled.
-        dropout: The share of the term's inputs that is zeroed, except inside `evaluating()`.
+        dropout: The share of the term's inputs that is zeroed in training. Each call then has to
+            say whether it trains, with `is_training` or inside `training()` or `evaluating()`.
         dora: Whether each column of the sum is scaled to the length of `w`'s own plus `w_lora_m`,
             which starts at zero. That is weight-decomposed LoRA, or DoRA.
 
@@ -50,7 +52,10 @@ def lora(rank: int, alpha: float | None = None, dropout: float = 0.0, dora: bool
         raise ValueError(f"lora: alpha must be a finite number or None, but got {alpha!r}.")
     if not (isinstance(dropout, numbers.Real) and 0 <= dropout < 1):
         raise ValueError(f"lora: dropout must be at least 0 and below 1, but got {dropout!r}.")
-    return _Lora(int(rank), float(rank if alpha is None else alpha), float(dropout), bool(dora))
+    if dora not in (True, False):
+        raise TypeError(f"lora: dora must be True or False, but got {dora!r}.")
+    alpha = rank if alpha is None else alpha
+    return _Lora(int(rank), float(alpha), float(dropout), bool(dora), trains_by_default=False)
 
 
 class _Term(NamedTuple):
@@ -67,17 +72,18 @@ class _Lora(RequestGetter, kind="lora"):
     alpha: float
     dropout: float = 0.0
     dora: bool = False
+    trains_by_default: bool = True  # Pickles and Keras files that lack the field were made so.
 
     def __repr__(self) -> str:
         more = f", dropout={self.dropout}" * bool(self.dropout) + ", dora=True" * self.dora
         return f"lora(rank={self.rank}, alpha={self.alpha}{more})"
 
     def steadiness(self) -> bool:
-        return not self._dropout_now()
+        return not self.dropout or self._is_training() is False
 
-    def _dropout_now(self) -> float:
-        is_off = context.is_switched_on(EVALUATING) or context.is_switched_on(WITHOUT_DROPOUT)
-        return 0.0 if is_off else self.dropout
+    def _is_training(self) -> Flag | None:
+        answer = phase.is_training()
+        return True if answer is None and self.trains_by_default else answer
 
     def answer(self, request: Request) -> Weight:
         if request.is_companion or not request.is_parameter:
@@ -96,6 +102,7 @@ class _Lora(RequestGetter, kind="lora"):
         axes, dtype = request.role.column_axes, tf.as_dtype(weight.dtype).base_dtype
         view, scale = MatrixView(weight.shape, axes), self.alpha / self.rank
         names = [request.name + suffix for suffix in _SUFFIXES[: 2 + self.dora]]
+        dtype = type_to_train(names[0], dtype)
         own = functools.partial(request.companion, dtype=dtype, initializer=initializers.zeros)
         random = initializers.fan_in_normal(view.rows)
         a = own(names[0], Role("kernel"), shape=(view.rows, self.rank), initializer=random)
@@ -107,7 +114,12 @@ class _Lora(RequestGetter, kind="lora"):
         _note_term(names[1], scale, axes, dict(answers))
         with request.name_scope(self.kind):
             gain = dora_gain(weight, (a, b), scale, view, *growth) if self.dora else None
-            adapted = LowRankWeight(weight, (a, b), scale, view, gain, self._dropout_now())
+            dropout = (
+                None
+                if self.steadiness()
+                else Dropout(self.dropout, self._is_training(), request.name)
+            )
+            adapted = LowRankWeight(weight, (a, b), scale, view, gain, dropout)
             return adapted if view.is_plain else adapted.dense()
 
 
@@ -131,7 +143,8 @@ def _is_as_stored(name: str, answer: Weight) -> bool:
 def merge_lora(module: AbstractModule) -> tf.Operation | None:
     """Adds each low-rank term of `module` to its weight and zeroes the term, so outputs stay.
 
-    The weights then load into a model without LoRA. Merging again changes nothing.
+    The weights then load into a model without LoRA. Merging again changes nothing. A half-precision
+    weight rounds the sum, and so loses a term that is smaller than its own precision.
 
     Returns:
         In graph mode, the op to run. Elsewhere the assignments happen as part of the call.

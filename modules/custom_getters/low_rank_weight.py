@@ -1,11 +1,32 @@
 """A weight plus a term of low rank, which products and look-ups use without adding the two."""
 
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from .._core import noise
-from .._core.hints import Weight
+from .._core.hints import Flag, Weight
 from .._core.lazy import LazyWeight
 from .request import MatrixView, widened
+
+
+class Dropout(NamedTuple):
+    """The dropout of one weight's term, in one call."""
+
+    rate: float
+    is_training: Flag | None
+    weight_name: str
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        """`inputs`, in training with the share `rate` zeroed."""
+        if self.is_training is None:
+            raise TypeError(
+                f"{self.weight_name!r} has lora(dropout={self.rate}), so it has to be told whether "
+                "it trains. Pass is_training=True or is_training=False to the model. If that has "
+                "no such argument, call it inside `with snt.custom_getters.training():` or "
+                "`with snt.custom_getters.evaluating():`."
+            )
+        return noise.dropout(inputs, self.rate, self.is_training)
 
 
 class LowRankWeight(LazyWeight):
@@ -13,7 +34,7 @@ class LowRankWeight(LazyWeight):
 
     Args:
         view: How the weight is a matrix. Only a weight that is that matrix has short ways.
-        dropout: The share of the term's inputs to zero.
+        dropout: That of the term's inputs, if any.
     """
 
     def __init__(
@@ -23,7 +44,7 @@ class LowRankWeight(LazyWeight):
         scale: float,
         view: MatrixView,
         gain: tf.Tensor | None = None,
-        dropout: float = 0.0,
+        dropout: Dropout | None = None,
     ) -> None:
         super().__init__(base.shape, base.dtype)
         self._base, (self._a, self._b), self._scale = base, factors, scale
@@ -37,7 +58,7 @@ class LowRankWeight(LazyWeight):
         """The sum. With no inputs at hand, dropout zeroes the same ones for all examples."""
         a = widened(self._a)
         if self._dropout:
-            a *= noise.dropout(tf.ones([self._view.rows, 1], a.dtype), self._dropout)
+            a *= self._dropout(tf.ones([self._view.rows, 1], a.dtype))
         term = tf.matmul(a, self._scale * widened(self._b))
         if self._gain is None:
             return tf.cast(widened(self._base) + self._view.to_kernel(term), self.dtype)
@@ -48,18 +69,20 @@ class LowRankWeight(LazyWeight):
         """`inputs @ base + inputs @ a @ b`, or the same for the transpose."""
         inputs = self._gained(inputs) if transposed else inputs
         first, second = (self._b, self._a) if transposed else (self._a, self._b)
-        narrow = tf.matmul(noise.dropout(inputs, self._dropout), first, transpose_b=transposed)
+        wide = tf.cast(inputs, first.dtype.base_dtype)
+        dropped = self._dropout(wide) if self._dropout else wide
+        narrow = tf.matmul(dropped, first, transpose_b=transposed)
         term = tf.matmul(self._scaled(narrow), second, transpose_b=transposed)
-        outputs = tf.matmul(inputs, self._base, transpose_b=transposed) + term
+        outputs = _sum(tf.matmul(inputs, self._base, transpose_b=transposed), term)
         return outputs if transposed else self._gained(outputs)
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
         """`base[ids] + a[ids] @ b`. Ids are nothing that dropout could zero."""
         base, a = (tf.gather(_whole(each), ids) for each in (self._base, self._a))
         if a.shape.rank is not None and a.shape.rank >= 2:
-            return self._gained(base + tf.matmul(self._scaled(a), self._b))
+            return self._gained(_sum(base, tf.matmul(self._scaled(a), self._b)))
         term = tf.matmul(tf.reshape(self._scaled(a), [-1, self._b.shape[0]]), self._b)
-        return self._gained(base + tf.reshape(term, tf.shape(base)))
+        return self._gained(_sum(base, tf.reshape(term, tf.shape(base))))
 
     def cast(self, dtype: tf.DType) -> Weight:
         """The same from narrowed parts."""
@@ -79,7 +102,17 @@ class LowRankWeight(LazyWeight):
         return values if self._scale == 1 else values * self._scale
 
     def _gained(self, values: tf.Tensor) -> tf.Tensor:
-        return values if self._gain is None else values * tf.cast(self._gain, values.dtype)
+        if self._gain is None:
+            return values
+        wide = self._b.dtype.base_dtype
+        return tf.cast(tf.cast(values, wide) * tf.cast(self._gain, wide), values.dtype)
+
+
+def _sum(base: tf.Tensor, term: tf.Tensor) -> tf.Tensor:
+    """`base + term` in the type of `base`. The term may be wider, and is added before rounding."""
+    if base.dtype == term.dtype:
+        return base + term
+    return tf.cast(tf.cast(base, term.dtype) + term, base.dtype)
 
 
 def _whole(weight: Weight) -> Weight:

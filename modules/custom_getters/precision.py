@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from .._core.half_precision import HALF_TYPES
 from .._core.hints import Getter, Weight
 from .._core.lazy import LazyWeight
 from .request import Request, RequestGetter
@@ -11,7 +12,8 @@ def mixed_precision() -> Getter:
     """Makes a getter that stores float32, and hands out the float16 or bfloat16 that was asked for.
 
     Gradients, regularizers and checkpoints see float32. Variables of other types, and state that
-    a module assigns to, are left as they are.
+    a module assigns to, are left as they are. Given to `add_getter`, it replaces half-precision
+    weights by float32 copies, which optimizers can train.
 
     >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.mixed_precision())
     >>> linear(tf.ones([1, 3], tf.bfloat16)).dtype
@@ -28,7 +30,7 @@ class _MixedPrecision(RequestGetter, kind="mixed_precision"):
 
     def answer(self, request: Request) -> Weight:
         start, dtype = request.start, request.dtype
-        if dtype not in (tf.float16, tf.bfloat16) or not request.is_parameter:
+        if dtype not in HALF_TYPES or not request.is_parameter:
             return request.pass_on()
         wide_start = {} if start is None else {"initializer": tf.cast(start, tf.float32)}
         stored = request.read(self.kind, dtype=tf.float32, **wide_start)

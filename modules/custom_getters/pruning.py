@@ -4,8 +4,10 @@ import functools
 import numbers
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from .._core import runtime_checks
 from .._core.hints import Getter, Scalar
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
@@ -32,6 +34,15 @@ def _check(sparsity: object, caller: str) -> None:
     is_number = isinstance(sparsity, numbers.Real) and not isinstance(sparsity, bool)
     if not (is_number and 0 <= sparsity <= 1):  # type: ignore[operator]
         raise ValueError(f"{caller}: sparsity must be a number from 0 to 1, but got {sparsity!r}.")
+
+
+def _checked_tensor(sparsity: tf.Tensor) -> tf.Tensor:
+    """A sparsity from a schedule. XLA cannot raise an error, so there a wrong one becomes NaN."""
+    if (known := tf.get_static_value(sparsity)) is not None:
+        _check(np.asarray(known, np.float64).tolist(), "renew_masks")
+        return sparsity
+    share, message = tf.cast(sparsity, tf.float64), "renew_masks: sparsity must be from 0 to 1:"
+    return runtime_checks.checked(share, (share >= 0) & (share <= 1), message, share)
 
 
 def mask_of(weight: tf.Tensor, sparsity: Scalar) -> tf.Tensor:
@@ -62,7 +73,10 @@ class _Prune(WeightGetter, kind="prune"):
         )
         if renewal := renewing.in_force(self.kind):
             sparsity = self.sparsity if renewal.argument is None else renewal.argument
-            request.set_state("mask", mask := mask_of(weight, sparsity))
+            mask = tf.where(
+                tf.math.is_nan(tf.cast(sparsity, tf.float32)), mask, mask_of(weight, sparsity)
+            )
+            request.set_state("mask", mask)
         return tf.where(mask, weight, tf.zeros([], weight.dtype))
 
     def _details(self) -> dict[str, Any]:
@@ -77,7 +91,8 @@ def renew_masks(module: AbstractModule, sparsity: Scalar | None = None) -> tf.Op
 
     Args:
         module: A connected module.
-        sparsity: A number or tensor, as from a schedule; by default each getter's own.
+        sparsity: A number or tensor, as from a schedule; by default each getter's own. One
+            outside 0 to 1 is an error. XLA cannot raise that, and leaves the masks as they are.
 
     Returns:
         In graph mode, the op to run. Elsewhere the assignments happen as part of the call.
@@ -88,6 +103,8 @@ def renew_masks(module: AbstractModule, sparsity: Scalar | None = None) -> tf.Op
     >>> int(np.count_nonzero(linear.w))
     10
     """
-    if not (sparsity is None or tf.is_tensor(sparsity)):
+    if tf.is_tensor(sparsity):
+        sparsity = _checked_tensor(tf.convert_to_tensor(sparsity))
+    elif sparsity is not None:
         _check(sparsity, "renew_masks")
     return renewing.renew(module, renewing.Renewal("prune", "_mask", sparsity), "renew_masks")

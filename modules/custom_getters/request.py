@@ -11,11 +11,13 @@ import tensorflow as tf
 from .._core import context, getters, lookup, rereading, roles
 from .._core.asked import Note
 from .._core.context import Reading
+from .._core.half_precision import HALF_TYPES
 from .._core.hints import Argument, Getter, ShapeLike, Weight
 from .._core.lazy import LazyWeight
 from .._core.private_tf import tf_graphs, tf_variables
 from .._core.roles import Role
 from .._core.store import StoredVariable
+from . import restarting
 
 _POSITIONAL = (
     *("shape", "dtype", "initializer", "regularizer", "reuse", "trainable", "collections"),
@@ -119,7 +121,11 @@ class Request:
         shape: Sequence[int],
         dtype: tf.DType,
     ) -> dict[str, Argument]:
-        """The shape and initializer with which the companion `name` starts as `compute(weight)`."""
+        """The shape and initializer with which the companion `name` starts as `compute(weight)`.
+
+        It starts again if a checkpoint restores the weight and has no value for the companion.
+        """
+        restarting.follow(name, lambda: tf.cast(compute(tf.convert_to_tensor(weight)), dtype))
 
         def initialize(shape: ShapeLike, dtype: tf.DType) -> tf.Tensor:
             known = stored_variable(self.name)
@@ -165,6 +171,17 @@ def is_matrix(weight: Weight) -> bool:
     """Whether a getter's answer is floating-point, with a known shape of two axes or more."""
     shape = tf.TensorShape(weight.shape)
     return tf.as_dtype(weight.dtype).is_floating and shape.is_fully_defined() and shape.rank >= 2
+
+
+def wide_type(dtype: tf.DType) -> tf.DType:
+    """float32 in place of a half-precision type, whose numbers are too coarse for small updates."""
+    return tf.float32 if dtype in HALF_TYPES else dtype
+
+
+def type_to_train(name: str, weight_type: tf.DType) -> tf.DType:
+    """The type of a getter's trainable variable. One from an older pickle keeps its own."""
+    stored = stored_variable(name)
+    return weight_type if stored and stored.dtype == weight_type else wide_type(weight_type)
 
 
 def widened(value: Weight) -> tf.Tensor:

@@ -9,11 +9,21 @@ import tensorflow as tf
 
 from .. import initializers
 from .._core import context, getters, lookup, roles, state
-from .._core.hints import Argument, DTypeLike, Getter, Initializer, ShapeLike, TensorLike, Weight
+from .._core.hints import (
+    Argument,
+    DTypeLike,
+    Flag,
+    Getter,
+    Initializer,
+    ShapeLike,
+    TensorLike,
+    Weight,
+)
 from .._core.private_tf import tf_functions
 from .._core.rules import EVALUATING, Steadiness
 from .._core.store import StoredVariable
-from .request import STATE_OPTIONS, Request, stored_variable
+from . import phase
+from .request import STATE_OPTIONS, Request, stored_variable, type_to_train, wide_type
 
 
 class WeightRequest:
@@ -39,8 +49,17 @@ class WeightRequest:
         return self._request.may_be_matrix
 
     @property
+    def is_training(self) -> Flag | None:
+        """Whether the call trains: True, False, a boolean tensor, or None if nobody has said.
+
+        It comes from the nearest `is_training` argument, Keras's `training`, or a block of
+        `custom_getters.training()`. Inside `custom_getters.evaluating()` it is False.
+        """
+        return phase.is_training()
+
+    @property
     def is_evaluating(self) -> bool:
-        """Whether the call is inside `custom_getters.evaluating()`."""
+        """Whether the call is inside `custom_getters.evaluating()`, which asks for averages too."""
         return context.is_switched_on(EVALUATING)
 
     @tf_functions.hidden_from_autograph
@@ -61,7 +80,8 @@ class WeightRequest:
             shape: Its shape.
             initializer: A function of `(shape, dtype)` or a value; by default zeros.
             from_weight: In place of that, a function from the weight to the initial value.
-            dtype: Its type; by default the weight's.
+            dtype: Its type; by default the weight's. A half-precision variable that is not state is
+                stored in float32, so that optimizers can train it, and is returned in this type.
             is_state: Whether `set_state` writes it. If not, it trains where the weight would have.
         """
         name = f"{self.name}_{suffix}"
@@ -69,7 +89,13 @@ class WeightRequest:
             raise ValueError(f"{self._kind}: {name!r} can only be made in transform.")
         if self._kind in self._request.effects:
             raise ValueError(f"{self.name!r} gets {self._kind} twice. Route one getter past it.")
-        sizes, dtype = tf.TensorShape(shape).as_list(), tf.as_dtype(dtype or self._weight.dtype)
+        if from_weight is not None and initializer is not None:
+            raise ValueError(
+                f"{self._kind}: {name!r} has both an initializer and from_weight. Give one of them."
+            )
+        sizes = tf.TensorShape(shape).as_list()
+        wanted = tf.as_dtype(dtype or self._weight.dtype).base_dtype
+        dtype = wanted if is_state else type_to_train(name, wanted)
         options = {"shape": sizes, "initializer": initializer}
         if from_weight is not None:
             options = self._request.start_from(self._weight, from_weight, name, sizes, dtype)
@@ -85,7 +111,8 @@ class WeightRequest:
                 name, roles.STATE, dtype=dtype, **STATE_OPTIONS, **options
             )
         role = roles.Role("kernel" if len(sizes) > 1 else "scale")
-        return self._request.companion(name, role, dtype=dtype, **options)
+        variable = self._request.companion(name, role, dtype=dtype, **options)
+        return variable if dtype == wanted else tf.cast(tf.convert_to_tensor(variable), wanted)
 
     @tf_functions.hidden_from_autograph
     def set_state(self, suffix: str, value: TensorLike) -> None:
@@ -98,6 +125,8 @@ class WeightRequest:
                 "module or template."
             )
         target = context.current().rules.policy.target(stored)
+        if isinstance(value, tf.Tensor) and wide_type(value.dtype) == target.dtype:
+            value = tf.cast(value, target.dtype)
         self._writes[stored] = target.as_value(value, f"{self._kind}: {name!r}")
 
 

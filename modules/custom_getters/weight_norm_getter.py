@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from .._core import roles
 from .._core.hints import Getter, Weight
-from .request import Request, RequestGetter, is_matrix, widened
+from .request import Request, RequestGetter, is_matrix, type_to_train, widened
 
 
 def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
@@ -54,8 +54,9 @@ class _WeightNorm(RequestGetter, kind="weight_norm"):
         summed, units = roles.split_axes(axes, len(shape))
 
         name, measure = f"{request.name}_length", functools.partial(_lengths, summed=summed)
-        start = request.start_from(weight, measure, name, [shape[axis] for axis in units], dtype)
-        length = request.companion(name, roles.Role("scale"), dtype=dtype, **start)
+        wide = type_to_train(name, dtype)
+        start = request.start_from(weight, measure, name, [shape[axis] for axis in units], wide)
+        length = request.companion(name, roles.Role("scale"), dtype=wide, **start)
         request.note(self.kind, {"axes": units}, [name])
         broadcast = [size if axis in units else 1 for axis, size in enumerate(shape)]
         with request.name_scope(self.kind):

@@ -22,12 +22,13 @@ from . import (  # noqa: F401
 from . import counterparts as _counterparts
 
 # isort: split
-from . import nets
+from . import custom_getters, nets
 
 if _typing.TYPE_CHECKING:
     from .. import *  # type: ignore[no-redef]  # noqa: F403
 
 _library = _sys.modules[__name__.partition(".")[0]]
+_counterparts.register(_library.custom_getters, custom_getters)
 _counterparts.register(_library.nets, nets)
 globals().update(_counterparts.exports_like(_library))
 __all__ = list(_library.__all__)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from .._core import context, variables
+from .._core import context, training, variables
 from .._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, observe_connections
 from .._core.hints import Argument, Nest, Weight
 from .._core.private_tf import tf_functions, tf_graphs
@@ -142,13 +142,19 @@ def trace(call: Callable[..., Nest], arguments: Arguments, in_function: bool = T
     def dry_call(tensors: dict[int, tf.Tensor]) -> None:
         filled = [tensors.get(index, leaf) for index, leaf in enumerate(leaves)]
         args, kwargs = tf.nest.pack_sequence_as(arguments, filled)
-        call(*args, **kwargs)
+        with _answering_getters():
+            call(*args, **kwargs)
 
     if in_function:
         tf.function(dry_call).get_concrete_function(specs)
     else:
         with restoring_collections(tf_graphs.default_graph()), tf.name_scope("report"):
             dry_call({i: tf.compat.v1.placeholder(s.dtype, s.shape) for i, s in specs.items()})
+
+
+def _answering_getters() -> contextlib.AbstractContextManager[None]:
+    """Nobody uses a dry run's outputs, so a getter with dropout need not ask whether it trains."""
+    return training.stated(True if training.is_training() is None else None)
 
 
 def _trace(
@@ -217,6 +223,7 @@ def _run_and_undo(module: AbstractModule, arguments: Arguments, watcher: Watcher
         with (
             tf.variable_creator_scope(lambda create, **options: keep(create(**options))),
             watcher.watching(),
+            _answering_getters(),
         ):
             module(*arguments[0], **arguments[1])
     finally:

@@ -52,10 +52,11 @@ def test_an_op_gives_what_it_gives_for_the_sum(name):
 
 
 def test_dropout_acts_on_the_adapters_input_alone():
-    module = adapted(tf.matmul, dropout=0.5)
+    with getters.evaluating():
+        module = adapted(tf.matmul, dropout=0.5)
     w, a, b = (each.numpy() for each in module.variables)
     rows = np.eye(3, dtype=np.float32)[[0] * 64]
-    with snt.use_seed(0):
+    with snt.use_seed(0), getters.training():
         term = module(rows).numpy() - w[0]
     is_kept = np.abs(term).sum(1) > 1e-4
     assert 16 < is_kept.sum() < 48

@@ -12,8 +12,10 @@ import tensorflow as tf
 from ... import errors
 from ..._core import context, seeds
 from ..._core.getters import OwnGetter, with_effect
+from ..._core.half_precision import HALF_TYPES
 from ..._core.hints import Argument, Getter
 from ..._core.private_tf import tf_graphs, tf_scopes
+from ..precision import mixed_precision
 from . import builders, ledger
 from .distributions import Distribution, can_repeat_noise
 from .weight import EstimatorModes, Recipe, Weight
@@ -28,6 +30,7 @@ def bayes_by_backprop_getter(
     sampling_mode_tensor: str | tf.Tensor | tf.Variable | None = None,
     fresh_noise_per_connection: bool = True,
     keep_control_dependencies: bool = False,
+    float32_variables: bool = True,
 ) -> Getter:
     """Makes a getter that replaces each trainable variable with a sample from its posterior.
 
@@ -46,6 +49,8 @@ def bayes_by_backprop_getter(
             is drawn there, on every iteration, rather than once before the loop. In graph mode
             its cost then cannot leave the loop. Eagerly, each iteration is a use of its own. The
             steps of `dynamic_unroll` count as such a body in every mode.
+        float32_variables: Whether the variables of a half-precision weight's distributions are
+            stored in float32, so that optimizers can train them. The builders get them cast.
 
     >>> bbb = snt.custom_getters.bayes_by_backprop
     >>> mode = tf.Variable(bbb.EstimatorModes.sample)
@@ -65,7 +70,8 @@ def bayes_by_backprop_getter(
                 "Call it to make the getter: custom_getter=bayes_by_backprop_getter()."
             )
     recipe = Recipe(posterior_builder, prior_builder, kl_builder, _mode(sampling_mode_tensor))
-    return _BayesianGetter(recipe, fresh_noise_per_connection, not keep_control_dependencies)
+    hoist = not keep_control_dependencies
+    return _BayesianGetter(recipe, fresh_noise_per_connection, hoist, bool(float32_variables))
 
 
 def _mode(given: Any) -> str | tf.Tensor | tf.Variable:
@@ -86,6 +92,7 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
     recipe: Recipe
     fresh: bool
     hoist: bool
+    float32_variables: bool = False  # Pickles and Keras files that lack the field were made so.
 
     def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> tf.Tensor:
         if kwargs.get("trainable") is False:
@@ -104,6 +111,8 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
         graph = ledger.keeping_graph()
         recipe = self.recipe if graph is None else _for_graph(self.recipe, graph)
         getter = functools.partial(with_effect, self.kind, getter)
+        if self.float32_variables and dtype in HALF_TYPES:
+            getter = functools.partial(mixed_precision(), getter)
         weight = Weight(recipe, getter, name, tf_scopes.current_scope().name, args, kwargs)
         hoisted = self.hoist and _can_leave_control_flow()
         with _outside_control_flow(graph) if hoisted else contextlib.nullcontext():
