@@ -56,7 +56,10 @@ class Arrays(abc.ABC):
 
     @abc.abstractmethod
     def refuse(self, examples: Array, problem: str, arrays: Sequence[Array]) -> Sequence[Array]:
-        """`arrays`, after a check that fails with `problem` if any of `examples` is true."""
+        """`arrays`, after a check that fails with `problem` if any of `examples` is true.
+
+        Where it cannot fail, those examples' floats become NaN.
+        """
 
     @abc.abstractmethod
     def known(self, array: Array) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .._core import runtime_checks
 from .._core.hints import DTypeLike, Size, TensorLike
 from .arrays import Arrays, without_loss
 from .backend import Backend
@@ -21,7 +22,8 @@ class TensorFlowBackend(Backend):
 
     Args:
         safety_checks: Whether overflow, underflow and other mistakes that only show when the ops
-            run raise `tf.errors.InvalidArgumentError`. XLA leaves these checks out regardless.
+            run raise `tf.errors.InvalidArgumentError`. XLA cannot raise it, so there such an
+            example reads NaN from then on, if its type has that value.
 
     >>> full = snt.batched.VariableAllocation.FULL
     >>> x = snt.batched.TensorFlowBackend().create_variable("x", full, (tf.float32, []), 4, 2)
@@ -83,7 +85,7 @@ class _Tensors(Arrays):
             array = _shaped(array, tf.TensorShape([None] * shape.rank))
             wanted, given = tf.shape(like)[:axes], tf.shape(array)
             equal = tf.reduce_all(tf.equal(wanted, given))
-            (array,) = _after(equal, [f"{problem}: shape", wanted, "not", given], [array])
+            array = runtime_checks.checked(array, equal, f"{problem}: shape", wanted, "not", given)
         return _shaped(array, shape)
 
     def refuse(
@@ -91,8 +93,8 @@ class _Tensors(Arrays):
     ) -> Sequence[tf.Tensor]:
         if not self.safety_checks:
             return arrays
-        message = [f"{problem}. Examples:", tf.where(examples)[:, 0]]
-        return _after(~tf.reduce_any(examples), message, arrays)
+        is_valid, message = ~examples, (f"{problem}. Examples:", tf.where(examples)[:, 0])
+        return [runtime_checks.checked(each, is_valid, *message) for each in arrays]
 
     def known(self, array: tf.Tensor) -> np.ndarray | None:
         return tf.get_static_value(array)
@@ -104,14 +106,3 @@ class _Tensors(Arrays):
 def _shaped(tensor: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
     """`tensor`, known to have `shape`: a loop variable may not lose any of its static shape."""
     return tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
-
-
-def _after(
-    condition: tf.Tensor, message: list[str | tf.Tensor], tensors: Sequence[tf.Tensor]
-) -> Sequence[tf.Tensor]:
-    """`tensors`, computed only once `condition` has been asserted."""
-    check = tf.debugging.Assert(condition, message, summarize=10)
-    if tf.executing_eagerly():
-        return tensors
-    with tf.control_dependencies([check]):
-        return [tf.identity(tensor) for tensor in tensors]

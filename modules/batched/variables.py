@@ -216,6 +216,9 @@ class FullVariable(Variable):
 
     Values shift along the stack. That costs no more than writing one slot of an immutable array,
     and needs no gather or scatter, so gradients stay dense and shapes static.
+
+    Where an overflow or underflow raises no error, as under XLA, the example's count becomes -1 for
+    good. No update can then hide that it has lost a value.
     """
 
     __slots__ = ()
@@ -229,25 +232,37 @@ class FullVariable(Variable):
             arrays.zeros(batch_size, (), arrays.dtype("int32")),
         )
 
+    def _read(self) -> Array:
+        top, _, count = self._parts
+        problem = "had a stack overflow or underflow in compiled code, which could not report it"
+        return self._arrays.refuse(count < 0, self._says(problem), [top])[0]
+
     def _push(self, mask: TensorLike) -> Sequence[Array]:
         arrays, mask, depth = self._arrays, self._as_mask(mask), self._spec.max_stack_depth
         problem = f"had a stack overflow: max_stack_depth={depth} counts the top. Raise it"
-        is_full = self._parts[2] >= depth - 1
-        top, saved, count = arrays.refuse(mask & is_full, self._says(problem), self._parts)
+        top, saved, count = self._parts
+        count = self._counted(mask, 1, count >= depth - 1, problem)
         shifted = arrays.join(top[:, None], saved)[:, :-1]
-        return top, arrays.select(mask, shifted, saved), arrays.select(mask, count + 1, count)
+        return top, arrays.select(mask, shifted, saved), count
 
     def _pop(self, mask: TensorLike) -> Sequence[Array]:
         arrays, mask = self._arrays, self._as_mask(mask)
         problem = "had a stack underflow: it has no saved value. Push before each pop"
-        is_empty = self._parts[2] <= 0
-        top, saved, count = arrays.refuse(mask & is_empty, self._says(problem), self._parts)
+        top, saved, count = self._parts
+        count = self._counted(mask, -1, count <= 0, problem)
         rotated = arrays.join(saved, top[:, None])  # The old top only fills the vacant last slot.
         return (
             arrays.select(mask, rotated[:, 0], top),
             arrays.select(mask, rotated[:, 1:], saved),
-            arrays.select(mask, count - 1, count),
+            count,
         )
+
+    def _counted(self, mask: Array, change: int, is_at_limit: Array, problem: str) -> Array:
+        """The counts after a push or a pop. Each read depends on them, and so on this check."""
+        arrays, fails = self._arrays, mask & is_at_limit
+        (count,) = arrays.refuse(fails, self._says(problem), self._parts[2:])
+        changed = arrays.select(mask, count + change, count)
+        return arrays.select(fails | (count < 0), count * 0 - 1, changed)
 
 
 _KINDS: dict[VariableAllocation, type[Variable]] = {

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .. import errors
+from .._core import runtime_checks
 from .._core.hints import CustomGetter, Layer, TensorLike
-from . import checks
+from . import checks, keras_masks
+from .shapes import sizes_of
 from .structure import BatchApply
 from .wrapper import Wrapper
 
@@ -32,6 +34,9 @@ class AttentiveRead(Wrapper):
     [[2.0]]
     """
 
+    _uses_up_keras_masks = True
+    _stretches_mask = False  # Whether a mask of one column counts for all slots.
+
     def __init__(
         self,
         attention_logit_mod: Layer,
@@ -49,9 +54,11 @@ class AttentiveRead(Wrapper):
         Args:
             memory: `[batch, slots, word size]`.
             query: `[batch, query size]`.
-            memory_mask: `[batch, slots]` booleans: the slots to read, at least one in each row.
+            memory_mask: `[batch, slots]` booleans: the slots to read. A row without one is an
+                error, or under XLA gives NaN. A Keras mask on `memory` hides slots too. NaN and
+                infinity in a hidden slot count as zero.
         """
-        owner = self.scope_name
+        owner, keras_mask = self.scope_name, keras_masks.heeded_by(self, memory)
         memory = self._with_axes(memory, "memory", "batch", "slots", "word size")
         query = self._with_axes(query, "query", "batch", "query size")
         shapes = f"memory has shape {memory.shape} and query {query.shape}"
@@ -61,6 +68,12 @@ class AttentiveRead(Wrapper):
             )
         if not memory.shape[:1].is_compatible_with(query.shape[:1]):
             raise ValueError(f"{owner}: {shapes}, but their batch sizes must be the same.")
+        mask = None if keras_mask is None else keras_masks.over(memory, keras_mask)[..., 0]
+        if memory_mask is not None:
+            memory, given = self._with_mask(memory, memory_mask)
+            mask = given if mask is None else given & mask
+        if mask is not None:
+            memory = checks.finite_where_hidden(memory, mask)
 
         queries = tf.tile(query[:, None], [1, tf.shape(memory)[1], 1])
         score = BatchApply(self._attention_logit_mod, name="batch_apply_attention_logit")
@@ -72,28 +85,31 @@ class AttentiveRead(Wrapper):
                 f"snt.Linear(1) does, but gave {scores.shape[2:]}."
             )
         logits = tf.squeeze(scores, 2)
-        if memory_mask is not None:
-            logits = self._masked(logits, memory_mask)
+        if mask is not None:
+            logits = runtime_checks.checked(
+                tf.where(mask, logits, tf.constant(logits.dtype.min, logits.dtype)),
+                tf.reduce_any(mask, axis=1),
+                f"{owner}: a row of memory_mask is all false, which leaves nothing to read.",
+            )
         weights = tf.nn.softmax(logits)
         return AttentionOutput(tf.reduce_sum(weights[:, :, None] * memory, axis=1), weights, logits)
 
-    def _masked(self, logits: tf.Tensor, mask: TensorLike) -> tf.Tensor:
+    def _with_mask(self, memory: tf.Tensor, mask: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
+        """Both as tensors, after a check that the mask suits the memory."""
         owner = self.scope_name
         mask = self._with_axes(mask, "memory_mask", "batch", "slots")
         if mask.dtype.base_dtype != tf.bool:
             raise TypeError(f"{owner}: memory_mask must be boolean, but is {mask.dtype.name}.")
         sizes = [None if size == 1 else size for size in mask.shape.as_list()]
-        if not logits.shape.is_compatible_with(sizes):
+        if not memory.shape[:2].is_compatible_with(sizes):
             raise ValueError(
                 f"{owner}: memory_mask has shape {mask.shape}, but [batch, slots] is "
-                f"{logits.shape}."
+                f"{memory.shape[:2]}."
             )
-        has_slots = tf.debugging.Assert(
-            tf.reduce_all(tf.reduce_any(mask, axis=1)),
-            [f"{owner}: a row of memory_mask is all false, which leaves nothing to read."],
-        )
-        with tf.control_dependencies([has_slots]):
-            return tf.where(mask, logits, tf.constant(logits.dtype.min, logits.dtype))
+        if not self._stretches_mask:
+            problem = f"{owner}: memory_mask needs a column for each slot of the memory."
+            memory = runtime_checks.of_size(memory, sizes_of(mask)[1], sizes_of(memory)[1], problem)
+        return memory, mask
 
     def _with_axes(self, value: TensorLike, what: str, *axes: str) -> tf.Tensor:
         tensor = checks.as_tensor(value)

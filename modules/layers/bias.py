@@ -46,6 +46,7 @@ class AddBias(WeightedModule, Transposable):
     POSSIBLE_INITIALIZER_KEYS = frozenset({"b"})
 
     _sizes: tuple[int, ...] | None = None  # Of the bias.
+    _wraps_dims = False  # Whether an axis past the last one counts on from the first.
 
     def __init__(
         self,
@@ -107,6 +108,12 @@ class AddBias(WeightedModule, Transposable):
 
     def _bias_shape(self, shape: StaticShape) -> tuple[Any, ...]:
         owner, before = self.scope_name, self._input_shape
+        rank = len(shape)
+        if not self._wraps_dims and not all(-rank <= dim < rank for dim in self._bias_dims or ()):
+            raise ValueError(
+                f"{owner}: bias_dims is {self._bias_dims}, but an input of shape {shape} has only "
+                f"the axes 1 to {rank - 1} after the batch. List axes, not sizes."
+            )
         try:
             sizes = calculate_bias_shape(shape, self._bias_dims)
         except ValueError as error:
@@ -138,7 +145,7 @@ class AddBias(WeightedModule, Transposable):
 
     def transpose(self, name: str | None = None) -> "AddBias":
         """A module with its own bias, for inputs of the shape that this one gets."""
-        return AddBias(
+        return self._variant_of(AddBias)(
             self._input_shape_if_known,
             self._bias_dims,
             name=name or f"{self.module_name}_transpose",

@@ -111,6 +111,15 @@ def as_floats(inputs: TensorLike, module: AbstractModule) -> tf.Tensor:
     return inputs
 
 
+def finite_where_hidden(steps: tf.Tensor, is_seen: tf.Tensor) -> tf.Tensor:
+    """`[batch, length, size]` with zeros for NaN and infinity in the steps that a mask hides.
+
+    A weight of zero does not hide them, since zero times NaN is NaN, in the gradients too.
+    """
+    is_kept = is_seen[:, :, None] | tf.math.is_finite(steps)
+    return tf.ensure_shape(tf.where(is_kept, steps, tf.zeros([], steps.dtype)), steps.shape)
+
+
 def as_tensor(inputs: TensorLike) -> tf.Tensor:
     """`tf.convert_to_tensor`, without its overhead for what is a tensor already."""
     return inputs if isinstance(inputs, tf.Tensor) else tf.convert_to_tensor(inputs)

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core import naming
 from .._core.hints import CustomGetter, TensorLike
 from .linear import Linear
 from .weighted import ByKey, WeightedModule
@@ -25,6 +26,8 @@ class ConcatLinear(WeightedModule):
     """
 
     POSSIBLE_INITIALIZER_KEYS = frozenset({"w", "b"})
+
+    _takes_fewer_inputs = False  # Whether a later call may leave out the last ones.
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class ConcatLinear(WeightedModule):
         self._use_bias = use_bias
 
     def _build(self, inputs_list: Iterable[TensorLike]) -> tf.Tensor:
-        """Maps a list of `[batch, size]` tensors to `[batch, output size]`."""
+        """Maps a list of `[batch, ..., size]` tensors to `[batch, ..., output size]`."""
         owner = self.scope_name
         if hasattr(inputs_list, "shape") or isinstance(inputs_list, Mapping):
             raise TypeError(
@@ -60,6 +63,11 @@ class ConcatLinear(WeightedModule):
         ]
         if not terms:
             raise ValueError(f"{owner} needs at least one input, but got an empty list.")
+        if not self._takes_fewer_inputs and self._has_weights_beyond(len(terms)):
+            raise ValueError(
+                f"{owner} got {len(terms)} inputs, but has weights for more. Pass as many as in "
+                "the first call, with zeros for one that is absent."
+            )
         if len({term.dtype for term in terms}) > 1:
             types = [term.dtype.name for term in terms]
             raise TypeError(f"{owner}: the inputs must have one type, but have {types}.")
@@ -70,9 +78,14 @@ class ConcatLinear(WeightedModule):
             )
         return tf.add_n(terms)
 
+    def _has_weights_beyond(self, count: int) -> bool:
+        """Asks the store, since a layer that its parent makes anew remembers no earlier call."""
+        scope = self._initialized_scope()
+        return naming.join(scope.name, f"linear_{count}/w") in scope.usage.store.variables
+
     def _linear(self, use_bias: bool) -> Linear:
         options: dict[str, Any] = {
             kind: {key: value for key, value in given.items() if use_bias or key != "b"}
             for kind, given in self._weight_options().items()
         }
-        return Linear(self._output_size, use_bias, **options)
+        return self._variant_of(Linear)(self._output_size, use_bias, **options)

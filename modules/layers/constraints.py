@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import lookup
+from .._core import lookup, runtime_checks
 from .._core.hints import DTypeLike, Initializer, Scalar, TensorLike
 from .._core.private_tf import tf_graphs
 from ..initializers import PartitionInfo
@@ -34,7 +34,7 @@ def get_lagrange_multiplier(
     Args:
         shape: Its shape.
         rate: A factor on its gradient, and so on its learning rate.
-        initializer: Its first value, or an initializer that gives it. None and 0 stand for 1.
+        initializer: Its first value, above 0, or an initializer that gives it. None stands for 1.
         maximize: With False the multiplier is negated, for use in an objective to maximise.
         valid_range: The lowest and highest value. Beyond them only gradients that lead back pass.
         name: The name of the variable's scope.
@@ -45,9 +45,30 @@ def get_lagrange_multiplier(
     >>> round(float(loss), 3), bool(tape.gradient(loss, penalty.variables)[0] < 0)
     (6.0, True)
     """
-    bounds = None if valid_range is None else _checked_range(valid_range, name)
+    problem = f"{name}: a multiplier that starts at 0 can never move. Start above it, as at 0.01."
+    if not callable(initializer) and np.any(np.equal(tf.get_static_value(initializer), 0)):
+        raise ValueError(f"{problem} The initializer is {initializer!r}.")
     shape = tuple(shape)
-    start = _weight_initializer(_as_initializer(initializer, shape, name), shape)
+    given = as_initializer(initializer, shape, name)
+
+    def positive(shape: Sequence[int], dtype: DTypeLike = tf.float32) -> tf.Tensor:
+        values = tf.convert_to_tensor(given(shape, dtype=dtype))
+        return runtime_checks.checked(values, values > 0, problem)
+
+    return new_multiplier(shape, rate, positive, maximize, valid_range, name)
+
+
+def new_multiplier(
+    shape: tuple[int, ...],
+    rate: Scalar,
+    initializer: Initializer,
+    maximize: bool,
+    valid_range: Range,
+    name: str,
+) -> tf.Tensor:
+    """`get_lagrange_multiplier`, which starts at whatever `initializer` gives."""
+    bounds = None if valid_range is None else _checked_range(valid_range, name)
+    start = _weight_initializer(initializer, shape)
     weight = TrainableVariable(shape, initializers={"w": start}, name=name)()
     if tf_graphs.can_defer():
         tf.compat.v1.add_to_collection(LAGRANGE_MULTIPLIERS, weight)
@@ -69,12 +90,13 @@ def _checked_range(valid_range: Sequence[TensorLike], owner: str) -> Sequence[Te
     return low, high
 
 
-def _as_initializer(
+def as_initializer(
     given: Initializer | TensorLike, shape: tuple[int, ...], owner: str
 ) -> Initializer:
+    """An initializer of the multiplier's value, from what the user gave for it."""
     if callable(given):
         return lookup.for_new_variable(given)
-    if given is None or (np.isscalar(given) and given == 0):
+    if given is None:
         return initializers.ones
     value = tf.get_static_value(given) if tf.is_tensor(given) else np.asarray(given)
     if value is None or value.dtype.kind not in "iuf":
@@ -128,6 +150,8 @@ class OptimizationConstraints:
     >>> round(float(snt.Module(penalty)(tf.constant(4.0))), 3)  # 1 * (4 - 1) + 0.5 * (0 - 4)
     1.0
     """
+
+    _get_multiplier = staticmethod(get_lagrange_multiplier)
 
     def __init__(self, rate: Scalar = 1.0, valid_range: Range = None) -> None:
         self._rate = rate
@@ -191,7 +215,7 @@ class OptimizationConstraints:
                 "OptimizationConstraints: each element of an inequality gets a multiplier, so its "
                 f"shape must be known, but is {excess.shape}. Reduce over the batch first."
             )
-        multiplier = get_lagrange_multiplier(
+        multiplier = self._get_multiplier(
             excess.shape.as_list(),
             self._rate if rate is None else rate,
             initializer,

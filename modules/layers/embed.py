@@ -1,12 +1,14 @@
 """A table of learned vectors, looked up by id."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from .._core import naming, runtime_checks
 from .._core.hints import CustomGetter, DTypeLike, TensorLike, Weight
-from .._core.private_tf import tf_ops
+from .._core.private_tf import tf_ops, tf_variables
 from ..initializers import PartitionInfo
 from ..transforms import gradients
 from . import checks
@@ -19,11 +21,19 @@ def _standard_normal(
     return tf.random.normal(shape, dtype=dtype)
 
 
+def _rows(table: Weight, numbers: tf.Tensor) -> tf.Tensor:
+    """Some rows of a table, which may be in parts."""
+    if not isinstance(table, tf_variables.PartitionedVariable):
+        return tf_ops.look_up(table, numbers)
+    has_whole_rows = next(iter(table)).shape[1:] == table.shape[1:]
+    return tf.nn.embedding_lookup(table if has_whole_rows else tf.convert_to_tensor(table), numbers)
+
+
 class Embed(WeightedModule):
     """Gives each integer id a learned vector.
 
     The table is `embeddings`, by default standard normal values in float32. An id outside the
-    table is an error on a CPU. TensorFlow does not check it on a GPU or under XLA.
+    table is an error. XLA cannot raise one, so there the id's vector is NaN.
 
     Args:
         vocab_size: The number of ids.
@@ -34,6 +44,11 @@ class Embed(WeightedModule):
             `tf.IndexedSlices`. That is quicker when a batch has more ids than the table has rows.
         trainable: Whether the table is trained.
         dtype: The table's floating-point type, if it is not to be float32 or `existing_vocab`'s.
+        partition_strategy: Which ids each part of a partitioned table holds. With "div" it holds a
+            run of them, so row `i` of `embeddings` and of a weight file belongs to id `i`. With
+            "mod" the ids are dealt to the parts in turn, and the weights only suit a table with as
+            many parts. Stored weights do not say which they are, so a partitioned table needs this
+            argument, unless `densify_gradients` implies "div".
 
     >>> embed = snt.Embed(existing_vocab=[[0.0, 1.0], [2.0, 3.0]])
     >>> embed([1, 1, 0]).numpy().tolist()
@@ -42,6 +57,9 @@ class Embed(WeightedModule):
 
     EMBEDDINGS = "embeddings"
     POSSIBLE_INITIALIZER_KEYS = frozenset({EMBEDDINGS})
+
+    _partition_strategy: str | None = None
+    _has_plain_look_up = False  # If so, and no strategy is given, TensorFlow's look-up decides.
 
     def __init__(
         self,
@@ -56,6 +74,7 @@ class Embed(WeightedModule):
         custom_getter: CustomGetter = None,
         name: str = "embed",
         dtype: DTypeLike | None = None,
+        partition_strategy: str | None = None,
     ) -> None:
         super().__init__(
             initializers=initializers,
@@ -64,6 +83,12 @@ class Embed(WeightedModule):
             custom_getter=custom_getter,
             name=name,
         )
+        if partition_strategy not in (None, "div", "mod"):
+            raise ValueError(
+                f'{self.scope_name}: partition_strategy must be "div" or "mod", but is '
+                f"{partition_strategy!r}."
+            )
+        self._partition_strategy = partition_strategy
         self._existing_vocab = None
         self._dtype = tf.as_dtype(tf.float32 if dtype is None else dtype)
         if not self._dtype.is_floating:
@@ -87,11 +112,15 @@ class Embed(WeightedModule):
                 f"vocab_size is {vocab_size!r}."
             )
         self._vocab_size = checks.as_size(vocab_size, "vocab_size", self)
-        default_dim = round(6 * self._vocab_size**0.25)
-        self._embed_dim = checks.as_size(embed_dim or default_dim, "embed_dim", self)
+        self._embed_dim = self._chosen_dim(embed_dim)
         self._densify_gradients = densify_gradients
         self._trainable = trainable
         self._embeddings: Weight | None = None
+
+    def _chosen_dim(self, embed_dim: int | None) -> int:
+        if embed_dim is None:
+            return round(6 * math.pow(self._vocab_size, 0.25))
+        return checks.as_count(checks.as_size(embed_dim, "embed_dim", self), "embed_dim", self)
 
     def _as_table(self, values: TensorLike, keeps_type: bool) -> tf.Tensor | np.ndarray:
         """`values` as an array, which suits any graph, unless only a session can compute them."""
@@ -125,7 +154,53 @@ class Embed(WeightedModule):
         )
         if self._densify_gradients:
             table = gradients.convert_gradient_to_tensor(table)
-        return tf_ops.look_up(table, ids)
+        if self._has_plain_look_up and self._partition_strategy is None:
+            return tf_ops.look_up(table, ids)
+        if isinstance(ids, tf.RaggedTensor):
+            return ids.with_flat_values(self._vectors(table, ids.flat_values))
+        return self._vectors(table, ids)
+
+    def _vectors(self, table: Weight, ids: tf.Tensor) -> tf.Tensor:
+        """The vector of each id, after a check that the table has it."""
+        size = self._vocab_size
+        # NumPy compares a few ids in a fraction of the time of TensorFlow's ops.
+        if tf.executing_eagerly() and ((known := ids.numpy()) >= 0).all() and (known < size).all():
+            return _rows(table, self._row_numbers(table, ids))
+        is_valid = (ids >= 0) & (ids < size)
+        safe_ids = tf.where(is_valid, ids, tf.zeros_like(ids))  # Our error is the clearer one.
+        vectors = _rows(table, self._row_numbers(table, safe_ids))
+        problem = (
+            f"{self.scope_name}: ids must lie in [0, {size}). Raise vocab_size, or pad with an id "
+            "that the table has. Their range:"
+        )
+        extremes = tf.reduce_min(ids), "to", tf.reduce_max(ids)
+        return runtime_checks.checked(vectors, is_valid, problem, *extremes)
+
+    def _row_numbers(self, table: Weight, ids: tf.Tensor) -> tf.Tensor:
+        """Where the ids lie in the whole table, whose parts are joined in order."""
+        strategy = self._partition_strategy or ("div" if self._densify_gradients else None)
+        if strategy == "div" or (count := self._count_parts(table)) == 1:
+            return ids
+        if strategy is None:
+            raise ValueError(
+                f"{self.scope_name} has a table in {count} parts, and has to be told which ids "
+                'each holds. Pass partition_strategy="div" for a new model: row i is then id i, as '
+                'in a whole table. Pass partition_strategy="mod" for weights that were trained '
+                "with the ids dealt to the parts in turn, as sestet.sonnet1.Embed deals them."
+            )
+        least, longer = divmod(self._vocab_size, count)  # The first parts have one row more.
+        part = ids % count
+        return part * least + tf.minimum(part, longer) + ids // count
+
+    def _count_parts(self, table: Weight) -> int:
+        """Into how many runs of rows the stored table is split, whatever the getters make of it."""
+        scope = self._initialized_scope()
+        stored = scope.usage.store.variables.get(naming.join(scope.name, self.EMBEDDINGS))
+        whole = table if stored is None else stored.value
+        if not isinstance(whole, tf_variables.PartitionedVariable):
+            return 1
+        rows = (tf_variables.slice_of(part)[1][-2] for part in whole)
+        return len({each.start for each in rows})
 
     @property
     def vocab_size(self) -> int:

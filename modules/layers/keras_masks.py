@@ -1,16 +1,25 @@
-"""Carrying Keras's masks, which travel on tensors, into and across what is not a Keras layer."""
+"""Carrying Keras's masks, which travel on tensors, into and across what is not a Keras layer.
 
-import warnings
+A layer of the library that mixes steps takes the mask from its input with `heeded_by`. If the
+mask fits none of its outputs, its class also sets `_uses_up_keras_masks`. A layer that cannot leave
+the padding out calls `refuse`.
+"""
+
 from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from .._core import holdings
+from .. import errors
+from .._core import holdings, runtime_checks
 from .._core.hints import Argument, Layer, Nest
 from .._core.private_tf import keras_state
+from ..base import AbstractModule
 from . import keywords
 
 _LIBRARY = __name__.partition(".")[0] + "."
+_HOW_TO_END = (
+    "To treat the padding as data, end the mask before it with keras.layers.Lambda(tf.identity)."
+)
 
 
 def of(inputs: Nest) -> Nest:
@@ -21,38 +30,86 @@ def of(inputs: Nest) -> Nest:
     return None if all(each is None for each in masks) else tf.nest.pack_sequence_as(inputs, masks)
 
 
+def heeded_by(module: AbstractModule, inputs: object) -> tf.Tensor | None:
+    """The mask on `inputs`, as booleans for their leading axes, if `module` is to obey one."""
+    mask = keras_state.mask_of(inputs)
+    return None if mask is None or _ignores_masks(module) else tf.cast(mask, tf.bool)
+
+
+def refuse(module: AbstractModule, inputs: object, reason: str) -> None:
+    """Raises if `inputs` have a mask. `reason` says what `module` would do with the padding."""
+    if keras_state.mask_of(inputs) is not None and not _ignores_masks(module):
+        raise errors.NotSupportedError(
+            f"{module.scope_name} got inputs with a Keras mask, but {reason}. {_HOW_TO_END}"
+        )
+
+
+def over(inputs: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """`mask` with axes of size 1 after its own, so that it broadcasts to `inputs`."""
+    return mask[(..., *[None] * (inputs.shape.rank - mask.shape.rank))]
+
+
 def call(
     layer: Layer,
     run: Layer,
     args: Sequence[Argument],
     kwargs: Mapping[str, Argument],
     passes_on: bool = True,
+    caller: AbstractModule | None = None,
 ) -> Nest:
-    """Calls `layer` by way of `run`, and does for its first argument's masks what Keras would."""
+    """Calls `layer` by way of `run`, and does for its first argument's masks what Keras would.
+
+    It is an error if `layer` neither takes the masks nor has an output that they fit.
+    """
     masks = of(args[0]) if args else None
     if masks is None or keywords.is_keras(layer) or keywords.has_router(layer):
         return run(*args, **kwargs)
     function = keywords.receiver(layer, "mask")
-    # The `mask` of the built-in attention is another thing: it is added to the logits.
+    # The library's own layers take the mask from the tensor. Their `mask` has another shape.
     is_built_in = (getattr(function, "__module__", None) or "").startswith(_LIBRARY)
     if not is_built_in and keywords.names(function, "mask", after=len(args)):
         kwargs = {"mask": masks, **kwargs}
     outputs = run(*args, **kwargs)
     if not passes_on:
         return outputs
-    outputs = tf.nest.map_structure(lambda output: _passed_on(output, masks), outputs)
-    if of(outputs) is None and not keywords.names(function, "mask") and not _holds_keras(layer):
-        warnings.warn(
-            f"{getattr(layer, 'scope_name', layer)} got inputs with a Keras mask, which it does "
-            "not take and which fits none of its outputs. To use it, add the argument `mask`.",
-            stacklevel=2,
-        )
-    return outputs
+    if is_built_in:
+        takes_it = getattr(getattr(function, "__self__", None), "_uses_up_keras_masks", False)
+    else:
+        takes_it = keywords.names(function, "mask")
+    may_end = _ignores_masks(layer) or _ignores_masks(caller)
+    if not (takes_it or may_end or of(outputs) is not None or _holds_keras(layer)):
+        outputs = _still_fitting(outputs, masks, layer)
+    return tf.nest.map_structure(lambda output: _passed_on(output, masks), outputs)
+
+
+def _ignores_masks(module: object) -> bool:
+    """Whether `module` treats padding as data, as those of old programs and old files do."""
+    return getattr(module, "_ignores_keras_masks", False)
 
 
 def _holds_keras(layer: Layer) -> bool:
     held = holdings.held_by(layer, lambda _: True) if holdings.usage_of(layer) else ()
     return any(keywords.is_keras(each.value) for each in held)
+
+
+def _still_fitting(outputs: Nest, masks: Nest, layer: Layer) -> Nest:
+    """`outputs`, after a check that `masks` can go on to at least one of them."""
+    problem = (
+        f"{getattr(layer, 'scope_name', layer)} got inputs with a Keras mask, which it does not "
+        "take and which fits none of its outputs, so the padding could count as data. To use the "
+        f"mask, add the argument `mask` to your function or `_build`. {_HOW_TO_END}"
+    )
+    tensors = [each for each in tf.nest.flatten(outputs) if isinstance(each, tf.Tensor)]
+    fits = [_fits(mask, each) for each in tensors if (mask := fitting(each, masks)) is not None]
+    if not fits:
+        raise errors.NotSupportedError(problem)
+    if any(each is True for each in fits):
+        return outputs
+    any_fits = tf.reduce_any(fits)
+    return tf.nest.map_structure(
+        lambda x: runtime_checks.checked(x, any_fits, problem) if isinstance(x, tf.Tensor) else x,
+        outputs,
+    )
 
 
 def put_on(value: Argument, mask: tf.Tensor | None) -> Argument:
@@ -73,18 +130,24 @@ def fitting(output: object, masks: Nest) -> tf.Tensor | None:
     return mask if has_more and leading.is_compatible_with(shape[: leading.rank]) else None
 
 
+def _fits(mask: tf.Tensor, output: tf.Tensor) -> bool | tf.Tensor:
+    """Whether a mask that may fit `output` does. With unknown sizes, that is a tensor."""
+    if output.shape[: mask.shape.rank].is_fully_defined() and mask.shape.is_fully_defined():
+        return True
+    return tf.reduce_all(tf.equal(tf.shape(output)[: mask.shape.rank], tf.shape(mask)))
+
+
 def _passed_on(output: Argument, masks: Nest) -> Argument:
-    mask = fitting(output, masks) if isinstance(output, tf.Tensor) else None
+    is_bare = isinstance(output, tf.Tensor) and keras_state.mask_of(output) is None
+    mask = fitting(output, masks) if is_bare else None
     return output if mask is None else put_on(output, _unless_resized(mask, output))
 
 
 def _unless_resized(mask: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
     """`mask`, or one that hides nothing if the sizes turn out to differ at run time."""
-    leading = output.shape[: mask.shape.rank]
-    if leading.is_fully_defined() and mask.shape.is_fully_defined():
+    if (fits := _fits(mask, output)) is True:
         return mask
     sizes = tf.shape(output)[: mask.shape.rank]
-    is_same = tf.reduce_all(tf.equal(sizes, tf.shape(mask)))
-    chosen = tf.cond(is_same, lambda: mask, lambda: tf.ones(sizes, mask.dtype))
-    chosen.set_shape(leading)
+    chosen = tf.cond(fits, lambda: mask, lambda: tf.ones(sizes, mask.dtype))
+    chosen.set_shape(output.shape[: mask.shape.rank])
     return chosen

@@ -1,13 +1,14 @@
 """Max and average pooling over one to three spatial axes."""
 
 import abc
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from .. import errors
-from .._core.hints import CustomGetter, TensorLike
+from .._core.hints import Argument, CustomGetter, Size, TensorLike
 from ..base import AbstractModule
-from . import checks
+from . import checks, keras_masks
 from .conv import arguments, ops
 from .conv.arguments import Sizes
 from .conv.padding import SAME, VALID, Padding, per_axis
@@ -49,7 +50,7 @@ class _Pool(AbstractModule):
 
     def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Pools `[batch, *spatial axes, channels]`, each channel by itself."""
-        inputs = checks.as_floats(inputs, self)
+        inputs, mask = checks.as_floats(inputs, self), keras_masks.heeded_by(self, inputs)
         rank = known_rank(inputs, self.scope_name) - 2
         if not 1 <= rank <= 3:
             raise errors.IncompatibleShapeError(
@@ -69,10 +70,13 @@ class _Pool(AbstractModule):
             margins.append(ops.same_margin(size, span, step) if kind == SAME else (width, width))
         is_padded = any(kind not in (VALID, 0) for kind in padding)
         wide = cast(inputs, statistics_dtype(inputs, self.scope_name))
-        outputs = self._pool(
-            wide, list(window), list(stride), [(0, 0), *margins, (0, 0)] if is_padded else None
-        )
-        return cast(outputs, inputs.dtype.base_dtype)
+        layout = list(window), list(stride), [(0, 0), *margins, (0, 0)] if is_padded else None
+        if mask is None:
+            return cast(self._pool(wide, *layout), inputs.dtype.base_dtype)
+        is_real = tf.broadcast_to(keras_masks.over(wide, mask), [*sizes_of(wide)[:-1], 1])
+        outputs = cast(self._pool_real(wide, is_real, *layout), inputs.dtype.base_dtype)
+        mask = _mask_of_windows(mask, sizes_of(outputs), window, stride, padding)
+        return keras_masks.put_on(outputs, mask)
 
     @abc.abstractmethod
     def _pool(
@@ -80,11 +84,16 @@ class _Pool(AbstractModule):
     ) -> tf.Tensor:
         """Pools `x` as if it had `margins` on each axis that took no part."""
 
+    @abc.abstractmethod
+    def _pool_real(self, x: tf.Tensor, is_real: tf.Tensor, *layout: Argument) -> tf.Tensor:
+        """`_pool` over the real elements alone. A window that has none gives zero."""
+
 
 class MaxPool(_Pool):
     """Takes the largest value in each window of a sequence, image or volume, channels last.
 
-    Window shape, stride and padding are one value, or one for each spatial axis.
+    Window shape, stride and padding are one value, or one for each spatial axis. Steps that a Keras
+    mask hides are left out, and the outputs get a mask of their own.
 
     Args:
         window_shape: The size of a window.
@@ -112,6 +121,11 @@ class MaxPool(_Pool):
         if margins:
             x = tf.pad(x, margins, constant_values=x.dtype.min)
         return _slide("MAX", x, window, stride)
+
+    def _pool_real(self, x: tf.Tensor, is_real: tf.Tensor, *layout: Argument) -> tf.Tensor:
+        largest = self._pool(tf.where(is_real, x, x.dtype.min), *layout)
+        has_any = self._pool(tf.cast(is_real, x.dtype), *layout) > 0
+        return tf.where(has_any, largest, tf.zeros([], x.dtype))
 
 
 class AvgPool(_Pool):
@@ -144,6 +158,26 @@ class AvgPool(_Pool):
             self._pool(tf.pad(each, margins), window, stride, None) for each in (x, ones)
         )
         return mean / share
+
+    def _pool_real(self, x: tf.Tensor, is_real: tf.Tensor, *layout: Argument) -> tf.Tensor:
+        mean = self._pool(tf.where(is_real, x, tf.zeros([], x.dtype)), *layout)
+        return tf.math.divide_no_nan(mean, self._pool(tf.cast(is_real, x.dtype), *layout))
+
+
+def _mask_of_windows(
+    mask: tf.Tensor,
+    sizes: Sequence[Size],
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[str | int],
+) -> tf.Tensor:
+    """Which windows the inputs would also have if their masked end were cut off."""
+    for axis in range(1, mask.shape.rank):
+        span, step, kind = window[axis - 1], stride[axis - 1], padding[axis - 1]
+        # The last step that the first window needs in order to exist.
+        needed = 0 if kind == SAME else span - 1 - 2 * (kind if isinstance(kind, int) else 0)
+        mask = tf.gather(mask, tf.maximum(tf.range(sizes[axis]) * step + needed, 0), axis=axis)
+    return mask
 
 
 def _slide(kind: str, x: tf.Tensor, window: list[int], stride: list[int]) -> tf.Tensor:

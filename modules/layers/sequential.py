@@ -48,7 +48,7 @@ class Sequential(Wrapper):
             inputs = value if isinstance(value, tuple) else (value,)
             run = tf_functions.autographed(layer)
             if inputs and keras_masks.of(inputs[0]) is not None:
-                value = keras_masks.call(layer, run, inputs, options)
+                value = keras_masks.call(layer, run, inputs, options, caller=self)
             else:  # With one frame less for each level, deeper trees fit into Python's stack.
                 value = run(*inputs, **options)
         return value

@@ -1,16 +1,137 @@
 """Embeddings, biases and other small layers."""
 
-from ..layers import concat_linear, embed, trainable_variable
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .._core.hints import Initializer, Scalar, TensorLike
+from .._core.private_tf import tf_functions
+from ..layers import (
+    attention,
+    bias,
+    concat_linear,
+    constraints,
+    embed,
+    multi_head,
+    pooling,
+    sequential,
+    trainable_variable,
+)
+from ..transforms import gradients
 from .base import AbstractModule
+from .counterparts import register, stands_for
 
 
-class ConcatLinear(concat_linear.ConcatLinear, AbstractModule):
-    """See `sestet.ConcatLinear`."""
+class AddBias(bias.AddBias, AbstractModule, opens_older_files=True):
+    """`sestet.AddBias`, whose `bias_dims` wrap around: at rank 3, axis 4 is axis 1."""
+
+    _wraps_dims = True
+
+    @staticmethod
+    def _upgrade(attributes: dict[str, Any]) -> None:
+        attributes["_wraps_dims"] = True
 
 
-class Embed(embed.Embed, AbstractModule):
-    """See `sestet.Embed`."""
+class AttentiveRead(attention.AttentiveRead, AbstractModule, opens_older_files=True):
+    """`sestet.AttentiveRead`, which stretches a mask of one column, and ignores Keras masks."""
+
+    _stretches_mask = _ignores_keras_masks = True
+
+    @staticmethod
+    def _upgrade(attributes: dict[str, Any]) -> None:
+        attributes.update(_stretches_mask=True, _ignores_keras_masks=True)
+
+
+class ConcatLinear(concat_linear.ConcatLinear, AbstractModule, opens_older_files=True):
+    """`sestet.ConcatLinear`, to which a later call may pass only the first of its inputs."""
+
+    _takes_fewer_inputs = True
+
+    @staticmethod
+    def _upgrade(attributes: dict[str, Any]) -> None:
+        attributes["_takes_fewer_inputs"] = True
+
+
+class Embed(embed.Embed, AbstractModule, opens_older_files=True):
+    """`sestet.Embed`, with TensorFlow 1's look-up unless it is given a `partition_strategy`.
+
+    That deals the ids to the parts of a table in turn, except with `densify_gradients`. It checks
+    the ids on a CPU only, and not under XLA. An `embed_dim` of 0 stands for the default.
+    """
+
+    _has_plain_look_up = True
+
+    def _chosen_dim(self, embed_dim: int | None) -> int:
+        return super()._chosen_dim(embed_dim or None)
+
+    @staticmethod
+    def _upgrade(attributes: dict[str, Any]) -> None:
+        attributes["_has_plain_look_up"] = True
+
+
+class MultiHeadAttention(multi_head.MultiHeadAttention, AbstractModule, opens_older_files=True):
+    """`sestet.MultiHeadAttention`, which broadcasts a mask of any rank, and ignores Keras masks."""
+
+    _takes_any_rank_of_mask = _ignores_keras_masks = True
+
+    @staticmethod
+    def _upgrade(attributes: dict[str, Any]) -> None:
+        attributes.update(_takes_any_rank_of_mask=True, _ignores_keras_masks=True)
+
+
+class AvgPool(pooling.AvgPool, AbstractModule, opens_older_files=True):
+    """`sestet.AvgPool`, which ignores Keras masks."""
+
+    _ignores_keras_masks = True
+
+
+class MaxPool(pooling.MaxPool, AbstractModule, opens_older_files=True):
+    """`sestet.MaxPool`, which ignores Keras masks."""
+
+    _ignores_keras_masks = True
+
+
+class Sequential(sequential.Sequential, AbstractModule, opens_older_files=True):
+    """`sestet.Sequential`, in which a layer may drop a Keras mask without using it."""
+
+    _ignores_keras_masks = True
 
 
 class TrainableVariable(trainable_variable.TrainableVariable, AbstractModule):
     """See `sestet.TrainableVariable`."""
+
+
+@stands_for(gradients.clip_gradient)
+@tf_functions.hidden_from_autograph
+def clip_gradient(
+    net: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
+) -> tf.Tensor:
+    """`sestet.clip_gradient`, which clips the slices of a sparse gradient before their sum."""
+    bounds = clip_value_min, clip_value_max
+    return gradients.with_clipped_gradient(net, *bounds, name, sums_slices=False)
+
+
+@stands_for(constraints.get_lagrange_multiplier)
+def get_lagrange_multiplier(
+    shape: Iterable[int] = (),
+    rate: Scalar = 1.0,
+    initializer: Initializer | TensorLike = 1.0,
+    maximize: bool = True,
+    valid_range: constraints.Range = None,
+    name: str = "lagrange_multiplier",
+) -> tf.Tensor:
+    """`sestet.get_lagrange_multiplier`, for which an `initializer` of 0 stands for 1."""
+    shape, is_zero = tuple(shape), np.isscalar(initializer) and initializer == 0
+    start = constraints.as_initializer(None if is_zero else initializer, shape, name)
+    return constraints.new_multiplier(shape, rate, start, maximize, valid_range, name)
+
+
+class OptimizationConstraints(constraints.OptimizationConstraints):
+    """`sestet.OptimizationConstraints`, for which an `initializer` of 0 stands for 1."""
+
+    _get_multiplier = staticmethod(get_lagrange_multiplier)
+
+
+register(constraints.OptimizationConstraints, OptimizationConstraints)

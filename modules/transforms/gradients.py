@@ -1,8 +1,9 @@
 """Identity functions that change the gradient on its way back."""
 
 import functools
+import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,8 @@ import tensorflow as tf
 from .. import errors
 from .._core.hints import Scalar, TensorLike
 from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
+
+_Change = Callable[[tf.Tensor], tf.Tensor]
 
 
 def owned_by_graph(gradient: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,18 +49,50 @@ def with_gradient(
     return changed(value)
 
 
+def _surviving_maps(change: _Change, operands: Sequence[TensorLike], value: tf.Tensor) -> tf.Tensor:
+    """`value`, whose gradient goes through `change` even if the function is vectorized later.
+
+    `tf.vectorized_map` drops `tf.custom_gradient` from a function that has already been traced, but
+    it keeps the gradient that is set on an elementwise op, such as the second of two negations.
+    """
+    if not tf.inside_function():
+        return tf.identity(value)
+
+    # TensorFlow registers a gradient for good, so this one must not refer to the graph's tensors.
+    lasting = None if any(map(tf.is_tensor, operands)) else change
+    graph = weakref.ref(tf_graphs.default_graph())
+
+    def gradient(op: tf.Operation | None, upstream: tf.Tensor) -> tf.Tensor:
+        if lasting is not None:
+            return tf.negative(lasting(tf.convert_to_tensor(upstream)))
+        if op is None or op.graph is graph():
+            return tf.negative(upstream)  # The custom gradient around this op does the work.
+        raise errors.NotSupportedError(
+            "tf.vectorized_map got a traced function in which snt.clip_gradient or "
+            "snt.scale_gradient has a tensor for a bound or a scale. The gradient cannot reach "
+            "that tensor. Pass Python numbers, or take the gradient inside the map."
+        )
+
+    name = f"SestetGradient{uuid.uuid4().hex}"
+    tf.RegisterGradient(name)(gradient)
+    negated = tf.negative(value)
+    with tf_graphs.default_graph().gradient_override_map({"Neg": name}):
+        return tf.negative(negated)
+
+
 def _with_slope(factor: Scalar, value: tf.Tensor) -> tf.Tensor:
     """`value`, in plain ops whose derivative is `factor` wherever it is finite."""
     if tf_graphs.outermost_graph() is not None and not tf_graphs.here().mapped_indices:
-        return tf.identity(value)  # Old programs keep their graphs.
+        # Old programs keep their graphs.
+        return _surviving_maps(lambda gradient: gradient * factor, [factor], value)
     constant = tf.stop_gradient(value)
     zeros = tf.where(tf.math.is_finite(constant), value - constant, tf.zeros_like(constant))
     return constant + zeros * factor
 
 
-def _refusing_maps(value: tf.Tensor) -> tf.Tensor:
+def _refusing_maps(change: _Change, operands: Sequence[TensorLike], value: tf.Tensor) -> tf.Tensor:
     if not tf_graphs.here().mapped_indices:
-        return tf.identity(value)
+        return _surviving_maps(change, operands, value)
     message = "tf.vectorized_map would skip snt.clip_gradient. Take the gradient inside the map."
     return tf.raw_ops.PreventGradient(input=value, message=message)
 
@@ -82,12 +117,22 @@ def clip_gradient(
 ) -> tf.Tensor:
     """Returns `net`, and clips each element of the gradient that flows back through it.
 
+    A sparse gradient, as from `tf.gather`, is made dense first, so the bounds hold for the sum over
+    repeated indices.
+
     >>> x = tf.Variable([1.0, 5.0])
     >>> with tf.GradientTape() as tape:
     ...     y = snt.clip_gradient(x, -3.0, 3.0) ** 2
     >>> tape.gradient(y, x).numpy().tolist()
     [2.0, 3.0]
     """
+    return with_clipped_gradient(net, clip_value_min, clip_value_max, name, sums_slices=True)
+
+
+def with_clipped_gradient(
+    net: TensorLike, low: TensorLike, high: TensorLike, name: str | None, sums_slices: bool
+) -> tf.Tensor:
+    """`clip_gradient`. Without `sums_slices`, each slice of a sparse gradient is clipped alone."""
     with tf.name_scope(name or "clip_gradient"):
         net = _floating(net, "clip_gradient")
         if tf_tapes.have_tangents([net]):
@@ -95,14 +140,14 @@ def clip_gradient(
                 "clip_gradient has no meaning in forward mode, where no gradient flows back. Use a "
                 "GradientTape."
             )
-        low, high = _operand(clip_value_min, net), _operand(clip_value_max, net)
-        return with_gradient(
-            net,
-            lambda gradient: tf.clip_by_value(gradient, low, high),
-            low,
-            high,
-            identity=_refusing_maps,
-        )
+        bounds = _operand(low, net), _operand(high, net)
+
+        def clip(gradient: tf.Tensor) -> tf.Tensor:
+            summed = tf.convert_to_tensor(gradient) if sums_slices else gradient
+            return tf.clip_by_value(summed, *bounds)
+
+        identity = functools.partial(_refusing_maps, clip, bounds)
+        return with_gradient(net, clip, *bounds, identity=identity)
 
 
 @tf_functions.hidden_from_autograph

@@ -79,15 +79,31 @@ def test_a_mask_travels_along_a_sequential(run, pool):
 
 
 @runs
-@pytest.mark.filterwarnings("ignore:.*fits none of its outputs")
-def test_a_mask_ends_where_the_number_of_steps_changes(run):
+def test_a_mask_is_not_dropped_where_the_number_of_steps_changes(run):
     layers = [embedding(), as_layer(lambda x: x[:, ::2]), keras.layers.GlobalAveragePooling1D()]
-    assert_allclose(run(layers), TABLE[IDS][:, ::2].mean(1))
+    with pytest.raises(snt.NotSupportedError, match="fits none of its outputs"):
+        run(layers)
 
 
-def test_a_mask_that_is_lost_unused_gives_a_warning():
-    with pytest.warns(UserWarning, match="add the argument `mask`"):
-        as_layer(lambda x: tf.reduce_mean(x, 1))(embedding()(IDS))
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_nor_if_that_only_shows_when_the_ops_run(jit_compile):
+    table, net = embedding(), snt.Sequential([lambda x: x[:, ::2]])
+    table.build()
+    signature = [tf.TensorSpec([None, None], tf.int64)]
+    run = tf.function(lambda ids: net(table(ids)), signature, jit_compile=jit_compile)
+    assert_allclose(run(IDS[:, :1]), TABLE[IDS[:, :1]])
+    if jit_compile:
+        assert np.isnan(run(IDS)).all()
+    else:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="fits none of its outputs"):
+            run(IDS)
+
+
+@runs
+def test_a_mask_that_is_taken_ends_where_the_number_of_steps_changes(run):
+    halve = as_layer(lambda x, mask: x[:, ::2])
+    outputs = run([embedding(), halve, keras.layers.GlobalAveragePooling1D()])
+    assert_allclose(outputs, TABLE[IDS][:, ::2].mean(1))
 
 
 def test_a_layer_can_decline_to_pass_a_mask_on():

@@ -57,7 +57,7 @@ def test_any_combination_of_features_agrees_with_numpy(data):
     x = rng.normal(size=(2, length, 5))
     memory = rng.normal(size=(2, 4, 3)) if draw(st.booleans()) else None
     full = (2, heads, length, length if memory is None else 4)
-    shape = [draw(st.sampled_from([1, size])) for size in full[draw(st.integers(0, 3)) :]]
+    shape = [draw(st.sampled_from([1, size])) for size in full[draw(st.sampled_from([0, 3])) :]]
     mask = rng.random(shape) < 0.6 if draw(st.booleans()) else None
     positions = rng.integers(0, 40, (2, length)) if base and draw(st.booleans()) else None
     module = snt.MultiHeadAttention(
@@ -169,7 +169,7 @@ def test_bad_inputs_are_named_and_leave_the_module_usable():
     for options, message in [
         ({"x": X[0]}, r"\[batch, length, size\]"),
         ({"mask": np.ones((5, 5))}, "must be boolean"),
-        ({"mask": np.ones((2, 5), bool)}, "does not broadcast"),
+        ({"mask": np.ones((2, 1, 1, 4), bool)}, "does not broadcast"),
         ({"memory": X[:1]}, "same batch size"),
         ({"memory": X, "cache": module.initial_cache(2, 5)}, "memory excludes"),
         ({"positions": np.arange(5)}, "rotary=True"),

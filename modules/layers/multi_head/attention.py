@@ -3,15 +3,16 @@
 import tensorflow as tf
 
 from ... import errors
-from ..._core import noise
+from ..._core import noise, runtime_checks
 from ..._core.flags import as_flag
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
-from .. import checks
+from .. import checks, keras_masks
 from ..linear import Linear
 from ..normalization.statistics import cast, statistics_dtype
 from ..shapes import last_size, sizes_of
 from ..weighted import ByKey, WeightedModule
 from . import cache as caching
+from . import masks
 from . import rotary as rotation
 from .cache import AttentionCache
 
@@ -45,6 +46,8 @@ class MultiHeadAttention(WeightedModule):
     >>> np.allclose(last, attention(x)[:, 4:], atol=1e-5)
     True
     """
+
+    _takes_any_rank_of_mask = False
 
     def __init__(
         self,
@@ -88,7 +91,7 @@ class MultiHeadAttention(WeightedModule):
 
         self._widths = [self._heads * size, self._key_heads * size, self._key_heads * size]
         widths = dict(zip(["query", "key", "value"], self._widths, strict=True))
-        options = {"use_bias": use_bias, "allow_many_batch_dims": True, **self._weight_options()}
+        options = {"use_bias": use_bias, **self._weight_options()}
         with self._enter_variable_scope(check_same_graph=False):
             widths = {"query_key_value": sum(self._widths)} if fused else widths
             self._inputs = [Linear(width, name=key, **options) for key, width in widths.items()]
@@ -123,8 +126,10 @@ class MultiHeadAttention(WeightedModule):
 
         Args:
             x: What the queries are made from.
-            mask: Booleans that broadcast to `[batch, heads, queries, keys]`, True where a query
-                may see a key. For padding, pass `is_real[:, None, None, :]`.
+            mask: Booleans of shape `[batch, heads, queries, keys]`, True where a query may see a
+                key. Any axis may have size 1: for padding, pass `is_real[:, None, None, :]`. A
+                Keras mask on the memory, or without one on `x`, hides keys too. NaN and infinity
+                in a step that is hidden from all queries count as zero.
             memory: `[batch, keys, any size]`, to make the keys and values from in place of `x`.
             positions: Those of `x`, for `rotary`, as `[queries]` or `[batch, queries]`. By default
                 they count from 0, or from the cache's lengths. A memory's count from 0.
@@ -134,6 +139,7 @@ class MultiHeadAttention(WeightedModule):
             is_training: Whether dropout applies.
         """
         x, owner = self._as_sequences(x, "x"), self.scope_name
+        real_queries = keras_masks.heeded_by(self, x)
         if memory is not None and (cache is not None or len(self._inputs) == 1):
             raise errors.NotSupportedError(
                 f"{owner}: a memory excludes both a cache and fused=True, which serve attention "
@@ -141,12 +147,19 @@ class MultiHeadAttention(WeightedModule):
             )
         dtype, wide = x.dtype.base_dtype, statistics_dtype(x, owner)
         batch, length, _ = sizes_of(x)
-        queries, keys, values = self._project(x, memory)
+        source = x if memory is None else self._as_memory(memory, x)
+        mask = self._mask_of_keys(mask, x, source, cache)
+        if mask is not None and cache is None:
+            source = checks.finite_where_hidden(source, tf.reduce_any(mask, [1, 2]))
+        queries, keys, values = self._project(source if memory is None else x, source)
         indices = tf.range(length)[None] if cache is None else caching.next_slots(cache, length)
 
         queries = cast(queries, wide)
         if self._frequencies is not None:
             at = indices if positions is None else self._as_positions(positions, x)
+            if positions is not None:
+                problem = f"{owner}: positions needs an entry for each query."
+                queries = runtime_checks.of_size(queries, sizes_of(at)[1], length, problem)
             keys_at = at if memory is None else tf.range(sizes_of(keys)[2])[None]
             queries = rotation.rotated(queries, at, self._frequencies)
             keys = cast(rotation.rotated(cast(keys, wide), keys_at, self._frequencies), dtype)
@@ -154,13 +167,17 @@ class MultiHeadAttention(WeightedModule):
             raise ValueError(f"{owner} got positions, which only count with rotary=True.")
         if cache is not None:
             keys, values, _ = cache = caching.extended(cache, keys, values, owner)
+            if mask is not None:
+                is_seen = tf.reduce_any(mask, [1, 2])[:, None, :, None]
+                values = tf.where(is_seen, values, tf.zeros([], dtype))
 
         # The heads that share keys are stacked as further queries, so no key is copied.
         slots, rows = sizes_of(keys)[2], self._heads // self._key_heads * length
         queries = tf.reshape(queries * self._scale, [batch, self._key_heads, rows, self._key_size])
         scores = tf.matmul(queries, cast(keys, wide), transpose_b=True)
         scores = tf.reshape(scores, [batch, self._heads, length, slots])
-        weights = _softmax(scores, self._visible(scores, mask, indices, cache), mask is not None)
+        visible = masks.both(self._reachable(slots, indices, cache), mask)
+        weights = masks.softmax(scores, visible, rows_may_be_empty=mask is not None)
         is_training = as_flag(is_training, "is_training", owner)
         weights = noise.dropout(weights, self._dropout_rate, is_training)
         weights = tf.reshape(weights, [batch, self._key_heads, rows, slots])
@@ -169,16 +186,12 @@ class MultiHeadAttention(WeightedModule):
         read = tf.reshape(tf.transpose(read, [0, 2, 1, 3]), [batch, length, self._widths[0]])
         self._input_size = last_size(x, owner)
         outputs = self._output(read)
-        return outputs if cache is None else (caching.nan_where_overfull(cache, outputs), cache)
+        if cache is None:
+            return keras_masks.put_on(outputs, real_queries)
+        return caching.unless_overfull(cache, outputs, owner), cache
 
-    def _project(self, x: tf.Tensor, memory: TensorLike) -> list[tf.Tensor]:
+    def _project(self, x: tf.Tensor, source: tf.Tensor) -> list[tf.Tensor]:
         """Queries, keys and values, each as `[batch, heads, length, key size]`."""
-        source = x if memory is None else self._as_sequences(memory, "memory")
-        if not source.shape[:1].is_compatible_with(x.shape[:1]):
-            raise errors.IncompatibleShapeError(
-                f"{self.scope_name}: x of shape {x.shape} and the memory of shape {source.shape} "
-                "must have the same batch size."
-            )
         parts = [linear(y) for linear, y in zip(self._inputs, [x, source, source], strict=False)]
         if len(parts) == 1:
             parts = tf.split(parts[0], self._widths, -1)
@@ -188,19 +201,42 @@ class MultiHeadAttention(WeightedModule):
             for part, count in zip(parts, heads, strict=True)
         ]
 
-    def _visible(
-        self, scores: tf.Tensor, mask: TensorLike, indices: tf.Tensor, cache: AttentionCache | None
+    def _reachable(
+        self, count: Size, indices: tf.Tensor, cache: AttentionCache | None
     ) -> tf.Tensor | None:
-        """Which keys each query may see, or None for all."""
-        visible, slots = None, tf.range(sizes_of(scores)[3])
+        """Which of `count` keys the queries at `indices` may see without a mask. None means all."""
         if self._causal:
-            visible = slots <= indices[:, None, :, None]
-        elif cache is not None:
-            visible = slots < cache.lengths[:, None, None, None]
-        if mask is None:
-            return visible
-        mask = self._as_mask(mask, scores.shape.as_list())
-        return mask if visible is None else tf.logical_and(visible, mask)
+            return tf.range(count) <= indices[:, None, :, None]
+        return None if cache is None else tf.range(count) < cache.lengths[:, None, None, None]
+
+    def _mask_of_keys(
+        self, mask: TensorLike, x: tf.Tensor, source: tf.Tensor, cache: AttentionCache | None
+    ) -> tf.Tensor | None:
+        """The caller's mask and the Keras mask of `source` as one, with four axes."""
+        if mask is not None:
+            mask = masks.as_booleans(mask, self.scope_name)
+            if not self._takes_any_rank_of_mask:
+                masks.check_unambiguous(mask, self.scope_name)
+            keys = source.shape[1] if cache is None else cache.keys.shape[2]
+            sizes = [x.shape[0], self._heads, x.shape[1], keys]
+            mask = masks.with_four_axes(mask, tf.TensorShape(sizes).as_list(), self.scope_name)
+        if cache is not None:
+            if mask is None:
+                reason = "a cache does not remember padding. Pass a mask for all its slots"
+                keras_masks.refuse(self, x, reason)
+            return mask
+        if (is_real := keras_masks.heeded_by(self, source)) is None:
+            return mask
+        return masks.both(mask, keras_masks.over(source, is_real)[:, None, None, :, 0])
+
+    def _as_memory(self, memory: TensorLike, x: tf.Tensor) -> tf.Tensor:
+        memory = self._as_sequences(memory, "memory")
+        if not memory.shape[:1].is_compatible_with(x.shape[:1]):
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name}: x of shape {x.shape} and the memory of shape {memory.shape} "
+                "must have the same batch size."
+            )
+        return memory
 
     def _as_sequences(self, value: TensorLike, what: str) -> tf.Tensor:
         value = checks.as_floats(value, self)
@@ -211,41 +247,12 @@ class MultiHeadAttention(WeightedModule):
             )
         return value
 
-    def _as_mask(self, mask: TensorLike, shape: list[int | None]) -> tf.Tensor:
-        mask = checks.as_tensor(mask)
-        if mask.dtype.base_dtype != tf.bool:
-            raise TypeError(
-                f"{self.scope_name}: the mask must be boolean, True where a query may see a key, "
-                f"but is {mask.dtype.name}. For ones and zeros, pass tf.cast(mask, tf.bool)."
-            )
-        if not _broadcasts(mask, shape):
-            raise errors.IncompatibleShapeError(
-                f"{self.scope_name}: a mask of shape {mask.shape} does not broadcast to [batch, "
-                f"heads, queries, keys] = {shape}. For padding, pass mask[:, None, None, :]."
-            )
-        return mask
-
     def _as_positions(self, positions: TensorLike, x: tf.Tensor) -> tf.Tensor:
         positions = checks.as_tensor(positions)
-        if positions.shape.rank not in (1, 2) or not _broadcasts(positions, x.shape.as_list()[:2]):
+        wanted = x.shape.as_list()[:2]
+        if positions.shape.rank not in (1, 2) or not masks.broadcasts(positions, wanted):
             raise errors.IncompatibleShapeError(
                 f"{self.scope_name}: positions must be [queries] or [batch, queries], but have "
                 f"shape {positions.shape} for x of shape {x.shape}."
             )
         return positions[None] if positions.shape.rank == 1 else positions
-
-
-def _broadcasts(value: tf.Tensor, shape: list[int | None]) -> bool:
-    """Whether `value` can be stretched to `shape`, as far as is known now."""
-    sizes = [] if value.shape.rank is None else value.shape.as_list()
-    pairs = zip(reversed(sizes), reversed(shape), strict=False)
-    return len(sizes) <= len(shape) and all(a in (1, b, None) or b is None for a, b in pairs)
-
-
-def _softmax(scores: tf.Tensor, visible: tf.Tensor | None, rows_may_be_empty: bool) -> tf.Tensor:
-    """The softmax over the visible keys. A row that has none gets zeros."""
-    if visible is None:
-        return tf.nn.softmax(scores)
-    # The lowest finite score, since a row of minus infinity would have NaN for its gradient.
-    weights = tf.nn.softmax(tf.where(visible, scores, scores.dtype.min))
-    return weights * tf.cast(visible, weights.dtype) if rows_may_be_empty else weights

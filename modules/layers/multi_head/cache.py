@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from ... import errors
+from ..._core import runtime_checks
 from ..shapes import sizes_of
 
 
@@ -60,7 +61,8 @@ def extended(
     )
 
 
-def nan_where_overfull(cache: AttentionCache, outputs: tf.Tensor) -> tf.Tensor:
-    """XLA and GPUs drop a write past the end without an error, so make the result show it."""
+def unless_overfull(cache: AttentionCache, outputs: tf.Tensor, owner: str) -> tf.Tensor:
+    """`outputs`, after a check that the cache had room. XLA and GPUs drop a write past its end."""
     fits = cache.lengths <= sizes_of(cache.keys)[2]
-    return tf.where(fits[:, None, None], outputs, tf.constant(float("nan"), outputs.dtype))
+    problem = f"{owner}: the cache has too few slots. Ask initial_cache for more. Lengths:"
+    return runtime_checks.checked(outputs, fits, problem, cache.lengths)

@@ -24,10 +24,10 @@ def frequencies(rotary: Rotary, key_size: int, owner: str) -> np.ndarray | None:
         raise ValueError(f"{owner}: rotary positions need an even key_size, but got {key_size}.")
     if isinstance(rotary, numbers.Real) and float(rotary) > 0:
         return geometric(_USUAL_BASE if rotary is True else float(rotary), key_size)
-    if np.shape(rotary) != (key_size // 2,):
+    if np.shape(rotary) != (key_size // 2,) or not np.isfinite(rotary).all():
         raise ValueError(
-            f"{owner}: rotary must be True, a positive base or {key_size // 2} frequencies, but "
-            f"got {rotary!r}."
+            f"{owner}: rotary must be True, a positive base or {key_size // 2} frequencies, all "
+            f"finite, but got {rotary!r}."
         )
     return np.array(rotary, np.float64)
 

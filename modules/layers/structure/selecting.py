@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from ..._core import runtime_checks
 from ..._core.hints import CustomGetter, Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
@@ -81,7 +82,14 @@ class SliceByDim(_ByDim):
         """Returns the slice of `inputs`."""
         inputs = checks.as_tensor(inputs)
         begin = self._for_all_axes(inputs, self._begin, 0)
-        return tf.slice(inputs, begin, self._for_all_axes(inputs, self._size, -1))
+        outputs = tf.slice(inputs, begin, self._for_all_axes(inputs, self._size, -1))
+        if not (tf.inside_function() and any(map(tf.is_tensor, begin))):
+            return outputs
+        # The op checks this itself, except under XLA, which moves such a slice back inside.
+        starts = tf.stack([tf.cast(each, tf.int32) for each in begin])
+        fits = tf.reduce_all((starts >= 0) & (starts + tf.shape(outputs) <= tf.shape(inputs)))
+        problem = f"{self.scope_name}: the slice reaches outside the input. It begins at"
+        return runtime_checks.checked(outputs, fits, problem, starts)
 
 
 class TileByDim(_ByDim):

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from ... import errors
+from ..._core import runtime_checks
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
@@ -77,11 +78,12 @@ class BERT(AbstractModule):
 
         Args:
             ids: The tokens.
-            mask: `[batch, length]`, with 0 or False for padding.
+            mask: `[batch, length]`, with 1 or True for a token and 0 or False for padding. A Keras
+                mask on `ids` marks padding too.
             token_types: `[batch, length]`, the segment of each token; by default 0.
             is_training: Whether dropout applies.
         """
-        ids, mask = tokens.as_ids(ids, self), tokens.key_mask(mask, self)
+        ids = tokens.as_ids(ids, self)
         types = tf.zeros_like(ids) if token_types is None else checks.as_tensor(token_types)
         if not types.shape.is_compatible_with(ids.shape):
             raise errors.IncompatibleShapeError(
@@ -90,6 +92,10 @@ class BERT(AbstractModule):
             )
         positions = tokens.positions(ids, self.max_positions, self)
         x = self._tokens(ids) + self._types(types) + self._positions(positions)
+        if token_types is not None:
+            problem = f"{self.scope_name}: token_types needs a column for each token."
+            x = runtime_checks.of_size(x, tf.shape(types)[-1], tf.shape(ids)[1], problem)
+        x, mask = tokens.with_key_mask(x, ids, mask, None, self)
         x = self._dropout(self._norm(x), is_training)
         for block in self._blocks:
             x = block(x, mask, is_training)

@@ -100,16 +100,19 @@ class GPT2(AbstractModule):
 
         Args:
             ids: The tokens.
-            mask: `[batch, length]`, with 0 or False for padding. Padding has a position too.
+            mask: `[batch, length]`, with 1 or True for a token and 0 or False for padding. A Keras
+                mask on `ids` marks padding too. Padding has a position like any token.
             is_training: Whether dropout applies.
             cache: What came before `ids`. The result is then the logits and the extended cache,
                 and a mask has an entry for each of its slots.
         """
-        ids, mask = tokens.as_ids(ids, self), tokens.key_mask(mask, self)
+        ids = tokens.as_ids(ids, self)
         positions = tokens.positions(ids, self.max_positions, self)
         if cache is not None:
             positions += cache[0].lengths[:, None]
-        x = self._dropout(self._tokens(ids) + self._positions(positions), is_training)
+        x = self._tokens(ids) + self._positions(positions)
+        x, mask = tokens.with_key_mask(x, ids, mask, cache, self)
+        x = self._dropout(x, is_training)
         extended = []
         for block, past in zip(self._blocks, cache or [None] * len(self._blocks), strict=True):
             x, past = block(x, mask, past, is_training)

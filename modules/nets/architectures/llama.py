@@ -95,7 +95,8 @@ class Llama(AbstractModule):
 
         The arguments are those of `GPT2`.
         """
-        x, mask = self._tokens(tokens.as_ids(ids, self)), tokens.key_mask(mask, self)
+        ids = tokens.as_ids(ids, self)
+        x, mask = tokens.with_key_mask(self._tokens(ids), ids, mask, cache, self)
         extended = []
         for block, past in zip(self._blocks, cache or [None] * len(self._blocks), strict=True):
             x, past = block(x, mask, past, is_training)

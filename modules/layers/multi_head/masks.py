@@ -1,0 +1,72 @@
+"""Which keys each query may see, and the softmax over those."""
+
+import tensorflow as tf
+
+from ... import errors
+from ..._core.hints import TensorLike
+from .. import checks
+
+_LAYOUTS = {
+    2: "For [batch, keys], pass mask[:, None, None, :]. For [queries, keys], mask[None, None].",
+    3: "For [batch, queries, keys], pass mask[:, None]. For [heads, queries, keys], mask[None].",
+}
+
+
+def check_unambiguous(mask: tf.Tensor, owner: str) -> None:
+    """Refuses a mask whose first axis may or may not be the batch, which sizes cannot tell."""
+    if mask.shape.rank is None:
+        raise errors.UnderspecifiedError(
+            f"{owner}: the mask's rank is unknown. Give it with tf.ensure_shape."
+        )
+    if mask.shape.rank in _LAYOUTS and mask.shape[0] != 1:
+        raise errors.IncompatibleShapeError(
+            f"{owner}: a mask of shape {mask.shape} has two meanings. Give it the axes [batch, "
+            f"heads, queries, keys], of which any may have size 1. {_LAYOUTS[mask.shape.rank]}"
+        )
+
+
+def as_booleans(mask: TensorLike, owner: str) -> tf.Tensor:
+    """`mask` as a tensor, which must be boolean."""
+    mask = checks.as_tensor(mask)
+    if mask.dtype.base_dtype != tf.bool:
+        raise TypeError(
+            f"{owner}: the mask must be boolean, True where a query may see a key, but is "
+            f"{mask.dtype.name}. For ones and zeros, pass mask == 1. For a mask that is meant to "
+            "be added to the scores, pass mask == 0."
+        )
+    return mask
+
+
+def with_four_axes(mask: tf.Tensor, shape: list[int | None], owner: str) -> tf.Tensor:
+    """`mask` with the rank of `shape`, to which it must broadcast."""
+    if not broadcasts(mask, shape):
+        raise errors.IncompatibleShapeError(
+            f"{owner}: a mask of shape {mask.shape} does not broadcast to [batch, heads, queries, "
+            f"keys] = {shape}. For padding, pass mask[:, None, None, :]."
+        )
+    if mask.shape.rank is None:
+        return tf.ensure_shape(mask & tf.ones([1] * 4, tf.bool), [None] * 4)
+    return mask if mask.shape.rank == 4 else mask[(None,) * (4 - mask.shape.rank)]
+
+
+def broadcasts(value: tf.Tensor, shape: list[int | None]) -> bool:
+    """Whether `value` can be stretched to `shape`, as far as is known now."""
+    sizes = [] if value.shape.rank is None else value.shape.as_list()
+    pairs = zip(reversed(sizes), reversed(shape), strict=False)
+    return len(sizes) <= len(shape) and all(a in (1, b, None) or b is None for a, b in pairs)
+
+
+def both(first: tf.Tensor | None, second: tf.Tensor | None) -> tf.Tensor | None:
+    """What two masks allow together. None allows everything."""
+    if first is None or second is None:
+        return second if first is None else first
+    return tf.logical_and(first, second)
+
+
+def softmax(scores: tf.Tensor, visible: tf.Tensor | None, rows_may_be_empty: bool) -> tf.Tensor:
+    """The softmax over the visible keys. A row that has none gets zeros."""
+    if visible is None:
+        return tf.nn.softmax(scores)
+    # The lowest finite score, since a row of minus infinity would have NaN for its gradient.
+    weights = tf.nn.softmax(tf.where(visible, scores, scores.dtype.min))
+    return weights * tf.cast(visible, weights.dtype) if rows_may_be_empty else weights
