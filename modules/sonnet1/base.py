@@ -22,6 +22,7 @@ class AbstractModule(base.AbstractModule):
     """
 
     _routes_by_prefix = True
+    _ignores_keras_masks = True
     _trains_in_half_precision = True
     _original: ClassVar[type] = base.AbstractModule
     _opens_older_files: ClassVar[bool] = False

@@ -25,13 +25,13 @@ def upgrade_arguments(arguments: dict[str, Any], key: str = "custom_getter") -> 
 def upgrade_constructed(value: object) -> None:
     """Lets the getter of a module that a Keras file has just constructed miss, as it could."""
     if isinstance(value, HasScope):
-        value._routes_by_prefix = True
+        vars(value).update(_routes_by_prefix=True, _ignores_keras_masks=True)
 
 
 def upgrade_module(module: object, attributes: dict[str, Any]) -> None:
     """Has a module that is being unpickled with these attributes compute what it used to."""
     upgrade_arguments(attributes, "_custom_getter")
-    attributes["_routes_by_prefix"] = True
+    attributes.update(_routes_by_prefix=True, _ignores_keras_masks=True)
     for cls in type(module).__mro__:  # A user's subclass has the attributes of its bases.
         if upgrade := vars(counterpart_of(cls)).get("_upgrade"):
             upgrade(attributes)
