@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -22,7 +22,7 @@ from ..layers import keras_masks, keywords
 from ..transforms import dry_run, links
 from ..transforms.specs import variable_specs
 from ..transforms.use_getter import use_getter
-from . import recipes, stateless
+from . import older_weights, recipes, stateless
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
 # `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
@@ -221,6 +221,11 @@ class ModuleLayer(keras.layers.Layer):
         if config and self._first_call is None:
             self._share_weights(*recipes.read(config["call"], {}))
             self.build(None)
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Takes the weights from a Keras file, also if Sestet 0.1 listed them in another way."""
+        if not (self._first_call and older_weights.load(self, store)):
+            super().load_own_variables(store)
 
     def _shapes(self, layer: "ModuleLayer") -> set[tuple[str, tuple[int, ...]]]:
         """The variables that `layer` would have after this one's first call."""

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from .. import errors
 from .._core import seeds
-from .._core.hints import CustomGetter, Size, TensorLike
+from .._core.hints import Argument, CustomGetter, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
 from . import arguments
@@ -39,7 +40,7 @@ class ACTCore(CoreWrapper):
     """Adaptive computation time (Graves, 2016): repeats `core` on an input until it has enough.
 
     The output is `(output, (steps, remainder))`. The last two have shape `[batch, 1]`, and their
-    sum is the ponder cost to add to the loss.
+    sum is the ponder cost to add to the loss. Keyword arguments of a call go to the core.
 
     >>> core = snt.ACTCore(snt.LSTM(8), 3, 0.99, lambda state: state.hidden, max_steps=10)
     >>> (output, (steps, remainder)), state = core(tf.ones([2, 5]), core.initial_state(2))
@@ -86,7 +87,7 @@ class ACTCore(CoreWrapper):
             self._output_linear = Linear(output_size, name="act_output_linear")
 
     def _build(
-        self, x: TensorLike, prev_state: State
+        self, x: TensorLike, prev_state: State, **kwargs: Argument
     ) -> tuple[tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]], State]:
         """Ponders on `[batch, features]` inputs; returns the output and the next state."""
         x, _ = arguments.matrix(self, x)
@@ -110,9 +111,9 @@ class ACTCore(CoreWrapper):
             repeated = tf.cast(now.steps > 0, x.dtype)
             state = tf.nest.pack_sequence_as(prev_state, now.state)
             with draws.step(lambda: tf.reduce_max(now.steps)):
-                output, state = self._core(tf.concat([x, repeated], axis=1), state)
+                output, state = self._core(tf.concat([x, repeated], axis=1), state, **kwargs)
             next_structure, flat_state = state, tf.nest.flatten(state)
-            logit = self._halting_linear(self._get_state_for_halting(state))
+            logit = self._halting_logit(state)
 
             steps = now.steps + tf.cast(tf.not_equal(now.halted, 1), wide)
             total = now.halted + tf.sigmoid(tf.cast(logit, wide))
@@ -148,9 +149,14 @@ class ACTCore(CoreWrapper):
         output = self._output_linear(mean_output)
         return (output, cost), tf.nest.pack_sequence_as(next_structure, state)
 
-    def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
-        """Returns zeros in the form of the wrapped core's `zero_state`, whatever its values."""
-        return tf.nest.map_structure(tf.zeros_like, self._core.zero_state(batch_size, dtype))
+    def _halting_logit(self, state: State) -> tf.Tensor:
+        features = tf.convert_to_tensor(self._get_state_for_halting(state))
+        if (features.shape.rank or 0) > 2:
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name}: get_state_for_halting must give a [batch, features] matrix, "
+                f"but gave shape {features.shape}. Flatten it with snt.BatchFlatten()."
+            )
+        return self._halting_linear(features)
 
     @property
     def output_size(self) -> tuple[tf.TensorShape, tuple[tf.TensorShape, tf.TensorShape]]:

@@ -1,6 +1,6 @@
 """Checks of what cores are given, in their constructors and at each step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -30,6 +30,20 @@ def count(module: base.AbstractModule, what: str, value: object, minimum: int = 
     return whole
 
 
+def meaning(
+    module: base.AbstractModule, what: str, value: str | None, choices: Mapping[str, str]
+) -> str:
+    """Returns `value`, for an argument that has no default because weights fit only one choice.
+
+    `choices` tells what each possible value does.
+    """
+    if isinstance(value, str) and value in choices:
+        return value
+    problem = f"needs the argument {what}" if value is None else f"got {what}={value!r}"
+    options = ", or ".join(f'{what}="{name}" {effect}' for name, effect in choices.items())
+    raise ValueError(f"{module.scope_name} {problem}. Pass {options}.")
+
+
 def floats(module: base.AbstractModule, inputs: TensorLike) -> tf.Tensor:
     """Returns `inputs` as a tensor, if it has a floating-point type."""
     inputs = checks.as_tensor(inputs)
@@ -41,16 +55,21 @@ def floats(module: base.AbstractModule, inputs: TensorLike) -> tf.Tensor:
     return inputs
 
 
+def not_one_step(module: base.AbstractModule, inputs: tf.Tensor) -> str:
+    """The message for `inputs` that are not a matrix."""
+    return (
+        f"{module.scope_name} takes one step of shape [batch, features], but got shape "
+        f"{inputs.shape}. To run over a [time, batch, features] sequence, use "
+        "snt.dynamic_unroll(core, sequence, state)."
+    )
+
+
 def matrix(module: base.AbstractModule, inputs: TensorLike) -> tuple[tf.Tensor, int]:
     """Returns one step's `[batch, features]` inputs as a tensor, and the number of features."""
     inputs = floats(module, inputs)
     rank = inputs.shape.rank
     if rank != 2:
-        raise (CountError if rank in (0, 1) else ValueError)(
-            f"{module.scope_name} takes one step of shape [batch, features], but got shape "
-            f"{inputs.shape}. To run over a [time, batch, features] sequence, use "
-            "snt.dynamic_unroll(core, sequence, state)."
-        )
+        raise (CountError if rank in (0, 1) else ValueError)(not_one_step(module, inputs))
     width = inputs.shape.as_list()[1]
     if width is None:
         raise UnknownSizeError(

@@ -27,7 +27,8 @@ class IndexedStatsBatchNorm(base.AbstractModule):
     def __init__(self, max_unique_stats: int, name: str | None = None) -> None:
         super().__init__(name=name)
         with self._enter_variable_scope(check_same_graph=False):
-            self._norms = [BatchNorm(offset=False, scale=False) for _ in range(max_unique_stats)]
+            norm = self._variant_of(BatchNorm)
+            self._norms = [norm(offset=False, scale=False) for _ in range(max_unique_stats)]
 
     def _build(
         self, inputs: tf.Tensor, index: tf.Tensor | None, is_training: Flag, test_local_stats: Flag
@@ -53,6 +54,8 @@ class BatchNormLSTM(DenseLSTM):
     >>> outputs.shape
     TensorShape([6, 2, 8])
 
+    Each step in training updates the moving statistics, and evaluation uses them.
+
     Weights: those of `LSTM`, with `gamma_h`, `gamma_x`, `gamma_c` (0.1) and `beta_c` (Glorot
     uniform). The moving statistics lie beside the core's scope, in `batch_norm_h`, `batch_norm_x`
     and `batch_norm_c`. The state is `(hidden, cell)`, followed by a scalar step counter if
@@ -61,13 +64,14 @@ class BatchNormLSTM(DenseLSTM):
     Args:
         hidden_size: The number of cells.
         forget_bias: Added to the forget gate.
-        use_peepholes: Whether the gates see the cell.
+        use_peepholes: Whether the gates see the cell. Then `output_peephole` is required.
         use_batch_norm_h: Whether to normalise the hidden state's share of the gates.
         use_batch_norm_x: Whether to normalise the input's share of the gates.
         use_batch_norm_c: Whether to normalise the cell on its way to the output.
         max_unique_stats: How many of the first steps have moving statistics of their own.
         hidden_clip_value: The largest magnitude of the incoming hidden state.
         cell_clip_value: The largest magnitude of the incoming cell.
+        output_peephole: As for `LSTM`. The gates see the cell before it is normalised.
     """
 
     GAMMA_H = "gamma_h"
@@ -96,6 +100,7 @@ class BatchNormLSTM(DenseLSTM):
         cell_clip_value: float | None = None,
         custom_getter: CustomGetter = None,
         name: str = "batch_norm_lstm",
+        output_peephole: str | None = None,
     ) -> None:
         uses = use_batch_norm_h, use_batch_norm_x, use_batch_norm_c
         if not any(uses):
@@ -109,6 +114,7 @@ class BatchNormLSTM(DenseLSTM):
             use_peepholes,
             hidden_clip_value,
             cell_clip_value,
+            output_peephole,
             keys=self.get_possible_initializer_keys(use_peepholes, *uses),
             initializers=initializers,
             partitioners=partitioners,
@@ -118,9 +124,10 @@ class BatchNormLSTM(DenseLSTM):
         )
         steps = arguments.count(self, "max_unique_stats", max_unique_stats, 1)
         self._counts_steps = steps > 1
+        norm = self._variant_of(IndexedStatsBatchNorm)
         # Made outside this core's scope, which is where checkpoints have the statistics.
         self._batch_norm_h, self._batch_norm_x, self._batch_norm_c = (
-            IndexedStatsBatchNorm(steps, f"batch_norm_{part}") if used else None
+            norm(steps, f"batch_norm_{part}") if used else None
             for part, used in zip("hxc", uses, strict=True)
         )
 
@@ -141,7 +148,7 @@ class BatchNormLSTM(DenseLSTM):
         }
         return cls._gate_keys(use_peepholes) | {key for key, used in optional.items() if used}
 
-    def with_batch_norm_control(self, is_training: Flag, test_local_stats: Flag = True) -> RNNCore:
+    def with_batch_norm_control(self, is_training: Flag, test_local_stats: Flag = False) -> RNNCore:
         """Returns this core with its flags bound, for loops that pass only inputs and a state."""
         return CoreWithExtraBuildArgs(
             self, is_training=is_training, test_local_stats=test_local_stats
@@ -152,7 +159,7 @@ class BatchNormLSTM(DenseLSTM):
         inputs: TensorLike,
         prev_state: State,
         is_training: Flag | None = None,
-        test_local_stats: Flag = True,
+        test_local_stats: Flag = False,
     ) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
         """Takes one step on `[batch, features]` inputs. The flags are those of `BatchNorm`."""
         if is_training is None:
@@ -206,10 +213,13 @@ class BatchNormLSTM(DenseLSTM):
 
         if apart:
             gates = normalize(from_hidden, self._batch_norm_h, gamma_h)
-            gates += normalize(from_inputs, self._batch_norm_x, gamma_x)
+            # The inputs do not depend on the step before, so a session would update their
+            # statistics for all steps at once, each time from the same old values.
+            with tf.control_dependencies([hidden] if self.use_batch_norm_x else []):
+                gates += normalize(from_inputs, self._batch_norm_x, gamma_x)
         cell, output_gate = self._update_cell(gates + b, cell)
         visible = cell if beta_c is None else normalize(cell, self._batch_norm_c, gamma_c) + beta_c
-        hidden = self._read_cell(visible, output_gate)
+        hidden = self._read_cell(cell, visible, output_gate)
         return hidden, (hidden, cell) if step is None else (hidden, cell, step + 1)
 
     def initial_state(
@@ -220,7 +230,6 @@ class BatchNormLSTM(DenseLSTM):
         trainable_initializers: Nest = None,
         trainable_regularizers: Nest = None,
         name: str | None = None,
-        **unused_kwargs: object,
     ) -> tuple[tf.Tensor, ...]:
         """As `RNNCore.initial_state`. The step counter is never trained: give it no initializer."""
         if not trainable:

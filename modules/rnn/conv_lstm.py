@@ -1,6 +1,6 @@
 """LSTMs whose state is a signal or an image, and whose gates are convolutions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +16,7 @@ from .arguments import State
 from .core import RNNCore
 from .lstm import read_cell, update_cell
 
-_CONVOLUTIONS: dict[int, Callable[..., base.AbstractModule]] = {
+_CONVOLUTIONS: dict[int, type[Any]] = {
     1: conv.Conv1D,
     2: conv.Conv2D,
     3: conv.Conv3D,
@@ -69,7 +69,7 @@ class ConvLSTM(WeightedModule, RNNCore):
             def own(options: Mapping[str, Any]) -> dict[str, Any]:
                 return {key: value for key, value in options.items() if biased or key != "b"}
 
-            return _CONVOLUTIONS[conv_ndims](
+            return self._variant_of(_CONVOLUTIONS[conv_ndims])(
                 4 * self._output_channels,
                 kernel_shape,
                 stride=stride,
@@ -86,7 +86,7 @@ class ConvLSTM(WeightedModule, RNNCore):
             self._input_conv = convolution(use_bias)
             self._hidden_conv = convolution(use_bias and legacy_bias_behaviour)
             if use_layer_norm:
-                self._layer_norm = LayerNorm()
+                self._layer_norm = self._variant_of(LayerNorm)()
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:

@@ -10,6 +10,7 @@ from .._core import context
 from .._core.hints import Nest, Size
 from .._core.private_tf import tf_graphs
 from .._core.store import Usage
+from ..layers.trainable_variable import TrainableVariable
 from . import initial_state as states
 from .arguments import State
 
@@ -48,7 +49,6 @@ class RNNCore(base.AbstractModule):
         trainable_initializers: Nest = None,
         trainable_regularizers: Nest = None,
         name: str | None = None,
-        **unused_kwargs: object,
     ) -> State:
         """Returns the state with which a batch of sequences starts.
 
@@ -91,15 +91,20 @@ def learned_state(
     initializers: Nest,
     regularizers: Nest,
     name: str | None,
+    row_class: type[TrainableVariable] = TrainableVariable,
+    alias: str = "state",
 ) -> State:
-    """The trainable state of `RNNCore.initial_state`, nested like `sizes`."""
-    options = sizes, dtype, initializers, regularizers, name or state_name(core)
+    """The trainable state of `RNNCore.initial_state`, nested like `sizes`.
+
+    Each tensor comes from a `row_class`. In a module's call, its key is `alias` and a number.
+    """
+    options = sizes, dtype, initializers, regularizers, name or state_name(core), row_class
     call = context.current()
     if call.scope is not None or tf_graphs.outermost_graph() is not None:
         with core._initial_state_scope(name):
             rows = states.learned_rows(*options)
             if call.scope is not None:
-                _key_by_order(rows, call.scope.usage, call.method)
+                _key_by_order(rows, alias, call.scope.usage, call.method)
             return states.tile_rows([row() for row in rows], batch_size, sizes)
 
     # No module or collection would hold new variables here, and a loop would never train them.
@@ -117,7 +122,9 @@ def learned_state(
     return states.tile_rows(rows, batch_size, sizes)
 
 
-def _key_by_order(rows: Iterable[base.AbstractModule], usage: Usage, method: str) -> None:
+def _key_by_order(
+    rows: Iterable[base.AbstractModule], alias: str, usage: Usage, method: str
+) -> None:
     """Gives `rows` checkpoint keys by order.
 
     Their names contain the core's name, so by name they would not restore into another module.
@@ -126,4 +133,4 @@ def _key_by_order(rows: Iterable[base.AbstractModule], usage: Usage, method: str
     with tf.init_scope(), context.current().bookkeeping():  # A deferred restore may assign here.
         node = usage.store.node(usage.scope_name)
         for row in rows:
-            node.add_alias(f"{prefix}state", row._initialized_scope().node)
+            node.add_alias(prefix + alias, row._initialized_scope().node)

@@ -138,7 +138,6 @@ class DeepRNN(Wrapper, RNNCore):
         trainable_initializers: Nest = None,
         trainable_regularizers: Nest = None,
         name: str | None = None,
-        **unused_kwargs: object,
     ) -> tuple[State, ...]:
         """Returns each core's initial state. Initializers and regularizers are lists, by core."""
         with self._initial_state_scope(name):
@@ -168,9 +167,8 @@ class DeepRNN(Wrapper, RNNCore):
         return [None] * count if values is None else values
 
     def zero_state(self, batch_size: Size, dtype: tf.DType) -> tuple[State, ...]:
-        """Returns zeros in the form of each core's `zero_state`, whatever values that has."""
-        states = tuple(core.zero_state(batch_size, dtype) for core in self._recurrent_cores)
-        return tf.nest.map_structure(tf.zeros_like, states)
+        """Returns each core's `zero_state`."""
+        return tuple(core.zero_state(batch_size, dtype) for core in self._recurrent_cores)
 
     @property
     def state_size(self) -> tuple[Nest, ...]:

@@ -1,7 +1,6 @@
 """Noise on the state of a core: recurrent dropout and zoneout."""
 
 import tensorflow as tf
-from absl import logging
 
 from .._core.hints import Argument, CustomGetter, Nest, Scalar, Size, TensorLike
 from .._core.noise import coin_flips
@@ -32,8 +31,8 @@ def _flat_probabilities(core: RNNCore, keep_probs: Nest, allow_zero: bool) -> li
 class RecurrentDropoutWrapper(CoreWrapper):
     """Multiplies the state of `core` by dropout masks that stay fixed over a sequence.
 
-    The state is `(core_state, masks)`, and `initial_state` draws the masks. `keep_probs` is
-    nested like the core's state, with None for the tensors to leave alone.
+    The state is `(core_state, masks)`, and `initial_state` and `zero_state` draw the masks.
+    `keep_probs` is nested like the core's state, with None for the tensors to leave alone.
     """
 
     def __init__(self, core: RNNCore, keep_probs: Nest, custom_getter: CustomGetter = None) -> None:
@@ -52,7 +51,13 @@ class RecurrentDropoutWrapper(CoreWrapper):
 
     def initial_state(self, *args: Argument, **kwargs: Argument) -> tuple[State, list[tf.Tensor]]:
         """Returns the core's initial state, and new masks."""
-        core_state = self._core.initial_state(*args, **kwargs)
+        return self._with_new_masks(self._core.initial_state(*args, **kwargs))
+
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> tuple[State, list[tf.Tensor]]:
+        """Returns the core's state of zeros, and new masks."""
+        return self._with_new_masks(self._core.zero_state(batch_size, dtype))
+
+    def _with_new_masks(self, core_state: State) -> tuple[State, list[tf.Tensor]]:
         flat = tf.nest.flatten(core_state)
         masks = []
         for index, keep in self._keep_probs.items():
@@ -61,14 +66,6 @@ class RecurrentDropoutWrapper(CoreWrapper):
             mask.set_shape(flat[index].shape)
             masks.append(mask)
         return core_state, masks
-
-    def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
-        """Returns zeros, for the masks too, so that they drop everything. Use `initial_state`."""
-        logging.warning(
-            "%s: the masks of zero_state drop the whole state. Start from initial_state.",
-            self.scope_name,
-        )
-        return RNNCore.zero_state(self, batch_size, dtype)
 
     @property
     def state_size(self) -> tuple[Nest, list[Nest]]:
@@ -152,6 +149,10 @@ def lstm_with_zoneout(
     >>> output.shape
     TensorShape([2, 8])
     """
-    core = LSTM(hidden_size, **kwargs)
+    return with_zoneout(LSTM(hidden_size, **kwargs), keep_prob_c, keep_prob_h)
+
+
+def with_zoneout(core: LSTM, keep_prob_c: Scalar, keep_prob_h: Scalar) -> tuple[RNNCore, RNNCore]:
+    """The two cores of `lstm_with_zoneout`, around an LSTM that exists."""
     keep_probs = LSTMState(keep_prob_h, keep_prob_c)
     return ZoneoutWrapper(core, keep_probs, True), ZoneoutWrapper(core, keep_probs, False)

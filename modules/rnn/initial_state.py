@@ -73,11 +73,16 @@ def _by_leaf(kind: str, functions: Nest, state_size: Nest) -> list[dict[str, Any
 
 
 def learned_rows(
-    state_size: Nest, dtype: tf.DType, initializers: Nest, regularizers: Nest, name: str
+    state_size: Nest,
+    dtype: tf.DType,
+    initializers: Nest,
+    regularizers: Nest,
+    name: str,
+    row_class: type[TrainableVariable] = TrainableVariable,
 ) -> list[TrainableVariable]:
     """Returns a module for each tensor of the state, which gives it for a batch of one."""
     return [
-        TrainableVariable(
+        row_class(
             [1, *_sizes(size)],
             dtype,
             initializers={"w": defaults.zeros, **initializer},

@@ -13,6 +13,11 @@ from . import arguments, cell_math, recurrence, whole_sequence
 from .arguments import State
 from .core import RNNCore
 
+_OUTPUT_PEEPHOLES = {
+    "gate": "to add the output peephole to the output gate, as is usual",
+    "cell": "to add it to the cell, for weights from Sonnet 1 or Sestet 0.1",
+}
+
 
 class LSTMState(NamedTuple):
     """The state of an `LSTM`: its last output, and its memory.
@@ -72,6 +77,7 @@ class DenseLSTM(WeightedModule, RNNCore):
         use_peepholes: bool,
         hidden_clip_value: float | None,
         cell_clip_value: float | None,
+        output_peephole: str | None,
         **options: Argument,
     ) -> None:
         super().__init__(**options)
@@ -81,10 +87,13 @@ class DenseLSTM(WeightedModule, RNNCore):
                     f"{self.scope_name}: {what}_clip_value is a magnitude and cannot be {limit}. "
                     "Pass None for no clipping."
                 )
+        if use_peepholes or output_peephole is not None:
+            arguments.meaning(self, "output_peephole", output_peephole, _OUTPUT_PEEPHOLES)
         self._hidden_size = arguments.count(self, "hidden_size", hidden_size)
         self._output_width = self._hidden_size
         self._forget_bias = forget_bias
         self._use_peepholes = use_peepholes
+        self._output_peephole = output_peephole
         self._hidden_clip_value = hidden_clip_value
         self._cell_clip_value = cell_clip_value
 
@@ -110,11 +119,15 @@ class DenseLSTM(WeightedModule, RNNCore):
             peepholes = self._peephole(self.W_F_DIAG, dtype), self._peephole(self.W_I_DIAG, dtype)
         return update_cell(gates, cell, self._forget_bias, peepholes)
 
-    def _read_cell(self, cell: tf.Tensor, output_gate: tf.Tensor) -> tf.Tensor:
+    def _read_cell(self, cell: tf.Tensor, visible: tf.Tensor, output_gate: tf.Tensor) -> tf.Tensor:
+        """The next hidden state. `visible` is `cell` as the output sees it, perhaps normalised."""
         if self._use_peepholes:
-            # Papers add this peephole to the output gate. Sonnet 1's weights need it on the cell.
-            cell += self._peephole(self.W_O_DIAG, cell.dtype) * cell
-        return read_cell(cell, output_gate)
+            weight = self._peephole(self.W_O_DIAG, cell.dtype)
+            if self._output_peephole == "gate":
+                output_gate += weight * cell
+            else:
+                visible += weight * visible
+        return read_cell(visible, output_gate)
 
     @property
     def output_size(self) -> tf.TensorShape:
@@ -141,11 +154,14 @@ class LSTM(DenseLSTM):
     Args:
         hidden_size: The number of cells.
         forget_bias: Added to the forget gate, so that a new core tends to remember.
-        use_peepholes: Whether the gates see the cell.
+        use_peepholes: Whether the gates see the cell. Then `output_peephole` is required.
         use_layer_norm: Whether to normalise the gates before their bias is added.
         hidden_clip_value: The largest magnitude of the incoming hidden state.
         projection_size: The size to which the hidden state, and so the output, is projected.
         cell_clip_value: The largest magnitude of the incoming cell.
+        output_peephole: Where `w_o_diag * cell` is added: to the output `"gate"`, as in Gers and
+            Schmidhuber (2000), or to the `"cell"` on its way to the output, as in Sonnet 1.
+            Weights that were trained with one are wrong for the other, so there is no default.
     """
 
     W_H_PROJECTION = "w_h_projection"
@@ -165,6 +181,7 @@ class LSTM(DenseLSTM):
         cell_clip_value: float | None = None,
         custom_getter: CustomGetter = None,
         name: str = "lstm",
+        output_peephole: str | None = None,
     ) -> None:
         self._use_projection = projection_size is not None
         super().__init__(
@@ -173,6 +190,7 @@ class LSTM(DenseLSTM):
             use_peepholes,
             hidden_clip_value,
             cell_clip_value,
+            output_peephole,
             keys=self.get_possible_initializer_keys(use_peepholes, self._use_projection),
             initializers=initializers,
             partitioners=partitioners,
@@ -185,7 +203,7 @@ class LSTM(DenseLSTM):
         self._use_layer_norm = use_layer_norm
         if use_layer_norm:
             with self._enter_variable_scope(check_same_graph=False):
-                self._layer_norm = LayerNorm()
+                self._layer_norm = self._variant_of(LayerNorm)()
 
     @classmethod
     def get_possible_initializer_keys(
@@ -215,7 +233,7 @@ class LSTM(DenseLSTM):
         if self._use_layer_norm:
             gates = self._layer_norm(gates)
         cell, output_gate = self._update_cell(add(gates, b), cell)
-        hidden = self._read_cell(cell, output_gate)
+        hidden = self._read_cell(cell, cell, output_gate)
         if self._use_projection:
             hidden = tf.matmul(hidden, projection)
         return hidden, LSTMState(hidden, cell)

@@ -2,16 +2,21 @@
 
 import math
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from .. import base
-from .._core.hints import CustomGetter, Size, TensorLike
+from .._core import selection, variables
+from .._core.hints import CustomGetter, DTypeLike, Nest, Size, TensorLike
+from .._core.store import StoredVariable
+from ..initializers import PartitionInfo
 from ..layers.linear import Linear
 from ..layers.normalization import LayerNorm
+from ..layers.trainable_variable import TrainableVariable
 from . import arguments
-from .core import RNNCore
+from .core import RNNCore, learned_state
 from .initial_state import tile_batch
 
 
@@ -27,6 +32,32 @@ class RowMLP(base.AbstractModule):
         for layer in self._layers[:-1]:
             rows = tf.nn.relu(layer(rows))
         return self._layers[-1](rows)
+
+
+class InitialMemory(TrainableVariable):
+    """The learned memory with which a `RelationalMemory` starts."""
+
+
+def identity_memory(
+    shape: Sequence[int], dtype: DTypeLike, partition_info: PartitionInfo | None = None
+) -> tf.Tensor:
+    """An initializer: identity matrices in the last two axes, cut or padded with zeros."""
+    *batch, slots, width = partition_info.full_shape if partition_info else shape
+    whole = tf.cast(tf.eye(slots, width, batch_shape=batch), dtype)
+    return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+
+
+def initial_memories(module: base.AbstractModule) -> list[StoredVariable]:
+    """The learned initial memories that `module` uses.
+
+    A weight file may lack them. The model that it was saved from began with `identity_memory`.
+    """
+    return [
+        stored
+        for usage in variables.used_by(module._initialized_scope().usage)
+        if selection.class_names(InitialMemory) <= usage.classes
+        if (stored := usage.variables.get(f"{usage.scope_name}/w"))
+    ]
 
 
 class RelationalMemory(RNNCore):
@@ -101,16 +132,24 @@ class RelationalMemory(RNNCore):
         batch_size: Size,
         trainable: bool | tf.DType = False,
         dtype: tf.DType = tf.float32,
-        **unused_kwargs: object,
+        trainable_initializers: Nest = None,
+        trainable_regularizers: Nest = None,
+        name: str | None = None,
     ) -> tf.Tensor:
         """Returns identity matrices, cut or padded with zeros to the memory's width.
 
-        `trainable` has no effect: this state has no variables.
+        With `trainable`, the memory is learned, and starts at those by default. The arguments are
+        those of `RNNCore.initial_state`.
         """
         if isinstance(trainable, tf.DType):  # Every other core takes the dtype second.
-            dtype = trainable
-        memory = tf.eye(self._mem_slots, self._mem_size, batch_shape=[1])
-        return tile_batch(tf.cast(memory, dtype), batch_size)
+            dtype, trainable = trainable, dtype is True
+        if not trainable:
+            return tile_batch(identity_memory([1, *self.state_size.as_list()], dtype), batch_size)
+        options = dtype, trainable_initializers or identity_memory, trainable_regularizers, name
+        # With an alias of its own, it does not shift the numbers of other cores' learned states.
+        return learned_state(
+            self, batch_size, self.state_size, *options, InitialMemory, alias="initial_memory"
+        )
 
     def _build(
         self, inputs: TensorLike, memory: TensorLike, treat_input_as_matrix: bool = False

@@ -11,6 +11,7 @@ from .._core import seeds, template, virtual
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
+from ..layers import keras_masks
 from ..transforms import shared_reads
 from . import recurrence
 from . import whole_sequence as whole
@@ -37,7 +38,8 @@ def static_unroll(
     TensorShape([3, 2, 8])
     """
     with tf.name_scope("static_unroll"):
-        unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "static_unroll")
+        step = _step_function(core, kwargs, input_sequence, sequence_length)
+        unroll = Unroll(step, input_sequence, sequence_length, "static_unroll")
         if unroll.num_steps is None:
             raise ValueError(
                 "static_unroll must know the number of steps, but the first axis of "
@@ -81,7 +83,8 @@ def dynamic_unroll(
         The outputs, stacked along a new first axis, and the final state.
     """
     with tf.name_scope("dynamic_unroll"):
-        unroll = Unroll(_sharing(core, kwargs), input_sequence, sequence_length, "dynamic_unroll")
+        step = _step_function(core, kwargs, input_sequence, sequence_length)
+        unroll = Unroll(step, input_sequence, sequence_length, "dynamic_unroll")
         if whole_sequence and not kwargs and whole.applies(core, unroll.sequence):
             return unroll.at_once(core, initial_state)
         with unroll.draws.sharing(), shared_reads.sharing(is_asked_for=False):
@@ -96,12 +99,22 @@ def _needs_copies(steps: int | None) -> bool:
     return steps == 1 or has_tangents or recurrence.is_mapped(steps)
 
 
-def _sharing(core: Core, kwargs: dict[str, Argument]) -> Core:
+def refuse_keras_masks(module: base.AbstractModule, sequence: Nest, lengths: TensorLike) -> None:
+    """Refuses a sequence whose padding only a Keras mask tells of, which no step would see."""
+    for leaf in _leaves(sequence) if lengths is None else ():
+        keras_masks.refuse(module, leaf, "an unroll only skips padding if it gets sequence_length")
+
+
+def _step_function(
+    core: Core, kwargs: dict[str, Argument], sequence: Nest, lengths: TensorLike
+) -> Core:
     """Returns a step function that uses the same variables however often it is called."""
     if not callable(core):
         raise TypeError(f"The core to unroll must be a module or a function, but is {core!r}.")
     if not isinstance(core, base.AbstractModule | template.Template):
         core = base.Module(core, name="unroll")
+    if isinstance(core, base.AbstractModule):
+        refuse_keras_masks(core, sequence, lengths)
     return functools.partial(core, **kwargs)
 
 

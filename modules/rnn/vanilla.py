@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from .. import errors
 from .._core.hints import CustomGetter, TensorLike
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey
@@ -53,7 +54,7 @@ class VanillaRNN(HiddenStateCore):
         self._activation = activation
         with self._enter_variable_scope(check_same_graph=False):
             self._in_to_hidden, self._hidden_to_hidden = (
-                Linear(
+                self._variant_of(Linear)(
                     self._hidden_size,
                     initializers=self._initializers.get(key),
                     partitioners=self._partitioners.get(key),
@@ -66,6 +67,8 @@ class VanillaRNN(HiddenStateCore):
     def _build(self, input_: TensorLike, prev_state: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes one step on `[batch, features]` inputs; returns the output and the next state."""
         input_ = arguments.floats(self, input_)
+        if (input_.shape.rank or 0) > 2:  # The state would be broadcast over the extra axes.
+            raise errors.IncompatibleShapeError(arguments.not_one_step(self, input_))
         prev_state = arguments.state(self, prev_state, input_, size=None)
         from_input, from_state = self._in_to_hidden(input_), self._hidden_to_hidden(prev_state)
         arguments.state(self, from_state, input_, [self._hidden_size])

@@ -1,7 +1,7 @@
 """The protocol by which a core takes a whole sequence at once, where that gives the same answer.
 
 A class opts in by defining two methods. Its subclasses do not inherit that, since they may change
-what a step does.
+what a step does. One that does not can opt in again, with `_unroll = Base._unroll`.
 
 - `_can_unroll()` tells whether this instance's options allow it.
 - `_unroll(inputs, state, lengths)` maps a `[time, batch, features]` tensor to the outputs and the
@@ -85,9 +85,9 @@ def unroll(
 
 def is_stepwise(layer: Layer) -> bool:
     """Whether `layer` is known to treat each row by itself, so that steps can share a batch."""
-    return any(layer is f for f in _ELEMENTWISE) or (
-        type(layer) is Linear and fast_path.may_read_once(layer)
-    )
+    if isinstance(layer, Linear):  # A user's subclass may do anything.
+        return type(layer) is layer._variant_of(Linear) and fast_path.may_read_once(layer)
+    return any(layer is f for f in _ELEMENTWISE)
 
 
 def to_each_step(layer: Layer, inputs: tf.Tensor) -> tf.Tensor:

@@ -151,6 +151,8 @@ def concatenated_size(*sizes: Nest) -> Nest:
 class ModelRNN(Wrapper, RNNCore):
     """A core that ignores its inputs, and applies `model` to its state at every step.
 
+    Keyword arguments of a call go to the model.
+
     >>> core = snt.ModelRNN(snt.Linear(3))
     >>> output, state = core(None, tf.ones([2, 3]))
     >>> output.shape
@@ -170,10 +172,13 @@ class ModelRNN(Wrapper, RNNCore):
             )
         self._model = model
 
-    def _build(self, inputs: Nest, prev_state: State) -> tuple[Nest, State]:
+    def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:
         """Returns `model(prev_state)`, as the output and as the next state."""
-        state = self._model(prev_state)
+        state = self._model(prev_state, **kwargs)
         return state, state
+
+    def _forwards_to(self) -> list[Layer]:
+        return [self._model]
 
     @property
     def state_size(self) -> Nest:
@@ -232,11 +237,13 @@ class RNNCellWrapper(RNNCore):
         return self._cell.output_size
 
 
-def wrap_rnn_cell_class(cell_class: type) -> type[RNNCellWrapper]:
-    """Returns a core class with the name and the constructor arguments of `cell_class`."""
+def wrap_rnn_cell_class(
+    cell_class: type, base: type[RNNCellWrapper] = RNNCellWrapper
+) -> type[RNNCellWrapper]:
+    """Returns a subclass of `base` with the name and the constructor arguments of `cell_class`."""
 
     def __init__(self: RNNCellWrapper, *args: Argument, **kwargs: Argument) -> None:
-        RNNCellWrapper.__init__(self, cell_class, *args, **kwargs)
+        base.__init__(self, cell_class, *args, **kwargs)
 
     members = {"__init__": __init__, "__doc__": cell_class.__doc__}
-    return type(cell_class.__name__, (RNNCellWrapper,), members)
+    return type(cell_class.__name__, (base,), members)

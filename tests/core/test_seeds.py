@@ -87,7 +87,7 @@ def pondering(x):
 BUILT_IN = {
     "mlp": lambda x: snt.nets.MLP([8, 8], use_dropout=True)(x, tf.reduce_all(x > 0)),
     "transformer": lambda x: snt.nets.TransformerTower(2, 2, 1, mlp_hidden_sizes=[4])(
-        tf.reshape(x, [2, 16, 4])
+        tf.reshape(x, [2, 16, 4]), is_training=True
     )[0],
     "zoneout": recurrent(lambda: snt.lstm_with_zoneout(8)),
     "recurrent dropout": recurrent(lambda: snt.lstm_with_recurrent_dropout(8)),

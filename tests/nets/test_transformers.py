@@ -137,7 +137,8 @@ def test_a_tensor_switches_dropout(mode):
 
 def test_dropout_drops_attention_weights():
     tf.random.set_seed(0)
-    _, (attention,) = tower(dropout_rate=0.25, causal=False)(values(4, 20, 4))
+    module = tower(dropout_rate=0.25, causal=False, future_positions="signed")
+    _, (attention,) = module(values(4, 20, 4), is_training=True)
     assert np.mean(attention.weights == 0) == pytest.approx(0.25, abs=0.03)
     assert np.mean(np.sum(attention.weights, -1)) == pytest.approx(1, abs=0.1)
 
@@ -290,5 +291,3 @@ def test_bad_arguments():
         compressive(2, 2, 2, 0)
     with pytest.raises(ValueError, match="needs attention_state"):
         ConvCompressor(2, 2, 2)(values(2, 4, 4))
-    with pytest.warns(UserWarning, match="'inputs' normalises nothing"):
-        tower(layer_norm="inputs")(values(2, 5, 4))

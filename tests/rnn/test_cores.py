@@ -55,10 +55,10 @@ def test_one_state_may_serve_a_whole_batch_but_another_batch_may_not(make):
 
 
 def test_options_can_be_read():
-    core = snt.LSTM(2, use_peepholes=True)
+    core = snt.LSTM(2, use_peepholes=True, output_peephole="gate")
     assert (core.use_peepholes, core.use_layer_norm) == (True, False)
     assert snt.LSTMBlockCell(2).initial_state(1, tf.float64).dtype == tf.float64
-    rnn = snt.BidirectionalRNN(snt.GRU(2), core)
+    rnn = snt.BidirectionalRNN(snt.GRU(2), core, backward_order="time")
     assert (rnn.output_size, rnn.state_size) == (([2], [2]), ([2], ([2], [2])))
 
     vanilla = snt.VanillaRNN(2)
@@ -95,7 +95,7 @@ def test_moving_statistics_are_those_of_all_replicas():
     means = (xs @ values["batch_norm_lstm/w_gates_X:0"]).mean((0, 2))
     for suffix, mean in zip(("", "_1"), means, strict=True):
         got = values[f"batch_norm_x/batch_norm{suffix}/moving_mean:0"]
-        assert_allclose(got[0], 0.001 * mean, rtol=1e-3)
+        assert_allclose(got[0], 0.1 * mean, rtol=1e-3)
 
 
 @in_modes("graph")
@@ -117,11 +117,6 @@ class TestNoise:
         assert_allclose(state.hidden, outputs[-1] * mask)
         assert_allclose(outputs[0], test(xs[0], start[0])[0])
         assert np.any(mask != train.initial_state(100)[1][0])
-
-    def test_zero_masks_come_with_a_warning(self, caplog):
-        _, (mask,) = snt.lstm_with_recurrent_dropout(2)[0].zero_state(1, tf.float32)
-        assert not np.any(mask)
-        assert "Start from initial_state" in caplog.text
 
     def test_zoneout_takes_the_old_or_the_new_value_and_the_test_core_their_mean(self):
         tf.random.set_seed(0)
@@ -168,7 +163,7 @@ class TestDeepRNN:
 
 @in_modes("graph")
 def test_bidirectional_takes_sequences_of_unknown_length_and_keywords(mode):
-    rnn = snt.BidirectionalRNN(snt.GRU(2), snt.BatchNormLSTM(3))
+    rnn = snt.BidirectionalRNN(snt.GRU(2), snt.BatchNormLSTM(3), backward_order="time")
 
     def run(xs):
         return rnn(xs, rnn.initial_state(2), is_training=False)
@@ -278,7 +273,9 @@ def test_a_stack_without_recurrent_layers_needs_no_state():
 
 
 def test_a_batch_norm_lstm_makes_its_weights_in_the_old_order():
-    core = snt.BatchNormLSTM(2, use_peepholes=True, use_batch_norm_x=True, use_batch_norm_c=True)
+    core = snt.BatchNormLSTM(
+        2, use_peepholes=True, output_peephole="gate", use_batch_norm_x=True, use_batch_norm_c=True
+    )
     core(normal(3, 4), core.initial_state(3), is_training=True)
     assert [v.name.split("/")[-1][:-2] for v in core.get_variables()] == [
         *("w_gates_H", "w_gates_X", "b_gates", "gamma_h", "gamma_x", "gamma_c", "beta_c"),

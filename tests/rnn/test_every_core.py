@@ -13,7 +13,12 @@ tf1 = tf.compat.v1
 # How to make each core, and the shape of one example's input.
 CORES = {
     "vanilla": (lambda: snt.VanillaRNN(3), [4]),
-    "lstm": (lambda: snt.LSTM(3, use_peepholes=True, cell_clip_value=2.0, projection_size=2), [4]),
+    "lstm": (
+        lambda: snt.LSTM(
+            3, use_peepholes=True, output_peephole="gate", cell_clip_value=2.0, projection_size=2
+        ),
+        [4],
+    ),
     "block": (lambda: snt.LSTMBlockCell(3, cell_clip=2.0), [4]),
     "batch_norm": (lambda: snt.BatchNormLSTM(3).with_batch_norm_control(False, False), [4]),
     "conv": (

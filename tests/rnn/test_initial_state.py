@@ -4,6 +4,7 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import sestet as snt
+from sestet import sonnet1
 from tests.support import in_modes
 
 tf1 = tf.compat.v1
@@ -102,13 +103,14 @@ def test_a_subclass_may_name_its_attributes_after_its_state():
     assert Named().initial_state(2, trainable=True).shape == [2, 3]
 
 
-def test_zero_state_of_a_stack_or_of_act_is_zero_whatever_its_core_starts_from():
+@pytest.mark.parametrize(("library", "value"), [(snt, 1), (sonnet1, 0)], ids=["sestet", "sonnet1"])
+def test_zero_state_of_a_stack_or_of_act(library, value):
     class Warm(snt.GRU):
         def zero_state(self, batch_size, dtype):
             return tf.ones([batch_size, 3], dtype)
 
-    for core in (snt.DeepRNN([Warm(3)]), snt.ACTCore(Warm(3), 2, 0.9, tf.identity)):
-        assert_array_equal(np.squeeze(core.zero_state(2, tf.float32)), np.zeros([2, 3]))
+    for core in (library.DeepRNN([Warm(3)]), library.ACTCore(Warm(3), 2, 0.9, tf.identity)):
+        assert_array_equal(np.squeeze(core.zero_state(2, tf.float32)), np.full([2, 3], value))
         assert_array_equal(np.squeeze(core.initial_state(2)), np.ones([2, 3]))
 
 

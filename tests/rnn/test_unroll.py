@@ -6,6 +6,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sestet as snt
+from sestet import sonnet1
 from tests.support import Mode, assert_alike, in_modes
 
 tf1 = tf.compat.v1
@@ -185,14 +186,14 @@ def test_each_step_updates_its_own_statistics(mode):
     values = mode.evaluate({v.name: v for v in core.variables})
     means = (xs @ values["batch_norm_lstm/w_gates_X:0"]).mean(1, keepdims=True)
     first, later = (values[f"batch_norm_x/batch_norm{i}/moving_mean:0"] for i in ("", "_1"))
-    assert_allclose(first, 0.001 * means[0], rtol=1e-3)
-    assert_allclose(later, 0.001 * (0.999 * means[1] + means[2]), rtol=1e-3)
+    assert_allclose(first, 0.1 * means[0], rtol=1e-3)
+    assert_allclose(later, 0.1 * (0.9 * means[1] + means[2]), rtol=1e-3)
 
 
 @in_modes("graph")
 def test_no_update_is_left_for_later(mode):
     tf1.add_to_collection(tf1.GraphKeys.UPDATE_OPS, earlier := tf.no_op())
-    core = snt.BatchNormLSTM(1, use_batch_norm_h=False, use_batch_norm_x=True)
+    core = sonnet1.BatchNormLSTM(1, use_batch_norm_h=False, use_batch_norm_x=True)
     xs = normal(2, 4, 2) + 5
     mode.run(lambda xs: snt.dynamic_unroll(core, xs, core.initial_state(4), is_training=True), xs)
     values = mode.evaluate({v.name: v for v in core.variables})

@@ -150,7 +150,7 @@ def noisy(getter, *args, **kwargs):
     [
         lambda: Halved(4),
         lambda: snt.LSTM(4, custom_getter=noisy),
-        lambda: snt.LSTM(4, use_peepholes=True),
+        lambda: snt.LSTM(4, use_peepholes=True, output_peephole="gate"),
         lambda: snt.LSTM(4, use_layer_norm=True),
         lambda: snt.LSTM(4, projection_size=4),
         lambda: snt.LSTM(4, cell_clip_value=0.0),

@@ -87,7 +87,7 @@ def test_the_keys_are_those_of_a_weight_file(tmp_path):
     saved = safetensors.numpy.load_file(snt.save_weights(module, tmp_path / "model.safetensors"))
     shapes = {key: tuple(each.shape) for key, each in {**params, **state}.items()}
     assert shapes == {key: each.shape for key, each in saved.items()}
-    assert "VectorQuantizerEMA/embedding" in state  # It is trainable, but the call moves it.
+    assert "VectorQuantizerEMA/embedding" in state
     _, moved = snt.transform(f).apply(params, state, None, X)  # This one has to find the keys.
     assert not np.allclose(*(each["VectorQuantizerEMA/embedding"] for each in (state, moved)))
 

@@ -3,14 +3,25 @@
 import abc
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from ..._core import runtime_checks
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, TensorLike, Weight
 from ..._core.private_tf import tf_ops
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
 from ...layers import checks
+
+
+class Match(NamedTuple):
+    """Vectors and their nearest codes, with a row for each vector."""
+
+    vectors: tf.Tensor
+    codes: tf.Tensor
+    indices: tf.Tensor
+    encodings: tf.Tensor  # The indices as one-hot rows.
 
 
 class Quantizer(AbstractModule):
@@ -39,16 +50,13 @@ class Quantizer(AbstractModule):
     def _codebook(self) -> Weight:
         """The variable `embedding`, through the getters."""
 
-    @abc.abstractmethod
-    def _learn(
-        self,
-        loss: tf.Tensor,
-        vectors: tf.Tensor,
-        codes: tf.Tensor,
-        encodings: tf.Tensor,
-        flag: Flag,
-    ) -> tf.Tensor:
-        """Returns the commitment `loss` joined with whatever moves `codes` towards `vectors`."""
+    def _after_update(self, match: Match, is_training: Flag) -> Match:
+        """Returns `match`, once a codebook that needs no optimizer has learned from it."""
+        return match
+
+    def _total_loss(self, commitment: tf.Tensor, match: Match, is_training: Flag) -> tf.Tensor:
+        """Returns the `commitment` loss, with any loss from which the codebook learns."""
+        return commitment
 
     def _build(self, inputs: tf.Tensor, is_training: Flag) -> dict[str, tf.Tensor]:
         """Replaces each vector on the last axis of `inputs` with the nearest code.
@@ -75,6 +83,8 @@ class Quantizer(AbstractModule):
         indices = tf.argmax(closeness, 1)
         codes = tf.gather(tf.transpose(codebook), indices)
         encodings = tf.one_hot(indices, self._num_embeddings, dtype=wide)
+        match = self._after_update(Match(vectors, codes, indices, encodings), is_training)
+        vectors, codes, indices, encodings = match
         usage = tf.reduce_mean(encodings, 0)
         entropy = -tf.reduce_sum(usage * tf.math.log(usage + 1e-10))
 
@@ -84,7 +94,7 @@ class Quantizer(AbstractModule):
         shape = tf.shape(inputs)
         results = {
             "quantize": tf.ensure_shape(tf.reshape(straight_through, shape), inputs.shape),
-            "loss": self._learn(loss, vectors, codes, encodings, is_training),
+            "loss": self._total_loss(loss, match, is_training),
             "perplexity": tf.exp(entropy),
             "encodings": encodings,
         }
@@ -107,9 +117,8 @@ class Quantizer(AbstractModule):
             raise ValueError(
                 f"{expected}, but got {tuple(sizes)}. Project them to embedding_dim first."
             )
-        check = tf.debugging.assert_equal(tf.shape(inputs)[-1], self._embedding_dim, expected)
-        with tf.control_dependencies([check]):
-            return tf.identity(inputs)
+        width = tf.shape(inputs)[-1]
+        return runtime_checks.of_size(inputs, width, self._embedding_dim, f"{expected}.")
 
     @property
     def embeddings(self) -> Weight:
@@ -117,8 +126,16 @@ class Quantizer(AbstractModule):
         return self._codebook()
 
     def quantize(self, encoding_indices: TensorLike) -> tf.Tensor:
-        """The codes with these numbers, on a new last axis."""
-        return tf.gather(tf.transpose(self._codebook()), encoding_indices)
+        """The codes with these numbers, on a new last axis.
+
+        A number that no code has is an error, or under XLA gives NaN.
+        """
+        indices = checks.as_tensor(encoding_indices)
+        codes = tf.gather(tf.transpose(self._codebook()), indices)
+        wide = tf.cast(indices, tf.int64)
+        is_known = (wide >= 0) & (wide < self._num_embeddings)
+        problem = f"{self.scope_name} has the codes 0 to {self._num_embeddings - 1}, but got"
+        return runtime_checks.checked(codes, is_known, problem, indices)
 
 
 class VectorQuantizer(Quantizer):
@@ -161,15 +178,8 @@ class VectorQuantizer(Quantizer):
         shape = self._embedding_dim, self._num_embeddings
         return self.add_variable("embedding", shape, initializer=uniform, role="embedding")
 
-    def _learn(
-        self,
-        loss: tf.Tensor,
-        vectors: tf.Tensor,
-        codes: tf.Tensor,
-        encodings: tf.Tensor,
-        flag: Flag,
-    ) -> tf.Tensor:
-        return loss + tf.reduce_mean(tf.square(codes - tf.stop_gradient(vectors)))
+    def _total_loss(self, commitment: tf.Tensor, match: Match, is_training: Flag) -> tf.Tensor:
+        return commitment + tf.reduce_mean(tf.square(match.codes - tf.stop_gradient(match.vectors)))
 
 
 def like(number: Scalar, tensor: tf.Tensor) -> tf.Tensor:

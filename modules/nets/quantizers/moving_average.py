@@ -6,12 +6,12 @@ import tensorflow as tf
 
 from ... import errors, initializers, util
 from ..._core import context, replicas, state
-from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Weight
-from ..._core.private_tf import tf_ops
+from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Nest, Scalar, Weight
+from ..._core.private_tf import tf_graphs, tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...initializers import PartitionInfo
-from .codebook import Quantizer, like
+from .codebook import Match, Quantizer, like
 
 Writes = dict[StoredVariable, tf.Tensor]
 
@@ -20,7 +20,9 @@ class VectorQuantizerEMA(Quantizer):
     """Snaps vectors to the nearest of a set of codes, which follow moving averages of the inputs.
 
     Each call with `is_training` moves the codebook `embedding`; in a graph, the update runs with
-    the returned `loss`. No gradient reaches the codebook, so the optimizer does not matter to it.
+    any result or gradient. All variables are state, so optimizers, penalties and getters that act
+    on weights leave them alone.
+
     Under `tf.distribute` the averages are those of the global batch, while the loss and the
     perplexity are each replica's own. The variables are float32 whatever the inputs are, unless
     the variable scope has another type.
@@ -61,9 +63,12 @@ class VectorQuantizerEMA(Quantizer):
 
     def _codebook(self) -> Weight:
         shape = self._embedding_dim, self._num_embeddings
-        return self.add_variable(
-            "embedding", shape, initializer=_normal, role="embedding", use_resource=True
-        )
+        return self.add_variable("embedding", shape, initializer=_normal, **self._kind("embedding"))
+
+    def _kind(self, name: str) -> dict[str, Argument]:
+        """The options that say what kind of variable `name` is."""
+        penalty = tf.compat.v1.no_regularizer  # Overrides the variable scope's.
+        return {"role": STATE, "trainable": False, "regularizer": penalty, "use_resource": True}
 
     def _averages(self) -> tuple[StoredVariable, StoredVariable]:
         """The stored averages of how many vectors chose each code, and of their sum."""
@@ -74,13 +79,14 @@ class VectorQuantizerEMA(Quantizer):
         ) -> tf.Tensor:
             return state.first_value(codebook)
 
-        # The averages get no gradient, but Sonnet 1 makes them trainable, so they cannot be state.
-        shape = self._embedding_dim, self._num_embeddings
-        self.add_variable(
-            "ema_cluster_size", shape[1:], initializer=initializers.zeros, use_resource=True
+        shape, counts, sums = (
+            (self._embedding_dim, self._num_embeddings),
+            "ema_cluster_size",
+            "ema_dw",
         )
-        self.add_variable("ema_dw", shape, initializer=first_codes, use_resource=True)
-        return state.find("ema_cluster_size"), state.find("ema_dw")
+        self.add_variable(counts, shape[1:], initializer=initializers.zeros, **self._kind(counts))
+        self.add_variable(sums, shape, initializer=first_codes, **self._kind(sums))
+        return state.find(counts), state.find(sums)
 
     def _give_accumulators_a_fixed_key(self) -> None:
         """Keeps the module's name, which accumulator names repeat, out of `Checkpoint` keys."""
@@ -92,19 +98,22 @@ class VectorQuantizerEMA(Quantizer):
             node.members = {key: each for key, each in node.members.items() if each is not outer}
             node.add("accumulators", inner)
 
-    def _learn(
-        self,
-        loss: tf.Tensor,
-        vectors: tf.Tensor,
-        codes: tf.Tensor,
-        encodings: tf.Tensor,
-        flag: Flag,
-    ) -> tf.Tensor:
+    def _after_update(self, match: Match, is_training: Flag) -> Match:
+        if tf_graphs.keeps_program_order():
+            return self._learn_before(match, match, is_training)
+        # A session only runs what is needed, and a gradient need not depend on any result. This
+        # factor is part of every gradient that reaches the inputs.
+        one = tf.ones([], match.vectors.dtype)
+        match, one = self._learn_before((match, one), match, is_training)
+        return match._replace(vectors=match.vectors * one)
+
+    def _learn_before(self, outputs: Nest, match: Match, flag: Flag) -> Nest:
+        """Returns `outputs`, once the codebook has learned from `match` if `flag` is true."""
         if not tf_ops.is_tensor(flag) and not flag:
-            return loss
-        with tf.control_dependencies([loss]):  # The codebook is read before it is written.
-            writes = self._update(tf.stop_gradient(vectors), encodings, flag)
-            return state.update(list(writes), lambda: list(writes.values()), loss)
+            return outputs
+        with tf.control_dependencies([match.codes]):  # The codebook is read before it is written.
+            writes = self._update(tf.stop_gradient(match.vectors), match.encodings, flag)
+            return state.update(list(writes), lambda: list(writes.values()), outputs)
 
     @util.auto_reuse_variables  # The first call in training need not be the first call.
     def _update(self, vectors: tf.Tensor, encodings: tf.Tensor, flag: Flag) -> Writes:
@@ -148,7 +157,8 @@ class VectorQuantizerEMA(Quantizer):
 
         def accumulator(leaf: str, shape: tuple[int, ...] | None) -> StoredVariable:
             path = f"{self.scope_name}/{name}/{leaf}"  # Sonnet 1's checkpoints repeat the scope.
-            self.add_variable(path, shape, average.dtype, False, initializers.zeros, role=STATE)
+            options = {"initializer": initializers.zeros, **self._kind(leaf)}
+            self.add_variable(path, shape, average.dtype, **options)
             return state.find(path)
 
         biased, step = (

@@ -32,6 +32,7 @@ class MultiheadAttention(AbstractModule):
         scaling: Whether queries are divided by the root of `key_size`.
         positional_encodings: A pair of encodings, for the keys and the queries, which are added to
             their inputs. With relative positions, a list with a pair for each memory, oldest first.
+            If `mask` does not hide later steps, the last needs a third tensor: see `Encodings`.
         use_relative_positions: Whether positions give logits of their own, as in Transformer-XL.
         init_std: The projections start with variance `init_std / input size`.
     """
@@ -85,7 +86,7 @@ class MultiheadAttention(AbstractModule):
         inputs: tf.Tensor,
         query_inputs: tf.Tensor | None = None,
         state: LayerState | None = None,
-        is_training: Flag = False,
+        is_training: Flag | None = False,
         dropout_keep_prob: Scalar = 0.5,
         *,
         mask: tf.Tensor | None = None,
@@ -115,7 +116,8 @@ class MultiheadAttention(AbstractModule):
         else:
             logits = content = tf.matmul(queries, keys, transpose_b=True)
         weights = tf.nn.softmax(logits if mask is None else logits + mask)
-        weights = dropout(weights, 1 - dropout_keep_prob, is_training)
+        if is_training is not None:
+            weights = dropout(weights, 1 - dropout_keep_prob, is_training)
 
         read = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
         width = self._num_heads * self._value_size
@@ -138,11 +140,14 @@ class MultiheadAttention(AbstractModule):
                 "with a pair (key encodings, query encodings) for each memory."
             )
         parts = []
-        for index, (positions, _) in enumerate(encodings):
+        for index, (positions, _, *later) in enumerate(encodings):
             is_newest = index == len(encodings) - 1
             suffix = "" if is_newest else f"_{index}"
-            keys = self.multihead_linear(positions[:, -num_keys:], f"relative_keys{suffix}")
+            positions = positions[:, -num_keys:]
+            signed = tf.concat([positions, *later], 1) if later else positions
+            keys = self.multihead_linear(signed, f"relative_keys{suffix}")
             biased = self._biased(queries, f"r_r_bias{suffix}")
             logits = rel_shift(tf.matmul(biased, keys, transpose_b=True))
+            logits = logits[..., : size(positions, 1)] if later else logits
             parts.append(logits if is_newest else logits[..., : -size(queries, 2)])
         return tf.concat(parts, -1)

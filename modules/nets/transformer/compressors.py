@@ -87,10 +87,15 @@ class ConvCompressor(AbstractModule):
         memory: tf.Tensor,
         attention_state: AttentionState | None = None,
         attention_module: MultiheadAttention | None = None,
-        is_training: Flag = False,
+        is_training: Flag | None = False,
         dropout_keep_prob: Scalar = 0.5,
+        is_due: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the compressed memory and the loss. The last two arguments are unused."""
+        """Returns the compressed memory and the loss.
+
+        `is_training` and `dropout_keep_prob` are unused. An example for which the `[batch]`
+        booleans `is_due` are False has an error of zero.
+        """
         memory = _long_enough(self, memory, self._window + sum(self._dilation_rates))
         features = memory = tf.stop_gradient(memory)
         width = size(memory, 2)
@@ -114,6 +119,9 @@ class ConvCompressor(AbstractModule):
             queries = self._queries(attention_state, size(memory, 1))
             wanted, got = (_read(attention_module, queries, x) for x in (memory, compressed))
             error = got - wanted
+        if is_due is not None:
+            is_due = tf.reshape(is_due, [-1] + [1] * (error.shape.rank - 1))
+            error = tf.where(is_due, error, tf.zeros([], error.dtype))
         return compressed, tf.reduce_mean(tf.square(error))
 
     def _queries(self, attention_state: AttentionState, slots: int) -> tf.Tensor:

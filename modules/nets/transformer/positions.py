@@ -8,8 +8,9 @@ import tensorflow as tf
 from ..._core.hints import DTypeLike, Size
 from .state import LayerState, memories, size
 
-# The encodings of the keys and of the queries. Relative positions have a pair for each memory.
-Encodings: TypeAlias = tuple[tf.Tensor, tf.Tensor] | Sequence[tuple[tf.Tensor, tf.Tensor]]
+# The encodings of the keys and of the queries. Relative positions have a pair for each memory, and
+# the last pair may be followed by a third tensor: the encodings of the distances -1, -2 and so on.
+Encodings: TypeAlias = tuple[tf.Tensor, ...] | Sequence[tuple[tf.Tensor, ...]]
 
 
 def future_mask(chunk_size: int, dtype: DTypeLike) -> tf.Tensor:
@@ -41,8 +42,21 @@ def _causal_mask(steps: Size, slots: Size, equal_window: bool, dtype: tf.DType) 
     hidden = age < 0
     if equal_window:
         hidden |= tf.logical_and(age > slots, slots > 0)
+    return _additive(hidden, dtype)[None, None]
+
+
+def padding_mask(is_real: tf.Tensor, slots: Size, dtype: tf.DType) -> tf.Tensor:
+    """Hides the steps for which `[batch, steps]` booleans are False, from all but themselves.
+
+    The `slots` of the memories stay visible. The shape is `[batch, 1, steps, slots + steps]`.
+    """
+    visible = is_real[:, None, :] | tf.eye(size(is_real, 1), dtype=tf.bool)
+    return tf.pad(_additive(~visible, dtype), [[0, 0], [0, 0], [slots, 0]])[:, None]
+
+
+def _additive(hidden: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     lowest = tf.constant(max(-1e6, float(dtype.min)), dtype)
-    return tf.where(hidden, lowest, tf.zeros([], dtype))[None, None]
+    return tf.where(hidden, lowest, tf.zeros([], dtype))
 
 
 def get_position_encodings(
@@ -60,6 +74,19 @@ def get_position_encodings(
         max_timescale: The base of the geometric series of wavelengths.
         min_timescale: The spacing of its exponents. Only 2 fills `hidden_size`.
     """
+    distances = tf.range(sequence_length - 1, -1, -1)
+    return encode(distances, hidden_size, clamp_value, dtype, max_timescale, min_timescale)
+
+
+def encode(
+    distances: tf.Tensor,
+    hidden_size: int,
+    clamp_value: float,
+    dtype: DTypeLike,
+    max_timescale: float = 10000.0,
+    min_timescale: float = 2.0,
+) -> tf.Tensor:
+    """`get_position_encodings` for a vector of distances, which are negative for later steps."""
     wide = tf.float64 if dtype == tf.float64 else tf.float32
     exponents = tf.range(0, hidden_size, min_timescale, dtype=wide) / hidden_size
     if 2 * size(exponents, 0) != hidden_size:
@@ -67,9 +94,9 @@ def get_position_encodings(
             "Position encodings are pairs of a sine and a cosine, so need an even width and "
             f"min_timescale=2, but got width {hidden_size} and min_timescale={min_timescale}."
         )
-    distances = tf.cast(tf.range(sequence_length - 1, -1, -1), wide)
+    distances = tf.cast(distances, wide)
     if clamp_value > 0:
-        distances = tf.minimum(distances, clamp_value)
+        distances = tf.clip_by_value(distances, -clamp_value, clamp_value)
     angles = distances[None, :, None] * (1 / tf.constant(max_timescale, wide) ** exponents)
     return tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], -1), dtype)
 
@@ -78,7 +105,8 @@ def rel_shift(position_logits: tf.Tensor) -> tf.Tensor:
     """Turns logits by query and distance into logits by query and key.
 
     Each row moves left by one place more than the row below it. What moves in from the right
-    belongs to later steps, and means nothing; a causal mask hides it.
+    belongs to the next query, and means nothing. A causal mask hides it. With columns for the
+    negative distances, it lies beyond the last key.
     """
     batch, heads, queries, keys = (size(position_logits, axis) for axis in range(4))
     padded = tf.pad(position_logits, [[0, 0], [0, 0], [0, 0], [1, 0]])

@@ -5,10 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core.hints import CustomGetter, Flag
-from ...layers import checks
+from ..._core import flags
+from ..._core.hints import CustomGetter, Flag, TensorLike
+from ...layers import checks, keras_masks
 from ...rnn.core import RNNCore
-from .blocks import default_mlp
+from ..mlp import MLP
+from .blocks import default_mlp, may_drop
 from .state import AttentionState, LayerState, push
 from .tower import TransformerTower
 
@@ -35,15 +37,20 @@ class ChunkedCore(RNNCore):
         self._width = int(core_config["value_size"] * core_config["num_heads"])
         self._output_width = core_config.get("output_size") or self._width
         # The tower's default rate does not reach the embedding, as in Sonnet 1.
-        self._keep_prob = 1 - core_config.get("dropout_rate", 0.0)
+        rate = core_config.get("dropout_rate", 0.0)
+        self._keep_prob = 1 - rate
         with self._enter_variable_scope(check_same_graph=False):
-            self._tower = TransformerTower(**core_config)
-            self._embed = default_mlp([self._width], activate_final=True)
+            self._tower = self._variant_of(TransformerTower)(**core_config)
+            options = {"mlp_class": self._variant_of(MLP), "use_dropout": may_drop(rate)}
+            self._embed = default_mlp([self._width], activate_final=True, **options)
+
+    def _as_inputs(self, inputs: TensorLike) -> tf.Tensor:
+        keras_masks.refuse(self, inputs, "its memory would keep the padding")
+        return checks.as_tensor(inputs)
 
     def _attend(
-        self, inputs: tf.Tensor, state: Sequence[LayerState], is_training: Flag
+        self, inputs: tf.Tensor, state: Sequence[LayerState], is_training: Flag | None
     ) -> tuple[tf.Tensor, list[AttentionState]]:
-        inputs = checks.as_tensor(inputs)
         if state is None:
             raise TypeError(f"{self.scope_name} needs a state. Start from initial_state(batch).")
         if not inputs.dtype.is_floating:
@@ -59,6 +66,8 @@ class ChunkedCore(RNNCore):
                 f"{self.scope_name} has chunk_size={self._chunk_size}, so takes inputs of shape "
                 f"{expected}, but got {inputs.shape}."
             )
+        if may_drop(self._tower._dropout_rate):
+            is_training = flags.required(is_training, self.scope_name)
         embedded = self._embed(chunk, is_training=is_training, dropout_keep_prob=self._keep_prob)
         outputs, attention = self._tower(embedded, state=state, is_training=is_training)
         return outputs if self._chunk_size else tf.squeeze(outputs, 1), attention
@@ -74,7 +83,8 @@ class TransformerXL(ChunkedCore):
     """A transformer that reads a chunk at a time, and attends to a memory of the steps before it.
 
     A layer with a ReLU brings inputs of any size to the tower's width. Gradients pass through the
-    state, so stop them where you want them to end.
+    state, so stop them where you want them to end. A call needs `is_training`, unless `core_config`
+    has a `dropout_rate` of 0.
 
     Args:
         core_config: The arguments of `TransformerTower`.
@@ -100,10 +110,10 @@ class TransformerXL(ChunkedCore):
         self._memory_size = checks.as_size(memory_size, "memory_size", self)
 
     def _build(
-        self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Flag = True
+        self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Flag | None = None
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
-        outputs, attention = self._attend(inputs, prev_state, is_training)
+        outputs, attention = self._attend(self._as_inputs(inputs), prev_state, is_training)
         pairs = zip(prev_state, attention, strict=False)
         return outputs, [push(memory, layer.embeddings)[0] for memory, layer in pairs]
 
