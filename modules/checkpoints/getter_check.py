@@ -1,10 +1,12 @@
 """Comparing the getters that a file was saved with and those that the module has."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
+import tensorflow as tf
 
 from .._core import naming
 from .keys import Getter, WholeVariable
@@ -18,13 +20,13 @@ class Comparison:
 
     Attributes:
         faults: Differences that would change the outputs.
-        lacking: Those where the file only lacks a getter that the module cannot start without.
         added: The module's getters that the file may do without, by weight.
+        companions: The keys of the variables that the file's getters have.
     """
 
     faults: list[str] = dataclasses.field(default_factory=list)
-    lacking: list[str] = dataclasses.field(default_factory=list)
     added: dict[WholeVariable, list[Getter]] = dataclasses.field(default_factory=dict)
+    companions: set[str] = dataclasses.field(default_factory=set)
 
 
 def compare(
@@ -55,6 +57,7 @@ def compare(
         theirs = next((saved[key] for key in places if key in saved), [])
         if not theirs and is_given(weight):
             theirs = [getter for key in places for getter in _unrecorded(key, file, used)]
+        result.companions.update(key for getter in theirs for key in getter.companions)
         theirs = [g for g in theirs if not g.is_optional or any(c in file for c in g.companions)]
 
         pairs = _pairs(weight.getters, theirs, file, keys)
@@ -63,16 +66,26 @@ def compare(
         if optional := [g for g in optional if not any(map(is_given, g.companions))]:
             result.added[weight] = optional
         is_touched = any(map(is_given, [weight, *weight.companions]))
-        difference = (
-            f"{weight.path!r} was saved with {_list(theirs)}, but has {_list(weight.getters)}"
-        )
-        if _differ(pairs, theirs, file, keys, used):
-            result.faults.append(difference)
-        elif is_touched and any(
+        is_lacking = is_touched and any(
             not getter.applied.is_optional and (record or getter.companions) for getter in extra
-        ):
-            result.lacking.append(difference)
+        )
+        if is_lacking or _differ(pairs, theirs, file, keys, used):
+            result.faults.append(
+                f"{weight.path!r} was saved with {_list(theirs)}, but has {_list(weight.getters)}"
+            )
     return result
+
+
+def is_trained_adapter(getter: Getter, session: tf.compat.v1.Session | None) -> bool:
+    """Whether a getter of the module is a LoRA or DoRA that changes its weight."""
+
+    def is_nonzero(variable: tf.Variable) -> bool:
+        with contextlib.suppress(tf.errors.FailedPreconditionError):  # It has no value yet.
+            return bool(np.any(session.run(variable) if session else variable.numpy()))
+        return False
+
+    zero_at_first = (x for x in getter.companions if x.path.endswith(("_lora_b", "_lora_m")))
+    return any(is_nonzero(part) for each in zero_at_first for part in each.parts)
 
 
 def _pairs(

@@ -20,7 +20,8 @@ _TORCH_NAMES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
-_TORCH_KEY = re.compile(r"([^/]*\.)?(weight|running_mean|running_var|weight_[ih]h_l\d+)")
+_TORCH_KEY = re.compile(r"(.*\.)?(weight(_[gv]|_[ih]h(_l\d+)?)?|in_proj_weight|running_(mean|var))")
+_TORCH_PARAMETER = re.compile(r"(in_proj_)?(weight|bias)(_.+)?|running_(mean|var)")
 _SURELY_A_KERNEL = re.compile(r"w(_.+)?|kernel")
 
 
@@ -43,11 +44,21 @@ def torch_evidence(file: WeightFile, own_keys: Collection[str]) -> str | None:
     return next((f"it has the key {key!r}" for key in found), None)
 
 
-def parameters_beside(key: str) -> list[str]:
-    """The keys that PyTorch has for the parameters of the layer that `key` belongs to."""
-    layer, dot, leaf = key.rpartition(".")
-    is_torch = leaf in _TORCH_NAMES.values()
-    return [layer + dot + name for name in ("weight", "bias")] if is_torch else []
+def layer_of(key: str) -> str:
+    """The start of a key that all weights of its layer share: `fc/` or `fc.`."""
+    return re.sub(r"[^/.]*(/part_\d+)?$", "", key, count=1)
+
+
+def is_part_of_a_layer(key: str, file: WeightFile) -> bool:
+    """Whether a tensor beside a layer's weights is one of them, and no counter or buffer."""
+    if RECORD in file.metadata:  # `save_weights` writes nothing but variables.
+        return True
+    leaf, dtype = key.removeprefix(layer_of(key)), file.dtypes[key]
+    if leaf in _TORCH_NAMES or _TORCH_PARAMETER.fullmatch(leaf):
+        return True
+    if layer_of(key).endswith("."):  # PyTorch's files have buffers beside the parameters.
+        return False
+    return isinstance(dtype, tf.DType) and dtype.is_floating and file.shapes[key] != ()
 
 
 class Turn(NamedTuple):
@@ -100,6 +111,12 @@ def from_torch(name: str, shape: Shape, role: Role, stacked: int, given: Shape) 
             )
         return unturned(shape)
     return turn
+
+
+def depends_on_layout(name: str, shape: Shape, role: Role, stacked: int) -> bool:
+    """Whether an array of the variable's shape has another meaning in PyTorch, as a square has."""
+    turn = from_torch(name, shape, role, stacked, shape)
+    return isinstance(turn, str) or (turn.theirs == shape and turn.moves_values)
 
 
 def _kernel(shape: Shape, role: Role, given_rank: int) -> tuple[Shape, list[int]] | None:

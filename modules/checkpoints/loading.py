@@ -2,17 +2,16 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Literal
 
-import numpy as np
-import tensorflow as tf
 from absl import logging
 
 from .._core.hints import TensorLike
+from .._core.private_tf import tf_graphs
 from ..base import AbstractModule
-from . import files, layouts, progress, storage
+from ..custom_getters.restarting import restart
+from . import files, initial_memories, layouts, progress, storage
 from .assigning import Shelf, Transfer
 from .keys import session_for, whole_variables
 from .matching import NameFn
@@ -33,8 +32,8 @@ def load_weights(
     """Loads weights by name into a connected module, eagerly or in the default session.
 
     Keys are those of `variables_by_path`, or the variables' names as in Sonnet 1. The file may
-    have them under a prefix, if only one fits, and may hold more, such as optimizer slots. Tensors
-    are read one at a time. On an error no variable changes.
+    have them under a prefix, if only one fits, and may hold other layers and optimizer slots.
+    Tensors are read one at a time. On an error no variable changes.
 
     Args:
         module: The module.
@@ -42,14 +41,16 @@ def load_weights(
             checkpoint's prefix or one of its files; or a folder with one of these. It may be any
             address of `tf.io.gfile`.
         name_fn: Turns a key into the file's, or into None to leave that variable as it is.
-        strict: Whether a missing key is an error. A wrong shape always is. An adapter's variables
-            may always be absent together, as may what `select` left out of the file.
+        strict: Whether a missing key is an error, and so is a part of a loaded layer that has no
+            variable, such as a bias. A wrong shape always is. An adapter's variables may always be
+            absent together, as may what `select` left out of the file.
         layout: `"torch"` turns each kernel from PyTorch's order of axes, and `"tensorflow"` says
             that none needs it. With either, `norm/gamma` is also found as `norm.weight`, and so on.
+            It is required if the file looks like PyTorch's and a kernel fits both ways.
         convert: Is called with each key and the file, as a mapping of arrays. It returns the
             variable's final value, which is not turned, or None to leave it to the other arguments.
         check_getters: Whether to refuse a file that was saved with other getters than the module
-            has, such as a LoRA with another `alpha`.
+            has, such as a LoRA with another `alpha`, or without the module's trained adapter.
 
     Returns:
         The keys of the variables that were left as they were.
@@ -82,17 +83,27 @@ def load_weights(
         if name_fn is None and layout != "torch":
             plan.join_parts(shelf)
         plan.match(name_fn)
-        plan.compare_getters(check_getters, strict)
+        plan.compare_getters(check_getters)
+        if check_getters:
+            plan.refuse_trained_adapters(session)
+        plan.refuse_unknown_layout()
+        initial_memories.fill_in(plan, module)
         plan.require(strict, name_fn is not None)
         required = plan.missing if strict or not plan.assignments else {}
         if plan.faults or required:
             raise plan.error(module.scope_name, required)
-        # Warnings come first, since a filter may turn them into errors.
-        for message in [*plan.warnings, *(_kept_adapters(plan, session) if check_getters else ())]:
-            warnings.warn(message, stacklevel=2)
         plan.faults = Transfer(file, list(plan.assignments.values()), session).run(shelf)
         if plan.faults:
             raise plan.error(module.scope_name, {})
+
+    # A mask or an average follows the weight as the getters beneath it give it.
+    added = [getter for each in plan.assignments.values() for getter in each.getters]
+    if added and not (session and session.graph.finalized):
+        stale = [each.stored for getter in added for each in getter.companions if each.stored]
+        with tf_graphs.inside(module.graph):
+            ops = restart(module._initialized_scope().usage, stale)
+        if session:
+            session.run(ops)
 
     if plan.missing:
         missing = [each.path for each in plan.missing]
@@ -123,27 +134,3 @@ def _convert_all(plan: Plan, convert: Convert, shelf: Shelf) -> None:
         for variable, size in zip(plan.variables, sizes, strict=True):
             plan.convert(convert, variable, shelf)
             done += size
-
-
-def _kept_adapters(plan: Plan, session: tf.compat.v1.Session | None) -> list[str]:
-    """A warning if a whole model without adapters is loaded beneath ones that were trained."""
-
-    def is_nonzero(variable: tf.Variable) -> bool:
-        with contextlib.suppress(tf.errors.FailedPreconditionError):  # It has no value yet.
-            return bool(np.any(session.run(variable) if session else variable.numpy()))
-        return False
-
-    trained = [
-        weight.path
-        for weight, getters in plan.added_getters.items()
-        for getter in getters
-        if weight in plan.assignments and getter.zero_when_idle is not None
-        if any(map(is_nonzero, getter.zero_when_idle.parts))
-    ]
-    if not trained or (plan.record and plan.record.is_partial):
-        return []
-    message = (
-        f"{plan.file.path} has no adapter for {trained[:3]}, so the module keeps its trained one, "
-        "and its outputs differ from the saved model's. If that is meant, pass check_getters=False."
-    )
-    return [message]

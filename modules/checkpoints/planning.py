@@ -5,7 +5,9 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
+import tensorflow as tf
 
+from .._core import naming
 from .._core.hints import TensorLike
 from . import getter_check, layouts, matching
 from .assigning import Assignment, Shelf
@@ -41,13 +43,12 @@ class _Watched(Mapping[str, np.ndarray]):
 
 
 class Plan:
-    """It is made in steps: `convert`, `match`, `compare_getters`, then `require`.
+    """It is made in steps: `convert`, `match`, `compare_getters`, then the checks.
 
     Attributes:
         assignments: For the variables that get a value.
         missing: The variables that should get one and do not, with the keys that were tried.
         faults: What else is wrong.
-        warnings: What the user should know if the load goes ahead.
     """
 
     def __init__(
@@ -58,19 +59,18 @@ class Plan:
         self.assignments: dict[WholeVariable, Assignment] = {}
         self.missing: dict[WholeVariable, str] = {}
         self.faults: list[str] = []
-        self.warnings: list[str] = []
-        self.added_getters: dict[WholeVariable, list[getter_check.Getter]] = {}
+        self._getters = getter_check.Comparison()
         self._keys: dict[WholeVariable, list[str]] = {}
         self._match = matching.Match()
         self._advice = ["name_fn can rename a key, or skip it by returning None."]
         own_keys = {key for each in variables for key in (each.path, each.name)}
-        if layout is None and (evidence := layouts.torch_evidence(file, own_keys)):
-            self.warnings.append(
-                f"{file.path} looks like PyTorch's ({evidence}), whose kernels have their axes in "
-                'another order; a square one loads wrongly. Pass layout="torch" to turn them, or '
+        self._torch_evidence = None if layout else layouts.torch_evidence(file, own_keys)
+        if self._torch_evidence:
+            self._advice.append(
+                f"{file.path} looks like PyTorch's ({self._torch_evidence}), whose kernels have "
+                'their axes in another order. Pass layout="torch" to turn them, or '
                 'layout="tensorflow" if they need no turning.'
             )
-            self._advice += self.warnings
 
     def convert(self, convert: Convert, variable: WholeVariable, shelf: Shelf) -> None:
         """Asks the user's function for a variable's value."""
@@ -113,28 +113,49 @@ class Plan:
                 variable, read, self.file.dtypes[key], turn, key
             )
 
-    def compare_getters(self, must_agree: bool, strict: bool) -> None:
+    def compare_getters(self, must_agree: bool) -> None:
         """Notes the getters that only one side has, or that have other settings."""
 
         def is_given(variable: WholeVariable) -> bool:
             return variable in self._keys and variable not in self.missing
 
         found = getter_check.compare(self.variables, self.file, self.record, self._keys, is_given)
-        self.added_getters = found.added
+        self._getters = found
         for weight, getters in found.added.items():
             if weight in self.assignments:
                 self.assignments[weight].getters = getters
             for companion in (each for getter in getters for each in getter.companions):
                 self.missing.pop(companion, None)
-        refused = found.faults + found.lacking if strict else found.faults
-        if must_agree and refused:
-            self.faults[:0] = refused
+        if must_agree and found.faults:
+            self.faults[:0] = found.faults
             self._advice.append(
                 "Give the module the getters that the file was saved with, or save "
                 "effective_weights(module) instead. check_getters=False loads the numbers anyway."
             )
-        elif must_agree and found.lacking:
-            self.warnings.append(f"The outputs will differ: {_some(found.lacking)}.")
+
+    def refuse_trained_adapters(self, session: tf.compat.v1.Session | None) -> None:
+        """A whole model that is loaded beneath a trained adapter would give other outputs."""
+        if self.record and self.record.is_partial:
+            return
+        faults = [
+            f"{weight.path!r} has a trained adapter, and the file has none"
+            for weight, getters in self._getters.added.items()
+            if weight in self.assignments
+            and any(getter_check.is_trained_adapter(each, session) for each in getters)
+        ]
+        if faults:
+            self.faults += faults
+            self._advice.append(
+                "The outputs would differ from the saved model's. Load into a module without that "
+                "adapter, or pass check_getters=False to keep it on top of these weights."
+            )
+
+    def refuse_unknown_layout(self) -> None:
+        """The shape of a square kernel does not tell whether it has to be turned."""
+        for each in self._match.turns if self._torch_evidence else ():
+            shape, key = self._match.turns[each].ours, self._match.keys[each]
+            if layouts.depends_on_layout(each.path, shape, each.role, len(each.layers)):
+                self.faults.append(f"{key!r} {shape} fits {each.path!r} both turned and as it is")
 
     def require(self, strict: bool, has_name_fn: bool) -> None:
         """Settles what has to be there on both sides."""
@@ -144,25 +165,34 @@ class Plan:
             if strict and unused and not has_name_fn and not self.faults:
                 self.faults += [self._homeless(key) for key in unused[:_MOST_CAUSES]]
                 self._advice.append("strict=False loads the others.")
-        if strict and self.layout and not self.faults:
+        if strict and not self.faults and not self.missing:
             self._require_whole_layers()
 
     def _require_whole_layers(self) -> None:
-        """PyTorch's layers have a bias or a scale by default where some of ours have none."""
-        unused = set(self._unused())
-        by_hand = {v.path.rpartition("/")[0] for v in self.variables if v not in self._match.turns}
-        dropped = {
-            other: None
-            for variable in self._match.turns
-            if variable.path.rpartition("/")[0] not in by_hand
-            for other in layouts.parameters_beside(self._match.keys[variable])
-            if other in unused
+        """A layer that is loaded without its bias or scale would give other outputs."""
+        # Where the caller skips a variable or makes up its value, the file's may be left over.
+        by_hand = {layouts.layer_of(x.path) for x in self.variables if not self._keys.get(x)}
+        loaded = {
+            layouts.layer_of(key)
+            for variable in self.assignments
+            if layouts.layer_of(variable.path) not in by_hand
+            for key in self._keys[variable]
+            # A flat key such as `fc1_w` does not show which others belong to its layer.
+            if layouts.layer_of(key) or key in layouts.torch_spellings(naming.leaf(variable.path))
         }
-        self.faults += [self._homeless(key) for key in itertools.islice(dropped, _MOST_CAUSES)]
+        dropped = [
+            key
+            for key in self._unused()
+            if layouts.layer_of(key) in loaded
+            and key not in self._getters.companions
+            and layouts.is_part_of_a_layer(key, self.file)
+        ]
+        self.faults += [self._homeless(key) for key in dropped[:_MOST_CAUSES]]
         if dropped:
             self._advice.append(
-                "The rest of that layer is loaded, so it would give other outputs. Construct it "
-                "with use_bias=True or scale=True, or pass strict=False."
+                "The rest of that layer is loaded, so it would give other outputs. Construct it as "
+                "the saved one was, such as with use_bias=True or scale=True. strict=False loads "
+                "the rest anyway."
             )
 
     def _unused(self) -> list[str]:
@@ -203,7 +233,3 @@ def _joined(
     part_sizes = zip(variable.parts[0].shape, variable.shape, strict=True)
     axis = next((axis for axis, (part, whole) in enumerate(part_sizes) if part != whole), 0)
     return np.concatenate([file[key] for key in keys], axis)
-
-
-def _some(lines: list[str]) -> str:
-    return lines[0] + (f", and {len(lines) - 1} more" if len(lines) > 1 else "")

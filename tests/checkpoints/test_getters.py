@@ -1,7 +1,6 @@
 """A load gives the saved model's outputs, or is refused with the difference in getters."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -107,21 +106,12 @@ def test_a_base_that_was_saved_without_its_adapter_is_plain(tmp_path):
     assert snt.load_weights(linear(), path) == []
 
 
-def test_a_trained_adapter_that_stays_is_reported(tmp_path):
-    path = snt.save_weights(linear(), tmp_path / "m")
-    trained = randomised(linear(lora(2)))
-    with pytest.warns(UserWarning, match="keeps its trained one"):
-        assert snt.load_weights(trained, path) == ["w_lora_a", "w_lora_b"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        snt.load_weights(linear(lora(2)), path)
-        snt.load_weights(trained, path, check_getters=False)
-
-
 def test_a_norm_that_the_file_lacks_can_be_left_as_it_is(tmp_path):
     path = snt.save_weights(linear(), tmp_path / "m")
-    with pytest.warns(UserWarning, match="outputs will differ: 'w' was saved with no getter"):
-        assert snt.load_weights(linear(weight_norm()), path, strict=False) == ["w_length"]
+    with pytest.raises(ValueError, match=r"(?s)'w' was saved with no getter.*check_getters=False"):
+        snt.load_weights(linear(weight_norm()), path, strict=False)
+    left = snt.load_weights(linear(weight_norm()), path, strict=False, check_getters=False)
+    assert left == ["w_length"]
     snt.load_weights(linear(weight_norm()), path, {"w": "w", "b": "b"}.get)
 
 

@@ -1,6 +1,5 @@
 """Files from PyTorch, and `convert`."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -58,16 +57,11 @@ def test_a_file_that_looks_like_pytorchs_is_not_loaded_in_silence(tmp_path):
     with pytest.raises(ValueError, match=r"looks like PyTorch's \(its format is 'pt'\)"):
         snt.load_weights(linear, PYTORCH / "linear.safetensors")
     state = {"weight": SQUARE, "bias": SQUARE[0]}
-    with pytest.warns(UserWarning, match=r"the key 'weight'.*layout=\"torch\""):
+    with pytest.raises(ValueError, match=r"the key 'weight'.*layout=\"torch\""):
         snt.load_weights(linear, state, rename)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        with pytest.raises(UserWarning):
-            snt.load_weights(linear, PYTORCH / "linear.safetensors", rename)
-        np.testing.assert_array_equal(linear.w, SQUARE)
-        snt.load_weights(linear, {**state, "weight": -SQUARE}, layout="tensorflow")
-        np.testing.assert_array_equal(linear.w, -SQUARE)
-        snt.load_weights(with_variable("weight", [3, 3]), state)
+    snt.load_weights(linear, {**state, "weight": -SQUARE}, layout="tensorflow")
+    np.testing.assert_array_equal(linear.w, -SQUARE)
+    snt.load_weights(with_variable("weight", [3, 3]), {"weight": SQUARE})
     with pytest.raises(ValueError, match="written by save_weights"):
         snt.load_weights(
             linear, snt.save_weights(linear, tmp_path / "m.safetensors"), layout="torch"
@@ -217,7 +211,7 @@ class Bfloat16Tensor:
 
 def test_a_state_dict_of_pytorchs_tensors():
     linear = connected(snt.Linear(3, use_bias=False))
-    with pytest.warns(UserWarning, match="looks like PyTorch's"):
+    with pytest.raises(ValueError, match="looks like PyTorch's"):
         snt.load_weights(linear, {"w": Bfloat16Tensor()})
     snt.load_weights(linear, {"weight": Bfloat16Tensor()}, layout="torch")
     np.testing.assert_array_equal(linear.w, SQUARE.T)
