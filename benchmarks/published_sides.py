@@ -44,7 +44,9 @@ def sestet(adapter: str) -> Works:
         return step
 
     return {
-        "decode": lambda: snt.nets.generate(model, PROMPT, NEW_TOKENS)[0].numpy().tolist(),
+        "decode": lambda: (
+            snt.nets.generate(model, PROMPT, NEW_TOKENS, stop_token=())[0].numpy().tolist()
+        ),
         "train": lambda: [float(training_step()(BATCH))],
     }
 

@@ -10,16 +10,15 @@ import tensorflow as tf
 
 from .. import errors
 from .._core import seeds
-from .._core.hints import Argument, Nest, Size, TensorLike
+from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from ..custom_getters import evaluating
-from ..layers import checks
+from ..layers import checks, keywords
 from ..layers.multi_head import AttentionCache
 from ..layers.shapes import sizes_of
 from ..transforms.dry_run import build
-from . import sampling
-from .architectures import tokens
+from . import prompts, sampling
 
 # Sizes are rounded up to powers of two from these on, since each new one is compiled anew.
 _LEAST_PROMPT, _LEAST_TOTAL = 16, 64
@@ -64,8 +63,13 @@ def generate(
         top_k: Samples from this many of the likeliest tokens.
         top_p: Samples from the fewest of the likeliest tokens that have this probability together.
         seed: Makes the draws repeatable, as `use_seed` does.
-        stop_token: One token or several that end a row. The rest of the row repeats that token,
-            and the loop ends when all rows have.
+        stop_token: One token or several that end a row; by default the model's `stop_tokens`, and
+            with `()` none. The rest of the row repeats that token, and the loop ends when all have.
+
+    Raises:
+        tf.errors.InvalidArgumentError: The logits are NaN or infinite, or a prompt that was not
+            known in the trace is invalid. XLA drops such errors, so inside a function of your own
+            with `jit_compile=True`, all tokens of that row are -1.
 
     >>> model = snt.nets.Llama(vocab_size=100, hidden_size=16, num_layers=1, num_heads=2)
     >>> snt.nets.generate(model, [[5, 8, 13], [7, 0, 0]], 4, prompt_lengths=[3, 1]).shape
@@ -74,24 +78,34 @@ def generate(
     if not isinstance(model, AbstractModule):
         raise TypeError(f"generate takes a module, but got {model!r}. Wrap it in snt.Module.")
     n, choice = checks.as_size(n, "n", model), _choice(model, temperature, top_k, top_p, stop_token)
-    ids, lengths, longest = _prompts(model, ids, prompt_lengths)
+    ids, lengths, longest, conditions = prompts.read(model, ids, prompt_lengths, n)
     if n == 0:
         return ids[:, :0]
 
     # The last new token is never read, so it needs no position.
     width, total = longest, longest + n - 1
     limit = getattr(model, "max_positions", None)
-    if limit is not None:
-        tokens.check_length(total, limit, model)
     if isinstance(longest, int):
         width, total = _rounded(width, _LEAST_PROMPT, limit), _rounded(total, _LEAST_TOTAL, limit)
     text = tf.pad(ids, [(0, 0), (0, total + 1 - longest)])
     if not model.is_connected:
-        build(model, text[:1, :1])
+        build(model, text[:1, :1], **_evaluation_flag(model))
     with seeds.use_seed(seeds.next_seed() if seed is None else seed), evaluating():
-        text = _compiled_loop(model)(text[:, :width], text, lengths, tf.constant(n), choice)
+        loop = _compiled_loop(model)
+        text, is_finite = loop(text[:, :width], text, lengths, tf.constant(n), choice)
     new = tf.gather(text, lengths[:, None] + tf.range(n), batch_dims=1)
-    return _repeating_stop(new, choice.stop_tokens)
+    not_finite = (
+        "the logits are NaN or infinite, so there is no next token. Look for weights that have "
+        "diverged. If the model is float16, it may overflow: load it as bfloat16 or float32."
+    )
+    new = _repeating_stop(new, choice.stop_tokens)
+    return prompts.checked(new, [*conditions, prompts.Condition(is_finite, not_finite)], model)
+
+
+def _evaluation_flag(model: AbstractModule) -> dict[str, bool]:
+    """The argument that turns off a model's dropout, if it takes one."""
+    takes_flag = keywords.supports_kwargs(model, "is_training") == keywords.SUPPORTED
+    return {"is_training": False} if takes_flag else {}
 
 
 def _choice(
@@ -107,9 +121,12 @@ def _choice(
     if top_p is not None and not (isinstance(top_p, numbers.Real) and 0 < float(top_p) <= 1):
         refuse("top_p must be above 0 and at most 1", top_p)
     top_k = None if top_k is None else checks.as_count(top_k, "top_k", model)
-    stops = np.ravel([] if stop is None else stop)
+    stops = np.ravel(getattr(model, "stop_tokens", ()) if stop is None else stop)
     if stops.size and stops.dtype.kind not in "iu":
-        refuse("stop_token must be the id of a token, or several ids", stop)
+        refuse("stop_token must be the id of a token, or several ids", stops.tolist())
+    size = getattr(model, "vocab_size", None) or np.iinfo(np.int32).max
+    if stop is not None and np.any((stops < 0) | (stops >= size)):
+        refuse(f"stop_token must be among the ids 0 to {size - 1}, or () for no stop", stop)
     stop_tokens = tf.constant(stops.astype(np.int32))
     if temperature is None and (top_k, top_p) != (None, None):
         temperature = 1.0
@@ -118,51 +135,6 @@ def _choice(
     top_p = None if top_p in (None, 1) else tf.constant(float(top_p))
     temperature = max(float(temperature), float(np.finfo(np.float32).tiny))
     return _Choice(tf.constant(temperature), top_k, top_p, stop_tokens)
-
-
-def _prompts(
-    model: AbstractModule, ids: TensorLike, prompt_lengths: TensorLike
-) -> tuple[tf.Tensor, tf.Tensor, Size]:
-    """The prompts with zeros for padding, their lengths, and the number of their columns."""
-    owner = f"generate with {model.scope_name}"
-    if isinstance(ids, list | tuple) and len({np.shape(row) for row in ids}) > 1:
-        raise ValueError(
-            f"{owner}: the prompts differ in length. Pad them on the right, and pass their lengths "
-            "as prompt_lengths."
-        )
-    ids = tokens.as_ids(ids, model)
-    batch, width = sizes_of(ids)
-    lengths = (
-        tf.fill([batch], width) if prompt_lengths is None else checks.as_tensor(prompt_lengths)
-    )
-    if not lengths.shape.is_compatible_with(ids.shape[:1]):
-        raise ValueError(
-            f"{owner}: prompt_lengths needs one entry for each of the prompts of shape "
-            f"{ids.shape}, but has shape {lengths.shape}."
-        )
-    known = tf.get_static_value(lengths)
-    if known is not None and isinstance(width, int):
-        if not np.all((known >= 1) & (known <= width)):
-            raise ValueError(
-                f"{owner}: each prompt needs from 1 to {width} tokens, but their lengths are "
-                f"{known}. To start from nothing, pass the model's first token."
-            )
-        width = int(known.max(initial=1))
-    if not (ids.dtype.is_integer and lengths.dtype.is_integer):
-        raise TypeError(
-            f"{owner}: ids and prompt_lengths must be integers, but are {ids.dtype.name} and "
-            f"{lengths.dtype.name}."
-        )
-    lengths = tf.cast(lengths, tf.int32)
-    ids = tf.where(tf.sequence_mask(lengths, width), ids[:, :width], tf.zeros([], ids.dtype))
-    known, size = tf.get_static_value(ids), getattr(model, "vocab_size", None)
-    # XLA would look up the nearest id without a word.
-    if known is not None and size and (stray := known[(known < 0) | (known >= size)]).size:
-        raise ValueError(
-            f"{owner}: the prompts have the id {stray[0]}, but the model has the ids 0 to "
-            f"{size - 1}. Use the model's own tokenizer."
-        )
-    return tf.cast(ids, tf.int32), lengths, width
 
 
 def _rounded(size: int, least: int, limit: int | None) -> int:
@@ -181,7 +153,7 @@ class _Compiled:
         return type(None), ()  # A copy or pickle of the model compiles its own.
 
 
-def _compiled_loop(model: AbstractModule) -> Callable[..., tf.Tensor]:
+def _compiled_loop(model: AbstractModule) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
     compiled = vars(model).get("_generation")
     if compiled is None or compiled.model is not model:
         compiled = model.__dict__["_generation"] = _Compiled(model)
@@ -190,27 +162,31 @@ def _compiled_loop(model: AbstractModule) -> Callable[..., tf.Tensor]:
 
 def _loop(
     model: AbstractModule,
-    prompts: tf.Tensor,
+    start: tf.Tensor,
     text: tf.Tensor,
     lengths: tf.Tensor,
     n: tf.Tensor,
     choice: _Choice,
-) -> tf.Tensor:
-    """Writes up to `n` tokens into each row of `text`, from its length on."""
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Writes up to `n` tokens into each row of `text`, from its length on.
+
+    It also returns, for each row, whether its logits were finite until it stopped.
+    """
     batch, columns = sizes_of(text)
+    call = functools.partial(model, **_evaluation_flag(model))
     cache: Nest = ()
     if has_cache := hasattr(model, "initial_cache"):
         # The first step reads each prompt's last token again. So no logits of the prompts are
         # needed, and XLA does not compute them.
-        _, cache = model(prompts, cache=model.initial_cache(batch, columns - 1))
+        _, cache = call(start, cache=model.initial_cache(batch, columns - 1))
         cache = _cut(cache, lengths - 1)
 
-    def step(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, cache: Nest) -> Nest:
+    def step(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, valid: tf.Tensor, cache: Nest) -> Nest:
         last = (lengths + i - 1)[:, None]
         if has_cache:
-            logits, cache = model(tf.gather(text, last, batch_dims=1), cache=cache)
+            logits, cache = call(tf.gather(text, last, batch_dims=1), cache=cache)
         else:
-            logits = tf.gather(model(text[:, :-1]), last, batch_dims=1)
+            logits = tf.gather(call(text[:, :-1]), last, batch_dims=1)
         logits = tf.cast(logits[:, 0], tf.float32)
         if logits.shape[1:] != [getattr(model, "vocab_size", logits.shape[-1])]:
             raise errors.IncompatibleShapeError(
@@ -221,13 +197,18 @@ def _loop(
             token = tf.argmax(logits, -1, tf.int32)
         else:
             token = sampling.sample(logits, choice.temperature, choice.top_k, choice.top_p)
+        has_choice = sampling.has_a_likeliest(logits)
+        token = tf.where(has_choice, token, 0)  # The model goes on to read it.
         text = tf.where(tf.equal(tf.range(columns), last + 1), token[:, None], text)
-        return i + 1, text, done | _is_among(token, choice.stop_tokens), cache
+        valid &= done | has_choice
+        return i + 1, text, done | ~valid | _is_among(token, choice.stop_tokens), valid, cache
 
-    def goes_on(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, cache: Nest) -> tf.Tensor:
+    def goes_on(i: tf.Tensor, text: tf.Tensor, done: tf.Tensor, *_: Nest) -> tf.Tensor:
         return (i < n) & ~tf.reduce_all(done)
 
-    return tf.while_loop(goes_on, step, (0, text, tf.zeros([batch], tf.bool), cache))[1]
+    done, valid = tf.zeros([batch], tf.bool), tf.ones([batch], tf.bool)
+    _, text, _, valid, _ = tf.while_loop(goes_on, step, (0, text, done, valid, cache))
+    return text, valid
 
 
 def _cut(cache: Nest, lengths: tf.Tensor) -> Nest:

@@ -5,6 +5,12 @@ import tensorflow as tf
 from .._core import seeds
 
 
+def has_a_likeliest(logits: tf.Tensor) -> tf.Tensor:
+    """Whether each row gives probabilities. It may rule out some tokens with -inf, but not all."""
+    infinity = float("inf")  # NaN fails every comparison.
+    return tf.reduce_all(logits < infinity, -1) & tf.reduce_any(logits > -infinity, -1)
+
+
 def sample(
     logits: tf.Tensor, temperature: tf.Tensor, top_k: int | None, top_p: tf.Tensor | None
 ) -> tf.Tensor:

@@ -15,4 +15,6 @@ def test_the_logits_and_thirty_tokens_are_those_of_transformers():
     recorded = json.loads((RECORDED / "real.json").read_text())
     model, ids = snt.nets.from_pretrained(recorded["name"]), recorded["ids"]
     np.testing.assert_allclose(model(ids)[0, :, ::1000], recorded["every_1000th_logit"], atol=2e-3)
-    assert snt.nets.generate(model, ids, 30)[0].numpy().tolist() == recorded["generated"]
+    new = snt.nets.generate(model, ids, 30, stop_token=())
+    assert new[0].numpy().tolist() == recorded["generated"]
+    assert model.stop_tokens == (2,)

@@ -129,6 +129,11 @@ def test_a_seed_repeats_the_draws(dice):
         ({"top_k": 0}, "top_k must"),
         ({"top_p": 0}, "top_p must"),
         ({"stop_token": "."}, "stop_token must"),
+        ({"stop_token": [1, 9]}, "among the ids 0 to 8"),
+        ({"stop_token": -1}, r"or \(\) for no stop"),
+        ({"prompt_lengths": [[1, 0]]}, "For a mask"),
+        ({"prompt_lengths": [True]}, "must be integers"),
+        ({"ids": tf.ragged.constant([[1, 2], [1]])}, "Pad them on the right"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -1,6 +1,7 @@
 """`from_pretrained`, against the answers that transformers gave."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.published import support
 from tests.published.support import RECORDED, assert_gives_answers, change_tensors, copy
 
 MODELS = sorted({file.parent.name for file in RECORDED.glob("*/config.json")} - {"vit"})
+LLAMA3 = {"rope_type": "llama3", "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4}
 
 
 def renamed(*pairs):
@@ -86,6 +88,7 @@ def test_the_older_spelling_of_rotary_settings(tmp_path):
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"layer_types": ["sliding_attention"]}, "layer_types"),
         ("llama", {"logit_cap": 30}, r"logit_cap = 30.*ignore=\['logit_cap'\]"),
+        ("llama", {"transformers_weights": "tuned.safetensors"}, "transformers_weights"),
         ("resnet", {"hidden_act": "gelu"}, "hidden_act"),
     ],
 )
@@ -105,6 +108,18 @@ def test_what_is_not_implemented_is_refused_by_name(name, settings, message, tmp
         ("gpt2", {"vocab_size": 40}, "wte"),
         ("llama_stretched", {"mlp_bias": False}, "bias"),
         ("llama", {"rope_scaling": 2}, "an object"),
+        (
+            "llama",
+            {"rope_scaling": {"type": "linear", "factor": 0}},
+            "factor must be a number abov",
+        ),
+        ("llama", {"rope_scaling": LLAMA3 | {"factor": 1e-300}}, "factor must be a number above"),
+        ("llama", {"rope_scaling": LLAMA3 | {"low_freq_factor": 5}}, "at least low_freq_factor"),
+        ("llama", {"rope_scaling": LLAMA3 | {"rope_theta": 50}}, "Give both the same"),
+        ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 0}}, "rope_theta must be"),
+        ("llama", {"rms_norm_eps": 0}, "rms_norm_eps must be"),
+        ("llama", {"eos_token_id": "</s>"}, "eos_token_id must be the id"),
+        ("bert", {"hidden_dropout_prob": 1}, "hidden_dropout_prob must be at least 0 and below 1"),
         ("resnet", {"depths": []}, "a list of whole numbers"),
     ],
 )
@@ -136,6 +151,16 @@ def test_a_missing_or_broken_file_is_named(name, file, content, message, tmp_pat
     file.unlink() if content is None else file.write_text(content)
     with pytest.raises((FileNotFoundError, ValueError), match=message):
         from_pretrained(tmp_path)
+
+
+def test_an_adapter_beside_the_model_is_not_passed_over(tmp_path):
+    copy("gpt2", tmp_path)
+    shutil.copytree(RECORDED / "gpt2_lora", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(ValueError, match=r"beside a model.*ignore=\['adapter_config.json'\]"):
+        from_pretrained(tmp_path)
+    model = from_pretrained(tmp_path, ignore=["adapter_config.json"])
+    snt.nets.load_peft(model, tmp_path)
+    assert_gives_answers(model, "gpt2_lora")
 
 
 def test_bad_arguments():

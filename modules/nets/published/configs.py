@@ -28,7 +28,7 @@ _ACTIVATIONS = {
 # and for generating, and those of heads that are not loaded.
 HARMLESS = "|".join(
     [
-        r"_.*|architectures|auto_map|(torch_)?dtype|transformers.*|.*_version|is_llama_config",
+        r"_.*|architectures|auto_map|(torch_)?dtype|transformers\.js_config|.*_version|is_llama_config",
         r".*_token_ids?|tokenizer_class|prefix|task_specific_params|finetuning_task|n_ctx",
         r"initializer_range|gradient_checkpointing|use_cache|pretraining_tp|torchscript",
         r"output_.*|return_dict.*|chunk_size_feed_forward|reorder_and_upcast_attn|use_bfloat16",
@@ -52,6 +52,7 @@ def check_common(config: Settings) -> None:
         sliding_window=None,
         attention_chunk_size=None,
         per_layer_config=None,
+        transformers_weights="model.safetensors",
     )
     if config.get("layer_types", []) != ["full_attention"] * len(config.get("layer_types", [])):
         config.refuse("layer_types", "full_attention")
@@ -74,10 +75,10 @@ def gpt2(config: Settings) -> Arguments:
         "max_positions": config.count("max_position_embeddings", config.count("n_positions", 1024)),
         "activation": config.choice("activation_function", "gelu_new", _ACTIVATIONS),
         "tie_embeddings": config.flag("tie_word_embeddings", True),
-        "eps": config.number("layer_norm_epsilon", 1e-5),
-        "dropout_rate": config.number("resid_pdrop", 0.1),
-        "attention_dropout_rate": config.number("attn_pdrop", 0.1),
-        "embedding_dropout_rate": config.number("embd_pdrop", 0.1),
+        "eps": config.positive("layer_norm_epsilon", 1e-5),
+        "dropout_rate": config.rate("resid_pdrop", 0.1),
+        "attention_dropout_rate": config.rate("attn_pdrop", 0.1),
+        "embedding_dropout_rate": config.rate("embd_pdrop", 0.1),
         "attention_scale": scale,
         "scale_by_depth": config.flag("scale_attn_by_inverse_layer_idx", False),
     }
@@ -100,10 +101,10 @@ def llama(config: Settings) -> Arguments:
         "rotary": _rotary(config, key_size),
         "activation": config.choice("hidden_act", "silu", _ACTIVATIONS),
         "tie_embeddings": config.flag("tie_word_embeddings", False),
-        "eps": config.number("rms_norm_eps", 1e-6),
+        "eps": config.positive("rms_norm_eps", 1e-6),
         "attention_bias": config.flag("attention_bias", False),
         "mlp_bias": config.flag("mlp_bias", False),
-        "attention_dropout_rate": config.number("attention_dropout", 0.0),
+        "attention_dropout_rate": config.rate("attention_dropout", 0.0),
     }
 
 
@@ -111,18 +112,26 @@ def _rotary(config: Settings, key_size: int) -> float | list[float]:
     """The base, or the frequencies of a model that was stretched to longer texts."""
     older, newer = config.section("rope_scaling"), config.section("rope_parameters")
     rope = older if older.unread() else newer
-    base = rope.number("rope_theta", config.number("rope_theta", 10_000))
+    base = rope.positive("rope_theta", config.positive("rope_theta", 10_000))
+    if newer.positive("rope_theta", base) != base:
+        raise ValueError(
+            f"{config.source} has rope_scaling, with a rope_theta of {base}, and rope_parameters "
+            f"with {newer.get('rope_theta')}. Give both the same, or pass ignore=['rope_scaling'] "
+            "or ignore=['rope_parameters']."
+        )
     trained_length = config.count("max_position_embeddings", 2048)
     rope.require(partial_rotary_factor=1)
     key = "type" if rope.get("type") and not rope.get("rope_type") else "rope_type"
     kind = rope.choice(key, "default", {each: each for each in ("default", "linear", "llama3")})
     usual = geometric(base, key_size)
     if kind == "linear":
-        usual = usual / rope.number("factor")
+        usual = usual / rope.positive("factor")
     elif kind == "llama3":  # Slow waves are stretched by the factor, and fast ones not at all.
         turns = usual * rope.count("original_max_position_embeddings", trained_length) / math.tau
         bounds = rope.number("low_freq_factor"), rope.number("high_freq_factor")
-        usual = usual * np.interp(turns, bounds, [1 / rope.number("factor"), 1])
+        if bounds[0] > bounds[1]:
+            rope.reject("high_freq_factor", f"at least low_freq_factor, which is {bounds[0]}")
+        usual = usual * np.interp(turns, bounds, [1 / rope.positive("factor"), 1])
     for name in rope.unread():
         rope.refuse(name, f"the settings of the type {kind}")
     return base if kind == "default" else usual.tolist()
@@ -141,9 +150,9 @@ def bert(config: Settings) -> Arguments:
         "max_positions": config.count("max_position_embeddings", 512),
         "num_token_types": config.count("type_vocab_size", 2),
         "activation": config.choice("hidden_act", "gelu", _ACTIVATIONS),
-        "eps": config.number("layer_norm_eps", 1e-12),
-        "dropout_rate": config.number("hidden_dropout_prob", 0.1),
-        "attention_dropout_rate": config.number("attention_probs_dropout_prob", 0.1),
+        "eps": config.positive("layer_norm_eps", 1e-12),
+        "dropout_rate": config.rate("hidden_dropout_prob", 0.1),
+        "attention_dropout_rate": config.rate("attention_probs_dropout_prob", 0.1),
     }
 
 

@@ -14,13 +14,14 @@ from ...checkpoints import load_weights, open_weights
 from ...custom_getters import override_args
 from ...transforms.use_getter import use_getter
 from ...util import variables_by_path
-from ..architectures import ResNet
+from ..architectures import GPT2, Llama, ResNet
 from . import configs
 from .families import FAMILIES, HEAD, Family
 from .repository import Location, Repository
 from .settings import Settings
 
 _FLOATS = (tf.float32, tf.bfloat16, tf.float16, tf.float64)
+_ADAPTER, _GENERATION, _END = "adapter_config.json", "generation_config.json", "eos_token_id"
 
 # Tensors that transformers stores beside the weights, and can work out again or never reads.
 _NOT_WEIGHTS = re.compile(
@@ -39,14 +40,15 @@ def from_pretrained(
     """Loads a published `gpt2`, `llama`, `bert` or `resnet`, and returns it connected.
 
     It reads `config.json` and safetensors files, and runs none of the repository's code. A name
-    needs the `pretrained` extra. Its files are downloaded once, and then work offline too.
+    needs the `pretrained` extra. Its files are downloaded once, and then work offline too. A
+    language model gets its `stop_tokens` from `generation_config.json`, or else `config.json`.
 
     Args:
         name_or_folder: A name on huggingface.co, such as `"distilbert/distilgpt2"`, or a folder
             that `save_pretrained` wrote.
         revision: For a name: a branch, tag or commit.
         dtype: The type of the weights and outputs, whatever type the files have.
-        ignore: Settings of `config.json` that you know not to matter, to read as if absent.
+        ignore: Settings of those two files that you know not to matter, to read as if absent.
 
     Returns:
         A `GPT2`, `Llama`, `BERT` or `ResNet`.
@@ -61,12 +63,15 @@ def from_pretrained(
             f"{dtype!r}. For integer weights, attach custom_getters.quantize afterwards."
         )
     repository = Repository(name_or_folder, revision)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
     config = _config(repository, ignore)
     family = config.choice("model_type", None, FAMILIES)
     configs.check_common(config)
     arguments = family.arguments(config)
     is_resnet = family.architecture is ResNet
     channels = config.count("num_channels", 3) if is_resnet else 0
+    if family.architecture in (GPT2, Llama):
+        arguments["stop_tokens"] = _stop_tokens(repository, config, ignore)
     config.refuse_unread(configs.HARMLESS)
 
     with open_weights(repository.weights("model")) as file:
@@ -110,13 +115,26 @@ def require_eager(caller: str) -> None:
 
 
 def _config(repository: Repository, ignore: Collection[str]) -> Settings:
-    if repository.find("config.json") is None and repository.find("adapter_config.json"):
+    has_config = repository.find("config.json") is not None
+    if _ADAPTER not in ignore and repository.find(_ADAPTER):
+        base = f"it with ignore=[{_ADAPTER!r}]" if has_config else "its base model"
         raise ValueError(
-            f"{repository.name} holds an adapter, not a model. Load its base model, and then call "
-            f"snt.nets.load_peft(model, {repository.name!r})."
+            f"{repository.name} holds an adapter{' beside' if has_config else ', not'} a model. "
+            f"Load {base}, and then call snt.nets.load_peft(model, {repository.name!r})."
         )
     source = f"The config.json of {repository.name}"
     return Settings(repository.read_json("config.json"), source, ignore)
+
+
+def _stop_tokens(
+    repository: Repository, config: Settings, ignore: Collection[str]
+) -> tuple[int, ...]:
+    """A chat model often names the token that ends its turn only in `generation_config.json`."""
+    if _END not in ignore and repository.find(_GENERATION):
+        source = f"The {_GENERATION} of {repository.name}"
+        if (ids := Settings(repository.read_json(_GENERATION), source).token_ids(_END)) is not None:
+            return ids
+    return config.token_ids(_END) or ()
 
 
 def _refuse_unused_layers(

@@ -1,8 +1,8 @@
 """Reading a file of settings so that none is passed over in silence."""
 
 import json
-import math
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import NoReturn, TypeVar
 
@@ -23,7 +23,7 @@ class Settings:
     ) -> None:
         ignore = [ignore] if isinstance(ignore, str) else ignore
         self._values = {name: value for name, value in values.items() if name not in ignore}
-        self._source = source
+        self.source = source
         self._read: set[str] = set()
 
     def __iter__(self) -> Iterator[str]:
@@ -39,28 +39,50 @@ class Settings:
         """A whole number of 1 or more, or else the default."""
         value = self.get(name, default)
         if value is not default and not _is_count(value):
-            self._reject(name, "a whole number, 1 or more")
+            self.reject(name, "a whole number, 1 or more")
         return value
 
     def counts(self, name: str, default: list[int]) -> list[int]:
         """A list of whole numbers of 1 or more."""
         value = self.get(name, default)
         if not (isinstance(value, list) and value and all(map(_is_count, value))):
-            self._reject(name, "a list of whole numbers, 1 or more")
+            self.reject(name, "a list of whole numbers, 1 or more")
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
         """A finite number of 0 or more. Without a default it is required."""
         value = self.get(name, default)
-        if type(value) not in (int, float) or not 0 <= value < math.inf:
-            self._reject(name, "a number, 0 or more")
+        if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
+            self.reject(name, "a number, 0 or more")
         return float(value)
+
+    def positive(self, name: str, default: float | None = None) -> float:
+        """A number that stays finite and above 0 in float32, and so does its reciprocal."""
+        value = self.get(name, default)
+        if type(value) not in (int, float) or not 1e-37 <= value <= 1e37:
+            self.reject(name, "a number above 0, within the range of float32")
+        return float(value)
+
+    def rate(self, name: str, default: float) -> float:
+        """A share of values to drop."""
+        value = self.get(name, default)
+        if type(value) not in (int, float) or not 0 <= value < 1:
+            self.reject(name, "at least 0 and below 1")
+        return float(value)
+
+    def token_ids(self, name: str) -> tuple[int, ...] | None:
+        """One id or a list of them, or None if the setting is absent."""
+        value = self.get(name)
+        ids = value if isinstance(value, list) else [value]
+        if value is not None and not all(type(x) is int and abs(x) < 2**31 for x in ids):
+            self.reject(name, "the id of a token, or a list of ids")
+        return None if value is None else tuple(ids)
 
     def flag(self, name: str, default: bool) -> bool:
         """True or false."""
         value = self.get(name, default)
         if value not in (True, False):
-            self._reject(name, "true or false")
+            self.reject(name, "true or false")
         return bool(value)
 
     def choice(self, name: str, default: str | None, options: Mapping[str, _Value]) -> _Value:
@@ -74,8 +96,8 @@ class Settings:
         """The settings in a nested object."""
         value = self.get(name, {})
         if not isinstance(value, dict):
-            self._reject(name, "an object")
-        return Settings(value, f"{name} of {self._source}")
+            self.reject(name, "an object")
+        return Settings(value, f"{name} of {self.source}")
 
     def require(self, **neutral: Json) -> None:
         """Refuses each of these settings unless it has the given value, or is empty."""
@@ -87,7 +109,7 @@ class Settings:
     def refuse(self, name: str, supported: str) -> NoReturn:
         """Raises for a setting whose value is not implemented."""
         raise errors.NotSupportedError(
-            f"{self._source} has {name} = {self._shown(name)}, which Sestet does not implement. It "
+            f"{self.source} has {name} = {self._shown(name)}, which Sestet does not implement. It "
             f"supports: {supported}."
         )
 
@@ -101,12 +123,13 @@ class Settings:
         if names := [x for x in self.unread(harmless) if self._values[x] or not unless_empty]:
             shown = ", ".join(f"{name} = {self._shown(name)}" for name in names)
             raise errors.NotSupportedError(
-                f"{self._source} has {shown}, which Sestet does not know. If the results do not "
+                f"{self.source} has {shown}, which Sestet does not know. If the results do not "
                 f"depend on that, pass ignore={names}."
             )
 
-    def _reject(self, name: str, wanted: str) -> NoReturn:
-        raise ValueError(f"{self._source}: {name} must be {wanted}, but is {self._shown(name)}.")
+    def reject(self, name: str, wanted: str) -> NoReturn:
+        """Raises for a setting whose value makes no sense."""
+        raise ValueError(f"{self.source}: {name} must be {wanted}, but is {self._shown(name)}.")
 
     def _shown(self, name: str) -> str:
         return json.dumps(self._values.get(name))[:200]
