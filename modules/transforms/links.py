@@ -5,14 +5,15 @@ which variables are frozen now, whatever order the getters came and went in.
 """
 
 import contextlib
+import copy
 import itertools
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Protocol
 
 import tensorflow as tf
 
-from .._core import context, rereading, variables
+from .._core import context, half_precision, rereading, variables
 from .._core.asked import Asked
 from .._core.hints import Argument, Getter, Initializer, ShapeLike, Weight
 from .._core.pickling import Picklable
@@ -100,6 +101,23 @@ def toggle(module: AbstractModule, links: dict[Usage, Link]) -> None:
     with _in_strategy(root):
         for watcher in {each for usage in links for each in _watchers(usage)}:
             watcher.note_new_getters()
+
+
+def replace_by_copies(
+    module: AbstractModule, links: dict[Usage, Link], originals: Iterable[tf.Variable]
+) -> None:
+    """Gives an enabled getter its own copies of variables. Disabling it brings the others back."""
+    waiting = set(map(id, originals))
+    toggle(module, links)
+    with _in_strategy(module._initialized_scope().usage), tf.compat.v1.name_scope(None):
+        for usage, link in links.items():
+            for stored in usage.variables.values():
+                if id(stored.value) in waiting:
+                    waiting.remove(id(stored.value))
+                    link.replaced.append((usage.store, stored))
+                    link.own.append((usage.store, copy.deepcopy(stored)))
+                    link.replaces_variables = True
+    toggle(module, links)
 
 
 def _in_strategy(root: Usage) -> contextlib.AbstractContextManager[object]:
@@ -226,14 +244,17 @@ class _Reading(rereading.Look):
             self._link.replaces_variables = True
 
     def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
-        """Makes way for the integers of `quantize`, which take the name of the floats."""
+        """Makes way for `quantize`'s integers or `mixed_precision`'s float32, of the same name."""
         stored = self._store.variables.get(name)
-        if (
-            stored is not None
-            and stored.dtype.is_floating
-            and tf.as_dtype(request["dtype"]).is_integer
-        ):
+        if stored is None or not stored.dtype.is_floating:
+            return request
+        dtype = tf.as_dtype(request["dtype"])
+        if dtype.is_integer:
             self._replace(stored)
+        elif dtype == tf.float32 and stored.dtype in half_precision.HALF_TYPES:
+            self._replace(stored)
+            constraint = half_precision.asked_constraint(stored.parts[0])
+            return {**request, "regularizer": stored.regularizer, "constraint": constraint}
         return request
 
     def read(self, stored: StoredVariable) -> Weight:

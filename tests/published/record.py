@@ -103,6 +103,10 @@ ADAPTERS = {
     "llama_dora": ("llama_stretched", {"target_modules": ["q_proj", "lm_head"], "use_dora": True}),
     "bert_lora": ("bert", {"target_modules": ["query", "dense", "word_embeddings"]}),
     "resnet_lora": ("resnet", {"target_modules": ["convolution", "classifier.1"]}),
+    "resnet_norms": (
+        "resnet_basic",
+        {"target_modules": ["convolution"], "modules_to_save": ["normalization"]},
+    ),
 }
 
 
@@ -157,6 +161,7 @@ def record_adapter(name, base, settings):
     model.name_or_path = model.config.name_or_path = ""
     model = peft.get_peft_model(model, peft.LoraConfig(r=2, lora_alpha=3, **settings)).eval()
     randomise((key, x) for key, x in model.named_parameters() if x.requires_grad)
+    randomise((key, x) for key, x in model.named_buffers() if "modules_to_save" in key)
     model.save_pretrained(RECORDED / name)
     (RECORDED / name / "README.md").unlink()
     return answers(model)

@@ -34,14 +34,24 @@ def test_an_adapter_gives_the_answers_of_peft_and_is_written_as_peft_wrote_it(na
         assert_gives_answers(model, name)
         assert all("_lora_" in each.name for each in model.trainable_variables)
         save_peft(model, tmp_path / "new")
+        save_peft(model, tmp_path / "factors", factors_only=True)
     assert_gives_answers(model, BASES[name])
 
-    ours, theirs = load_file(tmp_path / "new" / FILE), load_file(RECORDED / name / FILE)
+    ours, theirs = load_file(tmp_path / "factors" / FILE), load_file(RECORDED / name / FILE)
     assert ours.keys() == {key for key in theirs if "lora_" in key and "pooler" not in key}
     for key, value in ours.items():
         np.testing.assert_allclose(value, theirs[key], atol=1e-6, strict=True)
     load_peft(model, tmp_path / "new")
     assert_gives_answers(model, name)
+
+
+def test_batch_norms_are_read_and_written_as_peft_saves_them(tmp_path):
+    model = from_pretrained(RECORDED / "resnet_basic")
+    with load_peft(model, RECORDED / "resnet_norms"):
+        assert_gives_answers(model, "resnet_norms")
+        save_peft(model, tmp_path)
+    assert_gives_answers(model, "resnet_basic")
+    np.testing.assert_equal(load_file(tmp_path / FILE), load_file(RECORDED / "resnet_norms" / FILE))
 
 
 def test_the_config_names_each_layer_and_its_exceptions(llama, tmp_path):
@@ -129,8 +139,6 @@ def test_what_peft_would_read_differently_is_not_written(routes, message, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
-def test_other_trainable_weights_get_a_warning_and_other_modules_an_error(llama, tmp_path):
-    with snt.add_getter(llama, {"block_0/mlp_up": lora(1)}), pytest.warns(match="other weights"):
-        save_peft(llama, tmp_path)
+def test_other_modules_are_refused(tmp_path):
     with pytest.raises(TypeError, match="takes a GPT2"):
         save_peft(snt.Module(tf.identity), tmp_path)

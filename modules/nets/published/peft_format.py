@@ -13,6 +13,14 @@ from .families import FAMILIES, Family
 
 CONFIG, STEM, PREFIX = "adapter_config.json", "adapter_model", "base_model.model."
 MAGNITUDE = "lora_magnitude_vector"
+BATCH_COUNT = "num_batches_tracked"  # PEFT requires it of a batch norm, and nothing here reads it.
+
+_BATCH_NORM = {
+    "weight": "gamma",
+    "bias": "beta",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
+}
 
 
 class Weight(NamedTuple):
@@ -88,6 +96,16 @@ def weights_of(model: AbstractModule) -> list[Weight]:
             shape = next((x.plain_shape for x in own if x.plain_shape), tuple(variable.shape))
             found.append(Weight(path, shape, variable, own))
     return found
+
+
+def batch_norms_of(model: AbstractModule) -> dict[str, dict[str, tf.Variable]]:
+    """For the scope of each batch norm, its variables under PyTorch's names."""
+    variables = variables_by_path(model)
+    scopes = [path.rpartition("/")[0] for path in variables if path.endswith("/moving_mean")]
+    return {
+        scope: {theirs: variables[f"{scope}/{ours}"] for theirs, ours in _BATCH_NORM.items()}
+        for scope in scopes
+    }
 
 
 def check_means_the_same(model: AbstractModule, weight: Weight, dora: bool) -> None:

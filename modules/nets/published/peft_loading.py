@@ -1,11 +1,14 @@
 """Attaching an adapter from PEFT's files."""
 
 import collections
+import contextlib
 import math
 import re
 from collections.abc import Collection, Iterable
+from typing import cast
 
 import numpy as np
+import tensorflow as tf
 
 from ... import errors
 from ..._core.private_tf import tf_functions
@@ -13,12 +16,13 @@ from ...base import AbstractModule
 from ...checkpoints import open_weights
 from ...checkpoints.sources import WeightFile
 from ...custom_getters import lora, non_trainable
-from ...transforms.attaching import AttachedGetter, add_getter
+from ...transforms import links
+from ...transforms.attaching import AttachedGetter, add_getter, attached_getters
 from ...transforms.each_weight import effective_weights
 from . import peft_format
 from .families import HEAD
 from .loading import require_eager
-from .peft_format import CONFIG, MAGNITUDE, PREFIX, STEM, Weight
+from .peft_format import BATCH_COUNT, CONFIG, MAGNITUDE, PREFIX, STEM, Weight
 from .repository import Location, Repository
 from .settings import Settings
 
@@ -46,6 +50,8 @@ def load_peft(
     ignore: Collection[str] = (),
 ) -> AttachedGetter:
     """Attaches a LoRA or DoRA adapter from PEFT's files, and freezes all other weights.
+
+    Batch norms in the files take the place of the model's for as long as the adapter is enabled.
 
     Args:
         model: Its base model, as from `from_pretrained`. On an error it is left as it was.
@@ -78,10 +84,21 @@ def load_peft(
         for body in ("", family.body)
         if family.has(weight.scope)
     }
-    routes, values = {}, {}
+    norms = {
+        family.layer_name(scope, body): (scope, variables)
+        for scope, variables in peft_format.batch_norms_of(model).items()
+        for body in ("", family.body)
+    }
+    routes, values, norm_values = {}, {}, {}
     with open_weights(repository.weights(STEM)) as file:
-        bases = effective_weights(model) if dora or any("base_layer" in x for x in file) else {}
+        bases = _bases(model, name) if dora or any("base_layer" in x for x in file) else {}
         for layer, keys in _by_layer(file).items():
+            if layer in norms:
+                keys.pop(BATCH_COUNT, None)
+                scope, variables = norms[layer]
+                shapes = {tensor: tuple(each.shape) for tensor, each in variables.items()}
+                norm_values[scope] = _read(file, keys, shapes)
+                continue
             if layer not in weights and _OTHER_HEAD.fullmatch(layer):
                 continue
             if layer not in weights:
@@ -110,7 +127,38 @@ def load_peft(
         if weight.path in values:
             for own, value in zip(weight.getters[-1].companions, values[weight.path], strict=True):
                 own.value.assign(value.astype(own.value.dtype.as_numpy_dtype))
+    _replace_batch_norms(model, handle, norm_values)
     return handle
+
+
+def _replace_batch_norms(
+    model: AbstractModule, handle: AttachedGetter, values: dict[str, list[np.ndarray]]
+) -> None:
+    """Gives the adapter variables of its own where its values differ from the model's."""
+
+    def differing() -> list[tuple[tf.Variable, np.ndarray]]:
+        norms = peft_format.batch_norms_of(model)
+        return [
+            (variable, value.astype(variable.dtype.as_numpy_dtype))
+            for scope in values
+            for variable, value in zip(norms[scope].values(), values[scope], strict=True)
+            if not np.array_equal(variable, value)
+        ]
+
+    if originals := [variable for variable, _ in differing()]:
+        links.replace_by_copies(model, handle._links(), originals)
+        for copy, value in differing():
+            copy.assign(value)
+
+
+def _bases(model: AbstractModule, name: str | None) -> dict[str, tf.Tensor]:
+    """The weights beneath a new adapter. One with a name disables those with other names."""
+    with contextlib.ExitStack() as restore:
+        for each in attached_getters(model):
+            if name is not None and each.name is not None and each.is_enabled:
+                each.disable()
+                restore.callback(each.enable)
+        return effective_weights(model)
 
 
 def _by_layer(keys: Iterable[str]) -> dict[str, dict[str, str]]:
@@ -153,9 +201,9 @@ def _check_is_the_base(file: WeightFile, key: str, weight: Weight, base: np.ndar
     theirs = np.asarray(file[key], np.float32)
     theirs = theirs if weight.is_table else theirs.T
     # Either side may have been rounded to half precision, and ours may be quantised.
-    if theirs.shape != base.shape or not (
-        weight.getters or np.allclose(theirs, base, rtol=2**-7, atol=1e-6)
-    ):
+    steps = [2.0 ** (1 - cast(int, x.settings["bits"])) for x in weight.getters if x.plain_shape]
+    rounding = max(steps, default=0) * np.abs(base).max()
+    if theirs.shape != base.shape or not np.allclose(theirs, base, 2**-7, 1e-6 + rounding):
         raise errors.NotSupportedError(
             f"{file.path} has other values for {key!r} than the model has. An adapter that also "
             "replaces weights is not implemented: merge it with PEFT."

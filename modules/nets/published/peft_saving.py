@@ -2,7 +2,7 @@
 
 import json
 import os
-import warnings
+from collections.abc import Collection
 
 import numpy as np
 import tensorflow as tf
@@ -16,18 +16,31 @@ from ..architectures import BERT, GPT2, ResNet
 from . import peft_format
 from .families import HEAD
 from .loading import require_eager
-from .peft_format import CONFIG, PREFIX, STEM, Weight
+from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, Weight
 from .repository import Json, Location
 
 
 @tf_functions.hidden_from_autograph
-def save_peft(model: AbstractModule, folder: Location, base_model: str | None = None) -> None:
+def save_peft(
+    model: AbstractModule,
+    folder: Location,
+    base_model: str | None = None,
+    *,
+    factors_only: bool = False,
+) -> None:
     """Writes the model's LoRA or DoRA adapter as a folder that PEFT and `load_peft` read.
+
+    Batch norms are written too, since their statistics move while an adapter trains.
 
     Args:
         model: A `GPT2`, `Llama`, `BERT` or `ResNet` with `lora` on some of its weights.
         folder: It gets `adapter_config.json` and `adapter_model.safetensors`, in float32.
         base_model: The name of the model that was adapted, for readers that load it themselves.
+        factors_only: Whether to leave out the batch norms and any other trainable weights, with
+            whatever they have learned.
+
+    Raises:
+        ValueError: Other weights are trainable, and the files would lose them.
     """
     require_eager("save_peft")
     family, weights = peft_format.family_of(model, "save_peft"), peft_format.weights_of(model)
@@ -40,6 +53,7 @@ def save_peft(model: AbstractModule, folder: Location, base_model: str | None = 
     is_bare = isinstance(model, BERT) or (
         isinstance(model, ResNet) and all(each.scope != HEAD for each in weights)
     )
+    body = "" if is_bare else family.body
     for weight in weights:
         _check_getters(model, weight)
     tensors: dict[str, np.ndarray] = {}
@@ -47,11 +61,19 @@ def save_peft(model: AbstractModule, folder: Location, base_model: str | None = 
     for weight in adapted:
         if not family.has(weight.scope):
             raise ValueError(f"PEFT has no name for {weight.path!r}. Use save_weights.")
-        layer = family.layer_name(weight.scope, "" if is_bare else family.body)
+        layer = family.layer_name(weight.scope, body)
         settings[layer] = weight.getters[-1].settings
         tensors |= {f"{PREFIX}{layer}.{key}": x for key, x in _tensors(model, weight).items()}
     config = _config(model, settings) | {"base_model_name_or_path": base_model}
-    _warn_of_other_trainable_weights(model)
+    norms = {} if factors_only else peft_format.batch_norms_of(model)
+    for scope, variables in norms.items():
+        layer = family.layer_name(scope, body)
+        config.setdefault("modules_to_save", []).append(layer)
+        values = {name: np.asarray(each, np.float32) for name, each in variables.items()}
+        values[BATCH_COUNT] = np.zeros([], np.int64)
+        tensors |= {f"{PREFIX}{layer}.{name}": value for name, value in values.items()}
+    if not factors_only:
+        _refuse_other_trainable_weights(model, written_scopes=norms)
 
     folder = os.path.expanduser(folder)
     path, text = os.path.join(folder, CONFIG), json.dumps(config, indent=2) + "\n"
@@ -111,13 +133,14 @@ def _config(model: AbstractModule, layers: dict[str, dict[str, Json]]) -> dict[s
     }
 
 
-def _warn_of_other_trainable_weights(model: AbstractModule) -> None:
+def _refuse_other_trainable_weights(model: AbstractModule, written_scopes: Collection[str]) -> None:
     trainable = set(map(id, model.trainable_variables))
     paths = (path for path, each in variables_by_path(model).items() if id(each) in trainable)
-    if others := [path for path in paths if "_lora_" not in path]:
-        warnings.warn(
-            f"save_peft writes only the adapter, but {len(others)} other weights of "
-            f"{model.scope_name} are trainable, such as {others[0]!r}. Whatever they have learned "
-            "is left out. Freeze them with the route `...: non_trainable`.",
-            stacklevel=3,
+    others = [x for x in paths if "_lora_" not in x and x.rpartition("/")[0] not in written_scopes]
+    if others:
+        raise ValueError(
+            f"save_peft would lose what {len(others)} other weights of {model.scope_name} have "
+            f"learned, such as {others[0]!r}: they are trainable, and no part of the adapter. Keep "
+            "everything with snt.save_weights(model, path), or pass factors_only=True to leave "
+            "them out. To train the adapter alone, add the route `...: non_trainable` beforehand."
         )
