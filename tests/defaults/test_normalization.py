@@ -1,5 +1,6 @@
 """What batch norm and layer norm give with default arguments, and with those of `sonnet1`."""
 
+import functools
 import importlib
 import pathlib
 import pickle
@@ -172,3 +173,82 @@ def test_files_of_version_0_1_compute_what_they_did():
     assert stored["module"].layers[0].transpose().normalization_ctor is sonnet1.LayerNorm
     model = keras.saving.load_model(path.with_suffix(".keras"))
     assert_allclose(model(x), stored["of_keras"], atol=1e-4)
+
+
+def masking(x):
+    """`x` with a Keras mask that hides the steps that are 99."""
+    return keras.layers.Masking(99.0, name="masking")(x)
+
+
+PADDED = np.where(np.arange(6)[:, None] < np.reshape([4, 2], [2, 1, 1]), STEPS, np.float32(99))
+REAL_STEPS = np.concatenate([STEPS[0, :4], STEPS[1, :2]])
+
+
+@pytest.mark.parametrize(("name", "ddof"), [("BatchNorm", 0), ("BatchNormV2", 1)])
+def test_batch_norm_leaves_out_what_a_keras_mask_hides(mode, name, ddof):
+    norm = getattr(snt, name)(decay_rate=0.0)
+    train = mode.compile(lambda x: norm(masking(x), is_training=True), unknown_batch=True)
+    outputs = train(PADDED)[PADDED[..., 0] != 99]
+    assert_allclose(outputs, standardized(REAL_STEPS, 0, 1e-3), atol=1e-5)
+    train(np.full_like(PADDED, 99))
+    moving = [each.ravel() for each in mode.evaluate([norm.moving_mean, norm.moving_variance])]
+    assert_allclose(moving, [REAL_STEPS.mean(0), REAL_STEPS.var(0, ddof=ddof)], atol=1e-5)
+
+
+def test_replicas_leave_out_what_a_keras_mask_hides(strategy):
+    with strategy.scope():
+        norm = snt.BatchNormV2(decay_rate=0.0, cross_replica=True)
+    parts = strategy.experimental_distribute_values_from_function(
+        lambda replica: tf.constant(PADDED[replica.replica_id_in_sync_group, None])
+    )
+    strategy.run(lambda x: norm(masking(x), is_training=True), [parts])
+    assert_allclose(norm.moving_mean[0, 0], REAL_STEPS.mean(0), atol=1e-5)
+    assert_allclose(norm.moving_variance[0, 0], REAL_STEPS.var(0, ddof=1), atol=1e-5)
+
+
+@in_modes("eager", "xla")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: snt.LayerNorm([1, 2]),
+        lambda: snt.GroupNorm(2),
+        snt.InstanceNorm,
+        lambda: snt.Sequential(
+            [snt.Conv1D(2, 3), lambda x: x + 1, snt.Conv1DTranspose(2, None, 3)]
+        ),
+    ],
+)
+def test_a_masked_sequence_gives_what_it_would_without_its_padding(mode, make):
+    layer = make()
+
+    def output_and_gradient(x, prepare):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(prepare(x))[:1, :4]
+            loss = tf.reduce_sum(tf.sin(y))
+        return y, tape.gradient(loss, x)[:1, :4]
+
+    expected = output_and_gradient(tf.constant(STEPS[:1, :4]), tf.identity)
+    found = mode.run(lambda x: output_and_gradient(x, masking), PADDED, unknown_batch=True)
+    for each, wanted in zip(found, expected, strict=True):
+        assert_allclose(each, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        snt.MovingAverage,
+        lambda: snt.Conv2D(1, 3, padding_value="REFLECT"),
+        lambda: snt.nets.ConvNet2D([1], [1], [1], [snt.SAME]),
+        snt.nets.AlexNetMini,
+        lambda: functools.partial(snt.nets.ResNet(2, [1], [4], 2), is_training=True),
+    ],
+)
+def test_a_keras_mask_that_cannot_be_obeyed_is_refused(make):
+    with pytest.raises(snt.NotSupportedError, match="Keras mask"):
+        make()(masking(normal(1, 17, 17, 1)))
+
+
+def test_the_old_batch_norm_takes_padding_for_data():
+    outputs = sonnet1.BatchNorm()(masking(PADDED), is_training=True)
+    assert_allclose(outputs, standardized(PADDED * (PADDED != 99), (0, 1), 1e-3), atol=1e-5)

@@ -193,7 +193,7 @@ def test_reference_variables_and_old_control_flow(mode):
 
 @in_modes("graph")
 def test_update_collections_get_each_update_once(mode):
-    norm = snt.BatchNorm(decay_rate=0.5)
+    norm = snt.BatchNorm(decay_rate=0.5, update_ops_collection=v1.GraphKeys.UPDATE_OPS)
     mode.run(lambda x: gradients(lambda h: snt.remat(norm)(h, is_training=True), x), X)
     assert len(v1.get_collection(v1.GraphKeys.UPDATE_OPS)) == 2
     assert not mode.evaluate(norm.moving_mean).any()

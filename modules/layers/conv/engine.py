@@ -11,7 +11,7 @@ from ... import errors, initializers
 from ..._core.hints import DTypeLike, Initializer, StaticShape, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import Role
-from .. import checks
+from .. import checks, keras_masks
 from ..weighted import WeightedModule
 from . import arguments
 from .padding import Padding
@@ -85,6 +85,8 @@ class Convolution(WeightedModule):
                 f"{self.scope_name}: groups={self._groups} must divide both the {channels} input "
                 f"channels and the {output_channels} output channels."
             )
+        if (is_real := keras_masks.heeded_by(self, inputs)) is not None:
+            inputs = self._without_masked_steps(inputs, is_real)
         if self._channel_index == 1:
             inputs = tf.transpose(inputs, [0, *range(2, last + 1), 1])
         outputs = self._convolve(inputs, channels, output_channels)
@@ -100,6 +102,10 @@ class Convolution(WeightedModule):
             outputs = tf.transpose(outputs, [0, last, *range(1, last)])
         self._input_shape = shape
         return outputs
+
+    def _without_masked_steps(self, inputs: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
+        """`inputs` with zeros where their Keras mask is false, as there are beyond their edges."""
+        return tf.where(keras_masks.over(inputs, is_real), inputs, tf.zeros_like(inputs))
 
     @abc.abstractmethod
     def _convolve(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from ... import errors
-from .. import unused
+from .. import keras_masks, unused
 from . import arguments, ops, padding
 from .engine import Convolution
 from .padding import CONSTANT_PADDING, REFLECT_PADDING, SAME, VALID, Padding
@@ -45,6 +45,11 @@ class ForwardConvolution(Convolution):
         self._margins = list(map(padding.amounts, self._padding, self._spans))
         op_can_pad = set(self._padding) == {SAME} and self._padding_value == CONSTANT_PADDING
         self._conv_op_padding = SAME if op_can_pad else VALID
+
+    def _without_masked_steps(self, inputs: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
+        if self._padding_value != CONSTANT_PADDING and any(map(any, self._margins)):
+            keras_masks.refuse(self, inputs, "it can only mirror at the edges of the whole input")
+        return super()._without_masked_steps(inputs, is_real)
 
     def _convolve(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
         if self._conv_op_padding == VALID:

@@ -40,11 +40,13 @@ def total(value: tf.Tensor, owner: str) -> tf.Tensor:
         ) from None
 
 
-def moments(inputs: tf.Tensor, axis: Sequence[int], owner: str) -> tuple[tf.Tensor, tf.Tensor]:
+def moments(
+    inputs: tf.Tensor, axis: Sequence[int], owner: str, is_real: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and variance over `axis` and the replicas, whose batches may differ in size."""
-    count = statistics.count(inputs, axis, inputs.dtype)
+    count = statistics.count(inputs, axis, inputs.dtype, is_real)
     share = tf.math.divide_no_nan(count, total(count, owner))
-    own = statistics.moments(inputs, axis)
+    own = statistics.moments(inputs, axis, is_real)
     own_mean, own_variance = (tf.where(count > 0, x, tf.zeros_like(x)) for x in own)  # Not NaN.
     mean = total(share * own_mean, owner)
     return mean, total(share * (own_variance + tf.square(own_mean - mean)), owner)

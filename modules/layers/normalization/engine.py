@@ -1,7 +1,6 @@
 """The batch normalisation behind `BatchNorm` and `BatchNormV2`."""
 
 import abc
-import functools
 from typing import Any
 
 import tensorflow as tf
@@ -94,7 +93,8 @@ class BatchNormEngine(WeightedModule):
         if self._fused:
             eps = (tf.maximum if tf_ops.is_tensor(eps) else max)(eps, fused.MIN_EPS)
 
-        if self._has_kernel_for(inputs):
+        is_real = statistics.real_elements(self, inputs, axis)
+        if is_real is None and self._has_kernel_for(inputs):
             moving = self._moving_statistics(inputs, axis, dtype)
             weights = [*self._scale_and_offset(inputs, axis, dtype), *moving]
             (channel_axis,) = set(range(inputs.shape.rank)).difference(axis)
@@ -111,14 +111,18 @@ class BatchNormEngine(WeightedModule):
             outputs = statistics.standardize(cast(inputs, dtype), mean, variance, beta, gamma, eps)
             outputs = cast(outputs, inputs.dtype.base_dtype)
             if self._fused and is_training is not False:  # The fused kernel's variance is unbiased.
-                count = statistics.count(inputs, axis, dtype)
+                count = statistics.count(inputs, axis, dtype, is_real)
                 count = across_replicas.total(count, owner) if self._is_shared() else count
                 variance *= count / tf.maximum(count - 1, 1)
 
         if is_training is False:
             return outputs
         stored = [state.find(key) for key in (self.MOVING_MEAN, self.MOVING_VARIANCE)]
-        steps = functools.partial(self._steps, stored, [mean, variance], inputs, is_training)
+
+        def steps() -> list[tf.Tensor]:
+            moves = self._where_statistics_move(inputs, axis, is_training, is_real)
+            return self._steps(stored, [mean, variance], moves)
+
         return state.update(stored, steps, outputs, self._update_ops_collection, subtract=True)
 
     def _is_shared(self) -> bool:
@@ -149,12 +153,12 @@ class BatchNormEngine(WeightedModule):
         moving = self._moving_statistics(inputs, axis, dtype)
         shape = broadcast_shape(inputs, axis)
         use_batch_stats = flags.as_flag(use_batch_stats, "use_batch_stats", self.scope_name)
-        shared = None
+        is_real, shared = statistics.real_elements(self, inputs, axis), None
         if use_batch_stats is not False and self._is_shared():  # Replicas cannot meet in a branch.
-            shared = across_replicas.moments(cast(inputs, dtype), axis, self.scope_name)
+            shared = across_replicas.moments(cast(inputs, dtype), axis, self.scope_name, is_real)
         mean, variance = flags.choose(
             use_batch_stats,
-            lambda: shared or statistics.moments(cast(inputs, dtype), axis),
+            lambda: shared or statistics.moments(cast(inputs, dtype), axis, is_real),
             lambda: tuple(tf.reshape(each, shape) for each in moving),
         )
         return mean, variance
@@ -177,26 +181,29 @@ class BatchNormEngine(WeightedModule):
         self._gamma, self._beta = gamma, beta
         return gamma, beta
 
+    def _where_statistics_move(
+        self, inputs: tf.Tensor, axis: tuple[int, ...], is_training: Flag, is_real: tf.Tensor | None
+    ) -> Flag:
+        """`is_training`, but false for a statistic that the batch has no elements for."""
+        # A batch may be all padding, or empty, as a replica's is at the end of an epoch.
+        if is_real is None and inputs.shape.num_elements() and not self._is_shared():
+            return is_training
+        size = statistics.count(inputs, axis, tf.float32, is_real)
+        size = across_replicas.total(size, self.scope_name) if self._is_shared() else size
+        if is_real is not None:
+            size = tf.reshape(size, self._variable_shape(inputs, axis))
+        return tf.logical_and(is_training, size > 0)
+
     def _steps(
-        self,
-        moving: list[StoredVariable],
-        of_batch: list[tf.Tensor],
-        inputs: tf.Tensor,
-        is_training: Flag,
+        self, moving: list[StoredVariable], of_batch: list[tf.Tensor], moves: Flag
     ) -> list[tf.Tensor]:
         """What to subtract from the moving statistics, to move them towards the batch's."""
-        # An empty batch, such as a replica gets at the end of an epoch, has NaN for statistics.
-        if self._is_shared():
-            size = across_replicas.total(tf.cast(tf.size(inputs), tf.float32), self.scope_name)
-            is_training = tf.logical_and(is_training, size > 0)
-        elif not inputs.shape.num_elements():
-            is_training = tf.logical_and(is_training, tf.size(inputs, tf.int64) > 0)
         steps = []
         for stored, target in zip(moving, of_batch, strict=True):
             value = state.value_of(stored)
             target = _shaped(cast(target, value.dtype), value.shape.as_list())
             step = statistics.decay_step(value, target, self._decay_rate)
-            steps.append(step if is_training is True else _zero_unless(is_training, step))
+            steps.append(step if moves is True else _zero_unless(moves, step))
         return replicas.mean_where_they_meet(steps)
 
     def _present(self, variable: Weight) -> Weight:

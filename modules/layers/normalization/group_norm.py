@@ -9,7 +9,7 @@ from ..._core.hints import CustomGetter, Scalar, TensorLike
 from .. import checks, unused
 from ..shapes import known_rank, last_size, sizes_of
 from ..weighted import ByKey, WeightedModule
-from .statistics import cast, centered, moments, standardize, statistics_dtype
+from .statistics import cast, centered, moments, real_elements, standardize, statistics_dtype
 
 
 class _ByGroups(WeightedModule):
@@ -39,8 +39,12 @@ class _ByGroups(WeightedModule):
             )
         batch, *spatial, _ = shape = sizes_of(inputs)
         x = tf.reshape(cast(inputs, dtype), [batch, math.prod(spatial), groups, channels // groups])
-        x, _ = centered(x, [1, 3])  # Long sums over the positions drift beside a large mean.
-        x = tf.reshape(standardize(x, *moments(x, [1, 3]), None, None, self._eps), shape)
+        is_real = real_elements(self, inputs, range(1, len(shape)))
+        if is_real is None:
+            x, _ = centered(x, [1, 3])  # Long sums over the positions drift beside a large mean.
+        else:
+            is_real = tf.reshape(is_real, sizes_of(x))
+        x = tf.reshape(standardize(x, *moments(x, [1, 3], is_real), None, None, self._eps), shape)
         if self._scale:
             x *= cast(self._weight("gamma", "scale", [channels], dtype, initializers.ones), dtype)
         if self._offset:

@@ -10,7 +10,7 @@ from ... import errors, initializers
 from ..._core.hints import CustomGetter, Scalar, TensorLike, Weight
 from .. import checks, unused
 from ..weighted import ByKey, WeightedModule
-from .statistics import cast, moments, standardize, statistics_dtype
+from .statistics import cast, moments, real_elements, standardize, statistics_dtype
 
 Axes = int | Iterable[int] | slice | None
 
@@ -100,7 +100,8 @@ class LayerNorm(WeightedModule):
         self._gamma, self._beta = gamma, beta
 
         wide = cast(inputs, dtype)
-        outputs = standardize(wide, *moments(wide, axis), beta, gamma, self._eps)
+        mean, variance = moments(wide, axis, real_elements(self, inputs, axis))
+        outputs = standardize(wide, mean, variance, beta, gamma, self._eps)
         return cast(outputs, inputs.dtype.base_dtype)
 
     def _axes_of(self, inputs: tf.Tensor) -> list[int]:

@@ -8,7 +8,7 @@ from ..._core.hints import Argument, CustomGetter, ShapeLike, TensorLike
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...base import AbstractModule
-from .. import checks
+from .. import checks, keras_masks
 from . import statistics
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -45,6 +45,7 @@ class MovingAverage(AbstractModule):
     def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Takes `inputs`, whose shape must be known and stay the same, into the average."""
         inputs = checks.as_tensor(inputs)
+        keras_masks.refuse(self, inputs, "its average would take in the padding")
         dtype = statistics.statistics_dtype(inputs, self.scope_name)
         if not inputs.shape.is_fully_defined():
             raise ValueError(

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from ..._core.hints import Scalar, Weight
 from ..._core.private_tf import tf_graphs, tf_ops
+from ...base import AbstractModule
+from .. import keras_masks
 
 _ops = tf.raw_ops  # Eagerly, the operators' Python wrappers take longer than a small layer's ops.
 
@@ -52,13 +54,32 @@ def centered(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tens
     return _ops.Sub(x=inputs, y=center), center
 
 
-def count(inputs: tf.Tensor, axis: Sequence[int], dtype: tf.DType) -> tf.Tensor:
+def count(
+    inputs: tf.Tensor, axis: Sequence[int], dtype: tf.DType, is_real: tf.Tensor | None = None
+) -> tf.Tensor:
     """How many elements each statistic over `axis` is taken from."""
-    return tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
+    if is_real is None:
+        return tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axis)), dtype)
+    return tf.cast(tf.math.count_nonzero(is_real, axis, keepdims=True), dtype)
 
 
-def moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and variance over `axis`, with the rank of `inputs`."""
+def real_elements(
+    module: AbstractModule, inputs: tf.Tensor, axis: Sequence[int]
+) -> tf.Tensor | None:
+    """Which elements are not padding, if a Keras mask bears on the statistics over `axis`."""
+    mask = keras_masks.heeded_by(module, inputs)
+    if mask is None or all(each % inputs.shape.rank >= mask.shape.rank for each in axis):
+        return None
+    is_real = tf.broadcast_to(keras_masks.over(inputs, mask), tf.shape(inputs))
+    return tf.ensure_shape(is_real, inputs.shape)
+
+
+def moments(
+    inputs: tf.Tensor, axis: Sequence[int], is_real: tf.Tensor | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and variance over `axis`, with the rank of `inputs`. Only real elements count."""
+    if is_real is not None:
+        return _moments_of_real(inputs, axis, is_real)
     rank = inputs.shape.rank
     if rank - 1 in axis or -1 in axis or keeps_old_rounding():
         return _moments(inputs, axis)
@@ -74,6 +95,22 @@ def _moments(inputs: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tens
     mean = _ops.Mean(input=inputs, axis=axes, keep_dims=True)
     squares = _ops.SquaredDifference(x=inputs, y=mean)
     return mean, _ops.Mean(input=squares, axis=axes, keep_dims=True)
+
+
+def _moments_of_real(
+    inputs: tf.Tensor, axis: Sequence[int], is_real: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    size = tf.maximum(count(inputs, axis, inputs.dtype, is_real), 1)
+
+    def real(values: tf.Tensor) -> tf.Tensor:
+        return tf.where(is_real, values, tf.zeros_like(values))
+
+    def mean_of(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(values, axis, keepdims=True) / size
+
+    center = tf.stop_gradient(mean_of(real(inputs)))  # The second sum corrects this one's drift.
+    mean = center + mean_of(real(inputs - center))
+    return mean, mean_of(tf.square(real(inputs - mean)))
 
 
 def standardize(

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ..._core.hints import CustomGetter, DTypeLike, Flag, TensorLike
 from ...base import AbstractModule
-from ...layers import checks
+from ...layers import checks, keras_masks
 from ...layers.conv import Conv2D
 from ...layers.linear import Linear
 from ...layers.normalization import BatchNormV2
@@ -83,6 +83,7 @@ class ResNet(AbstractModule):
             images: Floats, normalised as they were in training.
             is_training: Whether batch norm uses the batch's statistics and updates its own.
         """
+        keras_masks.refuse(self, images, "its inner layers would count the padding")
         x = cast(checks.as_floats(images, self), self._dtype)
         x = self._pool(tf.nn.relu(self._stem(x, is_training)))
         for block in self._blocks:

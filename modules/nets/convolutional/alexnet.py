@@ -8,7 +8,7 @@ import tensorflow as tf
 from ... import errors
 from ..._core import noise
 from ..._core.hints import CustomGetter, Flag, Scalar
-from ...layers import checks, unused
+from ...layers import checks, keras_masks, unused
 from ...layers.conv import VALID, Conv2D
 from ...layers.conv.arguments import given
 from ...layers.linear import Linear
@@ -133,6 +133,7 @@ class AlexNet(WeightedModule):
                 f"{self.scope_name} has dropout or batch normalization, so it needs to be told "
                 "whether it is training: net(inputs, is_training=True)."
             )
+        keras_masks.refuse(self, inputs, "its inner layers would count the padding")
         outputs = checks.as_tensor(inputs)
         self._check_size(outputs.shape)
         rate = None if keep_prob is None else self._dropout_rate(keep_prob, is_training)

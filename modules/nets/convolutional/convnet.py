@@ -8,7 +8,7 @@ import tensorflow as tf
 from ... import util
 from ..._core.hints import Argument, CustomGetter, Layer, StaticShape
 from ...base import Transposable
-from ...layers import keywords, unused
+from ...layers import keras_masks, keywords, unused
 from ...layers.conv import Conv2D, Conv2DTranspose
 from ...layers.conv.arguments import Channels, Sizes, given, one_of
 from ...layers.conv.engine import Convolution
@@ -207,6 +207,7 @@ class ConvNet2D(WeightedModule, Transposable):
         Keyword arguments go to the normalization modules. `is_training` and `test_local_stats`
         may be given even if those do not take them.
         """
+        keras_masks.refuse(self, inputs, "its inner layers would count the padding")
         options = self._for_normalizers(normalization_build_kwargs)
         outputs, shapes = inputs, []
         for index, layer in enumerate(self._layers):
