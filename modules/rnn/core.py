@@ -98,6 +98,7 @@ def learned_state(
 
     Each tensor comes from a `row_class`. In a module's call, its key is `alias` and a number.
     """
+    row_class = core._variant_of(row_class)
     options = sizes, dtype, initializers, regularizers, name or state_name(core), row_class
     call = context.current()
     if call.scope is not None or tf_graphs.outermost_graph() is not None:

@@ -11,6 +11,7 @@ import typing as _typing
 from . import (  # noqa: F401
     convolutional,
     dense,
+    half_precision,
     layers,
     normalization,
     quantizers,

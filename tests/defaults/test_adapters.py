@@ -181,6 +181,32 @@ def test_sonnet1_trains_in_half_precision(mode):
     assert mode.evaluate(linear.w) == 0.75
 
 
+def in_half(*shape):
+    return tf.ones(shape, tf.float16)
+
+
+def scaled(x):
+    return x * v1.get_variable("scale", [], x.dtype)
+
+
+@in_modes("graph")
+@pytest.mark.parametrize(
+    "connect",
+    [
+        lambda: sonnet1.GRU(2).initial_state(1, tf.float16, trainable=True),
+        lambda: sonnet1.trainable_initial_state(1, 2, tf.float16),
+        lambda: sonnet1.TrainableInitialState(in_half(1, 2))(),
+        lambda: sonnet1.BatchApply(scaled)(in_half(1, 1, 2)),
+        lambda: sonnet1.Residual(scaled)(in_half(1, 2)),
+        lambda: sonnet1.nets.Dilation(1)(in_half(1, 2, 2, 1)),
+    ],
+)
+def test_no_variable_of_sonnet1_refuses_an_optimizer(mode, connect):
+    connect()
+    found = {(each.dtype.base_dtype, each.constraint) for each in v1.trainable_variables()}
+    assert found == {(tf.float16, None)}
+
+
 # Checkpoints that lack a getter's variables.
 
 W = normal(4, 4, seed=3)
