@@ -1,7 +1,8 @@
 """Whether the running code trains or evaluates, for getters, which do not see its arguments.
 
 The nearest caller that says so decides: a call with an `is_training` argument, or a block of
-`stated`. A parameter's default only counts if no caller further out has said anything.
+`stated`. A parameter's default only counts if no caller further out has said anything. Keras's
+word for the argument, `training`, counts as well.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from . import context, flags
 from .hints import Argument, Flag, Nest
 from .rules import Rules
 
-_NAME = "is_training"
+_NAME, _KERAS_NAME = "is_training", "training"
 Block = contextlib.AbstractContextManager[None]
 
 
@@ -47,7 +48,9 @@ def stated_by(
         return stated_by(function.func, args, kwargs, rules)
     if _NAME in kwargs:
         return _for_argument(kwargs[_NAME], rules)
-    position, default = _parameter_of(function)
+    name, position, default = _parameter_of(function)
+    if name in kwargs:
+        return _for_argument(kwargs[name], rules)
     if position is not None and position < len(args):
         return _for_argument(args[position], rules)
     if default is None or default is rules.is_training or default is rules.overruled_default:
@@ -100,8 +103,9 @@ class _Statement:
 
 
 class _Parameter(NamedTuple):
-    """The `is_training` of a function: where a positional argument fills it, and its default."""
+    """A function's flag: its keyword, where a positional argument fills it, and its default."""
 
+    name: str = _KERAS_NAME  # A function without the parameter may pass that keyword on.
     position: int | None = None
     default: bool | None = None
 
@@ -123,9 +127,10 @@ def _parameter_of(function: Callable[..., Nest]) -> _Parameter:
 
 
 def _find_parameter(function: Callable[..., Nest]) -> _Parameter:
-    for position, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.name == _NAME:
-            is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-            default = each.default if isinstance(each.default, bool) else None
-            return _Parameter(position if is_positional else None, default)
-    return _ABSENT
+    parameters = inspect.signature(function).parameters
+    found = parameters.get(_NAME) or parameters.get(_KERAS_NAME)
+    if found is None:
+        return _ABSENT
+    is_positional = found.kind in (found.POSITIONAL_ONLY, found.POSITIONAL_OR_KEYWORD)
+    position = list(parameters).index(found.name) if is_positional else None
+    return _Parameter(found.name, position, found.default if type(found.default) is bool else None)

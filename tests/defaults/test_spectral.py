@@ -84,6 +84,14 @@ def test_a_weight_outside_all_modules(mode):
     np.testing.assert_allclose(mode.evaluate(weight), W / 2, atol=1e-4)
 
 
+def test_the_vector_follows_a_weight_that_a_checkpoint_restores_without_it(tmp_path):
+    plain, normalised = snt.Linear(32, False), with_getter(update=False)
+    plain(EYE), normalised(EYE)
+    plain.w.assign(W[::-1, ::-1])
+    tf.train.Checkpoint(m=normalised).read(tf.train.Checkpoint(m=plain).write(str(tmp_path / "c")))
+    np.testing.assert_allclose(normalised(EYE), W[::-1, ::-1] / 2, atol=1e-4)
+
+
 def test_a_getter_that_is_attached_later_starts_from_the_present_weight():
     linear = snt.Linear(32, False)
     linear(EYE)

@@ -80,6 +80,13 @@ def test_the_function_of_a_module_or_template_counts(wrap):
     assert answer(Asks(bound)(X, True)) == EVALUATES
 
 
+def test_keras_s_word_counts_too():
+    inner = probe()
+    named, unnamed = lambda x, training=None: inner(x), lambda x, **flags: inner(x)
+    assert answer(snt.Module(named)(X, False)) == EVALUATES
+    assert answer(snt.Module(unnamed)(X, training=True)) == TRAINS
+
+
 def test_the_nearest_argument_wins():
     teacher = EvaluatesByDefault()
     model = Asks(lambda x: teacher(x, is_training=False))

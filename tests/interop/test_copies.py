@@ -17,9 +17,8 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3) / 6
 
 class Net(snt.AbstractModule):
     def __init__(self, name=None):
-        super().__init__(
-            name=name, custom_getter=lambda getter, **kwargs: tf.tanh(getter(**kwargs))
-        )
+        squashed = {"own/|s/": lambda getter, name, **kwargs: tf.tanh(getter(name, **kwargs))}
+        super().__init__(name=name, custom_getter=squashed)
         self.chain = snt.Sequential([snt.Linear(3) for _ in range(6)])  # The copy's pass linear_9.
         self.dense = tf.keras.layers.Dense(3)
         with self._enter_variable_scope(check_same_graph=False):

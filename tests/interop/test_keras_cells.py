@@ -27,7 +27,9 @@ def run(core, unroll=snt.dynamic_unroll, x=ONES):
 
 
 def both_ways(core, x, state, **flags):
-    outputs = snt.BidirectionalRNN(core, core)(x, (state, state), **flags)["outputs"]
+    outputs = snt.BidirectionalRNN(core, core, backward_order="computation")(
+        x, (state, state), **flags
+    )["outputs"]
     return outputs["forward"], None
 
 
