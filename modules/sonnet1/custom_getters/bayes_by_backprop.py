@@ -2,11 +2,11 @@
 
 import typing as _typing
 
-from ..custom_getters import bayes_by_backprop as _original
-from . import counterparts as _counterparts
+from ...custom_getters import bayes_by_backprop as _original
+from .. import counterparts as _counterparts
 
 if _typing.TYPE_CHECKING:
-    from ..custom_getters.bayes_by_backprop import *  # noqa: F403
+    from ...custom_getters.bayes_by_backprop import *  # noqa: F403
 
 _getter = _counterparts.with_defaults(_original.bayes_by_backprop_getter, float32_variables=False)
 _getter.__module__ = __name__

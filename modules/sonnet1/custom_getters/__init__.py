@@ -2,12 +2,12 @@
 
 import typing as _typing
 
-from .. import custom_getters as _custom_getters
+from ... import custom_getters as _custom_getters
+from .. import counterparts as _counterparts
 from . import bayes_by_backprop as _bayes_by_backprop
-from . import counterparts as _counterparts
 
 if _typing.TYPE_CHECKING:
-    from ..custom_getters import *  # noqa: F403
+    from ...custom_getters import *  # noqa: F403
 
 _counterparts.register(_custom_getters.bayes_by_backprop, _bayes_by_backprop)
 globals().update(_counterparts.exports_like(_custom_getters))
