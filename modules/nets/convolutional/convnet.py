@@ -177,7 +177,8 @@ class ConvNet2D(WeightedModule, Transposable):
 
     def _constructor(self, value: Constructor) -> Callable[..., Layer] | None:
         if isinstance(value, str):
-            return self._variant_of(util.parse_string_to_constructor(value))
+            found = util.parse_string_to_constructor(value)
+            return self._variant_of(found) if isinstance(found, type) else found
         if value is not None and not callable(value):
             raise ValueError(
                 f"{self.scope_name}: normalization_ctor must be a class such as snt.LayerNorm, or "
