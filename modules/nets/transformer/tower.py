@@ -142,7 +142,10 @@ class TransformerTower(AbstractModule):
             )
         residual, rate = self._variant_of(ResidualDropoutWrapper), self._dropout_rate
         first = residual(attention, rate, self._layer_norm)
-        options = {"mlp_class": self._variant_of(MLP), "use_dropout": may_drop(rate)}
+        options: dict[str, Any] = {
+            "mlp_class": self._variant_of(MLP),
+            "use_dropout": may_drop(rate),
+        }
         mlp = default_mlp(self._mlp_sizes, init_std=init_std, **options)
         return first, residual(mlp, rate, self._layer_norm)
 
