@@ -21,7 +21,9 @@ def checked(
     """
     if tf.executing_eagerly():
         if not is_valid.numpy().all():
-            shown = [str(each.numpy() if tf.is_tensor(each) else each) for each in details]
+            shown = [
+                str(tf.get_static_value(each) if tf.is_tensor(each) else each) for each in details
+            ]
             raise tf.errors.InvalidArgumentError(None, None, " ".join([problem, *shown]))
         return values
     assertions = []

@@ -33,6 +33,7 @@ class StoredVariable(Picklable, kind="variable"):
 
     is_adopted = False  # It was made with `tf.Variable`, as a Keras layer's is.
     is_frozen = False  # It was made trainable, and a getter of `add_getter` has frozen it.
+    dealt_parts = 1  # For a table of embeddings: to how many parts its ids are dealt in turn.
     layers: tuple[int, ...] = ()  # In a `LayerStack`, the sizes of its leading axes.
     lora: tuple[Any, ...] | None = None  # On a low-rank factor, what `merge_lora` needs to know.
 

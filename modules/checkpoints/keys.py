@@ -60,6 +60,11 @@ class WholeVariable:
         return [each for getter in self.getters for each in getter.companions]
 
     @property
+    def dealt_parts(self) -> int:
+        """To how many parts the ids of a table are dealt in turn. With 1, row `i` is id `i`."""
+        return 1 if self.stored is None else self.stored.dealt_parts
+
+    @property
     def layers(self) -> Shape:
         """In a `LayerStack`, the sizes of the leading axes that count the layers."""
         return () if self.stored is None else self.stored.layers

@@ -87,6 +87,7 @@ def load_weights(
         if check_getters:
             plan.refuse_trained_adapters(session)
         plan.refuse_unknown_layout()
+        plan.refuse_scrambled_tables()
         initial_memories.fill_in(plan, module)
         plan.require(strict, name_fn is not None)
         required = plan.missing if strict or not plan.assignments else {}

@@ -157,6 +157,24 @@ class Plan:
             if layouts.depends_on_layout(each.path, shape, each.role, len(each.layers)):
                 self.faults.append(f"{key!r} {shape} fits {each.path!r} both turned and as it is")
 
+    def refuse_scrambled_tables(self) -> None:
+        """The order of a table's rows depends on the number of parts that its ids are dealt to."""
+        if self.record is None or self.record.dealt is None:
+            return
+        faults = [
+            f"{key!r} was saved with its ids dealt to {saved} part(s), but {each.path!r} deals "
+            f"them to {each.dealt_parts}, so the ids would get each other's vectors"
+            for each, key in self._match.keys.items()
+            if each in self.assignments
+            and (saved := self.record.dealt.get(key, 1)) != each.dealt_parts
+        ]
+        if faults:
+            self.faults += faults
+            self._advice.append(
+                "Give the Embed the partitioner and partition_strategy that it was saved with. "
+                "embed(tf.range(embed.vocab_size)) is then its table in the order of the ids."
+            )
+
     def require(self, strict: bool, has_name_fn: bool) -> None:
         """Settles what has to be there on both sides."""
         if self.record and self.record.is_partial and self.assignments:

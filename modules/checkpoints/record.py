@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import operator
 from typing import NamedTuple
 
 from .sources import RECORD, WeightFile
@@ -35,16 +36,19 @@ class Record:
     Attributes:
         getters: For each weight's key, the getters that acted on it, nearest first.
         is_partial: Whether `select` left variables out.
+        dealt: By key, the number of parts of each table whose ids are dealt to them in turn. It is
+            None in an early file, which does not say.
     """
 
     getters: dict[str, list[SavedGetter]]
     is_partial: bool
+    dealt: dict[str, int] | None = None
 
     def as_metadata(self) -> dict[str, str]:
         """What `of` reads."""
         getters = {key: [each._asdict() for each in saved] for key, saved in self.getters.items()}
         fields = {"version": VERSION, "is_partial": self.is_partial, "getters": getters}
-        return {RECORD: json.dumps(fields, separators=(",", ":"))}
+        return {RECORD: json.dumps({**fields, "dealt": self.dealt}, separators=(",", ":"))}
 
     @classmethod
     def of(cls, file: WeightFile) -> "Record | None":
@@ -55,7 +59,9 @@ class Record:
             fields = json.loads(file.metadata[RECORD])
             if fields["version"] <= VERSION:
                 getters = {key: [*map(_getter, saved)] for key, saved in fields["getters"].items()}
-                return cls(getters, bool(fields["is_partial"]))
+                if (dealt := fields.get("dealt")) is not None:
+                    dealt = {key: operator.index(count) for key, count in dealt.items()}
+                return cls(getters, bool(fields["is_partial"]), dealt)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise file.damaged(f"its record of getters is not valid: {error!r}") from None
         raise ValueError(f"{file.path} is from a later release of Sestet. Upgrade to read it.")

@@ -58,12 +58,14 @@ def save_weights(
         for weight in everything
         if weight.getters and not written.isdisjoint([weight, *weight.companions])
     }
-    record = Record(getters, is_partial=len(chosen) < len(everything))
+    dealt = {each.path: each.dealt_parts for each in chosen if each.dealt_parts > 1}
+    record = Record(getters, is_partial=len(chosen) < len(everything), dealt=dealt)
     # Outside safetensors the record is one more tensor, so it is left out if it has nothing to say.
     is_needed = (
         finding.stem_of(storage.address(path)).endswith(safetensors.SUFFIX)
         or record.getters
         or record.is_partial
+        or record.dealt
         or _could_be_names(everything)
     )
     tensors = {each.path: _outgoing(each, session) for each in chosen}

@@ -9,6 +9,7 @@ import tensorflow as tf
 from .._core import naming, runtime_checks
 from .._core.hints import CustomGetter, DTypeLike, TensorLike, Weight
 from .._core.private_tf import tf_ops, tf_variables
+from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
 from ..transforms import gradients
 from . import checks
@@ -155,6 +156,8 @@ class Embed(WeightedModule):
         if self._densify_gradients:
             table = gradients.convert_gradient_to_tensor(table)
         if self._has_plain_look_up and self._partition_strategy is None:
+            if isinstance(table, tf_variables.PartitionedVariable):
+                self._note_dealing(table)
             return tf_ops.look_up(table, ids)
         if isinstance(ids, tf.RaggedTensor):
             return ids.with_flat_values(self._vectors(table, ids.flat_values))
@@ -163,8 +166,8 @@ class Embed(WeightedModule):
     def _vectors(self, table: Weight, ids: tf.Tensor) -> tf.Tensor:
         """The vector of each id, after a check that the table has it."""
         size = self._vocab_size
-        # NumPy compares a few ids in a fraction of the time of TensorFlow's ops.
-        if tf.executing_eagerly() and ((known := ids.numpy()) >= 0).all() and (known < size).all():
+        # NumPy is far quicker at this than TensorFlow's ops. Unsigned, a negative id is too large.
+        if tf.executing_eagerly() and ids.numpy().astype(np.uint64).max(initial=0) < size:
             return _rows(table, self._row_numbers(table, ids))
         is_valid = (ids >= 0) & (ids < size)
         safe_ids = tf.where(is_valid, ids, tf.zeros_like(ids))  # Our error is the clearer one.
@@ -188,19 +191,26 @@ class Embed(WeightedModule):
                 'in a whole table. Pass partition_strategy="mod" for weights that were trained '
                 "with the ids dealt to the parts in turn, as sestet.sonnet1.Embed deals them."
             )
+        self._note_dealing(table)
         least, longer = divmod(self._vocab_size, count)  # The first parts have one row more.
         part = ids % count
         return part * least + tf.minimum(part, longer) + ids // count
 
     def _count_parts(self, table: Weight) -> int:
         """Into how many runs of rows the stored table is split, whatever the getters make of it."""
-        scope = self._initialized_scope()
-        stored = scope.usage.store.variables.get(naming.join(scope.name, self.EMBEDDINGS))
-        whole = table if stored is None else stored.value
+        whole = table if (stored := self._stored()) is None else stored.value
         if not isinstance(whole, tf_variables.PartitionedVariable):
             return 1
-        rows = (tf_variables.slice_of(part)[1][-2] for part in whole)
-        return len({each.start for each in rows})
+        return len({tf_variables.slice_of(part)[1][-2].start for part in whole})
+
+    def _note_dealing(self, table: Weight) -> None:
+        """Lets weight files record that the table's rows are not in the order of the ids."""
+        if (stored := self._stored()) is not None:
+            stored.dealt_parts = self._count_parts(table)
+
+    def _stored(self) -> StoredVariable | None:
+        scope = self._initialized_scope()
+        return scope.usage.store.variables.get(naming.join(scope.name, self.EMBEDDINGS))
 
     @property
     def vocab_size(self) -> int:

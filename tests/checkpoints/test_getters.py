@@ -142,12 +142,13 @@ def test_an_adapter_moves_between_float_and_quantized_bases(tmp_path):
 def test_the_stored_form_of_a_record(tmp_path):
     entry = {"kind": "lora", "settings": {"rank": 2, "alpha": 4.0}, "is_optional": True}
     entry.update(companions=["w_lora_a", "w_lora_b"], zero_when_idle="w_lora_b")
-    record = {"version": 1, "is_partial": False, "getters": {"w": [entry]}}
+    record = {"version": 1, "is_partial": False, "getters": {"w": [entry]}, "dealt": {}}
     source, path = linear(GETTERS["lora"]), tmp_path / "m.safetensors"
     metadata = checkpoints.open_weights(snt.save_weights(source, path)).metadata
     assert json.loads(metadata["_SESTET_RECORD"]) == record
     for changes, message in [
         ({"version": 2}, "later release"),
+        ({"dealt": {"w": "two"}}, "damaged"),
         ({"getters": {"w": [{**entry, "settings": 3}]}}, "damaged"),
     ]:
         text = json.dumps({**record, **changes})

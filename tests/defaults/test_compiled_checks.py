@@ -139,3 +139,10 @@ def test_a_slice_that_reaches_past_the_end(mode):
 
     assert_array_equal(mode.run(last_window, 2), [1, 2])
     assert_shows(mode, "(?i)slice", [NAN, NAN], last_window, 3)
+
+
+def test_an_id_outside_a_feature_column(mode):
+    ids = tf.feature_column.categorical_column_with_identity("id", 2)
+    dense = snt.DenseFeatures([tf.feature_column.indicator_column(ids)])
+    assert_array_equal(mode.run(dense, {"id": np.array([[1]])}), [[0, 1]])
+    assert_shows(mode, "ids outside", [[NAN, NAN]], dense, {"id": np.array([[2]])})

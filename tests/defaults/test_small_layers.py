@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sestet as snt
 from sestet import sonnet1
-from tests.defaults.support import normal
+from tests.defaults.support import filled, normal
 
 IN_ORDER, IN_TURN = [0, 1, 2, 3, 4, 5, 6], [0, 3, 5, 1, 4, 6, 2]  # Seven ids in three parts.
 
@@ -64,6 +64,21 @@ def test_a_file_of_a_table_in_runs_suits_a_whole_table(tmp_path):
     snt.save_weights(parts, tmp_path / "table.safetensors")
     snt.load_weights(whole, tmp_path / "table.safetensors")
     assert_array_equal(whole(tf.range(7)), expected)
+
+
+@pytest.mark.parametrize("name", ["table.safetensors", "table.npz"])
+@pytest.mark.parametrize("options", [{"kind": sonnet1.Embed}, {"partition_strategy": "mod"}])
+def test_a_file_of_a_table_with_dealt_ids_only_suits_one_like_it(tmp_path, name, options):
+    dealt, twin, whole = numbered(**options), numbered(partition_strategy="mod"), snt.Embed(7, 3)
+    expected, _, before = (each(tf.range(7)) for each in (dealt, twin, whole))
+    path = snt.save_weights(dealt, tmp_path / name)
+    with pytest.raises(ValueError, match="dealt to 3 part"):
+        snt.load_weights(whole, path)
+    assert_array_equal(whole(tf.range(7)), before)
+    snt.load_weights(filled(twin), path)
+    assert_array_equal(twin(tf.range(7)), expected)
+    with pytest.raises(ValueError, match="dealt to 1 part"):
+        snt.load_weights(twin, snt.save_weights(whole, tmp_path / "whole.safetensors"))
 
 
 @pytest.mark.parametrize(("library", "expected"), [(snt, [1, 0.5, 0]), (sonnet1, [5, 0, 0])])

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core import runtime_checks
 from . import _tf_columns
 from .columns import scope_name
 
@@ -22,6 +23,7 @@ class Inputs(_tf_columns.TransformationCache):
         self._keys = features.keys()
         self._owner = owner
         self._transformed: dict[Any, Any] = {}
+        self._checks: list[tuple[tf.Tensor, str]] = []
 
     def get(
         self,
@@ -40,6 +42,19 @@ class Inputs(_tf_columns.TransformationCache):
         if key not in self._transformed:
             self._transformed[key] = _TRANSFORMS[type(key)](self, key, state_manager)
         return self._transformed[key]
+
+    def unless_invalid(self, outputs: tf.Tensor) -> tf.Tensor:
+        """`outputs`, after the checks so far. XLA drops those on ids, which cannot become NaN."""
+        for is_valid, problem in self._checks:
+            outputs = runtime_checks.checked(outputs, is_valid, problem)
+        return outputs
+
+    def _checked(
+        self, values: tf.Tensor, is_valid: tf.Tensor, problem: str, *details: tf.Tensor
+    ) -> tf.Tensor:
+        is_valid = tf.reduce_all(is_valid)
+        self._checks.append((is_valid, problem))
+        return runtime_checks.checked(values, is_valid, problem, *details)
 
     def _looked_up(
         self, column: _tf_columns.FeatureColumn, state_manager: _tf_columns.StateManager
@@ -63,14 +78,11 @@ class Inputs(_tf_columns.TransformationCache):
         problem = f"{self._owner}: `{column.name}` needs one weight in the place of each id"
         if isinstance(weights, tf.SparseTensor):
             sizes = tf.shape(ids.indices), tf.shape(weights.indices)
-            with tf.control_dependencies([tf.debugging.assert_equal(*sizes, problem)]):
-                check = tf.debugging.assert_equal(ids.indices, weights.indices, problem)
-            with tf.control_dependencies([check]):
-                values = tf.identity(weights.values)
+            places = self._checked(ids.indices, tf.equal(*sizes), problem)
+            values = self._checked(weights.values, tf.equal(places, weights.indices), problem)
         else:
-            check = tf.debugging.assert_equal(tf.shape(ids)[0], tf.shape(weights)[0], problem)
-            with tf.control_dependencies([check]):
-                values = tf.gather_nd(weights, ids.indices)
+            is_valid = tf.equal(tf.shape(ids)[0], tf.shape(weights)[0])
+            values = tf.gather_nd(weights, self._checked(ids.indices, is_valid, problem))
         return ids, ids.with_values(tf.cast(values, tf.float32))
 
     def _in_range(
@@ -84,11 +96,8 @@ class Inputs(_tf_columns.TransformationCache):
             "Pad with -1, and raise num_buckets or give the column a default_value. Ids:"
         )
         outside = (ids.values < -1) | (ids.values >= column.num_buckets)
-        check = tf.debugging.Assert(
-            ~tf.reduce_any(outside), [problem, tf.gather_nd(ids.values, tf.where(outside))]
-        )
-        with tf.control_dependencies([check]):
-            return ids.with_values(tf.identity(ids.values))
+        strays = tf.gather_nd(ids.values, tf.where(outside))
+        return ids.with_values(self._checked(ids.values, ~outside, problem, strays))
 
 
 _TRANSFORMS: dict[type, Callable[..., Any]] = {

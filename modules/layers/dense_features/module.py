@@ -66,7 +66,7 @@ class DenseFeatures(AbstractModule):
                     column.create_state(state)
                 outputs[column.name] = self._flat(column, column.get_dense_tensor(inputs, state))
         self._check_batch_sizes(outputs)
-        return tf.concat(list(outputs.values()), axis=1)
+        return inputs.unless_invalid(tf.concat(list(outputs.values()), axis=1))
 
     def _column_variable(self, path: str, trainable: bool, **options: Argument) -> Weight:
         return self.add_variable(
