@@ -84,6 +84,8 @@ def write_weights(
     source = DictSource(arrays)
     if not source:
         raise ValueError(f"There are no arrays to write to {path}.")
+    if "" in source:
+        raise ValueError(f"An array for {path} has an empty key. Give it a name.")
     if metadata and not finding.stem_of(storage.address(path)).endswith(safetensors.SUFFIX):
         raise ValueError(f"Only {safetensors.SUFFIX} files hold metadata, and {path} is not one.")
     if not all(isinstance(text, str) for item in (metadata or {}).items() for text in item):

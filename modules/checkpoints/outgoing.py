@@ -33,7 +33,7 @@ class Outgoing(NamedTuple):
         array = np.empty(self.shape, self.dtype.as_numpy_dtype)
         for where, value in self.pieces():
             if not where:
-                return as_array(value)
+                return as_array(value).astype(array.dtype, copy=False)  # In native byte order.
             array[where] = as_array(value)
         return array
 

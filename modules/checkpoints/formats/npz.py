@@ -79,7 +79,7 @@ class _Forwards(io.RawIOBase):
 def write(
     target: str, scratch: str, tensors: Tensors, metadata: Mapping[str, str], limit: int | None
 ) -> str:
-    """Writes an archive without compression. NumPy has no bfloat16, so that becomes float32."""
+    """Writes an archive without compression. bfloat16 and float8 become NumPy's float32."""
     if limit is not None:
         raise ValueError(f"{SUFFIX} files have no shards. Use .safetensors, or no max_shard_size.")
     for key, tensor in tensors.items():
@@ -95,7 +95,8 @@ def write(
     ):
         for key, tensor in tensors.items():
             array = tensor.whole()
-            _add(archive, key, array.astype(np.float32) if tensor.dtype == tf.bfloat16 else array)
+            is_foreign = tensor.dtype.name.startswith(("bfloat16", "float8"))
+            _add(archive, key, array.astype(np.float32) if is_foreign else array)
         if RECORD in metadata:
             _add(archive, RECORD, np.array(metadata[RECORD]))
     storage.move(staged, target)

@@ -131,6 +131,8 @@ def write(
     target: str, scratch: str, tensors: Tensors, metadata: Mapping[str, str], limit: int | None
 ) -> str:
     """Writes one file, or shards if it would exceed `limit`. Returns the path of file or index."""
+    if "__metadata__" in tensors:
+        raise ValueError("Safetensors reserves the key '__metadata__'. Give that array another.")
     for key, tensor in tensors.items():
         if tensor.dtype not in _TYPE_NAMES:
             raise ValueError(
