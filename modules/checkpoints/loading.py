@@ -99,6 +99,14 @@ def load_weights(
 
     # A mask or an average follows the weight as the getters beneath it give it.
     added = [getter for each in plan.assignments.values() for getter in each.getters]
+    # So does spectral norm's vector, if its weight was loaded without it.
+    added += [
+        getter
+        for weight in plan.assignments
+        for getter in weight.getters
+        if getter.applied.kind == "spectral_norm"
+        and plan.assignments.keys().isdisjoint(getter.companions)
+    ]
     if added and not (session and session.graph.finalized):
         stale = [each.stored for getter in added for each in getter.companions if each.stored]
         with tf_graphs.inside(module.graph):

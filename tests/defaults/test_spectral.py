@@ -92,6 +92,15 @@ def test_the_vector_follows_a_weight_that_a_checkpoint_restores_without_it(tmp_p
     np.testing.assert_allclose(normalised(EYE), W[::-1, ::-1] / 2, atol=1e-4)
 
 
+@in_modes("graph", "eager")
+def test_the_vector_follows_a_weight_that_is_loaded_without_it(mode):
+    layer, flipped = with_getter(update=False), W[::-1, ::-1]
+    step = mode.compile(layer)
+    step(EYE)
+    assert snt.load_weights(layer, {"w": flipped}, strict=False, check_getters=False) == ["u0"]
+    np.testing.assert_allclose(step(EYE), flipped / 2, atol=1e-4)
+
+
 def test_a_getter_that_is_attached_later_starts_from_the_present_weight():
     linear = snt.Linear(32, False)
     linear(EYE)
