@@ -20,8 +20,9 @@ class VectorQuantizerEMA(Quantizer):
     """Snaps vectors to the nearest of a set of codes, which follow moving averages of the inputs.
 
     Each call with `is_training` moves the codebook `embedding`; in a graph, the update runs with
-    any result or gradient. All variables are state, so optimizers, penalties and getters that act
-    on weights leave them alone.
+    any result or gradient. A session does not order calls that are independent of each other, so
+    join their inputs into one call. All variables are state, so optimizers, penalties and getters
+    that act on weights leave them alone.
 
     Under `tf.distribute` the averages are those of the global batch, while the loss and the
     perplexity are each replica's own. The variables are float32 whatever the inputs are, unless
@@ -99,7 +100,7 @@ class VectorQuantizerEMA(Quantizer):
             node.add("accumulators", inner)
 
     def _after_update(self, match: Match, is_training: Flag) -> Match:
-        if tf_graphs.keeps_program_order():
+        if tf_graphs.keeps_program_order() or not _may_train(is_training):
             return self._learn_before(match, match, is_training)
         # A session only runs what is needed, and a gradient need not depend on any result. This
         # factor is part of every gradient that reaches the inputs.
@@ -109,7 +110,7 @@ class VectorQuantizerEMA(Quantizer):
 
     def _learn_before(self, outputs: Nest, match: Match, flag: Flag) -> Nest:
         """Returns `outputs`, once the codebook has learned from `match` if `flag` is true."""
-        if not tf_ops.is_tensor(flag) and not flag:
+        if not _may_train(flag):
             return outputs
         with tf.control_dependencies([match.codes]):  # The codebook is read before it is written.
             writes = self._update(tf.stop_gradient(match.vectors), match.encodings, flag)
@@ -170,6 +171,10 @@ class VectorQuantizerEMA(Quantizer):
         writes[biased], writes[step] = before + rate * (value - before), state.value_of(step) + 1
         writes[average] = writes[biased] / (1 - (1 - rate) ** writes[step])
         return writes[average]
+
+
+def _may_train(flag: Flag) -> bool:
+    return tf_ops.is_tensor(flag) or bool(flag)
 
 
 def _normal(
