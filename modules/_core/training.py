@@ -1,8 +1,9 @@
 """Whether the running code trains or evaluates, for getters, which do not see its arguments.
 
 The nearest caller that says so decides: a call with an `is_training` argument, or a block of
-`stated`. A parameter's default only counts if no caller further out has said anything. Keras's
-word for the argument, `training`, counts as well.
+`stated`. Keras's word for the argument, `training`, counts as well. A default of True counts only
+if no caller further out has said anything. A default of False never does: a model that has no
+dropout of its own is often trained without the argument.
 """
 
 import contextlib
@@ -55,7 +56,7 @@ def stated_by(
         return _for_argument(args[position], rules)
     if default is None or default is rules.is_training or default is rules.overruled_default:
         return None
-    if rules.is_training is None:
+    if default and rules.is_training is None:
         return _Statement(default, None)
     return _Statement(rules.is_training, overruled_default=default)
 
@@ -89,7 +90,7 @@ def _as_flag(value: Argument) -> Flag | None:
 class _Statement:
     """`context.changed` for these two rules, but quicker, since many eager calls enter one."""
 
-    def __init__(self, is_training: Flag, overruled_default: bool | None) -> None:
+    def __init__(self, is_training: Flag | None, overruled_default: bool | None) -> None:
         self._flag, self._overruled = is_training, overruled_default
 
     def __enter__(self) -> None:

@@ -43,7 +43,6 @@ def with_variable(name, shape, **options):
 
 @in_modes("graph", "eager")
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.filterwarnings("ignore:.*never moved")
 def test_pytorchs_files_give_pytorchs_outputs(mode, name):
     layer, flags = LAYERS[name](), {"is_training": False} if name == "batch_norm2d" else {}
     run = mode.compile(lambda x: layer(x, **flags))

@@ -72,6 +72,11 @@ def doubled(getter, *args, **kwargs):
     return 2 * getter(*args, **kwargs)
 
 
+def trained(module, x):
+    with getters.training():
+        return module(x)
+
+
 def evaluated(module, x):
     with getters.evaluating():
         return module(x)
@@ -188,7 +193,7 @@ CORES = {
     "ACTCore": core(lambda: snt.ACTCore(snt.VanillaRNN(2), 2, 0.9, tf.identity, max_steps=3)),
     "BatchNormLSTM": core(partial(snt.BatchNormLSTM, 2, max_unique_stats=2), **TRAINING),
     "BidirectionalRNN": Entry(
-        lambda: snt.BidirectionalRNN(snt.VanillaRNN(2), snt.VanillaRNN(2)),
+        lambda: snt.BidirectionalRNN(snt.VanillaRNN(2), snt.VanillaRNN(2), backward_order="time"),
         [Input(2, BATCH, 3)],
         both_ways,
     ),
@@ -201,7 +206,9 @@ CORES = {
     "DeepRNN": core(lambda: snt.DeepRNN([snt.VanillaRNN(2), snt.VanillaRNN(2)])),
     "GRU": core(partial(snt.GRU, 2)),
     "HighwayCore": core(partial(snt.HighwayCore, 2, 1)),
-    "LSTM": core(partial(snt.LSTM, 3, use_peepholes=True, projection_size=2)),
+    "LSTM": core(
+        partial(snt.LSTM, 3, use_peepholes=True, output_peephole="gate", projection_size=2)
+    ),
     "LSTMBlockCell": core(partial(snt.LSTMBlockCell, 2)),
     "ModelRNN": core(lambda: snt.ModelRNN(snt.Linear(2))),
     "RNNCellWrapper": Entry(user_modules.keras_core, VECTORS, one_step, foreign=True),
@@ -295,6 +302,7 @@ GETTERS = {
     "custom_getters.running_average": linear_with(getters.running_average),
     "custom_getters.spectral_norm": linear_with(getters.spectral_norm),
     "custom_getters.stop_gradient": linear_with(lambda: {"w": getters.stop_gradient}),
+    "custom_getters.training": linear_with(partial(getters.lora, 1), call=trained),
     "custom_getters.weight_norm": linear_with(getters.weight_norm),
     "use_getter": Entry(partial(snt.Linear, 2), VECTORS, using_getter),
     "read_once": Entry(lambda: snt.Module(user_modules.read_twice), VECTORS),
@@ -322,7 +330,9 @@ RANDOM = {
     "custom_getters.bayes_by_backprop (sampling)": linear_with(
         bayes.bayes_by_backprop_getter, seed=6
     ),
-    "custom_getters.lora (dropout)": linear_with(partial(getters.lora, 1, dropout=0.5), seed=10),
+    "custom_getters.lora (dropout)": linear_with(
+        partial(getters.lora, 1, dropout=0.5), call=trained, seed=10
+    ),
     "remat": Entry(lambda: snt.Module(user_modules.recomputed), VECTORS, seed=7),
     "LayerStack": Entry(partial(snt.LayerStack, NOISY_LAYER, 3), VECTORS, options=TRAINING, seed=8),
     "LayerStack (remat)": Entry(

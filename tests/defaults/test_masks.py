@@ -72,6 +72,11 @@ def test_a_mask_whose_first_axis_may_be_the_batch_is_refused(shape, cure):
         snt.MultiHeadAttention(2, 2)(normal(2, 2, 4), np.ones(shape, bool))
 
 
+def test_a_mask_by_query_and_key_is_taken_where_it_cannot_be_by_example():
+    attention, x, past = snt.MultiHeadAttention(2, 2), normal(2, 3, 4), np.tri(3, dtype=bool)
+    assert_allclose(attention(x, past)[:, :2], attention(x[:, :2], past[None, None, :2, :2]), 1e-5)
+
+
 def test_one_position_is_not_stretched_over_all_queries():
     with pytest.raises(ValueError, match="an entry for each query"):
         snt.MultiHeadAttention(2, 2, rotary=True)(normal(2, 3, 4), positions=[[4], [5]])

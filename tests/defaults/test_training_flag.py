@@ -74,8 +74,8 @@ def test_the_flag_may_be_a_tensor(mode):
 @pytest.mark.parametrize("wrap", [snt.Module, functools.partial(snt.make_template, "template")])
 def test_the_function_of_a_module_or_template_counts(wrap):
     inner = probe()
-    model = wrap(lambda x, is_training=False: inner(x))
-    assert [answer(model(X)), answer(model(X, True))] == [EVALUATES, TRAINS]
+    model = wrap(lambda x, is_training=True: inner(x))
+    assert [answer(model(X)), answer(model(X, False))] == [TRAINS, EVALUATES]
     bound = wrap(functools.partial(lambda x, is_training: inner(x), is_training=False))
     assert answer(Asks(bound)(X, True)) == EVALUATES
 
@@ -95,9 +95,15 @@ def test_the_nearest_argument_wins():
         assert answer(teacher(X, is_training=True)) == TRAINS
 
 
-def test_a_default_only_counts_if_nobody_has_said_anything():
+def test_a_default_of_true_only_counts_if_nobody_has_said_anything():
+    inner = probe()
+    model = snt.Module(lambda x, is_training=True: inner(x))
+    assert answer(Asks(model)(X, is_training=False)) == EVALUATES
+
+
+def test_a_default_of_false_says_nothing():
     model = EvaluatesByDefault()
-    assert answer(model(X)) == EVALUATES
+    assert answer(model(X)) == UNSAID
     assert answer(Asks(model)(X, is_training=True)) == TRAINS
     with training.stated(True):
         assert answer(model(X)) == TRAINS

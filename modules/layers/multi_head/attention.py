@@ -216,7 +216,7 @@ class MultiHeadAttention(WeightedModule):
         if mask is not None:
             mask = masks.as_booleans(mask, self.scope_name)
             if not self._takes_any_rank_of_mask:
-                masks.check_unambiguous(mask, self.scope_name)
+                masks.check_unambiguous(mask, x.shape[0], self.scope_name)
             keys = source.shape[1] if cache is None else cache.keys.shape[2]
             sizes = [x.shape[0], self._heads, x.shape[1], keys]
             mask = masks.with_four_axes(mask, tf.TensorShape(sizes).as_list(), self.scope_name)

@@ -12,13 +12,14 @@ _LAYOUTS = {
 }
 
 
-def check_unambiguous(mask: tf.Tensor, owner: str) -> None:
-    """Refuses a mask whose first axis may or may not be the batch, which sizes cannot tell."""
+def check_unambiguous(mask: tf.Tensor, batch_size: int | None, owner: str) -> None:
+    """Refuses a mask whose first axis may or may not be the batch."""
     if mask.shape.rank is None:
         raise errors.UnderspecifiedError(
             f"{owner}: the mask's rank is unknown. Give it with tf.ensure_shape."
         )
-    if mask.shape.rank in _LAYOUTS and mask.shape[0] != 1:
+    is_by_query = mask.shape.rank == 2 and not mask.shape[:1].is_compatible_with([batch_size])
+    if mask.shape.rank in _LAYOUTS and mask.shape[0] != 1 and not is_by_query:
         raise errors.IncompatibleShapeError(
             f"{owner}: a mask of shape {mask.shape} has two meanings. Give it the axes [batch, "
             f"heads, queries, keys], of which any may have size 1. {_LAYOUTS[mask.shape.rank]}"
