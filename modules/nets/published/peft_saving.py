@@ -64,7 +64,8 @@ def save_peft(
         layer = family.layer_name(weight.scope, body)
         settings[layer] = weight.getters[-1].settings
         tensors |= {f"{PREFIX}{layer}.{key}": x for key, x in _tensors(model, weight).items()}
-    config = _config(model, settings) | {"base_model_name_or_path": base_model}
+    config = _config(model, settings)
+    config["base_model_name_or_path"] = base_model
     norms = {} if factors_only else peft_format.batch_norms_of(model)
     for scope, variables in norms.items():
         layer = family.layer_name(scope, body)
