@@ -99,7 +99,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     _lends_getter = False  # If true, see `layers.wrapper.Wrapper`.
     _lending_getter: Callable[[], contextlib.AbstractContextManager[None]]
     _custom_getter: CustomGetter = None
-    _trains_in_half_precision = False  # If true, optimizers are not kept from such weights.
+    # True for the modules of old programs and old files. They accept what others refuse as a likely
+    # mistake, such as an argument or a getter that has no effect, and they ignore Keras's masks.
+    _is_lenient = False
     _is_connected = False
     _graph_function: GraphFunction | None = None
 
@@ -116,7 +118,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             name = naming.to_snake_case(type(self).__name__)
         naming.check_scope_name(name)
         check_custom_getter(custom_getter, name)
-        if self._routes_by_prefix and isinstance(custom_getter, Mapping):
+        if self._is_lenient and isinstance(custom_getter, Mapping):
             custom_getter = PrefixRoutes(custom_getter)
         self._own_scope(ModuleScope.named(name, custom_getter))
         self._custom_getter = custom_getter

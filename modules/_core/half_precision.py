@@ -48,12 +48,12 @@ class _RefusesWhenTested:
 def guard(name: str, options: dict[str, Any], running: Iterable[object]) -> None:
     """Adds the refusal to the arguments of a new variable, if it needs one.
 
-    It does if it is a module's, and none of the `running` modules allows such training.
+    It does if it is a module's, and none of the `running` modules is lenient.
     """
     start, dtype = options["initializer"], options["dtype"] or tf.float32
     dtype = tf.as_dtype(dtype if callable(start) else getattr(start, "dtype", dtype)).base_dtype
     if dtype in HALF_TYPES and options["trainable"] is not False:
-        allowances = {getattr(each, "_trains_in_half_precision", None) for each in running}
+        allowances = {getattr(each, "_is_lenient", None) for each in running}
         if allowances - {None} == {False}:
             options["constraint"] = Refusal(name, dtype.name, options.get("constraint"))
 

@@ -23,7 +23,6 @@ class HasScope:
 
     _module_scope: Any = None  # Its `ModuleScope`, once it has one.
     _graph: tf.Graph | None = None
-    _routes_by_prefix = False  # If true, its getter may miss, and a dict is `PrefixRoutes`.
 
     def _getter_is_meant_for(self, path: str) -> bool:
         """False for a weight that a module which chooses its own getter is content to miss."""

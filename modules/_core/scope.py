@@ -177,7 +177,7 @@ class ModuleScope(Picklable, kind="module scope"):
         if any(outer.scope is self and outer.is_first for outer in around.stack()):
             return
         finished = {*self.finished, call.method}
-        if owner._routes_by_prefix or reach.check(getter, self.usage, owner, finished):
+        if getattr(owner, "_is_lenient", False) or reach.check(getter, self.usage, owner, finished):
             self.unchecked = None
 
     def note_use(self, call: Call) -> None:

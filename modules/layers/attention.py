@@ -35,7 +35,6 @@ class AttentiveRead(Wrapper):
     """
 
     _uses_up_keras_masks = True
-    _stretches_mask = False  # Whether a mask of one column counts for all slots.
 
     def __init__(
         self,
@@ -106,7 +105,7 @@ class AttentiveRead(Wrapper):
                 f"{owner}: memory_mask has shape {mask.shape}, but [batch, slots] is "
                 f"{memory.shape[:2]}."
             )
-        if not self._stretches_mask:
+        if not self._is_lenient:
             problem = f"{owner}: memory_mask needs a column for each slot of the memory."
             memory = runtime_checks.of_size(memory, sizes_of(mask)[1], sizes_of(memory)[1], problem)
         return memory, mask

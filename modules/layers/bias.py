@@ -46,7 +46,6 @@ class AddBias(WeightedModule, Transposable):
     POSSIBLE_INITIALIZER_KEYS = frozenset({"b"})
 
     _sizes: tuple[int, ...] | None = None  # Of the bias.
-    _wraps_dims = False  # Whether an axis past the last one counts on from the first.
 
     def __init__(
         self,
@@ -109,7 +108,7 @@ class AddBias(WeightedModule, Transposable):
     def _bias_shape(self, shape: StaticShape) -> tuple[Any, ...]:
         owner, before = self.scope_name, self._input_shape
         rank = len(shape)
-        if not self._wraps_dims and not all(-rank <= dim < rank for dim in self._bias_dims or ()):
+        if not self._is_lenient and not all(-rank <= dim < rank for dim in self._bias_dims or ()):
             raise ValueError(
                 f"{owner}: bias_dims is {self._bias_dims}, but an input of shape {shape} has only "
                 f"the axes 1 to {rank - 1} after the batch. List axes, not sizes."

@@ -27,8 +27,6 @@ class ConcatLinear(WeightedModule):
 
     POSSIBLE_INITIALIZER_KEYS = frozenset({"w", "b"})
 
-    _takes_fewer_inputs = False  # Whether a later call may leave out the last ones.
-
     def __init__(
         self,
         output_size: int | Callable[[], int],
@@ -63,7 +61,7 @@ class ConcatLinear(WeightedModule):
         ]
         if not terms:
             raise ValueError(f"{owner} needs at least one input, but got an empty list.")
-        if not self._takes_fewer_inputs and self._has_weights_beyond(len(terms)):
+        if not self._is_lenient and self._has_weights_beyond(len(terms)):
             raise ValueError(
                 f"{owner} got {len(terms)} inputs, but has weights for more. Pass as many as in "
                 "the first call, with zeros for one that is absent."

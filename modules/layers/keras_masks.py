@@ -84,7 +84,7 @@ def call(
 
 def _ignores_masks(module: object) -> bool:
     """Whether `module` treats padding as data, as those of old programs and old files do."""
-    return getattr(module, "_ignores_keras_masks", False)
+    return getattr(module, "_is_lenient", False)
 
 
 def _holds_keras(layer: Layer) -> bool:

@@ -6,13 +6,9 @@ from ..base import AbstractModule
 from .weighted import WeightedModule
 
 
-class IgnoresUnusedArguments:
-    """Marks a subclass that accepts the arguments that its base class refuses here."""
-
-
 def refuse(module: AbstractModule, complaint: str) -> None:
     """Raises a `ValueError` about an argument of `module` that would have no effect."""
-    if not isinstance(module, IgnoresUnusedArguments):
+    if not module._is_lenient:
         raise ValueError(f"{module.scope_name}: {complaint}")
 
 

@@ -12,18 +12,18 @@ _Class = TypeVar("_Class", bound=type)
 
 
 class AbstractModule(base.AbstractModule):
-    """`sestet.AbstractModule`, but the patterns in a dict of getters match any prefix of a name.
+    """`sestet.AbstractModule`, without the refusals that Sonnet 1.36 did not have.
 
-    So `linear_1` takes `linear_10/w` too, and a getter may miss: a pattern may match nothing.
+    A pattern in a dict of getters matches any prefix of a name, so `linear_1` takes `linear_10/w`
+    too, and it may match nothing. Optimizers may train weights in half precision. The built-in
+    subclasses accept arguments that have no effect, and ignore Keras's masks.
 
     A class in this package that derives from this one stands for its first base class, and takes
     its place in `sestet.sonnet1`. With `opens_older_files=True` in its class statement, it also
     takes its place in pickles and Keras files of Sestet 0.1, which had the same defaults.
     """
 
-    _routes_by_prefix = True
-    _ignores_keras_masks = True
-    _trains_in_half_precision = True
+    _is_lenient = True
     _original: ClassVar[type] = base.AbstractModule
     _opens_older_files: ClassVar[bool] = False
 

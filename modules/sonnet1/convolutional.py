@@ -9,27 +9,24 @@ from typing import Any
 from .._core.hints import Layer
 from ..layers import conv
 from ..layers.normalization import BatchNorm
-from ..layers.unused import IgnoresUnusedArguments
 from ..nets import convolutional as nets
 from .base import AbstractModule
 from .counterparts import counterpart_of, with_defaults
 
 
-class Conv1D(conv.Conv1D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True):
+class Conv1D(conv.Conv1D, AbstractModule, opens_older_files=True):
     """See `sestet.Conv1D`."""
 
 
-class Conv2D(conv.Conv2D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True):
+class Conv2D(conv.Conv2D, AbstractModule, opens_older_files=True):
     """See `sestet.Conv2D`."""
 
 
-class Conv3D(conv.Conv3D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True):
+class Conv3D(conv.Conv3D, AbstractModule, opens_older_files=True):
     """See `sestet.Conv3D`."""
 
 
-class CausalConv1D(
-    conv.CausalConv1D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class CausalConv1D(conv.CausalConv1D, AbstractModule, opens_older_files=True):
     """`sestet.CausalConv1D`, which ignores `padding`."""
 
 
@@ -45,31 +42,23 @@ class Conv3DTranspose(conv.Conv3DTranspose, AbstractModule):
     """See `sestet.Conv3DTranspose`."""
 
 
-class DepthwiseConv2D(
-    conv.DepthwiseConv2D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class DepthwiseConv2D(conv.DepthwiseConv2D, AbstractModule, opens_older_files=True):
     """See `sestet.DepthwiseConv2D`."""
 
 
-class InPlaneConv2D(
-    conv.InPlaneConv2D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class InPlaneConv2D(conv.InPlaneConv2D, AbstractModule, opens_older_files=True):
     """See `sestet.InPlaneConv2D`."""
 
 
-class SeparableConv1D(
-    conv.SeparableConv1D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class SeparableConv1D(conv.SeparableConv1D, AbstractModule, opens_older_files=True):
     """See `sestet.SeparableConv1D`."""
 
 
-class SeparableConv2D(
-    conv.SeparableConv2D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class SeparableConv2D(conv.SeparableConv2D, AbstractModule, opens_older_files=True):
     """See `sestet.SeparableConv2D`."""
 
 
-class AlexNet(nets.AlexNet, AbstractModule, IgnoresUnusedArguments, opens_older_files=True):
+class AlexNet(nets.AlexNet, AbstractModule, opens_older_files=True):
     """`sestet.nets.AlexNet`, whose `regularizers` reach only the convolutions.
 
     By default it evaluates with the batch's own statistics.
@@ -91,7 +80,7 @@ class AlexNetMini(nets.AlexNetMini, AlexNet, opens_older_files=True):
     __init__ = with_defaults(nets.AlexNetMini.__init__, regularize_fc_layers=False)
 
 
-class ConvNet2D(nets.ConvNet2D, AbstractModule, IgnoresUnusedArguments, opens_older_files=True):
+class ConvNet2D(nets.ConvNet2D, AbstractModule, opens_older_files=True):
     """`sestet.nets.ConvNet2D`, which does not tell its normalization modules its `data_format`.
 
     A call drops the keywords that they do not take, and `transpose` ignores `use_batch_norm` and

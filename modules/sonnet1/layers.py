@@ -27,31 +27,13 @@ from .counterparts import register, stands_for
 class AddBias(bias.AddBias, AbstractModule, opens_older_files=True):
     """`sestet.AddBias`, whose `bias_dims` wrap around: at rank 3, axis 4 is axis 1."""
 
-    _wraps_dims = True
-
-    @staticmethod
-    def _upgrade(attributes: dict[str, Any]) -> None:
-        attributes["_wraps_dims"] = True
-
 
 class AttentiveRead(attention.AttentiveRead, AbstractModule, opens_older_files=True):
     """`sestet.AttentiveRead`, which stretches a mask of one column, and ignores Keras masks."""
 
-    _stretches_mask = _ignores_keras_masks = True
-
-    @staticmethod
-    def _upgrade(attributes: dict[str, Any]) -> None:
-        attributes.update(_stretches_mask=True, _ignores_keras_masks=True)
-
 
 class ConcatLinear(concat_linear.ConcatLinear, AbstractModule, opens_older_files=True):
     """`sestet.ConcatLinear`, to which a later call may pass only the first of its inputs."""
-
-    _takes_fewer_inputs = True
-
-    @staticmethod
-    def _upgrade(attributes: dict[str, Any]) -> None:
-        attributes["_takes_fewer_inputs"] = True
 
 
 class Embed(embed.Embed, AbstractModule, opens_older_files=True):
@@ -74,29 +56,17 @@ class Embed(embed.Embed, AbstractModule, opens_older_files=True):
 class MultiHeadAttention(multi_head.MultiHeadAttention, AbstractModule, opens_older_files=True):
     """`sestet.MultiHeadAttention`, which broadcasts a mask of any rank, and ignores Keras masks."""
 
-    _takes_any_rank_of_mask = _ignores_keras_masks = True
-
-    @staticmethod
-    def _upgrade(attributes: dict[str, Any]) -> None:
-        attributes.update(_takes_any_rank_of_mask=True, _ignores_keras_masks=True)
-
 
 class AvgPool(pooling.AvgPool, AbstractModule, opens_older_files=True):
     """`sestet.AvgPool`, which ignores Keras masks."""
-
-    _ignores_keras_masks = True
 
 
 class MaxPool(pooling.MaxPool, AbstractModule, opens_older_files=True):
     """`sestet.MaxPool`, which ignores Keras masks."""
 
-    _ignores_keras_masks = True
-
 
 class Sequential(sequential.Sequential, AbstractModule, opens_older_files=True):
     """`sestet.Sequential`, in which a layer may drop a Keras mask without using it."""
-
-    _ignores_keras_masks = True
 
 
 class TrainableVariable(trainable_variable.TrainableVariable, AbstractModule):

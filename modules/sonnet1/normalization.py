@@ -3,7 +3,6 @@
 from typing import Any
 
 from ..layers.normalization import batch_norm, group_norm, layer_norm, rms_norm
-from ..layers.unused import IgnoresUnusedArguments
 from .base import AbstractModule
 from .counterparts import with_defaults
 
@@ -11,9 +10,7 @@ _DECAY_RATE = 0.999
 _ALL_BUT_THE_BATCH = slice(1, None)
 
 
-class BatchNorm(
-    batch_norm.BatchNorm, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class BatchNorm(batch_norm.BatchNorm, AbstractModule, opens_older_files=True):
     """`sestet.BatchNorm`, which by default evaluates with the batch's own statistics.
 
     The moving ones decay at 0.999. In a graph they only move if you run the `UPDATE_OPS`.
@@ -25,17 +22,13 @@ class BatchNorm(
     _build = with_defaults(batch_norm.BatchNorm._build, test_local_stats=True)
 
 
-class BatchNormV2(
-    batch_norm.BatchNormV2, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class BatchNormV2(batch_norm.BatchNormV2, AbstractModule, opens_older_files=True):
     """`sestet.BatchNormV2`, with moving statistics that decay at 0.999."""
 
     __init__ = with_defaults(batch_norm.BatchNormV2.__init__, decay_rate=_DECAY_RATE)
 
 
-class LayerNorm(
-    layer_norm.LayerNorm, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class LayerNorm(layer_norm.LayerNorm, AbstractModule, opens_older_files=True):
     """`sestet.LayerNorm`, which by default takes its statistics over all axes but the first."""
 
     def _read_axis(self, axis: layer_norm.Axes) -> list[int] | slice | None:
@@ -47,17 +40,13 @@ class LayerNorm(
             attributes["_axis"] = _ALL_BUT_THE_BATCH
 
 
-class GroupNorm(
-    group_norm.GroupNorm, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class GroupNorm(group_norm.GroupNorm, AbstractModule, opens_older_files=True):
     """See `sestet.GroupNorm`."""
 
 
-class InstanceNorm(
-    group_norm.InstanceNorm, AbstractModule, IgnoresUnusedArguments, opens_older_files=True
-):
+class InstanceNorm(group_norm.InstanceNorm, AbstractModule, opens_older_files=True):
     """See `sestet.InstanceNorm`."""
 
 
-class RMSNorm(rms_norm.RMSNorm, AbstractModule, IgnoresUnusedArguments, opens_older_files=True):
+class RMSNorm(rms_norm.RMSNorm, AbstractModule, opens_older_files=True):
     """See `sestet.RMSNorm`."""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from .._core.holdings import HasScope
 from .._core.routing import PrefixRoutes
+from ..base import AbstractModule
 from .counterparts import counterpart_of
 
 _Value = TypeVar("_Value")
@@ -23,15 +23,15 @@ def upgrade_arguments(arguments: dict[str, Any], key: str = "custom_getter") -> 
 
 
 def upgrade_constructed(value: object) -> None:
-    """Lets the getter of a module that a Keras file has just constructed miss, as it could."""
-    if isinstance(value, HasScope):
-        vars(value).update(_routes_by_prefix=True, _ignores_keras_masks=True)
+    """Has a module that a Keras file has just constructed accept the calls that it used to."""
+    if isinstance(value, AbstractModule):
+        value._is_lenient = True
 
 
 def upgrade_module(module: object, attributes: dict[str, Any]) -> None:
     """Has a module that is being unpickled with these attributes compute what it used to."""
     upgrade_arguments(attributes, "_custom_getter")
-    attributes.update(_routes_by_prefix=True, _ignores_keras_masks=True)
+    attributes["_is_lenient"] = True
     for cls in type(module).__mro__:  # A user's subclass has the attributes of its bases.
         if upgrade := vars(counterpart_of(cls)).get("_upgrade"):
             upgrade(attributes)

@@ -47,8 +47,6 @@ class MultiHeadAttention(WeightedModule):
     True
     """
 
-    _takes_any_rank_of_mask = False
-
     def __init__(
         self,
         num_heads: int,
@@ -215,7 +213,7 @@ class MultiHeadAttention(WeightedModule):
         """The caller's mask and the Keras mask of `source` as one, with four axes."""
         if mask is not None:
             mask = masks.as_booleans(mask, self.scope_name)
-            if not self._takes_any_rank_of_mask:
+            if not self._is_lenient:
                 masks.check_unambiguous(mask, x.shape[0], self.scope_name)
             keys = source.shape[1] if cache is None else cache.keys.shape[2]
             sizes = [x.shape[0], self._heads, x.shape[1], keys]
