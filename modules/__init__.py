@@ -156,7 +156,7 @@ if _typing.TYPE_CHECKING:
     from .transforms.specs import variable_specs
     from .transforms.use_getter import read_once, use_getter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _on_demand.defer_imports()
 _moved.register()
