@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .. import errors
 from .._core import seeds
-from .._core.hints import Argument, CustomGetter, TensorLike
+from .._core.hints import Argument, CustomGetter, Size, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
 from . import arguments
@@ -157,6 +157,10 @@ class ACTCore(CoreWrapper):
                 f"but gave shape {features.shape}. Flatten it with snt.BatchFlatten()."
             )
         return self._halting_linear(features)
+
+    def zero_state(self, batch_size: Size, dtype: tf.DType) -> State:
+        """Returns the wrapped core's `zero_state`."""
+        return self._core.zero_state(batch_size, dtype)
 
     @property
     def output_size(self) -> tuple[tf.TensorShape, tuple[tf.TensorShape, tf.TensorShape]]:
