@@ -9,34 +9,23 @@ INSTALLED := .venv/installed
 
 PYTEST_FLAGS := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-# What `make quick` runs: the core, what stands directly on it, and the code in the docs. It leaves
-# out XLA and the tests that try every combination.
-QUICK := .dev/sestet tests/core tests/docs tests/getters tests/layers tests/normalization \
-	tests/report tests/transforms tests/interop/test_copies.py tests/parity/test_api.py \
-	--ignore=tests/transforms/test_layer_stack.py -m "not repeats_code" -k "not xla and not every_mode"
-
-.PHONY: demo quick test test-pretrained conformance lint docs bench
+.PHONY: demo test test-all test-pretrained conformance lint docs bench
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/train_classifier.py $(ARGS)
 
-quick: lint
-	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(QUICK) $(ARGS)
-
-# `make test COVERAGE=1` also fails if branch coverage is under the floor in pyproject.toml.
+# All but the slow tests. With COVERAGE=1 it fails if branch coverage is under pyproject.toml's floor.
 test: $(INSTALLED)
-ifdef COVERAGE
-	$(BIN)/python -m pytest $(PYTEST_FLAGS) --cov -m "not repeats_code" $(ARGS)
-	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m repeats_code $(ARGS)
-else
-	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(ARGS)
-endif
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m "not slow" $(if $(COVERAGE),--cov) $(ARGS)
 
-# `make test` downloads nothing. This compares a real published model with transformers.
+test-all: $(INSTALLED)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) $(ARGS)
+
+# The other tests download nothing. This compares a real published model with transformers.
 test-pretrained: $(INSTALLED)
 	$(BIN)/python -m pytest tests/published/real_model.py $(ARGS)
 
-# `make test` runs a sample of the entries under the wrappers, and this runs them all.
+# `make test-all` runs a sample of the entries under the wrappers, and this runs them all.
 conformance: $(INSTALLED)
 	CONFORMANCE_ALL=1 $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/conformance $(ARGS)
 

@@ -40,17 +40,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("repeatable")
 
 
-# These run again, in other combinations, the code that the other tests have run.
-_COMBINING = ("tests/conformance/", "tests/docs/", "tests/examples/", "tests/getters/test_pairs.py")
+# These run again, in many combinations or for many steps, the code that the other tests have run.
+_COMBINING = ("tests/conformance/", "tests/examples/", "tests/getters/test_pairs.py")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
-    """Marks the tests that `make test COVERAGE=1` does not measure, which halves their time."""
+    """Marks those as slow, and the XLA variant of any test that has variants."""
     for item in items:
-        mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
-        if item.nodeid.startswith(_COMBINING) or (isinstance(mode, str) and mode == "xla"):
-            item.add_marker(pytest.mark.repeats_code)
+        if item.nodeid.startswith(_COMBINING) or "xla" in item.name.partition("[")[2]:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -151,9 +151,9 @@ def use_seed(seed: int | TensorLike) -> Iterator[None]:
 
     >>> mlp = snt.nets.MLP([32, 1], use_dropout=True)
     >>> with snt.use_seed(7):
-    ...     eager = mlp(tf.ones([1, 3]))
+    ...     eager = mlp(tf.ones([1, 3]), is_training=True)
     >>> with snt.use_seed(7):
-    ...     traced = tf.function(mlp)(tf.ones([1, 3]))
+    ...     traced = tf.function(mlp)(tf.ones([1, 3]), is_training=True)
     >>> np.allclose(eager, traced)
     True
     """

@@ -38,7 +38,7 @@ def remat(f: Function) -> Function:
 
     >>> block = snt.remat(snt.nets.MLP([8, 2], use_dropout=True))
     >>> with tf.GradientTape() as tape:
-    ...     loss = tf.reduce_sum(block(tf.ones([1, 3])))
+    ...     loss = tf.reduce_sum(block(tf.ones([1, 3]), is_training=True))
     >>> len(tape.gradient(loss, block.trainable_variables))
     4
     """

@@ -70,6 +70,7 @@ def test_every_moment_of_a_save_has_the_old_weights_or_the_new(
         assert sorted(os.listdir(folder)) == sorted(os.listdir(tmp_path / "clean"))
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_between_two_renames(tmp_path):
     path = snt.save_weights(filled(1), tmp_path / "step-1")
     child = f"""import os, sestet as snt, tensorflow as tf

@@ -46,7 +46,7 @@ def enclosed(size):
     return snt.Module(lambda x: snt.Sequential(layers)(x))
 
 
-@pytest.mark.repeats_code
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [handed_in, Level])
 def test_a_tree_200_deep(make, tmp_path):
     model, fresh = make(200), make(200)
@@ -87,6 +87,7 @@ def calls_of_the_library(make, size, path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [wide, enclosed, handed_in])
 def test_four_times_the_modules_take_about_four_times_the_work(make, tmp_path):
     small, large = (calls_of_the_library(make, size, str(tmp_path / "c")) for size in (20, 80))

@@ -135,7 +135,7 @@ def test_init_scope_is_only_skipped_where_it_does_nothing(block):
 def test_an_id_outside_the_table_is_still_an_error():
     embed = snt.Embed(3, 2)
     embed([0])
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"is not in \[0, 3\)"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"must lie in \[0, 3\)"):
         embed([3])
 
 

@@ -110,6 +110,7 @@ def seeded_results(mode, build):
     return [*run(ONES, 1), *run(ONES, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILT_IN.values(), ids=BUILT_IN)
 def test_built_in_randomness_is_the_same_in_every_mode(build):
     expected = seeded_results(Mode("eager"), build)
@@ -144,6 +145,7 @@ def test_both_unrolls_have_the_same_masks_and_another_in_each_step(mode):
     assert all_differ(dynamic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", [tf.map_fn, tf.vectorized_map])
 def test_each_step_of_a_users_loop_has_its_own_draws(mode, loop):
     if mode.name == "xla" and loop is tf.vectorized_map:

@@ -120,6 +120,7 @@ def test_nest():
     assert [snt.nest.is_iterable(x) for x in ("a", [], np.ones(1))] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_importing_prints_nothing_and_leaves_tensorflow_as_it_was():
     program = """
 import contextlib, io, sys

@@ -359,6 +359,7 @@ def test_keras_says_whether_lora_trains():
     assert_dropped(model(ONES, training=True))
 
 
+@pytest.mark.slow
 def test_a_language_model_evaluates_and_generates_without_dropout():
     with_dropout, without = text_model(), text_model()
     for model, rate in (with_dropout, 0.5), (without, 0):

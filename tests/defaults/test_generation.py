@@ -72,6 +72,7 @@ def test_an_end_that_cannot_be_read_is_refused_unless_it_is_ignored(settings, tm
     assert from_pretrained(tmp_path, ignore=["eos_token_id"]).stop_tokens == ()
 
 
+@pytest.mark.slow
 def test_a_published_model_stops_at_its_end_with_an_adapter_too(tmp_path):
     recorded = published.answers("llama_lora")
     endless = recorded["generated"][:1]
@@ -121,6 +122,7 @@ def test_nor_do_infinite_ones(logits):
         generate(with_row(0, logits), [[0]], 1)
 
 
+@pytest.mark.slow
 def test_a_diverged_model_with_a_cache_gives_no_token():
     model = text_model()
     snt.variables_by_path(model)["block_0/mlp_up/w"][0, 0].assign(np.nan)

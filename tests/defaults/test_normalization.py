@@ -68,6 +68,7 @@ def test_keras_predicts_the_same_for_any_batch_size():
     assert_allclose(alone, standardized(ROWS, 0, 1e-3)[:4], atol=1e-5)
 
 
+@pytest.mark.slow
 @each_batch_norm
 @in_modes("graph", "eager")
 def test_a_convnet_of_200_steps_classifies_digits_one_at_a_time(mode, name):

@@ -190,6 +190,7 @@ def tuned_resnet(folder, images, rest=non_trainable):
     return model(IMAGES, is_training=False)
 
 
+@pytest.mark.slow
 def test_each_adapter_keeps_what_its_batch_norms_learned_and_the_base_keeps_its_own(tmp_path):
     expected = {
         "frozen": tuned_resnet(tmp_path / "frozen", IMAGES),

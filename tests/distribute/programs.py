@@ -87,7 +87,7 @@ def train_partitioned(target="", device=None):
             return tf.constant(generator.normal(size=shape), dtype)
 
         with tf1.variable_scope("net", partitioner=split):
-            embed = snt.Embed(8, 5, initializers={"embeddings": normal})
+            embed = snt.Embed(8, 5, initializers={"embeddings": normal}, partition_strategy="div")
         weights = {"initializers": {"w": normal}, "partitioners": {"w": split, "b": split}}
         hidden = snt.wrap_with_spectral_norm(snt.Linear)(4, **weights)
         norm = snt.BatchNormV2(decay_rate=DECAY, partitioners={"beta": split})

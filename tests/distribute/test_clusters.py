@@ -1,11 +1,13 @@
 """Modules in clusters of real processes. It is one test, so that parallel runs launch them once."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.distribute import programs
 
 
+@pytest.mark.slow
 def test_clusters_train_as_one_process_does(start, tmp_path):
     with start(programs.__file__, tmp_path) as program:
         program.finish()

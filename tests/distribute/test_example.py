@@ -5,6 +5,7 @@ import re
 import signal
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 EXAMPLE = "examples/train_distributed.py"
@@ -17,6 +18,7 @@ def saved_values(folder):
     return {k: reader.get_tensor(k) for k in keys if not k.startswith(("_", "save_counter"))}
 
 
+@pytest.mark.slow
 def test_two_workers_go_on_after_a_kill_and_end_where_one_process_does(start, tmp_path):
     together, alone = tmp_path / "together", tmp_path / "alone"
     command = EXAMPLE, BATCH, "--local_workers=2", "--save_every=20", f"--output={together}"

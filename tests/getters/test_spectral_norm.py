@@ -27,6 +27,7 @@ def test_agrees_with_svd_at_any_scale(scale):
         np.testing.assert_allclose(normalised(w, num_iters=60)(EYE), w / top(w), rtol=1e-4)
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=20)
 @hypothesis.given(
     st.lists(st.integers(1, 4), min_size=1, max_size=4), st.integers(-6, 6), st.integers(0, 99)

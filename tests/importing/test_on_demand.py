@@ -47,6 +47,7 @@ def test_a_folder_pickles_by_name():
     assert pickle.loads(pickle.dumps([snt, snt.nets])) == [snt, snt.nets]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Each use runs in a fork.")
 def test_any_use_may_be_the_first():
     command = [sys.executable, "-m", first_uses.__name__]

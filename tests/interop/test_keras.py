@@ -38,6 +38,7 @@ def functional(layer):
     return keras.Model(inputs, layer(inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [functional, Subclassed, lambda layer: keras.Sequential([layer])])
 def test_fit_save_and_load(wrap, tmp_path):
     net = Net()

@@ -57,6 +57,7 @@ def test_each_turn_of_a_traced_training_loop_has_its_own_mask():
         assert (first != second).any()
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_masks_however_the_core_is_run():
     core = snt.RNNCellWrapper(showing_cell)
 

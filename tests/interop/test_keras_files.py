@@ -225,6 +225,7 @@ print(keras.models.load_model(sys.argv[1])(np.float32([[1, -2]])).numpy().tolist
 """
 
 
+@pytest.mark.slow
 def test_a_stored_file_opens_in_a_new_process():
     """It has `relu(x @ [[1, 2], [-3, 4]])`, with a weight norm on the matrix."""
     command = [sys.executable, "-c", LOADING, STORED]

@@ -45,6 +45,7 @@ def describe(module):
     return [(v.name, v.trainable, v.synchronization, v.aggregation) for v in module.variables]
 
 
+@pytest.mark.slow
 def test_it_opens_in_another_process_and_goes_on_training(tmp_path):
     module = with_everything()
     (tmp_path / "model").write_bytes(pickle.dumps(module))

@@ -48,6 +48,7 @@ def reference(module, x, memory, visible, heads, size, base=None, positions=None
     return project("output", read.reshape(*x.shape[:2], -1))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.data())
 def test_any_combination_of_features_agrees_with_numpy(data):

@@ -247,6 +247,7 @@ def test_autoencoder_loss_after_dilation():
     assert float(loss) == pytest.approx(np.mean(np.square(decoded - memory[:, 2:])), rel=1e-5)
 
 
+@pytest.mark.slow
 @in_modes("graph")
 def test_cores_run_in_a_loop(mode):
     core, xs = compressive(0, 1, 2), values(2, 3, 3)

@@ -37,6 +37,7 @@ def test_they_match_finite_differences(make):
     np.testing.assert_allclose(tape.gradient(slope, point), numeric, atol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data_format", "shape", "is_training"),
     [("NCHW", (3, 2, 2, 4), True), ("NCHW", (3, 2, 2, 4), False)],

@@ -1,7 +1,6 @@
 """Sestet gives the answers that Sonnet 1.36 gave."""
 
 import functools
-import os
 
 import pytest
 import tensorflow as tf
@@ -20,24 +19,18 @@ def recorded(entry):
     return read_once(entry.name.partition(".")[0])[entry.name]
 
 
-def modes_of(case):
-    """By default, holding the other modes to the first is left to the conformance suite."""
-    in_all = os.environ.get("PARITY_ALL_MODES") or case.name.startswith("core.")
-    return case.modes if in_all else case.modes[:1]
-
-
 def in_mode(case, mode):
     marks = []
     if mode == "xla" and case.no_xla:
         marks = [pytest.mark.xfail(reason=case.no_xla, raises=tf.errors.OpError, strict=True)]
     if mode != case.modes[0] and not case.name.startswith("core."):
-        marks.append(pytest.mark.repeats_code)
+        marks.append(pytest.mark.slow)
     return pytest.param(case, mode, id=f"{case.name}-{mode}", marks=marks)
 
 
 @pytest.mark.parametrize(
     ("case", "mode"),
-    [in_mode(e, mode) for e in ENTRIES if isinstance(e, catalog.Case) for mode in modes_of(e)],
+    [in_mode(e, mode) for e in ENTRIES if isinstance(e, catalog.Case) for mode in e.modes],
 )
 def test_case(case, mode):
     expected = recorded(case)

@@ -27,6 +27,7 @@ def one_at_a_time(model, ids, n):
     return ids[:, -n:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt2_untied", "llama"])
 def test_padded_prompts_get_the_tokens_of_transformers_and_end_at_a_stop_token(name):
     model, recorded = from_pretrained(RECORDED / name), answers(name)
@@ -42,6 +43,7 @@ def test_padded_prompts_get_the_tokens_of_transformers_and_end_at_a_stop_token(n
         np.testing.assert_array_equal(generate(model, ids, 12, lengths, stop_token=stop), stopped)
 
 
+@pytest.mark.slow
 def test_it_follows_getters_that_come_and_go_and_keeps_no_model_alive():
     model, ids = from_pretrained(RECORDED / "llama_linear"), answers("llama")["ids"]
     before = generate(model, ids, 4)
@@ -62,6 +64,7 @@ def test_it_follows_getters_that_come_and_go_and_keeps_no_model_alive():
     assert alive() is None
 
 
+@pytest.mark.slow
 def test_a_new_model_writes_up_to_its_last_position_from_inside_a_function():
     model, ids = snt.nets.GPT2(9, 4, 1, 1, max_positions=5, tie_embeddings=False), [[1, 2, 3]]
     new = tf.function(lambda ids: generate(model, ids, 3))(tf.constant(ids))

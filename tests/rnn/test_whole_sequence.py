@@ -58,6 +58,7 @@ def test_sequences_that_end_at_and_cross_the_edge_of_a_block(name, steps):
     assert_same(fast, derivatives(snt.static_unroll, core, x, lengths, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "traced"), [("lstm", False), ("gru", False), ("lstm", True)])
 def test_second_order_gradients(name, traced, runs):
     core = CORES[name]()
@@ -67,6 +68,7 @@ def test_second_order_gradients(name, traced, runs):
     assert runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xla", [False, True])
 def test_first_call_in_a_function_of_unknown_length_and_batch(xla, runs):
     core = snt.LSTM(4)
@@ -82,6 +84,7 @@ def test_first_call_in_a_function_of_unknown_length_and_batch(xla, runs):
     assert runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2])
 def test_gradient_tapes_around_a_traced_function(order):
     core = snt.GRU(4)
@@ -90,6 +93,7 @@ def test_gradient_tapes_around_a_traced_function(order):
     assert_same(derivatives(traced, core, X, None, order), expected)
 
 
+@pytest.mark.slow
 def test_jacobians_and_forward_mode():
     core, results = snt.GRU(4), []
     for unroll, vectorised in [(snt.dynamic_unroll, True), (snt.static_unroll, False)]:
@@ -103,6 +107,7 @@ def test_jacobians_and_forward_mode():
     assert_same(*results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traced_before", [False, True])
 def test_saved_model_keeps_values_and_gradients(tmp_path, traced_before):
     core = snt.LSTM(4)

@@ -82,6 +82,7 @@ def in_loop(f):
     return traced(lambda x: twice([x])[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "lengths"), [("lstm", None), ("deep", RAGGED)])
 def test_gradients_of_a_vectorized_map(name, lengths):
     core = connected(name)
@@ -90,6 +91,7 @@ def test_gradients_of_a_vectorized_map(name, lengths):
     assert_same(actual, gradient(one_by_one(reference(core, lengths)), weights)(X))
 
 
+@pytest.mark.slow
 def test_gradients_within_a_vectorized_map():
     core = connected("lstm")
     weights = core.trainable_variables
@@ -97,6 +99,7 @@ def test_gradients_within_a_vectorized_map():
     assert_same(actual, one_by_one(gradient(reference(core), weights))(X))
 
 
+@pytest.mark.slow
 def test_a_map_of_an_earlier_trace_refuses_gradients_and_names_the_way_out():
     core = connected("gru")
     with pytest.raises(LookupError, match=REFUSAL):
@@ -105,6 +108,7 @@ def test_a_map_of_an_earlier_trace_refuses_gradients_and_names_the_way_out():
     assert_same(actual, gradient(one_by_one(reference(core)))(X))
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_jacobian(runs):
     def slope(f, method, x):
         with tf.GradientTape() as tape:
@@ -119,6 +123,7 @@ def test_the_gradient_of_a_jacobian(runs):
     assert runs
 
 
+@pytest.mark.slow
 def test_second_derivatives_in_forward_mode():
     core = connected("lstm")
     assert_same(tangent(tangent(outputs_of(core)))(X), tangent(tangent(reference(core)))(X))
@@ -129,6 +134,7 @@ def test_forward_mode_in_a_function():
     assert_same(traced(tangent(outputs_of(core)))(X), tangent(reference(core))(X))
 
 
+@pytest.mark.slow
 def test_forward_mode_through_the_backward_pass_alone(runs):
     def slope_of_gradient(f, x):
         with tf.GradientTape() as tape:
@@ -149,6 +155,7 @@ def test_recomputation():
     assert_same(actual, gradient(reference(core, RAGGED), weights)(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "wrap", "repeats"), [("lstm", in_branch, 1), ("gru", in_loop, 2)])
 def test_branches_and_loops(name, wrap, repeats, runs):
     core = connected(name)

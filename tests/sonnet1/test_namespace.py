@@ -29,6 +29,7 @@ print(snt.Linear(2)(tf.ones([1, 3])).numpy().shape)
 """
 
 
+@pytest.mark.slow
 def test_it_runs_on_unpatched_tensorflow():
     done = subprocess.run(
         [sys.executable, "-c", IMPORTING], env=environment(), capture_output=True, text=True

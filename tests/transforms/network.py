@@ -16,7 +16,7 @@ class Block(snt.AbstractModule):
         self.dropout = dropout
 
     def _build(self, x, is_training=True):
-        getter = {"w": snt.custom_getters.spectral_norm(update=is_training)}
+        getter = {"w": snt.custom_getters.spectral_norm(update=is_training, start_iters=0)}
         y = snt.Linear(5, custom_getter=getter)(x)
         y = tf.tanh(snt.BatchNormV2(decay_rate=0.5, scale=True)(y, is_training))
         mlp = snt.nets.MLP([6, WIDTH], activation=tf.tanh, use_dropout=self.dropout)

@@ -56,7 +56,7 @@ def test_the_same_rules_find_the_same_trace_and_tensorflow_is_left_as_it_was():
     net(X)
 
     def under_each():
-        for block in (snt.use_getter(double), snt.use_getter({"w": double}), snt.use_seed(1)):
+        for block in (snt.use_getter(double), snt.use_getter({".*/w": double}), snt.use_seed(1)):
             with block:
                 net(X)
         return net.traces

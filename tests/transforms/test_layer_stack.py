@@ -55,12 +55,14 @@ def assert_like_separate_layers(make_layer, mode, *args, x=X, **options):
     return stack
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remat", [False, True])
 @pytest.mark.parametrize("mode", MODES)
 def test_outputs_gradients_and_state(mode, remat):
     assert_like_separate_layers(quiet_block, mode, remat=remat)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old_loops", [False, True])
 def test_in_a_session(old_loops, request):
     if old_loops:
@@ -82,6 +84,7 @@ def test_in_a_session(old_loops, request):
         assert_close(session.run(found), after)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "getter", [snt.custom_getters.weight_norm(), snt.custom_getters.lora(2)], ids=repr
 )
@@ -132,6 +135,7 @@ def test_layers_start_apart_and_with_one_layers_scale():
         assert np.abs(np.corrcoef(rows) - np.eye(10)).max() < 0.15
 
 
+@pytest.mark.slow
 def test_the_trace_does_not_grow_with_the_depth():
     def size(depth):
         stack = snt.LayerStack(Block, depth)
@@ -150,6 +154,7 @@ def dropping(inputs):
     return x, tf.concat([masks[1:], kept[None]], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remat", [False, True])
 def test_each_layer_has_its_own_dropout_and_the_same_in_every_mode(remat):
     stack = snt.LayerStack(lambda: dropping, 4, remat)
@@ -164,6 +169,7 @@ def test_each_layer_has_its_own_dropout_and_the_same_in_every_mode(remat):
     assert len(np.unique(tf.function(lambda: stack((X, 0 * eager))[1])(), axis=0)) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES[:2])
 def test_remat_inside_and_around_changes_nothing(mode):
     results, start = [], None
@@ -176,12 +182,14 @@ def test_remat_inside_and_around_changes_nothing(mode):
     assert_close(results[1:], results[:1] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_under_transform(mode):
     params, _ = assert_like_the_module(lambda x: snt.LayerStack(Block, DEPTH, remat=True)(x), mode)
     assert len(np.unique(params["layer_stack/block/gain"], axis=0)) == DEPTH
 
 
+@pytest.mark.slow
 def test_further_arguments_and_a_stack_of_stacks():
     def masked():
         return snt.Module(lambda x, mask: x + mask * snt.Linear(4)(x), name="masked")
@@ -246,6 +254,7 @@ def test_a_module_from_outside_is_shared(mode):
     assert state["batch_norm/moving_mean"].shape == (4,)
 
 
+@pytest.mark.slow
 def test_on_replicas(strategy):
     single = snt.LayerStack(quiet_block, DEPTH)
     with strategy.scope():

@@ -160,6 +160,7 @@ def test_no_variable_is_made_and_no_name_is_used_up():
     assert not made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_second_derivatives(mode):
     model = snt.transform(network)
@@ -183,6 +184,7 @@ def test_second_derivatives(mode):
     assert_close(actual, expected, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_map_over_stacked_parameters(mode):
     model, seeds = snt.transform(lambda x: Block()(x)), tf.range(3)
@@ -359,6 +361,7 @@ def test_the_kl_cost_is_that_of_the_given_weights_alone(mode):
     assert_close(mode(costs)(X), (72, 0))
 
 
+@pytest.mark.slow
 def test_state_that_a_branch_chooses():
     def f(x):
         core = snt.BatchNormLSTM(3, max_unique_stats=2)

@@ -73,6 +73,7 @@ def assert_same_as_plain(mode, build, recompute=snt.remat):
     assert np.any(results[0][0][0][1][0])
 
 
+@pytest.mark.slow
 def test_batch_norm_spectral_norm_and_dropout(mode):
     assert_same_as_plain(mode, lambda wrap, x: wrap(block)(wrap(block)(x)))
 
@@ -82,6 +83,7 @@ def shared_twice(wrap, x):
     return wrap(lambda h: shared(shared(h)))(wrap(shared)(x))
 
 
+@pytest.mark.slow
 @in_modes("eager", "function")
 def test_state_that_moves_several_times_before_the_gradient(mode):
     assert_same_as_plain(mode, shared_twice)
@@ -125,7 +127,9 @@ def looked_up(wrap, x):
 
 def core_of(x):
     mlp = snt.nets.MLP([8, 3], tf.tanh, use_dropout=True)
-    return snt.Module(lambda h, state: (mlp(h + state, is_training=True),) * 2), tf.stack([x, 2 * x, -x])
+    return snt.Module(lambda h, state: (mlp(h + state, is_training=True),) * 2), tf.stack(
+        [x, 2 * x, -x]
+    )
 
 
 def around_a_loop(wrap, x):
@@ -167,6 +171,7 @@ BUILDS = [closure, nested, with_getters, old_style, structures, looked_up, aroun
 BUILDS += [inside_a_loop, inside_a_users_loop, in_a_branch, bayesian, quantized]
 
 
+@pytest.mark.slow
 @in_modes("graph", "eager", "function")
 @pytest.mark.parametrize("build", BUILDS)
 def test_other_functions(mode, build):
@@ -179,6 +184,7 @@ def test_other_functions_compiled(mode, build):
     assert_same_as_plain(mode, build)
 
 
+@pytest.mark.slow
 @in_modes("graph")
 def test_reference_variables_and_old_control_flow(mode):
     v1.disable_control_flow_v2()
@@ -358,6 +364,7 @@ def residual(x):
     return x + snt.nets.MLP([1024, 64], tf.tanh)(snt.LayerNorm()(x))
 
 
+@pytest.mark.slow
 def test_xla_plans_for_less_memory():
     def planned_bytes(wrap):
         model = snt.Module(lambda x: snt.Sequential([wrap(residual)] * 16)(x))
@@ -393,6 +400,7 @@ def test_an_xla_function_under_other_transformations(outer):
     close(run(snt.remat(model)), run(model))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     tf.__version__.startswith("2.16."), reason="It keeps every graph that has a custom gradient."
 )
