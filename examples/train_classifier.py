@@ -43,7 +43,7 @@ class Classifier(snt.AbstractModule):
         features = snt.BatchFlatten()(features)
 
         hidden = snt.wrap_with_spectral_norm(snt.Linear)(128, name="hidden")
-        features = tf.nn.relu(hidden(features, enable_power_iteration=is_training))
+        features = tf.nn.relu(hidden(features))
         if is_training:
             features = tf.nn.dropout(features, rate=0.3)
         return snt.Linear(self._num_classes, name="logits")(features)

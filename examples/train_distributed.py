@@ -46,9 +46,9 @@ class Classifier(snt.AbstractModule):
     def _build(self, features: tf.Tensor, is_training: bool) -> tf.Tensor:
         for index in range(2):
             hidden = snt.wrap_with_spectral_norm(snt.Linear)(32, name=f"hidden_{index}")
-            features = hidden(features, enable_power_iteration=is_training)
+            features = hidden(features)
             if self._batch_norm:
-                features = snt.BatchNormV2(decay_rate=0.9)(features, is_training)
+                features = snt.BatchNormV2()(features, is_training)
             features = tf.nn.gelu(features)
         return snt.Linear(ARMS, name="logits")(features)
 
