@@ -39,8 +39,9 @@ def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[st
         raise ValueError(
             f"The custom_getter of {usage.scope_name} does not reach {listed(meant)}. It reaches "
             "what add_variable or get_variable makes in the module's scope, and so no Keras layer "
-            "or tf.Variable. For a child that was constructed elsewhere, use snt.add_getter. To "
-            "leave these weights as they are, select the others with a pattern, as in "
+            "or tf.Variable. For a child that was constructed elsewhere, or to freeze any of these "
+            "with non_trainable, use snt.add_getter instead. To leave these weights as they are, "
+            "select the others with a pattern, as in "
             "custom_getter={'linear/': getter} or wrap_with_spectral_norm(pattern='linear/w')."
         )
     if not isinstance(getter, Router):
@@ -50,7 +51,10 @@ def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[st
     if lost := [key for key in unused if not any(_may_fit(key, child) for child in uncalled)]:
         complaint = f"In the custom_getter of {usage.scope_name}, {getter.complaint(lost)}"
         if not (methods := _uncalled_methods(owner, finished)):
-            raise ValueError(f"{complaint} Correct the key, or remove it.")
+            raise ValueError(
+                f"{complaint} Correct the key, or remove it. If it is for weights that only some "
+                "calls use, such as those with is_training=True, make one of these calls first."
+            )
         warning.warn(f"{complaint} That is an error unless {' or '.join(methods)} makes one.")
     if not unused:
         getter.log = None

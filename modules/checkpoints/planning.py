@@ -130,7 +130,8 @@ class Plan:
             self.faults[:0] = found.faults
             self._advice.append(
                 "Give the module the getters that the file was saved with, or save "
-                "effective_weights(module) instead. check_getters=False loads the numbers anyway."
+                "effective_weights(module) instead. check_getters=False loads the numbers anyway"
+                + (", with strict=False for the missing ones." if self.missing else ".")
             )
 
     def refuse_trained_adapters(self, session: tf.compat.v1.Session | None) -> None:

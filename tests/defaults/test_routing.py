@@ -200,3 +200,17 @@ def test_call_with_refuses_two_keys_for_one_variable():
     net(X)
     with pytest.raises(KeyError, match="same variable"):
         snt.call_with(net, dict.fromkeys(["linear/w", "layers/0/w"], tf.ones([2, 1])), X)
+
+
+def test_a_key_for_weights_of_training_alone_needs_a_training_call_first():
+    class Net(snt.AbstractModule):
+        def _build(self, x, is_training):
+            x = snt.Linear(1, name="main")(x)
+            return snt.Linear(1, name="extra")(x) if is_training else x
+
+    model = Net(custom_getter={"extra": getters.non_trainable}, name="net")
+    with pytest.raises(ValueError, match="is_training=True, make one of these calls first"):
+        model(X, is_training=False)
+    model(X, is_training=True)
+    model(X, is_training=False)
+    assert {v.name for v in model.trainable_variables} == {"net/main/w:0", "net/main/b:0"}

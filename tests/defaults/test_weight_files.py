@@ -278,3 +278,13 @@ def test_a_changed_weight_in_an_adapter_is_not_dropped_on_a_quantised_base(tmp_p
     with pytest.raises(snt.NotSupportedError, match="other values"):
         load_peft(model, adapter_with(-kernel))
     assert load_peft(model, adapter_with(kernel)).is_enabled
+
+
+def test_the_error_for_a_file_without_spectral_norm_names_both_arguments(tmp_path):
+    plain, normed = snt.Linear(3), snt.Linear(3, custom_getter=snt.custom_getters.spectral_norm())
+    plain(X), normed(X)
+    snt.save_weights(plain, path := tmp_path / "plain.npz")
+    with pytest.raises(ValueError, match=r"check_getters=False .* with strict=False"):
+        snt.load_weights(normed, path)
+    assert snt.load_weights(normed, path, check_getters=False, strict=False) == ["u0"]
+    assert_array_equal(snt.variables_by_path(normed)["w"], plain.w)
