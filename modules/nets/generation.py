@@ -104,8 +104,12 @@ def generate(
 
 def _evaluation_flag(model: AbstractModule) -> dict[str, bool]:
     """The argument that turns off a model's dropout, if it takes one."""
-    takes_flag = keywords.supports_kwargs(model, "is_training") == keywords.SUPPORTED
-    return {"is_training": False} if takes_flag else {}
+    if keywords.has_router(model):
+        return {"is_training": False} if keywords.takes(model, "is_training") else {}
+    for name in ("is_training", "training"):
+        if keywords.names(keywords.receiver(model, name), name):
+            return {name: False}
+    return {}
 
 
 def _choice(

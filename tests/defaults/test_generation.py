@@ -104,6 +104,19 @@ def test_a_model_that_trains_by_default_is_told_to_evaluate():
     assert_array_equal(generate(Table(), [[0]], 3), [[1, 2, 3]])
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda table: snt.Sequential([table]),
+        lambda table: snt.Module(lambda ids, is_training=True: table(ids, is_training)),
+        lambda table: snt.Module(lambda ids, training=True: table(ids, training)),
+    ],
+    ids=["stack", "function", "training"],
+)
+def test_a_wrapped_model_is_told_to_evaluate(wrap):
+    assert_array_equal(generate(wrap(Table()), [[0]], 3), [[1, 2, 3]])
+
+
 @pytest.mark.parametrize("options", [{}, {"top_k": 1, "seed": 0}])
 def test_nan_logits_give_no_token(mode, options):
     model = with_row(4, [0, 1, np.nan, 0, 0])
