@@ -2,7 +2,7 @@
 
 A layer of the library that mixes steps takes the mask from its input with `heeded_by`. If the
 mask fits none of its outputs, its class also sets `_uses_up_keras_masks`. A layer that cannot leave
-the padding out calls `refuse`.
+the padding out calls `refuse`. One that mixes the examples of a batch sets `_mixes_examples`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -80,6 +80,12 @@ def call(
     if not (takes_it or may_end or of(outputs) is not None or _holds_keras(layer)):
         outputs = _still_fitting(outputs, masks, layer)
     return tf.nest.map_structure(lambda output: _passed_on(output, masks), outputs)
+
+
+def mixes_examples(layer: Layer) -> bool:
+    """Whether `layer`, or a module in it, is known to let one example affect another."""
+    modules = layer, *getattr(layer, "submodules", ())
+    return any(getattr(each, "_mixes_examples", False) for each in modules)
 
 
 def _ignores_masks(module: object) -> bool:

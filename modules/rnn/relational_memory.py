@@ -12,6 +12,7 @@ from .._core import selection, variables
 from .._core.hints import CustomGetter, DTypeLike, Nest, Size, TensorLike
 from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
+from ..layers import keras_masks
 from ..layers.linear import Linear
 from ..layers.normalization import LayerNorm
 from ..layers.trainable_variable import TrainableVariable
@@ -161,6 +162,7 @@ class RelationalMemory(RNNCore):
             memory: The previous memory.
             treat_input_as_matrix: Whether the second axis of `inputs` lists separate rows.
         """
+        keras_masks.refuse(self, inputs, "its memory would take in the padding")
         inputs = arguments.floats(self, inputs)
         size, row_axes = self._mem_size, 2 if treat_input_as_matrix else 1
         shape = inputs.shape.as_list() if inputs.shape.rank else []

@@ -34,6 +34,7 @@ class BatchNormEngine(WeightedModule):
     POSSIBLE_PARTITIONER_KEYS = frozenset({GAMMA, BETA})
     POSSIBLE_REGULARIZER_KEYS = frozenset({GAMMA, BETA})
 
+    _mixes_examples = True
     _cross_replica = False  # Also for a module from a pickle that has no such field.
 
     def __init__(

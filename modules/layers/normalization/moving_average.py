@@ -29,6 +29,8 @@ class MovingAverage(AbstractModule):
     [4.0, 5.0, 4.0]
     """
 
+    _mixes_examples = True
+
     def __init__(
         self,
         decay: float = 0.99,

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from ..._core.hints import Argument, CustomGetter, Layer, Nest, TensorLike
 from ..._core.private_tf import tf_functions
-from .. import checks
+from .. import checks, keras_masks
 from ..shapes import sizes_of
 from ..wrapper import Wrapper
 from .merging import is_array, merge_leading, split_leading
@@ -14,7 +14,7 @@ class BatchApply(Wrapper):
     """Merges the leading axes of its inputs, applies a module, and splits them again.
 
     Inputs and outputs may be nested. Flags, None and tensors with too few axes reach the module
-    as they are.
+    as they are. A Keras mask is merged too if the module needs it, as a batch norm does.
 
     Args:
         module_or_op: A module or function.
@@ -51,10 +51,7 @@ class BatchApply(Wrapper):
         owner = self.scope_name
         inputs = tf.nest.flatten((args, kwargs))
         leading = sizes_of(self._example(inputs), owner)[: self._n_dims]
-        merged = [
-            merge_leading(checks.as_tensor(each), self._n_dims, owner) if is_array(each) else each
-            for each in inputs
-        ]
+        merged = [self._merged(each) if is_array(each) else each for each in inputs]
         args, kwargs = tf.nest.pack_sequence_as((args, kwargs), merged)
 
         def split(output: TensorLike) -> tf.Tensor | None:
@@ -64,6 +61,19 @@ class BatchApply(Wrapper):
 
         outputs = tf_functions.autographed(self._module)(*args, **kwargs)
         return tf.nest.map_structure(split, outputs)
+
+    def _merged(self, value: TensorLike) -> tf.Tensor:
+        n_dims, owner = self._n_dims, self.scope_name
+        tensor, mask = checks.as_tensor(value), keras_masks.heeded_by(self, value)
+        merged = merge_leading(tensor, n_dims, owner)
+        if mask is None or merged is tensor:
+            return merged
+        if mask.shape.rank <= n_dims:  # It hides whole examples, which most modules keep apart.
+            if not keras_masks.mixes_examples(self._module):
+                return merged
+            mask = mask[(..., *[None] * (n_dims - mask.shape.rank))]
+            mask = tf.broadcast_to(mask, sizes_of(tensor, owner)[:n_dims])
+        return keras_masks.put_on(merged, merge_leading(mask, n_dims, owner))
 
     def _forwards_to(self) -> list[Layer]:
         return [self._module]

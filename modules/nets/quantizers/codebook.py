@@ -12,7 +12,7 @@ from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, TensorLike, We
 from ..._core.private_tf import tf_ops
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
-from ...layers import checks
+from ...layers import checks, keras_masks
 
 
 class Match(NamedTuple):
@@ -26,6 +26,8 @@ class Match(NamedTuple):
 
 class Quantizer(AbstractModule):
     """What both quantizers share. They differ in how the codebook starts and how it learns."""
+
+    _mixes_examples = True
 
     def __init__(
         self,
@@ -71,6 +73,7 @@ class Quantizer(AbstractModule):
             the number of each code, and `encodings` the same as one-hot rows. `perplexity` is the
             effective number of codes that the batch uses.
         """
+        keras_masks.refuse(self, inputs, "its loss and its codebook would count the padding")
         inputs = self._checked(checks.as_tensor(inputs))
         codebook = tf.convert_to_tensor(self._codebook())
         # In 16 bits, squared distances overflow and similar distances round to the same value.
