@@ -91,7 +91,8 @@ class BatchReshape(AbstractModule, Transposable):
     def transpose(self, name: str | None = None) -> "BatchReshape":
         """The module that reshapes this one's outputs back."""
         shape: Any = functools.partial(getattr, self, "input_shape")
-        return BatchReshape(shape, self._preserve_dims, name or f"{self.module_name}_transpose")
+        name = name or f"{self.module_name}_transpose"
+        return self._variant_of(BatchReshape)(shape, self._preserve_dims, name)
 
 
 class BatchFlatten(BatchReshape):

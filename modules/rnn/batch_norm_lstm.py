@@ -150,7 +150,7 @@ class BatchNormLSTM(DenseLSTM):
 
     def with_batch_norm_control(self, is_training: Flag, test_local_stats: Flag = False) -> RNNCore:
         """Returns this core with its flags bound, for loops that pass only inputs and a state."""
-        return CoreWithExtraBuildArgs(
+        return self._variant_of(CoreWithExtraBuildArgs)(
             self, is_training=is_training, test_local_stats=test_local_stats
         )
 

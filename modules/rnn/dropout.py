@@ -155,4 +155,5 @@ def lstm_with_zoneout(
 def with_zoneout(core: LSTM, keep_prob_c: Scalar, keep_prob_h: Scalar) -> tuple[RNNCore, RNNCore]:
     """The two cores of `lstm_with_zoneout`, around an LSTM that exists."""
     keep_probs = LSTMState(keep_prob_h, keep_prob_c)
-    return ZoneoutWrapper(core, keep_probs, True), ZoneoutWrapper(core, keep_probs, False)
+    wrapper = core._variant_of(ZoneoutWrapper)
+    return wrapper(core, keep_probs, True), wrapper(core, keep_probs, False)

@@ -11,8 +11,8 @@ import typing as _typing
 from . import (  # noqa: F401
     convolutional,
     dense,
-    half_precision,
     layers,
+    lenient,
     normalization,
     quantizers,
     recurrent,

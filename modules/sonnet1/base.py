@@ -60,3 +60,9 @@ def custom_getter_router(
 ) -> Getter:
     """`sestet.custom_getter_router`, with patterns that match any prefix of a name."""
     return util.custom_getter_router(PrefixRoutes(custom_getter_map), name_fn)
+
+
+@counterparts.stands_for(util.parse_string_to_constructor)
+def parse_string_to_constructor(ctor_string: str) -> Callable[..., Any]:
+    """`sestet.parse_string_to_constructor`, which finds this package's classes and functions."""
+    return counterparts.counterpart_of(util.parse_string_to_constructor(ctor_string))

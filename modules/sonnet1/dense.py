@@ -2,10 +2,18 @@
 
 from typing import Any
 
+import tensorflow as tf
+
+from .._core.hints import Flag, Scalar
 from ..layers import linear
 from ..nets import mlp
 from .base import AbstractModule
 from .counterparts import with_defaults
+
+
+def none_as_false(is_training: Flag | None) -> Flag:
+    """An old program that passes `is_training=None` evaluates, and is not asked."""
+    return False if is_training is None else is_training
 
 
 class Linear(linear.Linear, AbstractModule):
@@ -20,7 +28,11 @@ class Linear(linear.Linear, AbstractModule):
         super()._check_shape(sizes)
 
 
-class MLP(mlp.MLP, AbstractModule):
+class MLP(mlp.MLP, AbstractModule, opens_older_files=True):
     """`sestet.nets.MLP`, which is in training unless a call says otherwise."""
 
-    _build = with_defaults(mlp.MLP._build, is_training=True)
+    def _build(
+        self, inputs: tf.Tensor, is_training: Flag | None = True, dropout_keep_prob: Scalar = 0.5
+    ) -> tf.Tensor:
+        """Maps `[batch, input size]` to `[batch, output_sizes[-1]]`."""
+        return super()._build(inputs, none_as_false(is_training), dropout_keep_prob)

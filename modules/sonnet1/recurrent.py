@@ -67,6 +67,22 @@ class LSTMBlockCell(rnn.LSTMBlockCell, RNNCore):
     """See `sestet.LSTMBlockCell`."""
 
 
+class ResidualCore(rnn.ResidualCore, RNNCore):
+    """See `sestet.ResidualCore`."""
+
+
+class SkipConnectionCore(rnn.SkipConnectionCore, RNNCore):
+    """See `sestet.SkipConnectionCore`."""
+
+
+class ZoneoutWrapper(dropout.ZoneoutWrapper, RNNCore):
+    """See `sestet.lstm_with_zoneout`."""
+
+
+class CoreWithExtraBuildArgs(wrappers.CoreWithExtraBuildArgs, RNNCore):
+    """A core with some arguments of its calls bound."""
+
+
 class IndexedStatsBatchNorm(batch_norm_lstm.IndexedStatsBatchNorm, AbstractModule):
     """Holds this package's `BatchNorm` for each step."""
 
@@ -74,6 +90,7 @@ class IndexedStatsBatchNorm(batch_norm_lstm.IndexedStatsBatchNorm, AbstractModul
 class BatchNormLSTM(rnn.BatchNormLSTM, RNNCore, opens_older_files=True):
     """`sestet.BatchNormLSTM`, with the defaults of this package's `BatchNorm` and `LSTM`."""
 
+    CoreWithExtraBuildArgs = CoreWithExtraBuildArgs
     IndexedStatsBatchNorm = IndexedStatsBatchNorm
     __init__ = with_defaults(rnn.BatchNormLSTM.__init__, output_peephole="cell")
     _build = with_defaults(rnn.BatchNormLSTM._build, test_local_stats=True)

@@ -8,10 +8,10 @@ import tensorflow as tf
 from .._core.hints import Argument, Flag, Nest
 from ..layers.structure import BatchApply
 from ..nets.transformer import blocks, compressive, tower, xl
-from ..nets.transformer.state import LayerState
+from ..nets.transformer.state import CompressedMemoryState, LayerState
 from .base import AbstractModule
 from .counterparts import stands_for, with_defaults
-from .dense import MLP
+from .dense import MLP, none_as_false
 from .recurrent import RNNCore
 
 
@@ -52,12 +52,12 @@ class TransformerTower(tower.TransformerTower, AbstractModule, opens_older_files
         inputs: tf.Tensor,
         state: Sequence[LayerState] | None = None,
         condition: tf.Tensor | None = None,
-        is_training: Flag = True,
+        is_training: Flag | None = True,
     ) -> Nest:
         """Returns the outputs, and what each layer attended to."""
         if state is not None and not tf.is_tensor(state):
             state = list(state)[: self._num_layers]
-        return super()._build(inputs, state, condition, is_training)
+        return super()._build(inputs, state, condition, none_as_false(is_training))
 
     @staticmethod
     def _upgrade(attributes: dict[str, Any]) -> None:
@@ -67,13 +67,24 @@ class TransformerTower(tower.TransformerTower, AbstractModule, opens_older_files
 class TransformerXL(xl.TransformerXL, RNNCore, opens_older_files=True):
     """`sestet.nets.TransformerXL`, around this package's tower."""
 
-    _build = with_defaults(xl.TransformerXL._build, is_training=True)
+    def _build(
+        self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Flag | None = True
+    ) -> Nest:
+        """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
+        return super()._build(inputs, prev_state, none_as_false(is_training))
 
 
 class CompressiveTransformer(compressive.CompressiveTransformer, RNNCore, opens_older_files=True):
     """`sestet.nets.CompressiveTransformer`, where the first example counts the steps for all."""
 
-    _build = with_defaults(compressive.CompressiveTransformer._build, is_training=True)
+    def _build(
+        self,
+        inputs: tf.Tensor,
+        prev_state: Sequence[CompressedMemoryState],
+        is_training: Flag | None = True,
+    ) -> Nest:
+        """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
+        return super()._build(inputs, prev_state, none_as_false(is_training))
 
     def _check_compression_config(self, config: Mapping[str, Any], sizes: dict[str, int]) -> None:
         """The transformer's sizes replace those in `config`."""

@@ -211,3 +211,43 @@ def test_with_a_cache_the_mask_of_the_new_token_alone_is_refused():
     model = text_model()
     with pytest.raises(ValueError, match="each slot of the cache"):
         model([[3]], [[1]], cache=model.initial_cache(1, 4))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: snt.Sequential([tf.identity, x])])
+def test_a_batch_norm_in_batch_apply_leaves_the_padding_out(mode, wrap):
+    net = snt.BatchApply(wrap(snt.BatchNorm(offset=False, eps=0.0)))
+    steps, is_real = normal(2, 3, 4), np.array([[True, True, False], [True, False, False]])
+    outputs = mode.run(lambda x, mask: net(masked(x, mask), is_training=True), steps, is_real)
+    real = steps[is_real]
+    assert_allclose(outputs[is_real], (real - real.mean(0)) / real.std(0), atol=1e-4)
+
+
+def test_batch_apply_keeps_the_mask_of_inner_steps():
+    net, steps = snt.BatchApply(snt.MultiHeadAttention(2, 2)), normal(2, 3, 5, 4)
+    is_real = np.broadcast_to(np.arange(5) < 2, (2, 3, 5))
+    assert_allclose(net(masked(steps, is_real))[:, :, :2], net(steps[:, :, :2]), atol=1e-5)
+
+
+def test_batch_apply_takes_masked_frames_to_a_network_that_keeps_them_apart():
+    net, frames = snt.BatchApply(snt.nets.ConvNet2D([2], [1], [1], ["SAME"])), normal(1, 2, 3, 3, 1)
+    assert_array_equal(net(masked(frames, [[True, False]])), net(frames))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda snt, x: snt.nets.VectorQuantizer(4, 3, 0.25)(x, True),
+        lambda snt, x: snt.nets.VectorQuantizerEMA(4, 3, 0.25, 0.9)(x, True),
+        lambda snt, x: snt.RelationalMemory(2, 2)(x, tf.ones([1, 2, 2]), True),
+        lambda snt, x: snt.MovingAverage()(x),
+        lambda snt, x: snt.BatchApply(snt.MovingAverage())(x),
+        lambda snt, x: snt.as_keras_layer(snt.BatchFlatten())(x),
+        lambda snt, x: snt.static_unroll(snt.ResidualCore(snt.GRU(4)), x, tf.ones([2, 4])),
+        lambda snt, x: snt.static_unroll(snt.lstm_with_zoneout(4)[1], x, (tf.ones([2, 4]),) * 2),
+    ],
+)
+def test_only_sonnet1_counts_the_padding_where_it_cannot_be_left_out(call):
+    steps = masked(normal(1, 2, 4), [[True, False]])
+    with pytest.raises(snt.NotSupportedError, match="Keras mask"):
+        call(snt, steps)
+    assert all(np.isfinite(each).all() for each in tf.nest.flatten(call(sonnet1, steps)))

@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose
 import sestet as snt
 import sestet.keras
 from sestet import sonnet1
+from sestet.nets.transformer.attention import MultiheadAttention
+from sestet.sonnet1 import upgrading
+from sestet.sonnet1.counterparts import counterpart_of
 from tests.defaults.support import normal
 from tests.processes import environment
 
@@ -60,6 +63,46 @@ def test_children_clones_and_transposes_are_of_their_makers_kind():
         mlp(X[0])
         made = [mlp.layers[0], mlp.layers[0].clone(), mlp.transpose().layers[0]]
         assert {type(each) for each in made} == {library.Linear}
+
+
+@pytest.mark.parametrize("name", ["BatchNorm", "snt.BatchNorm", "sonnet.BatchNorm"])
+def test_a_name_gives_the_class_of_the_namespace_that_is_asked(name):
+    for library in snt, sonnet1:
+        assert library.parse_string_to_constructor(name) is library.BatchNorm
+
+
+def test_an_mlp_of_an_older_file_is_in_training_unless_told_otherwise():
+    mlp = upgrading.as_it_was(snt.nets.MLP)([64], activate_final=True, use_dropout=True)
+    assert (mlp(X[0]).numpy() != mlp(X[0], is_training=False).numpy()).any()
+
+
+def test_the_towers_attention_trains_in_half_precision_by_itself():
+    module = counterpart_of(MultiheadAttention)(2, 2, 2)
+    module(tf.cast(X, tf.float16))
+    weight = module.trainable_variables[0]
+    before = weight.numpy()
+    keras.optimizers.SGD(1.0).apply_gradients([(tf.ones_like(weight), weight)])
+    assert_allclose(weight, before - 1, atol=2e-3)
+
+
+TOWER = {"value_size": 2, "num_heads": 2, "num_layers": 1, "dropout_rate": 0.5}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda nets: nets.MLP([8, 2], use_dropout=True),
+        lambda nets: nets.TransformerTower(**TOWER),
+        lambda nets: nets.TransformerXL(TOWER, 2, 3),
+        lambda nets: nets.CompressiveTransformer(TOWER, 3, 3, 3, 3),
+    ],
+)
+def test_none_for_is_training_means_evaluation(make):
+    net = make(sonnet1.nets)
+    state = [net.initial_state(2)] if isinstance(net, snt.RNNCore) else []
+    inputs = X[0] if isinstance(net, snt.nets.MLP) else X
+    first, second = (net(inputs, *state, is_training=flag)[0] for flag in (None, False))
+    assert_allclose(first, second)
 
 
 def through_keras(module, tmp_path):

@@ -133,7 +133,7 @@ class TransformerTower(AbstractModule):
         if self._shared_attention and self._layers:
             attention = self.attention_module(0)
         else:
-            attention = MultiheadAttention(
+            attention = self._variant_of(MultiheadAttention)(
                 self._value_size,
                 self._key_size,
                 self._num_heads,
