@@ -166,3 +166,19 @@ def test_sonnet1_starts_at_random_and_ignores_is_training(mode, make):
 def test_a_symbolic_setting_is_refused(misuse):
     with pytest.raises(TypeError, match="as is_training"):
         tf.function(misuse, autograph=False)(tf.constant(True))
+
+
+def test_the_vector_starts_from_a_weight_on_other_devices():
+    devices = iter(["/cpu:0", "/cpu:1", "/cpu:0"])
+
+    def spread(op):
+        return next(devices) if op.type == "VarHandleOp" else op.device
+
+    config = tf.compat.v1.ConfigProto(device_count={"CPU": 2})
+    split = {"w": tf.compat.v1.fixed_size_partitioner(2)}
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+        with tf.compat.v1.device(spread):
+            linear = snt.wrap_with_spectral_norm(snt.Linear)(4, False, partitioners=split)
+            weight = linear(tf.eye(4), enable_power_iteration=False)
+        session.run(tf.compat.v1.global_variables_initializer())
+        np.testing.assert_allclose(np.linalg.norm(session.run(weight), 2), 1, atol=0.02)

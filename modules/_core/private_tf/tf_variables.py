@@ -101,8 +101,10 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
         if variable.dtype != variable.dtype.base_dtype:
             # A branch would read a reference too early. A copy can be fed without the original.
             return tf.identity(variable.initial_value)
-        is_set = tf.compat.v1.is_variable_initialized(variable)
-        return tf.cond(is_set, variable.read_value, lambda: variable.initial_value)
+        # An initializer's ops are tied to its variable's device, and this one may be on another.
+        with tf.compat.v1.get_default_graph()._attr_scope({"_class": None}):
+            is_set = tf.compat.v1.is_variable_initialized(variable)
+            return tf.cond(is_set, variable.read_value, lambda: variable.initial_value)
     parts = list(variable)
     _, last = slice_of(parts[-1])
     axis = next((axis for axis, extent in enumerate(last) if extent.start), 0)
