@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._core.hints import Weight
-from ..transforms.use_getter import use_getter
+from ..transforms.use_getter import BlockGetter, applying
 from . import _tf_internals, contrib, eager_collections, estimator, old_keras
 from .contrib import eager, mnist
 from .namespaces import Namespace, is_installed
@@ -35,7 +35,8 @@ def _replace_get_variable(function: Callable[..., Weight]) -> None:
     _while_mocked.close()
     if function is not _GET_VARIABLE:
         # Without a getter, modules would read cached variables and never call the mock.
-        _while_mocked.enter_context(use_getter(lambda get, *args, **kwargs: get(*args, **kwargs)))
+        plain = BlockGetter(lambda get, *args, **kwargs: get(*args, **kwargs))
+        _while_mocked.enter_context(applying(plain))
 
 
 def activate() -> types.ModuleType:

@@ -21,7 +21,7 @@ from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
 from ..transforms import dry_run, links
 from ..transforms.specs import variable_specs
-from ..transforms.use_getter import use_getter
+from ..transforms.use_getter import BlockGetter, applying
 from . import older_weights, recipes, stateless
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
@@ -133,7 +133,11 @@ class ModuleLayer(keras.layers.Layer):
         if keras_mask is not None:  # The placeholders of a trace come without their masks.
             inputs = tf.nest.map_structure(keras_masks.put_on, inputs, keras_mask)
         run = self.module if tf.executing_eagerly() else _with_autograph(self.module)
-        casting = use_getter(mixed_precision()) if self._casts_weights else contextlib.nullcontext()
+        casting = (
+            applying(BlockGetter(mixed_precision()))
+            if self._casts_weights
+            else contextlib.nullcontext()
+        )
         keras_flag = keras_state.training(training if self.trainable else False)
         phase = training_flag.stated(kwargs.get("is_training", flag))
         with casting, keras_flag, phase, self._on_given_values(), self._adding_inner_losses():

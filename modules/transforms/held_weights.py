@@ -28,6 +28,19 @@ def is_kept(usage: Usage, asked: Asked) -> bool:
 
 def out_of_reach(module: AbstractModule) -> dict[str, tf.Variable]:
     """By path, the variables that no request of a call leads to."""
+    reached = _reached_ids(module)
+    return {path: v for path, v in variables.by_path(module).items() if id(v) not in reached}
+
+
+def trainable_out_of_reach(module: AbstractModule) -> list[str]:
+    """The paths of those that the module trains."""
+    trainable = {id(each.variable) for each in variables.owned_by(module) if each.trainable}
+    if trainable <= _reached_ids(module):  # The usual case, which needs no search for paths.
+        return []
+    return [path for path, variable in out_of_reach(module).items() if id(variable) in trainable]
+
+
+def _reached_ids(module: AbstractModule) -> set[int]:
     reached: set[int] = set()
     for usage in variables.used_by(module._initialized_scope().usage):
         requests = rereading.requests_of(usage)
@@ -37,7 +50,7 @@ def out_of_reach(module: AbstractModule) -> dict[str, tf.Variable]:
         for stored in usage.variables.values() if in_calls else ():
             if not stored.is_adopted and stored.name not in kept:
                 reached.update(map(id, stored.parts))
-    return {path: v for path, v in variables.by_path(module).items() if id(v) not in reached}
+    return reached
 
 
 class FreezingLink(Link, kind="freezing link"):

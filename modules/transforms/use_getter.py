@@ -5,12 +5,13 @@ import dataclasses
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, getters, naming, routing, selection
+from .._core import context, getters, naming, reach, routing, selection
+from .._core.connections import ConnectedSubGraph, observe_connections
 from .._core.fingerprints import Same
 from .._core.hints import Argument, Getter, Weight
 from .._core.selection import Key, Selector
 from .._core.store import Usage
-from . import shared_reads
+from . import held_weights, shared_reads
 
 
 class _Matches:
@@ -40,7 +41,8 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
 
     Raises:
         ValueError: At the end of the block, if a key selects no variable of the modules that
-            were called in it.
+            were called in it. After a module's call, if a getter selects a trainable weight that
+            it cannot reach, such as a Keras layer's.
 
     >>> linear = snt.Linear(1, initializers={"w": tf.ones_initializer()})
     >>> linear(tf.ones([1, 3])).numpy()
@@ -53,7 +55,7 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
         raise TypeError("use_getter takes a getter or a dict of getters, but got None.")
     routing.check_custom_getter(getter_or_dict, "use_getter")
     block = BlockGetter(getter_or_dict)
-    with applying(block), block.checking_keys():
+    with applying(block), block.checking_keys(), block.checking_reach():
         yield
 
 
@@ -129,6 +131,26 @@ class BlockGetter:
             raise ValueError(
                 f"use_getter: {router.complaint(unused)} Correct the key, or remove it."
             )
+
+    def checking_reach(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which a module's call fails if the getter selects a weight that it misses."""
+        checked: weakref.WeakSet[Usage] = weakref.WeakSet()
+
+        def check(call: ConnectedSubGraph) -> None:
+            module, usage = call.module, call.module._module_scope.usage
+            if usage in checked or context.current().depth > self._depth:
+                return
+            missed = held_weights.trainable_out_of_reach(module)
+            if meant := [path for path in missed if reach.is_meant(self.getter, path)]:
+                raise ValueError(
+                    f"use_getter does not reach {reach.listed(meant)}, which {module.scope_name} "
+                    "does not ask for in each call: they belong to a Keras layer, were made with "
+                    "tf.Variable, or are kept from the constructor. To leave them as they are, "
+                    "select the other weights with a dict, as in {snt.AbstractModule: getter}."
+                )
+            checked.add(usage)
+
+        return observe_connections(check)
 
     def _outermost_module(self) -> Usage | None:
         """The outermost module called in the block, or else the one around the block."""

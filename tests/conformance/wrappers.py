@@ -40,8 +40,11 @@ def _as_tensor(getter, *args, **kwargs):
 
 
 def use_getter(wrapped):
+    """A Keras layer's weights are out of a getter's reach, and must not be selected."""
+    getter = {snt.AbstractModule: _as_tensor} if keras_layers(wrapped.module) else _as_tensor
+
     def call(inputs):
-        with snt.use_getter(_as_tensor):
+        with snt.use_getter(getter):
             return wrapped.call(inputs)
 
     return call

@@ -171,6 +171,41 @@ def test_a_getter_that_cannot_reach_a_weight_is_refused_until_it_is_narrowed():
     assert network({"linear/": doubled})(X) == 8
 
 
+def keras_kernel():
+    return keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+
+
+class BareKernel(snt.AbstractModule):
+    def __init__(self):
+        super().__init__(name="bare")
+        self.kernel = tf.Variable(tf.ones([2, 1]), name="kernel")
+
+    def _build(self, x):
+        return x @ self.kernel
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "function"])
+@pytest.mark.parametrize("make_head", [keras_kernel, BareKernel])
+def test_use_getter_is_refused_on_a_weight_out_of_reach_until_it_is_narrowed(make_head, wrap):
+    network = wrap(snt.Sequential([snt.Linear(2, False, ONES), make_head()]))
+    assert network(X) == 4
+    for missing in (doubled, doubled, {...: doubled}, {".*(w|kernel)$": doubled}):
+        with pytest.raises(ValueError, match=r"does not reach .*kernel"), snt.use_getter(missing):
+            network(X)
+    with snt.use_getter({snt.AbstractModule: doubled}):
+        assert network(X) == 8
+
+
+def test_use_getter_is_refused_on_keras_layers_alone_unless_they_are_frozen():
+    head = keras_kernel()
+    network = snt.Sequential([head])
+    with pytest.raises(ValueError, match="does not reach"), snt.use_getter(getters.stop_gradient):
+        network(X)
+    head.trainable = False
+    with snt.use_getter(getters.stop_gradient):
+        assert network(X) == 2
+
+
 def test_spectral_norm_is_refused_around_a_keras_kernel_only():
     def wrapped(layer, **options):
         wrapper = snt.wrap_with_spectral_norm(snt.Module, **options)
