@@ -34,8 +34,11 @@ class ModuleInfo(NamedTuple):
     connected_subgraphs: list[ConnectedSubGraph]
 
 
+Observer = Callable[[ConnectedSubGraph], object]
+
+
 @contextlib.contextmanager
-def observe_connections(observer: Callable[[ConnectedSubGraph], object]) -> Iterator[None]:
+def observe_connections(observer: Observer) -> Iterator[None]:
     """Calls `observer` with a `ConnectedSubGraph` after each module call in this thread.
 
     A child is reported before its parent. In a `tf.function`, calls happen while it is traced.
@@ -50,6 +53,12 @@ def observe_connections(observer: Callable[[ConnectedSubGraph], object]) -> Iter
         raise TypeError(f"The observer must be callable, but got {observer!r}.")
     with context.changed(observers=(*context.current().rules.observers, observer)):
         yield
+
+
+def may_miss_calls(observer: Observer) -> Observer:
+    """Marks an observer of the library's that need not see the steps of a built-in core."""
+    observer.may_miss_calls = True  # type: ignore[attr-defined]
+    return observer
 
 
 class _Traced:

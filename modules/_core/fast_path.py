@@ -30,7 +30,8 @@ def _reads_directly(scope: tf_scopes.VariableScope, usage: Usage, call: context.
 def _is_plain(module: Any, call: context.Call) -> bool:
     """Whether nobody watches the module's calls, and nobody has patched its `_build`."""
     is_original = getattr(module._build, "__func__", None) is type(module)._original_build
-    return is_original and not call.rules.observers
+    observers = call.rules.observers
+    return is_original and (not observers or all(hasattr(x, "may_miss_calls") for x in observers))
 
 
 def is_open(module: Any) -> bool:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Hashable, Iterator, Mapping
 
 from .._core import context, getters, naming, reach, routing, selection
-from .._core.connections import ConnectedSubGraph, observe_connections
+from .._core.connections import ConnectedSubGraph, may_miss_calls, observe_connections
 from .._core.fingerprints import Same
 from .._core.hints import Argument, Getter, Weight
 from .._core.selection import Key, Selector
@@ -150,7 +150,7 @@ class BlockGetter:
                 )
             checked.add(usage)
 
-        return observe_connections(check)
+        return observe_connections(may_miss_calls(check))
 
     def _outermost_module(self) -> Usage | None:
         """The outermost module called in the block, or else the one around the block."""

@@ -189,6 +189,15 @@ def test_observers_and_call_time_getters_see_every_step():
     assert len(calls) == len(reads) == 9
 
 
+def test_a_block_with_a_steady_getter_keeps_the_whole_sequence(runs):
+    core = snt.GRU(4)
+    plain = snt.static_unroll(core, X, start(core))
+    with snt.use_getter(snt.custom_getters.stop_gradient):
+        fast = snt.dynamic_unroll(core, X, start(core))
+    assert runs
+    assert_same(fast, plain)
+
+
 @pytest.mark.parametrize("name", ["lstm", "skip"])
 def test_padding_of_any_value_changes_nothing(name, runs):
     core, padded = CORES[name](), X.numpy()
