@@ -14,7 +14,7 @@ from .._core.private_tf import tf_scopes
 from .._core.rules import EVALUATING
 from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
-from .request import MatrixView, stored_variable
+from .request import MatrixView, stored_variable, widened
 
 START_ITERS = 30
 
@@ -112,7 +112,7 @@ def random_start(
 
 def iterated_start(weight: tf.Tensor, view: MatrixView, num_iters: int) -> tf.Tensor:
     """A random vector after so many iterations on `weight`."""
-    matrix = view.to_matrix(_wide(weight))
+    matrix = view.to_matrix(widened(weight))
     vector = tf.cast(random_start((1, view.columns), tf.float32), matrix.dtype)
     return _iterated(matrix, vector, num_iters)
 
@@ -129,7 +129,7 @@ def normalise(
     iters_from_zero: int = 0,
 ) -> dict[str, tf.Tensor]:
     """`spectral_norm`, for the vector that was read under the name `vector_name`."""
-    dtype, wide = weight.dtype.base_dtype, _wide(weight)
+    dtype, wide = weight.dtype.base_dtype, widened(weight)
     matrix = view.to_matrix(wide)
     constant, start = tf.stop_gradient(matrix), tf.cast(vector, wide.dtype)
     u = start
@@ -147,10 +147,6 @@ def normalise(
         return [tf.cast(u if update is True else tf.where(update, u, start), tf.float32)]
 
     return state.update([_stored(vector_name, vector)], new_vector, results, update_collection)
-
-
-def _wide(weight: tf.Tensor) -> tf.Tensor:
-    return tf.cast(weight, tf.float64 if weight.dtype.base_dtype == tf.float64 else tf.float32)
 
 
 def _stored(name: str, vector: Weight) -> StoredVariable:

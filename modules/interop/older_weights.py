@@ -13,6 +13,7 @@ import keras
 from .._core import naming, variables
 from ..base import AbstractModule
 from ..rnn.relational_memory import identity_memory, initial_memories
+from ..transforms.held_weights import trainable_ids
 
 _OF_A_QUANTIZER = ("embedding", "ema_cluster_size", "ema_dw")
 
@@ -33,7 +34,7 @@ def load(layer: keras.Layer, store: Mapping[str, Any]) -> bool:
     if _shapes(as_listed_today.values()) == _shapes(values):
         return False
 
-    trainable = {id(each.variable) for each in variables.owned_by(layer.module) if each.trainable}
+    trainable = trainable_ids(layer.module)
     kept = [each for each in layer.shared if id(each.value) not in memories]
     for first in (trainable | codebooks, trainable):  # A getter may have frozen the codebooks.
         order = [each for each in kept if id(each.value) in first]

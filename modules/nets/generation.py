@@ -128,7 +128,7 @@ def _choice(
     stops = np.ravel(getattr(model, "stop_tokens", ()) if stop is None else stop)
     if stops.size and stops.dtype.kind not in "iu":
         refuse("stop_token must be the id of a token, or several ids", stops.tolist())
-    size = getattr(model, "vocab_size", None) or np.iinfo(np.int32).max
+    size = prompts.num_ids(model)
     if stop is not None and np.any((stops < 0) | (stops >= size)):
         refuse(f"stop_token must be among the ids 0 to {size - 1}, or () for no stop", stop)
     stop_tokens = tf.constant(stops.astype(np.int32))

@@ -68,7 +68,7 @@ def read(model: AbstractModule, ids: TensorLike, prompt_lengths: TensorLike, n: 
         lengths = tf.maximum(tf.minimum(lengths, tf.cast(width, tf.int64)), 1)
 
     ids = tf.where(tf.sequence_mask(lengths, width), tf.cast(ids[:, :width], tf.int64), 0)
-    size = getattr(model, "vocab_size", None) or np.iinfo(np.int32).max
+    size = num_ids(model)
     advice = f"but the model has the ids 0 to {size - 1}. Use the model's own tokenizer."
     if (known := tf.get_static_value(ids)) is None:
         is_token = (ids >= 0) & (ids < size)
@@ -77,6 +77,11 @@ def read(model: AbstractModule, ids: TensorLike, prompt_lengths: TensorLike, n: 
     elif (stray := known[(known < 0) | (known >= size)]).size:
         raise ValueError(f"{_owner(model)}: the prompts have the id {stray[0]}, {advice}")
     return Prompts(tf.cast(ids, tf.int32), tf.cast(lengths, tf.int32), width, conditions)
+
+
+def num_ids(model: AbstractModule) -> int:
+    """The size of the model's vocabulary, or as many ids as int32 has if it does not say."""
+    return getattr(model, "vocab_size", None) or np.iinfo(np.int32).max
 
 
 def _as_tensors(

@@ -29,9 +29,6 @@ def default_mlp(
 class ResidualDropoutWrapper(blocks.ResidualDropoutWrapper, AbstractModule, opens_older_files=True):
     """Adds the output of a layer, after dropout, to its input."""
 
-    def _check_layer_norm(self, layer_norm: object) -> None:
-        """Any value that names no place means None."""
-
     def _training_flag(self, kwargs: Mapping[str, Argument]) -> Flag:
         return kwargs.get("is_training", True)
 
@@ -43,9 +40,6 @@ class TransformerTower(tower.TransformerTower, AbstractModule, opens_older_files
     """
 
     __init__ = with_defaults(tower.TransformerTower.__init__, future_positions="shifted")
-
-    def _refuse_idle_options(self) -> None:
-        """Refuses none."""
 
     def _build(  # type: ignore[override]
         self,
@@ -85,9 +79,6 @@ class CompressiveTransformer(compressive.CompressiveTransformer, RNNCore, opens_
     ) -> Nest:
         """Returns the outputs for a chunk `[batch, steps, size]`, and the next state."""
         return super()._build(inputs, prev_state, none_as_false(is_training))
-
-    def _check_compression_config(self, config: Mapping[str, Any], sizes: dict[str, int]) -> None:
-        """The transformer's sizes replace those in `config`."""
 
     def _is_due(self, index: tf.Tensor) -> tf.Tensor:
         return super()._is_due(index)[:1]

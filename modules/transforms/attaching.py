@@ -247,7 +247,7 @@ def _routes(
 
 def _to_freeze(module: AbstractModule, router: routing.Router) -> list[tf.Variable]:
     """Those weights out of the getters' reach that `non_trainable` takes. Another is refused."""
-    trainable = held_weights.trainable_out_of_reach(module)
+    trainable = held_weights.trainable_ids(module)
     to_freeze, missed = [], []
     for path, variable in held_weights.out_of_reach(module).items():
         is_parameter = variable.trainable or held_weights.can_thaw(module, variable)
@@ -255,7 +255,7 @@ def _to_freeze(module: AbstractModule, router: routing.Router) -> list[tf.Variab
         getter = router.route([path], role, ()) if is_parameter else None
         if getter is not None and getters.only_freezes(getter):
             to_freeze.append(variable)
-        elif getter is not None and path in trainable:
+        elif getter is not None and id(variable) in trainable:
             missed.append(path)
     if missed:
         raise ValueError(

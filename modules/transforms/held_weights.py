@@ -34,10 +34,14 @@ def out_of_reach(module: AbstractModule) -> dict[str, tf.Variable]:
 
 def trainable_out_of_reach(module: AbstractModule) -> list[str]:
     """The paths of those that the module trains."""
-    trainable = {id(each.variable) for each in variables.owned_by(module) if each.trainable}
-    if trainable <= _reached_ids(module):  # The usual case, which needs no search for paths.
-        return []
-    return [path for path, variable in out_of_reach(module).items() if id(variable) in trainable]
+    if not (missed := trainable_ids(module) - _reached_ids(module)):
+        return []  # The usual case, which needs no search for paths.
+    return [path for path, variable in variables.by_path(module).items() if id(variable) in missed]
+
+
+def trainable_ids(module: AbstractModule) -> set[int]:
+    """The ids of the variables that the module trains, which a frozen Keras layer's are not."""
+    return {id(each.variable) for each in variables.owned_by(module) if each.trainable}
 
 
 def _reached_ids(module: AbstractModule) -> set[int]:

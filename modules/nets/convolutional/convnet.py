@@ -123,10 +123,8 @@ class ConvNet2D(WeightedModule, Transposable):
                     f"{self.scope_name} got use_batch_norm as well as normalization_ctor or "
                     "normalization_kwargs. Pass normalization_ctor=snt.BatchNorm in its place."
                 )
-            normalization_ctor, normalization_kwargs = (
-                self._variant_of(BatchNorm),
-                batch_norm_config,
-            )
+            normalization_ctor = self._variant_of(BatchNorm)
+            normalization_kwargs = batch_norm_config
         elif batch_norm_config:
             unused.refuse(
                 self,

@@ -80,11 +80,8 @@ class VectorQuantizerEMA(Quantizer):
         ) -> tf.Tensor:
             return state.first_value(codebook)
 
-        shape, counts, sums = (
-            (self._embedding_dim, self._num_embeddings),
-            "ema_cluster_size",
-            "ema_dw",
-        )
+        shape = self._embedding_dim, self._num_embeddings
+        counts, sums = "ema_cluster_size", "ema_dw"
         self.add_variable(counts, shape[1:], initializer=initializers.zeros, **self._kind(counts))
         self.add_variable(sums, shape, initializer=first_codes, **self._kind(sums))
         return state.find(counts), state.find(sums)

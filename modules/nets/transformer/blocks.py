@@ -14,7 +14,7 @@ from ..._core.noise import dropout
 from ..._core.pickling import Picklable
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
-from ...layers import checks, keywords
+from ...layers import checks, keywords, unused
 from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
 from ...layers.wrapper import Wrapper
@@ -63,9 +63,10 @@ def may_drop(rate: Scalar) -> bool:
 def check_layer_norm(module: AbstractModule, layer_norm: object) -> None:
     """Refuses a value that names no place, unless it says that there is to be no layer norm."""
     if layer_norm and layer_norm not in _PLACES and str(layer_norm).lower() != "none":
-        raise ValueError(
-            f'{module.scope_name}: layer_norm must be "input" (pre-norm), "output" (post-norm), '
-            f'"both" or None, but got {layer_norm!r}.'
+        unused.refuse(
+            module,
+            'layer_norm must be "input" (pre-norm), "output" (post-norm), "both" or None, but got '
+            f"{layer_norm!r}.",
         )
 
 
@@ -89,7 +90,7 @@ class ResidualDropoutWrapper(Wrapper):
         custom_getter: CustomGetter = None,
     ) -> None:
         super().__init__(name=name, custom_getter=custom_getter)
-        self._check_layer_norm(layer_norm)
+        check_layer_norm(self, layer_norm)
         self._layer = layer
         self._dropout_rate = dropout_rate
         with self._enter_variable_scope(check_same_graph=False):
@@ -98,9 +99,6 @@ class ResidualDropoutWrapper(Wrapper):
                 BatchApply(norm()) if layer_norm in (place, "both") else None
                 for place in ("input", "output")
             )
-
-    def _check_layer_norm(self, layer_norm: object) -> None:
-        check_layer_norm(self, layer_norm)
 
     def _training_flag(self, kwargs: Mapping[str, Argument]) -> Flag:
         if not may_drop(self._dropout_rate):

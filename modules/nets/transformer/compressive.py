@@ -10,7 +10,7 @@ import tensorflow as tf
 from ... import errors
 from ..._core.hints import Argument, CustomGetter, Flag, Layer
 from ..._core.private_tf import tf_graphs
-from ...layers import checks, keywords
+from ...layers import checks, keywords, unused
 from .compressors import ConvCompressor, PoolCompressor
 from .state import AttentionState, CompressedMemoryState, push, size
 from .xl import ChunkedCore
@@ -82,9 +82,10 @@ class CompressiveTransformer(ChunkedCore):
     def _check_compression_config(self, config: Mapping[str, Any], sizes: dict[str, int]) -> None:
         for what, value in sizes.items():
             if config.get(what, value) != value:
-                raise ValueError(
-                    f"{self.scope_name} has {what}={value}, which its compressors must share, but "
-                    f"compression_config has {config[what]!r}. Give it to the transformer alone."
+                unused.refuse(
+                    self,
+                    f"it has {what}={value}, which its compressors must share, but "
+                    f"compression_config has {config[what]!r}. Give it to the transformer alone.",
                 )
 
     def _build(

@@ -10,7 +10,7 @@ from ..._core import flags
 from ..._core.hints import CustomGetter, Flag, Scalar, Size, TensorLike
 from ..._core.noise import dropout
 from ...base import AbstractModule
-from ...layers import checks, keras_masks
+from ...layers import checks, keras_masks, unused
 from ...layers.linear import Linear
 from ...layers.structure import BatchApply
 from ...rnn.arguments import CountError, meaning
@@ -105,19 +105,17 @@ class TransformerTower(AbstractModule):
         self._future_positions = future_positions
         if (use_relative_positions and not causal) or future_positions is not None:
             meaning(self, "future_positions", future_positions, _FUTURE_POSITIONS)
-        self._refuse_idle_options()
+        check_layer_norm(self, layer_norm)
+        if same_attention_length and not causal:
+            unused.refuse(
+                self,
+                "same_attention_length limits how far causal attention looks back, and has no "
+                "meaning with causal=False. Leave it out.",
+            )
         self._layers: list[tuple[Any, Any]] = []
         with self._enter_variable_scope(check_same_graph=False):
             self._mix_condition = BatchApply(Linear(self._width, name="condition"))
             self._output = BatchApply(Linear(output_size, use_bias=False)) if output_size else None
-
-    def _refuse_idle_options(self) -> None:
-        check_layer_norm(self, self._layer_norm)
-        if self._same_attention_length and not self._causal:
-            raise ValueError(
-                f"{self.scope_name}: same_attention_length limits how far causal attention looks "
-                "back, and has no meaning with causal=False. Leave it out."
-            )
 
     def _positive(self, value: int, what: str) -> int:
         if not checks.as_size(value, what, self):
@@ -142,11 +140,12 @@ class TransformerTower(AbstractModule):
             )
         residual, rate = self._variant_of(ResidualDropoutWrapper), self._dropout_rate
         first = residual(attention, rate, self._layer_norm)
-        options: dict[str, Any] = {
-            "mlp_class": self._variant_of(MLP),
-            "use_dropout": may_drop(rate),
-        }
-        mlp = default_mlp(self._mlp_sizes, init_std=init_std, **options)
+        mlp = default_mlp(
+            self._mlp_sizes,
+            init_std=init_std,
+            mlp_class=self._variant_of(MLP),
+            use_dropout=may_drop(rate),
+        )
         return first, residual(mlp, rate, self._layer_norm)
 
     def _build(

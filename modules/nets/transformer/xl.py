@@ -41,11 +41,12 @@ class ChunkedCore(RNNCore):
         self._keep_prob = 1 - rate
         with self._enter_variable_scope(check_same_graph=False):
             self._tower = self._variant_of(TransformerTower)(**core_config)
-            options: dict[str, Any] = {
-                "mlp_class": self._variant_of(MLP),
-                "use_dropout": may_drop(rate),
-            }
-            self._embed = default_mlp([self._width], activate_final=True, **options)
+            self._embed = default_mlp(
+                [self._width],
+                activate_final=True,
+                mlp_class=self._variant_of(MLP),
+                use_dropout=may_drop(rate),
+            )
 
     def _as_inputs(self, inputs: TensorLike) -> tf.Tensor:
         keras_masks.refuse(self, inputs, "its memory would keep the padding")
