@@ -1,9 +1,7 @@
-"""The cost of building a large graph, and of importing the library."""
+"""The cost of building a large graph."""
 
-import compileall
 import gc
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -57,22 +55,3 @@ def graphs(budget: float) -> Iterator[Result]:
     yield Result(work, {}, f"itself at {SIZES[0]}", large / small, 1.15)
     graph.clear()
     gc.collect()
-
-
-def _seconds_after_tensorflow(statement: str) -> float:
-    program = f"import tensorflow, time; t = time.perf_counter(); {statement}; "
-    program += "print(time.perf_counter() - t)"
-    runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)]
-    return statistics.median(runs)
-
-
-def importing(budget: float) -> Iterator[Result]:
-    """`import sestet` in new processes that have imported TensorFlow, alone and with its names."""
-    compileall.compile_dir(snt.__path__[0], quiet=1)  # As installing it does.
-    statements = {
-        OURS: "import sestet",
-        "with three layers": "from sestet import BatchNorm, Conv2D, Linear",
-        "with every name": "import sestet; sestet._on_demand.import_all(sestet)",
-    }
-    seconds = {name: _seconds_after_tensorflow(each) for name, each in statements.items()}
-    yield Result("import sestet, after TensorFlow", seconds, "0.1 s", seconds[OURS] / 0.1, 1.0)

@@ -42,7 +42,6 @@ GROUPS = {
     "graphs": building.graphs,
     "scaling": scaling.sizes,
     "published": published.language_model,
-    "import": building.importing,
 }
 ONLY = flags.DEFINE_multi_enum("only", list(GROUPS), list(GROUPS), "The groups to run.")
 SECONDS = flags.DEFINE_float("seconds", 8, "About how long to time each piece of work.")

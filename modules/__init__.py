@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import _moved, _on_demand, nest
+from . import batched, custom_getters, nest
 from ._core.connections import SONNET_COLLECTION_NAME, observe_connections
 from ._core.pickling import _unpickle as _unpickle
 from ._core.seeds import next_seed, use_seed
@@ -11,6 +11,10 @@ from ._core.selection import select
 from ._core.state import set_state
 from ._core.template import Template, make_template
 from .base import AbstractModule, Module, Transposable
+from .custom_getters.averaging import update_averages
+from .custom_getters.lora_getter import merge_lora
+from .custom_getters.pruning import renew_masks
+from .custom_getters.spectral import spectral_norm
 from .errors import (
     DifferentGraphError,
     Error,
@@ -23,6 +27,103 @@ from .errors import (
     UnderspecifiedError,
 )
 from .initializers import restore_initializer
+from .interop.keras_layer import as_keras_layer
+from .layers.attention import AttentiveRead
+from .layers.bias import AddBias
+from .layers.block_matrix import BlockDiagonalMatrix, BlockTriangularMatrix
+from .layers.checks import check_initializers, check_partitioners, check_regularizers
+from .layers.concat_linear import ConcatLinear
+from .layers.constraints import OptimizationConstraints, get_lagrange_multiplier
+from .layers.conv import (
+    CAUSAL,
+    CONSTANT_PADDING,
+    FULL,
+    REFLECT_PADDING,
+    REVERSE_CAUSAL,
+    SAME,
+    SYMMETRIC_PADDING,
+    VALID,
+    CausalConv1D,
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+    DepthwiseConv2D,
+    InPlaneConv2D,
+    SeparableConv1D,
+    SeparableConv2D,
+)
+from .layers.dense_features import DenseFeatures
+from .layers.dropout import Dropout
+from .layers.embed import Embed
+from .layers.keywords import remove_unsupported_kwargs, supports_kwargs
+from .layers.linear import Linear
+from .layers.multi_head import AttentionCache, MultiHeadAttention
+from .layers.normalization import (
+    BatchNorm,
+    BatchNormV2,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    MovingAverage,
+    RMSNorm,
+)
+from .layers.pooling import AvgPool, MaxPool
+from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
+from .layers.sequential import Sequential
+from .layers.spatial import AffineGridWarper, AffineWarpConstraints, GridWarper, resampler
+from .layers.spectral_norm import SpectralNormWrapper, wrap_with_spectral_norm
+from .layers.structure import (
+    BatchApply,
+    MergeDims,
+    Residual,
+    SelectInput,
+    SliceByDim,
+    TileByDim,
+    merge_leading_dims,
+    split_leading_dim,
+)
+from .layers.trainable_variable import TrainableVariable
+from .rnn import (
+    GRU,
+    LSTM,
+    ACTCore,
+    BatchNormLSTM,
+    BidirectionalRNN,
+    Conv1DLSTM,
+    Conv2DLSTM,
+    DeepRNN,
+    HighwayCore,
+    LSTMBlockCell,
+    LSTMState,
+    ModelRNN,
+    RelationalMemory,
+    ResidualCore,
+    RNNCellWrapper,
+    RNNCore,
+    SkipConnectionCore,
+    TrainableInitialState,
+    VanillaRNN,
+    dynamic_unroll,
+    highway_core_with_recurrent_dropout,
+    lstm_with_recurrent_dropout,
+    lstm_with_zoneout,
+    static_unroll,
+    trainable_initial_state,
+)
+from .transforms.attaching import AttachedGetter, add_getter, attached_getters, switch_getter
+from .transforms.call_with import call_with
+from .transforms.dry_run import build
+from .transforms.each_weight import effective_weights
+from .transforms.gradients import clip_gradient, scale_gradient
+from .transforms.interception import collect_activations, intercept
+from .transforms.layer_stack import LayerStack
+from .transforms.pure import transform
+from .transforms.remat import remat
+from .transforms.specs import variable_specs
+from .transforms.use_getter import read_once, use_getter
 from .util import (
     auto_reuse_variables,
     custom_getter_router,
@@ -41,125 +142,47 @@ from .util import (
     variables_by_path,
 )
 
-# These are imported at their first use, so that a program pays only for what it uses.
+__version__ = "0.2.0"
+
+# Many programs need none of these, so each is imported at its first use.
+_LAZY_PACKAGES = ("checkpoints", "compat", "nets", "report", "sonnet1")
+_LAZY_NAMES = {
+    "copy_variables": "checkpoints",
+    "count_variables_by_type": "report",
+    "format_variable_map": "report",
+    "format_variables": "report",
+    "load_weights": "checkpoints",
+    "log_variables": "report",
+    "save_weights": "checkpoints",
+    "summarize_variables": "report",
+    "summary": "report",
+    "to_dot": "report",
+}
+
 if _typing.TYPE_CHECKING:
-    from . import batched, custom_getters, nets
-    from .checkpoints import load_weights, save_weights
-    from .checkpoints.copying import copy_variables
-    from .custom_getters.averaging import update_averages
-    from .custom_getters.lora_getter import merge_lora
-    from .custom_getters.pruning import renew_masks
-    from .custom_getters.spectral import spectral_norm
-    from .interop.keras_layer import as_keras_layer
-    from .layers.attention import AttentiveRead
-    from .layers.bias import AddBias
-    from .layers.block_matrix import BlockDiagonalMatrix, BlockTriangularMatrix
-    from .layers.checks import check_initializers, check_partitioners, check_regularizers
-    from .layers.concat_linear import ConcatLinear
-    from .layers.constraints import OptimizationConstraints, get_lagrange_multiplier
-    from .layers.conv import (
-        CAUSAL,
-        CONSTANT_PADDING,
-        FULL,
-        REFLECT_PADDING,
-        REVERSE_CAUSAL,
-        SAME,
-        SYMMETRIC_PADDING,
-        VALID,
-        CausalConv1D,
-        Conv1D,
-        Conv1DTranspose,
-        Conv2D,
-        Conv2DTranspose,
-        Conv3D,
-        Conv3DTranspose,
-        DepthwiseConv2D,
-        InPlaneConv2D,
-        SeparableConv1D,
-        SeparableConv2D,
-    )
-    from .layers.dense_features import DenseFeatures
-    from .layers.dropout import Dropout
-    from .layers.embed import Embed
-    from .layers.keywords import remove_unsupported_kwargs, supports_kwargs
-    from .layers.linear import Linear
-    from .layers.multi_head import AttentionCache, MultiHeadAttention
-    from .layers.normalization import (
-        BatchNorm,
-        BatchNormV2,
-        GroupNorm,
-        InstanceNorm,
-        LayerNorm,
-        MovingAverage,
-        RMSNorm,
-    )
-    from .layers.pooling import AvgPool, MaxPool
-    from .layers.reshape import BatchFlatten, BatchReshape, FlattenTrailingDimensions
-    from .layers.sequential import Sequential
-    from .layers.spatial import AffineGridWarper, AffineWarpConstraints, GridWarper, resampler
-    from .layers.spectral_norm import SpectralNormWrapper, wrap_with_spectral_norm
-    from .layers.structure import (
-        BatchApply,
-        MergeDims,
-        Residual,
-        SelectInput,
-        SliceByDim,
-        TileByDim,
-        merge_leading_dims,
-        split_leading_dim,
-    )
-    from .layers.trainable_variable import TrainableVariable
-    from .report import summary, to_dot
-    from .report.variable_tables import (
+    from . import nets
+    from .checkpoints import copy_variables, load_weights, save_weights
+    from .report import (
         count_variables_by_type,
         format_variable_map,
         format_variables,
         log_variables,
         summarize_variables,
+        summary,
+        to_dot,
     )
-    from .rnn import (
-        GRU,
-        LSTM,
-        ACTCore,
-        BatchNormLSTM,
-        BidirectionalRNN,
-        Conv1DLSTM,
-        Conv2DLSTM,
-        DeepRNN,
-        HighwayCore,
-        LSTMBlockCell,
-        LSTMState,
-        ModelRNN,
-        RelationalMemory,
-        ResidualCore,
-        RNNCellWrapper,
-        RNNCore,
-        SkipConnectionCore,
-        TrainableInitialState,
-        VanillaRNN,
-        dynamic_unroll,
-        highway_core_with_recurrent_dropout,
-        lstm_with_recurrent_dropout,
-        lstm_with_zoneout,
-        static_unroll,
-        trainable_initial_state,
-    )
-    from .transforms.attaching import AttachedGetter, add_getter, attached_getters, switch_getter
-    from .transforms.call_with import call_with
-    from .transforms.dry_run import build
-    from .transforms.each_weight import effective_weights
-    from .transforms.gradients import clip_gradient, scale_gradient
-    from .transforms.interception import collect_activations, intercept
-    from .transforms.layer_stack import LayerStack
-    from .transforms.pure import transform
-    from .transforms.remat import remat
-    from .transforms.specs import variable_specs
-    from .transforms.use_getter import read_once, use_getter
+else:  # A type checker that saw `__getattr__` would accept any misspelt name.
 
-__version__ = "0.2.0"
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_PACKAGES:
+            return _importlib.import_module(f".{name}", __name__)
+        if name in _LAZY_NAMES:
+            return getattr(__getattr__(_LAZY_NAMES[name]), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-_on_demand.defer_imports()
-_moved.register()
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def load_ipython_extension(shell: object) -> None:

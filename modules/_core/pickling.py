@@ -5,11 +5,10 @@ Each such object is written as a fixed kind, the format's version, and a dict of
 """
 
 import importlib
-import sys
 import types
 from typing import Any, ClassVar
 
-from .. import _on_demand, errors
+from .. import errors
 
 VERSION = 2  # Sestet 0.1 wrote version 1.
 
@@ -52,8 +51,8 @@ def upgrading() -> types.ModuleType:
 
 def _unpickle(kind: str, version: int) -> Picklable:
     check_version(version)
-    if kind not in _classes:  # Its file is one of those that are imported at their first use.
-        _on_demand.import_all(sys.modules[_unpickle.__module__])
+    if kind not in _classes:  # `nets` defines kinds too, and is imported at its first use.
+        importlib.import_module("...nets", __name__)
     if kind not in _classes:
         raise errors.NotSupportedError(
             f"This pickle holds a {kind!r}, which this release of Sestet does not know. "

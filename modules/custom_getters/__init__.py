@@ -1,27 +1,20 @@
 """Custom getters, which change how any module reads its variables."""
 
-from typing import TYPE_CHECKING
-
-from .. import _on_demand
-
-if TYPE_CHECKING:
-    from . import bayes_by_backprop
-    from .averaging import running_average
-    from .chaining import chain
-    from .context import Context
-    from .freezing import non_trainable, stop_gradient
-    from .lora_getter import lora
-    from .overriding import override_args, override_default_args
-    from .phase import evaluating, training
-    from .precision import mixed_precision
-    from .pruning import prune
-    from .quantizing import quantize
-    from .restoring import restore_initializer
-    from .spectral_getter import spectral_norm
-    from .weight_getter import WeightGetter, WeightRequest
-    from .weight_norm_getter import weight_norm
-
-_on_demand.defer_imports()
+from . import bayes_by_backprop
+from .averaging import running_average
+from .chaining import chain
+from .context import Context
+from .freezing import non_trainable, stop_gradient
+from .lora_getter import lora
+from .overriding import override_args, override_default_args
+from .phase import evaluating, training
+from .precision import mixed_precision
+from .pruning import prune
+from .quantizing import quantize
+from .restoring import restore_initializer
+from .spectral_getter import spectral_norm
+from .weight_getter import WeightGetter, WeightRequest
+from .weight_norm_getter import weight_norm
 
 __all__ = [
     "Context",

@@ -1,28 +1,21 @@
 """Whole networks."""
 
-from typing import TYPE_CHECKING
-
-from .. import _on_demand
-
-if TYPE_CHECKING:
-    from .architectures import BERT, GPT2, Llama, ResNet
-    from .convolutional import (
-        AlexNet,
-        AlexNetFull,
-        AlexNetMini,
-        ConvNet2D,
-        ConvNet2DTranspose,
-        Dilation,
-        identity_kernel_initializer,
-        noisy_identity_kernel_initializer,
-    )
-    from .generation import generate
-    from .mlp import MLP
-    from .published import from_pretrained, load_peft, save_peft
-    from .quantizers import VectorQuantizer, VectorQuantizerEMA
-    from .transformer import CompressiveTransformer, TransformerTower, TransformerXL, future_mask
-
-_on_demand.defer_imports()
+from .architectures import BERT, GPT2, Llama, ResNet
+from .convolutional import (
+    AlexNet,
+    AlexNetFull,
+    AlexNetMini,
+    ConvNet2D,
+    ConvNet2DTranspose,
+    Dilation,
+    identity_kernel_initializer,
+    noisy_identity_kernel_initializer,
+)
+from .generation import generate
+from .mlp import MLP
+from .published import from_pretrained, load_peft, save_peft
+from .quantizers import VectorQuantizer, VectorQuantizerEMA
+from .transformer import CompressiveTransformer, TransformerTower, TransformerXL, future_mask
 
 __all__ = [
     "AlexNet",

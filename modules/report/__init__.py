@@ -1,13 +1,21 @@
 """Tables and drawings of what a module does with an input."""
 
-from typing import TYPE_CHECKING
+from .drawing import to_dot
+from .table import summary
+from .variable_tables import (
+    count_variables_by_type,
+    format_variable_map,
+    format_variables,
+    log_variables,
+    summarize_variables,
+)
 
-from .. import _on_demand
-
-if TYPE_CHECKING:
-    from .drawing import to_dot
-    from .table import summary
-
-_on_demand.defer_imports()
-
-__all__ = ["summary", "to_dot"]
+__all__ = [
+    "count_variables_by_type",
+    "format_variable_map",
+    "format_variables",
+    "log_variables",
+    "summarize_variables",
+    "summary",
+    "to_dot",
+]

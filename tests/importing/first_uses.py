@@ -1,48 +1,30 @@
-"""Ways to use the library before any more of it has been imported. Run as a script.
+"""Ways to use the library before its lazy packages have been imported. Run as a script.
 
 Each runs in a fork of a process that has only imported `sestet`. It prints what each raised.
 """
 
 import concurrent.futures
-import functools
 import importlib
-import inspect
 import json
 import os
-import pickle
 import pkgutil
 import sys
 import tempfile
 import threading
 import traceback
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet import _moved, _on_demand
 from sestet._core import pickling
 
-SOURCE = Path(snt.__file__).parent
+LAZY = {"checkpoints", "compat", "nets", "report", "sonnet1"}
 
 
-def library_files():
-    """The dotted paths of the library's files and folders, other than private ones."""
-    paths = [file.relative_to(SOURCE).with_suffix("").parts for file in SOURCE.rglob("*.py")]
-    paths = [path[:-1] if path[-1] == "__init__" else path for path in paths]
-    public = [path for path in paths if path and not any(part[0] == "_" for part in path)]
-    imported_whole = ("compat", "keras", "sonnet1")
-    return sorted(".".join(path) for path in public if path[0] not in imported_whole)
-
-
-def imported():
-    return {
-        name.removeprefix("sestet.")
-        for name, module in sys.modules.items()
-        if name.startswith("sestet.") and hasattr(module, "__file__")
-    }
+def imported_lazy_packages():
+    return {name for name in LAZY if f"sestet.{name}" in sys.modules}
 
 
 def failure_in_a_fork(function):
@@ -60,66 +42,28 @@ def failure_in_a_fork(function):
         return f"The process ended with status {status}." if status else report.read()
 
 
-def only_what_is_used_is_imported():
-    def folders():
-        return {name.partition(".")[0] for name in imported() if "." in name} - {"_core"}
-
-    inspect.getmodule(compile("", "nowhere.py", "exec"))  # It looks at every module.
-    assert not folders()
+def a_lazy_package_is_imported_at_its_first_use():
+    assert set(snt.__all__) <= set(dir(snt))
+    assert not imported_lazy_packages()
     assert snt.nets.MLP([2])(tf.ones([1, 3])).shape == (1, 2)
-    assert folders() == {"layers", "nets"}
-    assert not {"layers.conv", "nets.transformer"} & imported()
+    assert "nets" in imported_lazy_packages()
+    for name in sorted(LAZY):
+        assert getattr(snt, name) is sys.modules[f"sestet.{name}"]
 
 
-def vars_and_dir_have_every_export():
-    for folder in (snt.rnn, snt.custom_getters, snt.nets, snt):
-        assert set(folder.__all__) <= set(vars(folder))
-    assert set(snt.checkpoints.__all__) <= set(dir(snt.checkpoints))
-    assert "compat" not in imported()
-
-
-def _reach(path):
-    found = functools.reduce(getattr, path.split("."), snt)
-    assert found is sys.modules[f"sestet.{path}"]
-
-
-def each_file_can_be_the_first_and_is_an_attribute():
-    paths = [*library_files(), *_moved.MOVED]
-    failures = {path: failure_in_a_fork(functools.partial(_reach, path)) for path in paths}
-    assert not any(failures.values()), {path: text for path, text in failures.items() if text}
-
-
-def former_files_have_their_names():
-    from sestet.call_time import use_getter
-    from sestet.checkpoints.weights import save_weights
-
-    from sestet.rnn import hidden
-
-    assert (use_getter, save_weights, hidden.GRU) == (snt.use_getter, snt.save_weights, snt.GRU)
-    assert pickle.loads(b"csestet.layers.conv.dense\nConv2D\n.") is snt.Conv2D
-    assert pkgutil.resolve_name("sestet.custom_getters.low_rank:lora") is snt.custom_getters.lora
-    starred = {}
-    exec("from sestet.gradients import *", starred)
-    assert starred["clip_gradient"] is snt.clip_gradient
-    assert "format_variables" in dir(snt.tables)
-
-
-def other_names_are_missing_attributes():
-    for space in (snt, snt.layers, snt.call_time):
-        for name in ("nothing", "__pycache__", "conv.conv", ""):
-            with pytest.raises(AttributeError, match=f"'{space.__name__}' has no attribute"):
-                getattr(space, name)
+def no_export_registers_the_keras_layer():
+    exec("from sestet import *", {})
+    assert "sestet.interop.module_layer" not in sys.modules
 
 
 def a_pickle_may_hold_any_kind():
-    assert "lora" not in pickling._classes
-    assert type(snt._unpickle("lora", 1)) is type(snt.custom_getters.lora(2))
-    known = set(pickling._classes)
-    for path in library_files():
-        importlib.import_module(f"sestet.{path}")
-    assert set(pickling._classes) == known
     with pytest.raises(snt.NotSupportedError, match=r"'hologram'.*Upgrade"):
         snt._unpickle("hologram", 1)
+    searched = set(pickling._classes)
+    for file in pkgutil.walk_packages(snt.__path__, "sestet."):
+        if not file.name.startswith(("sestet.compat", "sestet.__main__")):
+            importlib.import_module(file.name)
+    assert set(pickling._classes) == searched
 
 
 def a_keras_file_may_name_any_module():
@@ -132,7 +76,7 @@ def importing_everything_is_silent_and_adds_no_op():
     with tf.Graph().as_default() as graph, tempfile.TemporaryFile() as said:
         os.dup2(said.fileno(), 1)
         os.dup2(said.fileno(), 2)
-        _on_demand.import_all(snt)
+        exec("from sestet import *", {})
         sys.stdout.flush()
         assert not said.tell()
     assert not graph.get_operations()
@@ -141,44 +85,29 @@ def importing_everything_is_silent_and_adds_no_op():
 
 def the_first_use_may_be_in_a_trace():
     def build(x):
-        ones = {"w": tf.ones_initializer()}
-        return snt.Linear(2, initializers=ones, custom_getter=snt.custom_getters.lora(1))(x)
+        return snt.nets.MLP([2], initializers={"w": tf.ones_initializer()})(x)
 
     net = snt.Module(build)
     np.testing.assert_array_equal(tf.function(net)(tf.ones([1, 3])), [[3, 3]])
     np.testing.assert_array_equal(net(tf.ones([1, 3])), [[3, 3]])
 
 
-def _race(statements):
-    sys.setswitchinterval(1e-6)
-    start = threading.Barrier(len(statements))
-
-    def run(statement):
-        start.wait()
-        exec(statement, {"snt": snt, "pickle": pickle})
-
-    with concurrent.futures.ThreadPoolExecutor(len(statements)) as threads:
-        list(threads.map(run, statements))
-
-
 def threads_may_race_to_the_first_use():
-    statements = [
-        *("snt.LSTM", "from sestet.rnn.lstm import LSTM", "from sestet.rnn import GRU"),
-        *("snt.custom_getters.lora", "snt.merge_lora", "snt.transforms.attaching"),
-        *("snt.layers.spectral_norm", "snt.nets.ResNet", "snt.copy_variables", "vars(snt)"),
-        r"pickle.loads(b'csestet.layers.conv.conv\nConv2D\n.')",
-        r"pickle.loads(b'csestet.layers.conv.depthwise\nDepthwiseConv2D\n.')",
-    ]
-    for _ in range(5):
-        assert not (failure := failure_in_a_fork(functools.partial(_race, statements))), failure
+    names = ["nets", "load_weights", "save_weights", "copy_variables", "summary", "log_variables"]
+    sys.setswitchinterval(1e-6)
+    start = threading.Barrier(len(names))
+
+    def use(name):
+        start.wait()
+        return getattr(snt, name)
+
+    with concurrent.futures.ThreadPoolExecutor(len(names)) as threads:
+        assert list(threads.map(use, names)) == [getattr(snt, name) for name in names]
 
 
 USES = [
-    only_what_is_used_is_imported,
-    vars_and_dir_have_every_export,
-    each_file_can_be_the_first_and_is_an_attribute,
-    former_files_have_their_names,
-    other_names_are_missing_attributes,
+    a_lazy_package_is_imported_at_its_first_use,
+    no_export_registers_the_keras_layer,
     a_pickle_may_hold_any_kind,
     a_keras_file_may_name_any_module,
     importing_everything_is_silent_and_adds_no_op,

@@ -17,25 +17,18 @@ A distribution is any object with `sample()`, `mean()` and `log_prob(value)`, su
 TensorFlow Probability. The library itself does not need that package.
 """
 
-from typing import TYPE_CHECKING
-
-from ... import _on_demand
-
-if TYPE_CHECKING:
-    from .builders import (
-        adaptive_gaussian_prior_builder,
-        analytic_kl_builder,
-        diagonal_gaussian_posterior_builder,
-        fixed_gaussian_prior_builder,
-        inverse_softplus,
-        scale_variable_initializer,
-        stochastic_kl_builder,
-    )
-    from .getter import bayes_by_backprop_getter
-    from .ledger import get_total_kl_cost, get_variable_metadata
-    from .weight import EstimatorModes
-
-_on_demand.defer_imports()
+from .builders import (
+    adaptive_gaussian_prior_builder,
+    analytic_kl_builder,
+    diagonal_gaussian_posterior_builder,
+    fixed_gaussian_prior_builder,
+    inverse_softplus,
+    scale_variable_initializer,
+    stochastic_kl_builder,
+)
+from .getter import bayes_by_backprop_getter
+from .ledger import get_total_kl_cost, get_variable_metadata
+from .weight import EstimatorModes
 
 __all__ = [
     "EstimatorModes",

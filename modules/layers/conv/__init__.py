@@ -1,32 +1,25 @@
 """Convolutions over one to three spatial axes."""
 
-from typing import TYPE_CHECKING
-
-from ... import _on_demand
-
-if TYPE_CHECKING:
-    from .conv import (
-        CausalConv1D,
-        Conv1D,
-        Conv1DTranspose,
-        Conv2D,
-        Conv2DTranspose,
-        Conv3D,
-        Conv3DTranspose,
-    )
-    from .depthwise import DepthwiseConv2D, InPlaneConv2D, SeparableConv1D, SeparableConv2D
-    from .padding import (
-        CAUSAL,
-        CONSTANT_PADDING,
-        FULL,
-        REFLECT_PADDING,
-        REVERSE_CAUSAL,
-        SAME,
-        SYMMETRIC_PADDING,
-        VALID,
-    )
-
-_on_demand.defer_imports()
+from .conv import (
+    CausalConv1D,
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+)
+from .depthwise import DepthwiseConv2D, InPlaneConv2D, SeparableConv1D, SeparableConv2D
+from .padding import (
+    CAUSAL,
+    CONSTANT_PADDING,
+    FULL,
+    REFLECT_PADDING,
+    REVERSE_CAUSAL,
+    SAME,
+    SYMMETRIC_PADDING,
+    VALID,
+)
 
 __all__ = [
     "CAUSAL",

@@ -1,17 +1,10 @@
 """Layers that normalise their inputs or keep running statistics of them."""
 
-from typing import TYPE_CHECKING
-
-from ... import _on_demand
-
-if TYPE_CHECKING:
-    from .batch_norm import BatchNorm, BatchNormV2
-    from .group_norm import GroupNorm, InstanceNorm
-    from .layer_norm import LayerNorm
-    from .moving_average import MovingAverage
-    from .rms_norm import RMSNorm
-
-_on_demand.defer_imports()
+from .batch_norm import BatchNorm, BatchNormV2
+from .group_norm import GroupNorm, InstanceNorm
+from .layer_norm import LayerNorm
+from .moving_average import MovingAverage
+from .rms_norm import RMSNorm
 
 __all__ = [
     "BatchNorm",
