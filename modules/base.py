@@ -48,9 +48,7 @@ _Class = TypeVar("_Class", bound=type)
 meta_graph.register()
 
 
-def _document_call(
-    build: Callable[..., Nest], short_cut: Callable[..., tf.Tensor | None] | None = None
-) -> Callable[..., Nest]:
+def _document_call(build: Callable[..., Nest]) -> Callable[..., Nest]:
     """The `__call__` of a class, with the signature and docstring of its `_build`."""
 
     @tf_functions.hidden_from_autograph
@@ -60,11 +58,6 @@ def _document_call(
                 return self._call_in_scope(self._build, args, kwargs)
         if self._graph_function is not None:
             return self._graph_function(*args, **kwargs)
-        if short_cut and len(args) == 1 and not kwargs:
-            inputs = fast_path.short_cut_input(self, args[0])
-            if inputs is not None and (outputs := short_cut(self, inputs)) is not None:
-                self._initialized_scope().note_use(context.current())
-                return outputs
         return self._call_in_scope(self._build, args, kwargs)
 
     __call__.__doc__ = build.__doc__
@@ -157,7 +150,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     def __init_subclass__(cls, **kwargs: Argument) -> None:
         super().__init_subclass__(**kwargs)
         cls._original_build = cls._build
-        cls._documented_call = _document_call(cls._build, vars(cls).get("_eager_short_cut"))
+        cls._documented_call = _document_call(cls._build)
 
     @staticmethod
     def _variant_of(cls: _Class) -> _Class:

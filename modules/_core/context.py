@@ -53,6 +53,7 @@ class Call:
         graph: The default graph at the start of the call.
         scope_state: Has the variable scope that is current in the call, as `current_scope`.
         counts: How often the call has constructed or asked for each name.
+        weights: The weights that layers have read in the outermost call, with the rules then.
         is_first: No call of the method has succeeded yet.
         fixes_variables: If it succeeds, the calls after it are later calls.
         is_later_call: The first call is over, so there may be no new trainable variables.
@@ -63,7 +64,7 @@ class Call:
 
     __slots__ = (
         *("parent", "scope", "owner", "method", "variable_scope", "rules", "counts"),
-        *("is_later_call", "graph", "scope_state", "_interrupted", "_saved", "__dict__"),
+        *("is_later_call", "graph", "scope_state", "_interrupted", "_saved", "weights", "__dict__"),
     )
     # Most calls leave these as they are, and are quicker for not setting them.
     reading = Reading()
@@ -88,6 +89,7 @@ class Call:
         self.method, self.variable_scope, self.is_later_call = method, variable_scope, False
         self.rules: Rules = parent.rules if parent else Rules()
         self.counts: dict[Hashable, int] = {}
+        self.weights: dict[Hashable, Any] = parent.weights if parent and parent.scope else {}
 
     @property
     def depth(self) -> int:
@@ -245,6 +247,7 @@ class Snapshot:
     def __init__(self, variable_scope: VariableScope | None = None) -> None:
         self.call = _thread.call
         self.rules, self._call_counts = self.call.rules, dict(self.call.counts)
+        self._weights = dict(self.call.weights)
         self._scope = copy.copy(variable_scope or tf_scopes.current_scope())
         self._scope.reuse_variables()
         self._scope_counts = tf_scopes.current_counts()
@@ -257,6 +260,7 @@ class Snapshot:
         call = Call(first.parent, first.scope, first.owner, first.method, copy.copy(self._scope))
         call.rules, call.counts, call.is_later_call = self.rules, dict(self._call_counts), True
         call.visit, call.start, call.scope_counts = first.visit, first.start, self._scope_counts
+        call.weights = dict(self._weights)
         policy.entering(call.owner)
         with (
             call,

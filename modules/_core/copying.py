@@ -13,7 +13,6 @@ import wrapt
 from .. import errors
 from . import holdings, pickling, variables
 from .holdings import HasScope
-from .last_weight import InTrace
 from .lazy import LazyWeight
 from .private_tf import tf_functions, tf_variables
 from .store import StoredVariable, Usage
@@ -73,6 +72,8 @@ def set_state(owner: HasScope, state: dict[str, Any]) -> None:
     pickling.check_version(record["version"])
     if record["version"] == 1:
         pickling.upgrading().upgrade_module(owner, attributes)
+    if record["version"] <= 2 and getattr(owner, "_weight_attributes", None):
+        pickling.upgrading().drop_kept_weights(owner, attributes, record["scope"])
     for layer, storage in record["keras"]:
         _set_storage(layer, storage)
     _set_attributes(owner, {**attributes, "_module_scope": record["scope"]})
@@ -90,7 +91,7 @@ def _attributes(owner: HasScope) -> dict[str, Any]:
 def _is_of_one_call(value: object) -> bool:
     if type(value) is tuple:
         return any(map(_is_of_one_call, value))
-    return tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight | InTrace)
+    return tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight)
 
 
 def _set_attributes(owner: HasScope, attributes: dict[str, Any]) -> None:

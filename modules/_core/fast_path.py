@@ -1,20 +1,17 @@
 """When a call may skip the general path, because nothing could tell the difference.
 
-Three things do. `add_variable` takes a known variable straight from the module's usage. A class
-may define `_eager_short_cut(inputs)`, which runs without the module's scope, and returns what
-`_build` would or None. A recurrent core may take a whole sequence at once. Subclasses inherit
-neither of the last two.
+There are two fast paths. `add_variable` takes a variable that the module already has straight from
+its usage, and a recurrent core may take a whole sequence at once, which subclasses do not inherit.
 """
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from . import context
 from .getters import steadiness_of
-from .hints import DTypeLike, ShapeLike, TensorLike
-from .private_tf import tf_ops, tf_scopes
+from .hints import DTypeLike, ShapeLike
+from .private_tf import tf_scopes
 from .rules import DIRECT
 from .scope import ModuleScope
 from .store import Usage
@@ -34,14 +31,8 @@ def _is_plain(module: Any, call: context.Call) -> bool:
     return is_original and (not observers or all(hasattr(x, "may_miss_calls") for x in observers))
 
 
-def is_open(module: Any) -> bool:
-    """Whether a call would run the class's own `_build`, with no getter, transform or observer."""
-    call, scope = context.current(), module._module_scope
-    return _reads_directly(scope.variable_scope, scope.usage, call) and _is_plain(module, call)
-
-
 def may_read_once(module: Any) -> bool:
-    """`is_open`, but for getters that would give every step of an unroll the same weights."""
+    """Whether each step of an unroll would run the class's own `_build` on the same weights."""
     call, scope = context.current(), module._module_scope
     rules = call.rules
     if rules.interceptors or rules.policy is not DIRECT or not _is_plain(module, call):
@@ -49,16 +40,6 @@ def may_read_once(module: Any) -> bool:
     getters = with_those_in_force(scope.variable_scope.getter.getters)
     getters += [each for name in scope.usage.attached for each in attached_to(scope.usage, name)]
     return steadiness_of(getters) is True or bool(rules.reads and rules.reads.shares_all())
-
-
-def short_cut_input(module: Any, inputs: TensorLike) -> tf.Tensor | None:
-    """`inputs` as a tensor, if it is float32 and the call is a later, eager one that `is_open`."""
-    if not (module._is_connected and module._graph is None and tf.executing_eagerly()):
-        return None
-    if type(inputs) is np.ndarray and inputs.dtype == np.float32:
-        inputs = tf.constant(inputs)
-    suits = type(inputs) is tf_ops.EagerTensor and inputs.dtype is tf.float32
-    return inputs if suits and is_open(module) else None
 
 
 def known_variable(

@@ -10,10 +10,8 @@ from . import context, getters, lookup, naming, seeds
 from .asked import Asked
 from .context import Call, Reading
 from .hints import Argument, Weight
-from .lazy import LazyWeight
 from .private_tf import tf_graphs, tf_scopes, tf_variables
 from .rules import WITHOUT_DROPOUT, Assign, Policy
-from .scope import ModuleScope
 from .store import StoredVariable, Usage
 from .store_scope import StoreGetter, StoreScope, watch_opening
 from .virtual import Description, Virtual
@@ -111,42 +109,6 @@ def ask_again(usage: Usage, asked: Asked, may_create: bool = False, **more: Argu
         call.is_later_call = not may_create
         reading = Reading(asked.name, asked.role, may_share=True)
         return getters.read_as(reading, tf.compat.v1.get_variable, leaf, **options)
-
-
-def present_weight(scope: ModuleScope, key: str, kept: Weight | None) -> Weight:
-    """The weight called `key` as the getters give it now. The last call got `kept`."""
-    call, usage, name = context.current(), scope.usage, naming.join(scope.name, key)
-    asked = next((each for each in usage.asked.values() if each.name == name), None)
-    if asked is None or _is_still_good(kept, usage, asked, call):
-        return kept
-    in_program = call.scope is not None or tf.inside_function()
-    graph = next((each.graph for each in usage.variables.values()), None)
-    with tf_graphs.inside(graph), looking(with_dropout=in_program):
-        weight = ask_again(usage, asked)
-        return weight.dense() if isinstance(weight, LazyWeight) and not in_program else weight
-
-
-def _is_still_good(kept: Weight | None, usage: Usage, asked: Asked, call: Call) -> bool:
-    if kept is None:
-        return False
-    if not (usage.attached or call.rules.change_reads or asked.getter is None):
-        stored = usage.variables.get(asked.name)
-        is_row = stored and stored.layers and isinstance(kept, tf_variables.StandIn)
-        if stored and not asked.getter.changes_reads and (kept is stored.value or is_row):
-            return True
-    if usage.run < usage.getters_changed:
-        return False
-    # A tensor of graph mode is computed anew in each run of the session.
-    place = getattr(kept, "place", None) or _place_of(kept)
-    if place.graph is not None and not place.graph.building_function:
-        return place.old_control_flow in (None, tf_graphs.here().old_control_flow)
-    # A weight that is tied within one call has to be the same sample in both of its uses.
-    is_same_run = call.scope is not None and call.scope.usage.run == usage.run
-    return is_same_run and not isinstance(kept, tf.Variable) and place.is_around_here()
-
-
-def _place_of(weight: Weight) -> tf_graphs.Place:
-    return tf_graphs.place_of(weight) if isinstance(weight, tf.Tensor) else tf_graphs.Place(None)
 
 
 @contextlib.contextmanager

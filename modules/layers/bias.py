@@ -11,6 +11,7 @@ from .._core.private_tf import tf_ops
 from ..base import Transposable
 from . import checks
 from .shapes import known_rank
+from .tied_weights import WeightAttribute
 from .weighted import ByKey, WeightedModule
 
 Shape = Sequence[int | None]
@@ -45,6 +46,7 @@ class AddBias(WeightedModule, Transposable):
 
     POSSIBLE_INITIALIZER_KEYS = frozenset({"b"})
 
+    _b = WeightAttribute("b")
     _sizes: tuple[int, ...] | None = None  # Of the bias.
 
     def __init__(
@@ -69,7 +71,6 @@ class AddBias(WeightedModule, Transposable):
         self._output_shape = output_shape
         self._bias_dims = None if bias_dims is None else list(bias_dims)
         self._input_shape: StaticShape | None = None
-        self._b: Weight | None = None
 
     def _build(self, inputs: TensorLike, multiplier: Scalar = 1) -> tf.Tensor:
         """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
@@ -82,7 +83,7 @@ class AddBias(WeightedModule, Transposable):
         b = self._weight("b", "bias", self._sizes, inputs.dtype.base_dtype, initializers.zeros)
         is_one = isinstance(multiplier, int) and multiplier == 1
         outputs = tf_ops.add(inputs, b if is_one else checks.as_tensor(b) * multiplier)
-        self._b, self._input_shape = b, shape
+        self._input_shape = shape
         return outputs
 
     def _checked_shape(self, inputs: tf.Tensor) -> StaticShape:
@@ -134,7 +135,7 @@ class AddBias(WeightedModule, Transposable):
     @property
     def b(self) -> Weight:
         """The bias, as the getters give it."""
-        return self._present_weight("b", self._b)
+        return self._present_weight("b")
 
     @property
     def input_shape(self) -> StaticShape | None:

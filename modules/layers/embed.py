@@ -13,6 +13,7 @@ from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
 from ..transforms import gradients
 from . import checks
+from .tied_weights import WeightAttribute
 from .weighted import ByKey, WeightedModule
 
 
@@ -59,6 +60,7 @@ class Embed(WeightedModule):
     EMBEDDINGS = "embeddings"
     POSSIBLE_INITIALIZER_KEYS = frozenset({EMBEDDINGS})
 
+    _embeddings = WeightAttribute(EMBEDDINGS)
     _partition_strategy: str | None = None
     _has_plain_look_up = False  # If so, and no strategy is given, TensorFlow's look-up decides.
 
@@ -116,7 +118,6 @@ class Embed(WeightedModule):
         self._embed_dim = self._chosen_dim(embed_dim)
         self._densify_gradients = densify_gradients
         self._trainable = trainable
-        self._embeddings: Weight | None = None
 
     def _chosen_dim(self, embed_dim: int | None) -> int:
         if embed_dim is None:
@@ -150,7 +151,7 @@ class Embed(WeightedModule):
             )
         start = _standard_normal if self._existing_vocab is None else self._existing_vocab
         shape = self._vocab_size, self._embed_dim
-        table = self._embeddings = self._weight(
+        table = self._weight(
             self.EMBEDDINGS, "embedding", shape, self._dtype, start, trainable=self._trainable
         )
         if self._densify_gradients:
@@ -225,4 +226,4 @@ class Embed(WeightedModule):
     @property
     def embeddings(self) -> Weight:
         """The table, as the getters give it."""
-        return self._present_weight(self.EMBEDDINGS, self._embeddings)
+        return self._present_weight(self.EMBEDDINGS)

@@ -7,12 +7,12 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import fast_path
 from .._core.hints import CustomGetter, Weight
 from .._core.private_tf import tf_ops
 from ..base import Transposable
 from . import checks
 from .shapes import sizes_of
+from .tied_weights import WeightAttribute
 from .weighted import ByKey, WeightedModule
 
 
@@ -33,6 +33,9 @@ class Linear(WeightedModule, Transposable):
     >>> linear.w.shape
     TensorShape([3, 4])
     """
+
+    _w = WeightAttribute("w")
+    _b = WeightAttribute("b")
 
     def __init__(
         self,
@@ -57,9 +60,6 @@ class Linear(WeightedModule, Transposable):
         self._use_bias = use_bias
         self._allow_many_batch_dims = allow_many_batch_dims
         self._input_shape: Any = None
-        self._w: Weight | None = None
-        self._b: Weight | None = None
-        self._plain_weights: tuple[Weight, Weight | None] | None = None
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
@@ -84,20 +84,8 @@ class Linear(WeightedModule, Transposable):
         # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
         # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
         outputs = outputs if b is None else tf_ops.add(outputs, b)
-        self._w, self._b, self._input_shape = w, b, shape
-        are_whole = isinstance(w, tf.Variable) and (b is None or isinstance(b, tf.Variable))
-        if dtype is tf.float32 and are_whole and fast_path.is_open(self):
-            self._plain_weights = w, b
-        return outputs
-
-    def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
-        """Reuses the weights of an earlier call that involved no getter. See `fast_path`."""
-        shape = tf_ops.static_shape(inputs)
-        if self._plain_weights is None or shape[1:] != self._input_shape[-1:]:
-            return None
-        w, b = self._w, self._b = self._plain_weights
         self._input_shape = shape
-        return tf_ops.affine(inputs, w, b)
+        return outputs
 
     def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:
         if sizes is None:
@@ -145,7 +133,7 @@ class Linear(WeightedModule, Transposable):
     @property
     def w(self) -> Weight:
         """The weight matrix, as the getters give it."""
-        return self._present_weight("w", self._w)
+        return self._present_weight("w")
 
     @property
     def b(self) -> Weight:
@@ -153,7 +141,7 @@ class Linear(WeightedModule, Transposable):
         self._ensure_is_connected()
         if not self._use_bias:
             raise AttributeError(f"{self.scope_name} has no b: it was made with use_bias=False.")
-        return self._present_weight("b", self._b)
+        return self._present_weight("b")
 
     def clone(self, name: str | None = None) -> "Linear":
         """A module with the same arguments and its own variables."""

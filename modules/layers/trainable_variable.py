@@ -9,6 +9,7 @@ from .. import initializers
 from .._core.hints import CustomGetter, Weight
 from .._core.lazy import LazyWeight
 from . import checks
+from .tied_weights import WeightAttribute
 from .weighted import ByKey, WeightedModule
 
 
@@ -22,6 +23,8 @@ class TrainableVariable(WeightedModule):
     """
 
     POSSIBLE_INITIALIZER_KEYS = frozenset({"w"})
+
+    _w = WeightAttribute("w")
 
     def __init__(
         self,
@@ -45,7 +48,6 @@ class TrainableVariable(WeightedModule):
             raise TypeError(f"{self.scope_name}: shape must list known sizes, but got {shape!r}.")
         self._shape = tuple(checks.as_size(size, "each size in shape", self) for size in sizes)
         self._dtype = tf.as_dtype(dtype)
-        self._w: Weight | None = None
 
     def _build(self) -> Weight:
         """Returns the weight."""
@@ -55,10 +57,10 @@ class TrainableVariable(WeightedModule):
                 "Pass initializers={'w': ...}."
             )
         default = initializers.fan_in_normal(math.prod(self._shape))
-        w = self._w = self._weight("w", None, self._shape, self._dtype, default)
+        w = self._weight("w", None, self._shape, self._dtype, default)
         return w.dense() if isinstance(w, LazyWeight) else w
 
     @property
     def w(self) -> Weight:
         """The weight, as the getters give it."""
-        return self._present_weight("w", self._w)
+        return self._present_weight("w")

@@ -1,9 +1,9 @@
 """The base of modules that take dicts of initializers, partitioners and regularizers."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-from .._core import fast_path, rereading
+from .._core import fast_path
 from .._core.hints import (
     Argument,
     CustomGetter,
@@ -13,11 +13,10 @@ from .._core.hints import (
     TensorLike,
     Weight,
 )
-from .._core.last_weight import LastWeight
 from .._core.roles import Role
 from .._core.signatures import assignable
 from ..base import AbstractModule
-from . import checks
+from . import checks, tied_weights
 
 ByKey = Mapping[str, Any] | None
 
@@ -25,14 +24,7 @@ ByKey = Mapping[str, Any] | None
 class WeightedModule(AbstractModule):
     """Checks the three dicts against `keys`, and applies them to the weights of those names."""
 
-    # What the last call got for each weight. The properties decide whether it is still good.
-    _w = LastWeight()
-    _b = LastWeight()
-    _embeddings = LastWeight()
-    _gamma = LastWeight()
-    _beta = LastWeight()
-    _moving_mean = LastWeight()
-    _moving_variance = LastWeight()
+    _weight_attributes: ClassVar[Mapping[str, tied_weights.WeightAttribute]] = {}  # By key.
 
     def __init__(
         self,
@@ -62,24 +54,30 @@ class WeightedModule(AbstractModule):
         **options: Argument,
     ) -> Weight:
         """The variable called `key`, made with what the user gave for that key."""
-        known = fast_path.known_variable(self._initialized_scope(), key, shape, dtype)
-        if known is not None:
-            return known
-        return self.add_variable(
-            key,
-            shape,
-            dtype,
-            initializer=self._initializers.get(key, default_initializer),
-            regularizer=self._regularizers.get(key),
-            partitioner=self._partitioners.get(key),
-            role=role,
-            **options,
-        )
+        weight = fast_path.known_variable(self._initialized_scope(), key, shape, dtype)
+        if weight is None:
+            weight = self.add_variable(
+                key,
+                shape,
+                dtype,
+                initializer=self._initializers.get(key, default_initializer),
+                regularizer=self._regularizers.get(key),
+                partitioner=self._partitioners.get(key),
+                role=role,
+                **options,
+            )
+        if attribute := self._weight_attributes.get(key):
+            self.__dict__.pop(attribute.name, None)  # What a subclass assigned is out of date.
+            tied_weights.remember(self, key, weight)
+        return weight
 
-    def _present_weight(self, key: str, kept: Weight | None) -> Weight:
-        """For a property: the weight `key` as the getters give it now. The last call got `kept`."""
+    def _present_weight(self, key: str) -> Weight:
+        """For a public property: the weight called `key`, as the getters give it now."""
         self._ensure_is_connected()
-        return rereading.present_weight(self._initialized_scope(), key, kept)
+        weight = tied_weights.present_weight(self, key)
+        if weight is None and (attribute := self._weight_attributes.get(key)):
+            return attribute.assigned(self, key)  # A subclass has made it under another name.
+        return weight
 
     def _weight_options(self) -> dict[str, Any]:
         """The three dicts as keyword arguments, for a child, clone or transpose."""

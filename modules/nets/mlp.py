@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 
-from .._core import fast_path, flags, noise
+from .._core import flags, noise
 from .._core.hints import CustomGetter, Flag, Scalar, StaticShape
 from .._core.private_tf import tf_ops
 from ..base import Transposable
@@ -94,19 +94,6 @@ class MLP(WeightedModule, Transposable):
                 if self._use_dropout:
                     outputs = noise.dropout(outputs, _rate(dropout_keep_prob, outputs), is_training)
                 outputs = tf_ops.activate(self._activation, outputs)
-        return outputs
-
-    def _eager_short_cut(self, inputs: tf.Tensor) -> tf.Tensor | None:
-        """Chains the layers' short cuts. Only for ReLU: other activations might need the scope."""
-        if self._activation is not tf.nn.relu or self._use_dropout:
-            return None
-        outputs, last = inputs, self._layers[-1]
-        for layer in self._layers:
-            plain = type(layer) is Linear and fast_path.is_open(layer)
-            if not plain or (outputs := layer._eager_short_cut(outputs)) is None:
-                return None
-            if layer is not last or self._activate_final:
-                outputs = tf_ops.activate(tf.nn.relu, outputs)
         return outputs
 
     @property

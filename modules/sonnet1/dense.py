@@ -20,7 +20,6 @@ class Linear(linear.Linear, AbstractModule):
     """`sestet.Linear`, which refuses inputs of rank 3 or more unless it is told to take them."""
 
     __init__ = with_defaults(linear.Linear.__init__, allow_many_batch_dims=False)
-    _eager_short_cut = linear.Linear._eager_short_cut
 
     def _check_shape(self, sizes: tuple[Any, ...] | None) -> None:
         if sizes is not None and len(sizes) < 2 and self._allow_many_batch_dims:

@@ -36,3 +36,17 @@ def upgrade_module(module: object, attributes: dict[str, Any]) -> None:
         if upgrade := vars(counterpart_of(cls)).get("_upgrade"):
             upgrade(attributes)
     module.__class__ = as_it_was(type(module))
+
+
+def drop_kept_weights(module: Any, attributes: dict[str, Any], scope: Any) -> None:
+    """Drops the weights of a layer's last call, which formats 1 and 2 kept in `_w` and the like.
+
+    They stay until the next call if a subclass may have assigned them, or if the pickle is too old
+    to have the requests with which the layer could ask for them again.
+    """
+    attributes.pop("_plain_weights", None)
+    is_ours = type(module)._build.__module__.split(".")[0] == __name__.split(".")[0]
+    has_requests = bool(getattr(getattr(scope, "usage", None), "asked", None))
+    for attribute in module._weight_attributes.values():
+        if (is_ours and has_requests) or attributes.get(attribute.name) is None:
+            attributes.pop(attribute.name, None)

@@ -71,12 +71,6 @@ def static_shape(tensor: tf.Tensor) -> Any:
     return tensor._shape_tuple()
 
 
-def affine(inputs: tf.Tensor, w: tf.Variable, b: tf.Variable | None) -> tf.Tensor:
-    """`inputs @ w + b` for a matrix of inputs, where `b` is a vector or None."""
-    outputs = _mat_mul(inputs, w)
-    return outputs if b is None else bias_add(outputs, b)
-
-
 def matmul(x: tf.Tensor, w: Weight) -> tf.Tensor:
     """`tf.matmul`."""
     if are_plain(x, w) and len(w.shape) == 2:

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..._core.hints import CustomGetter, Weight
+from ..tied_weights import WeightAttribute
 from ..weighted import ByKey
 from . import ops
 from .arguments import Channels, Sizes, given, positive_int
@@ -26,12 +27,12 @@ class _Multiplying(ForwardConvolution):
             )
         self._channel_multiplier = multiplier
 
-    def _depthwise(self, key: str, inputs: tf.Tensor, channels: int) -> tuple[tf.Tensor, Weight]:
-        """The filtered channels, and the filter."""
+    def _depthwise(self, key: str, inputs: tf.Tensor, channels: int) -> tf.Tensor:
+        """Filters each channel with the weight called `key`."""
         kernel = (1, *self._kernel_shape)[-2:]
         shape = (*kernel, channels, self._channel_multiplier)
         w = self._filter(key, shape, inputs, math.prod(kernel), output_axes=(-2, -1))
-        return ops.convolve_depthwise(inputs, w, self._stride, self._rate, self._conv_op_padding), w
+        return ops.convolve_depthwise(inputs, w, self._stride, self._rate, self._conv_op_padding)
 
     @property
     def channel_multiplier(self) -> int:
@@ -42,24 +43,24 @@ class _Multiplying(ForwardConvolution):
 class _Separable(_Multiplying):
     """Filters each channel, then mixes the results at each position."""
 
+    _w = WeightAttribute("w_dw", "w_pw")
+
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
         """`w_dw` and `w_pw`, and `b` if there is a bias."""
         return {"w_dw", "w_pw", "b"} if use_bias else {"w_dw", "w_pw"}
 
     def _apply_filter(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
-        filtered, w_dw = self._depthwise("w_dw", inputs, channels)
+        filtered = self._depthwise("w_dw", inputs, channels)
         fan_in = channels * self._channel_multiplier
         w_pw = self._filter("w_pw", (1, 1, fan_in, output_channels), inputs, fan_in)
-        self._w = w_dw, w_pw
         pointwise, ones = tf.squeeze(w_pw, 0) if self._rank == 1 else w_pw, (1,) * self._rank
         return ops.convolve(filtered, pointwise, ones, ones, SAME)
 
     @property
     def w(self) -> tuple[Weight, Weight]:
         """The two filters, as the getters give them."""
-        w_dw, w_pw = self._w or (None, None)
-        return self._present_weight("w_dw", w_dw), self._present_weight("w_pw", w_pw)
+        return self._present_weight("w_dw"), self._present_weight("w_pw")
 
     @property
     def w_dw(self) -> Weight:
@@ -106,8 +107,7 @@ class DepthwiseConv2D(_Multiplying):
         return (input_channels or self.input_channels) * self._channel_multiplier
 
     def _apply_filter(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
-        outputs, self._w = self._depthwise("w", inputs, channels)
-        return outputs
+        return self._depthwise("w", inputs, channels)
 
 
 class InPlaneConv2D(ForwardConvolution):
@@ -144,7 +144,7 @@ class InPlaneConv2D(ForwardConvolution):
 
     def _apply_filter(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
         kernel = self._kernel_shape
-        self._w = w = self._filter("w", (*kernel, 1, 1), inputs, math.prod(kernel))
+        w = self._filter("w", (*kernel, 1, 1), inputs, math.prod(kernel))
         w = tf.tile(w, [1, 1, channels, 1])
         return ops.convolve_depthwise(inputs, w, self._stride, self._rate, self._conv_op_padding)
 

@@ -12,6 +12,7 @@ from ..._core.hints import DTypeLike, Initializer, StaticShape, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import Role
 from .. import checks, keras_masks
+from ..tied_weights import WeightAttribute
 from ..weighted import WeightedModule
 from . import arguments
 from .padding import Padding
@@ -41,6 +42,8 @@ class Convolution(WeightedModule):
         given: The arguments of the public constructor, by name.
     """
 
+    _w = WeightAttribute("w")
+    _b = WeightAttribute("b")
     _rank: ClassVar[int]
     _stride: tuple[int, ...]
     _conv_op_padding: str
@@ -66,8 +69,6 @@ class Convolution(WeightedModule):
         self._groups = checks.as_count(given.get("groups", 1), "groups", self)
         self._use_bias: bool = given["use_bias"]
         self._input_shape: tuple[Any, ...] = ()
-        self._w: Any = None
-        self._b: Weight | None = None
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
@@ -97,7 +98,6 @@ class Convolution(WeightedModule):
                 outputs = tf_ops.bias_add(outputs, b)
             else:  # The gradient of `BiasAdd` adds up in 16 bits, and loses most of a long sum.
                 outputs = tf.cast(tf.cast(outputs, tf.float32) + tf.cast(b, tf.float32), dtype)
-            self._b = b
         if self._channel_index == 1:
             outputs = tf.transpose(outputs, [0, last, *range(1, last)])
         self._input_shape = shape
@@ -109,7 +109,7 @@ class Convolution(WeightedModule):
 
     @abc.abstractmethod
     def _convolve(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
-        """Gets the filter, keeps it in `_w`, and applies it to channels-last inputs."""
+        """Gets the filter, and applies it to channels-last inputs."""
 
     def _filter(
         self,
@@ -235,7 +235,7 @@ class Convolution(WeightedModule):
     @property
     def w(self) -> Weight | tuple[Weight, Weight]:
         """The filter, before any mask, as the getters give it."""
-        return self._present_weight("w", self._w)
+        return self._present_weight("w")
 
     @property
     def b(self) -> Weight:
@@ -243,4 +243,4 @@ class Convolution(WeightedModule):
         self._ensure_is_connected()
         if not self._use_bias:
             raise AttributeError(f"{self.scope_name} has no b: it was made with use_bias=False.")
-        return self._present_weight("b", self._b)
+        return self._present_weight("b")

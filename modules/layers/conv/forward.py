@@ -59,7 +59,7 @@ class ForwardConvolution(Convolution):
     def _apply_filter(self, inputs: tf.Tensor, channels: int, output_channels: int) -> tf.Tensor:
         shape = (*self._kernel_shape, channels // self._groups, output_channels)
         mask = None if self._mask is None else self._mask_for(shape)
-        self._w = w = self._filter("w", shape, inputs, math.prod(shape[:-1]))
+        w = self._filter("w", shape, inputs, math.prod(shape[:-1]))
         if mask is not None:
             w = tf.multiply(w, tf.cast(mask, inputs.dtype.base_dtype))
         steps = self._stride, self._rate, self._conv_op_padding

@@ -84,7 +84,7 @@ class TransposedConvolution(Convolution):
         kernel = (1, *self._kernel_shape) if self._rank == 1 else self._kernel_shape
         shape = (*kernel, output_channels // self._groups, channels)
         fan_in = math.prod(kernel) * channels // self._groups
-        self._w = w = self._filter("w", shape, inputs, fan_in, output_axes=(-2,))
+        w = self._filter("w", shape, inputs, fan_in, output_axes=(-2,))
         axes = list(zip(sizes, self._widths or [0] * self._rank, strict=True))
         padded = [size + 2 * width for size, width in axes] if self._widths else sizes
 

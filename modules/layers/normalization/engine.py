@@ -12,6 +12,7 @@ from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from .. import checks, unused
+from ..tied_weights import WeightAttribute
 from ..weighted import ByKey, WeightedModule
 from . import across_replicas, fused, statistics
 from .statistics import cast
@@ -34,6 +35,10 @@ class BatchNormEngine(WeightedModule):
     POSSIBLE_PARTITIONER_KEYS = frozenset({GAMMA, BETA})
     POSSIBLE_REGULARIZER_KEYS = frozenset({GAMMA, BETA})
 
+    _gamma = WeightAttribute(GAMMA)
+    _beta = WeightAttribute(BETA)
+    _moving_mean = WeightAttribute(MOVING_MEAN)
+    _moving_variance = WeightAttribute(MOVING_VARIANCE)
     _mixes_examples = True
     _cross_replica = False  # Also for a module from a pickle that has no such field.
 
@@ -67,10 +72,6 @@ class BatchNormEngine(WeightedModule):
         self._update_ops_collection = update_ops_collection
         self._fused = fused
         self._cross_replica = cross_replica
-        self._moving_mean: Weight | None = None
-        self._moving_variance: Weight | None = None
-        self._beta: Weight | None = None
-        self._gamma: Weight | None = None
 
     @abc.abstractmethod
     def _variable_shape(self, inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
@@ -145,7 +146,6 @@ class BatchNormEngine(WeightedModule):
         variance = self._weight(
             self.MOVING_VARIANCE, STATE, shape, dtype, initializers.ones, **_MOVING
         )
-        self._moving_mean, self._moving_variance = mean, variance
         return mean, variance
 
     def _batch_or_moving_statistics(
@@ -179,7 +179,6 @@ class BatchNormEngine(WeightedModule):
             gamma = self._weight(
                 self.GAMMA, "scale", shape, dtype, initializers.ones, trainable=self._scale
             )
-        self._gamma, self._beta = gamma, beta
         return gamma, beta
 
     def _where_statistics_move(
@@ -211,30 +210,30 @@ class BatchNormEngine(WeightedModule):
         """A variable as the properties give it."""
         return variable
 
-    def _optional(self, variable: Weight | None, key: str, option: str) -> Weight:
-        if (variable := self._present_weight(key, variable)) is None:
+    def _optional(self, key: str, option: str) -> Weight:
+        if (variable := self._present_weight(key)) is None:
             raise errors.Error(f"{self.scope_name} has no {key}. Construct it with {option}=True.")
         return self._present(variable)
 
     @property
     def moving_mean(self) -> Weight:
         """The moving mean, in a shape that broadcasts against the input."""
-        return self._present(self._present_weight(self.MOVING_MEAN, self._moving_mean))
+        return self._present(self._present_weight(self.MOVING_MEAN))
 
     @property
     def moving_variance(self) -> Weight:
         """The moving variance, in a shape that broadcasts against the input."""
-        return self._present(self._present_weight(self.MOVING_VARIANCE, self._moving_variance))
+        return self._present(self._present_weight(self.MOVING_VARIANCE))
 
     @property
     def beta(self) -> Weight:
         """The offset, in a shape that broadcasts against the input."""
-        return self._optional(self._beta, self.BETA, "offset")
+        return self._optional(self.BETA, "offset")
 
     @property
     def gamma(self) -> Weight:
         """The scale, in a shape that broadcasts against the input."""
-        return self._optional(self._gamma, self.GAMMA, "scale")
+        return self._optional(self.GAMMA, "scale")
 
 
 def broadcast_shape(inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from ... import errors, initializers
 from ..._core.hints import CustomGetter, Scalar, TensorLike, Weight
 from .. import checks, unused
+from ..tied_weights import WeightAttribute
 from ..weighted import ByKey, WeightedModule
 from .statistics import cast, moments, real_elements, standardize, statistics_dtype
 
@@ -37,6 +38,9 @@ class LayerNorm(WeightedModule):
     BETA = "beta"
     POSSIBLE_INITIALIZER_KEYS = frozenset({GAMMA, BETA})
 
+    _gamma = WeightAttribute(GAMMA)
+    _beta = WeightAttribute(BETA)
+
     def __init__(
         self,
         axis: Axes = None,
@@ -61,8 +65,6 @@ class LayerNorm(WeightedModule):
         self._offset = offset
         self._scale = scale
         self._eps = eps
-        self._gamma: Weight | None = None
-        self._beta: Weight | None = None
 
     def _read_axis(self, axis: Axes) -> list[int] | slice | None:
         if axis is None or isinstance(axis, slice):
@@ -97,7 +99,6 @@ class LayerNorm(WeightedModule):
             if self._offset
             else None
         )
-        self._gamma, self._beta = gamma, beta
 
         wide = cast(inputs, dtype)
         mean, variance = moments(wide, axis, real_elements(self, inputs, axis))
@@ -132,9 +133,9 @@ class LayerNorm(WeightedModule):
     @property
     def gamma(self) -> Weight | None:
         """The scale, or None if there is none."""
-        return self._present_weight("gamma", self._gamma)
+        return self._present_weight("gamma")
 
     @property
     def beta(self) -> Weight | None:
         """The offset, or None if there is none."""
-        return self._present_weight("beta", self._beta)
+        return self._present_weight("beta")

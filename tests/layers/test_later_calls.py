@@ -1,4 +1,4 @@
-"""Later eager calls of `Linear` and `MLP` take a short cut, which changes no answer."""
+"""Later eager calls of `Linear` and `MLP` skip some checks, which changes no answer."""
 
 import copy
 import pickle
@@ -8,18 +8,9 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet._core.private_tf import tf_ops
 
 X = tf.constant(np.random.default_rng(0).normal(size=(4, 3)), tf.float32)
 RANDOM_BIAS = {"b": tf.random_normal_initializer()}
-
-
-@pytest.fixture
-def short_cuts(monkeypatch):
-    """Has an entry for each use of the short cut."""
-    calls, affine = [], tf_ops.affine
-    monkeypatch.setattr(tf_ops, "affine", lambda *args: calls.append(1) or affine(*args))
-    return calls
 
 
 def called(cls=snt.Linear, **options):
@@ -41,30 +32,28 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
 
 
-def test_it_follows_the_weights_and_the_batch_size(short_cuts):
+def test_a_call_follows_the_weights_and_the_batch_size():
     linear = called()
     linear.w.assign(linear.w + 1)
     assert_close(linear(X[:1]), by_numpy(linear, X[:1]))
-    assert (linear.input_shape, len(short_cuts)) == ((1, 3), 1)
+    assert linear.input_shape == (1, 3)
 
 
-def test_an_array_is_read_at_the_call(short_cuts):
+def test_an_array_is_read_at_the_call():
     linear, x = called(), X.numpy()
     with tf.GradientTape() as tape:
         outputs = linear(x)
     x[:] = 0
     assert_close(outputs, by_numpy(linear, X))
     assert_close(tape.gradient(outputs, linear.w)[:, 0], X.numpy().sum(0))
-    assert short_cuts
 
 
-def test_without_a_bias(short_cuts):
+def test_without_a_bias():
     linear = called(use_bias=False, initializers=None)
     assert_close(linear(X), X.numpy() @ linear.w.numpy())
-    assert short_cuts
 
 
-def test_first_and_second_derivatives(short_cuts):
+def test_first_and_second_derivatives():
     linear, results = called(), []
     for call in (linear, lambda x: tf.matmul(x, linear.w) + linear.b):
         with tf.GradientTape() as outer:
@@ -77,10 +66,9 @@ def test_first_and_second_derivatives(short_cuts):
         results.append(first + outer.gradient(norm, [X, *linear.variables]))
     for fast, plain in zip(*results, strict=True):
         assert_close(fast, plain)
-    assert short_cuts
 
 
-def test_a_getter_acts_in_its_block_and_no_longer(short_cuts):
+def test_a_getter_acts_in_its_block_and_no_longer():
     linear = snt.Linear(2, initializers=RANDOM_BIAS)
     for _ in range(2):
         with snt.use_getter(double):
@@ -88,7 +76,6 @@ def test_a_getter_acts_in_its_block_and_no_longer(short_cuts):
         assert_close(doubled, 2 * by_numpy(linear, X))
         assert_close(linear(X), by_numpy(linear, X))
         assert isinstance(linear.w, tf.Variable)
-    assert len(short_cuts) == 1
 
 
 def test_a_getter_that_is_set_on_the_scope_later():
@@ -104,12 +91,11 @@ def test_observers_see_the_call():
     assert [subgraph.module for subgraph in seen] == [linear]
 
 
-def test_a_parent_counts_the_variables_of_a_child_that_was_called_before(short_cuts):
+def test_a_parent_counts_the_variables_of_a_child_that_was_called_before():
     linear = called()
     parent = snt.Module(lambda x: linear(x))
     parent(X)
     assert [v.name for v in parent.variables] == ["linear/b:0", "linear/w:0"]
-    assert short_cuts
 
 
 def test_another_build_runs_in_every_call(monkeypatch):
@@ -126,15 +112,14 @@ def test_another_build_runs_in_every_call(monkeypatch):
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_copy_uses_its_own_weights(clone, short_cuts):
+def test_a_copy_uses_its_own_weights(clone):
     linear = called()
     twin, expected = clone(linear), by_numpy(linear, X)
     linear.w.assign(tf.zeros_like(linear.w))
     assert_close(twin(X), expected)
-    assert short_cuts
 
 
-def test_other_inputs_go_the_long_way(short_cuts):
+def test_other_inputs_are_converted_or_refused():
     linear = called()
     for x in (X[None, :3], X.numpy().tolist()):
         assert_close(linear(x), by_numpy(linear, x))
@@ -142,19 +127,18 @@ def test_other_inputs_go_the_long_way(short_cuts):
     for x in (X[0], X[:, :2], tf.cast(X, tf.float64)):
         with pytest.raises((ValueError, snt.IncompatibleShapeError), match="linear"):
             linear(x)
-    assert not short_cuts
 
 
 @pytest.mark.parametrize("activate_final", [False, True])
 @pytest.mark.parametrize(
     ("activation", "in_numpy"), [(tf.nn.relu, lambda x: np.maximum(x, 0)), (tf.tanh, np.tanh)]
 )
-def test_mlp(activation, in_numpy, activate_final, short_cuts):
+def test_mlp(activation, in_numpy, activate_final):
     mlp = snt.nets.MLP([5, 6], activation, activate_final, RANDOM_BIAS)
     mlp(X)
     expected = by_numpy(mlp.layers[1], in_numpy(by_numpy(mlp.layers[0], X[:2])))
     assert_close(mlp(X[:2]), in_numpy(expected) if activate_final else expected)
-    assert (mlp.input_shape, len(short_cuts)) == ((2, 3), 2)
+    assert mlp.input_shape == (2, 3)
     with pytest.raises(snt.IncompatibleShapeError, match="mlp/linear_0"):
         mlp(X[:, :2])
 
@@ -197,7 +181,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-def test_wrappers_give_the_answer_of_plain_ops_and_leave_the_short_cut_right(wrap, short_cuts):
+def test_wrappers_give_the_answer_of_plain_ops_and_leave_later_calls_right(wrap):
     mlp = snt.nets.MLP([5, 2], initializers=RANDOM_BIAS)
     mlp(X)
     weights = b0, w0, b1, w1 = mlp.variables
@@ -208,12 +192,10 @@ def test_wrappers_give_the_answer_of_plain_ops_and_leave_the_short_cut_right(wra
     for actual, expected in zip(wrap(mlp, weights), wrap(plain, weights), strict=True):
         assert_close(actual, expected)
     w0.assign(2 * w0)
-    short_cuts.clear()
     assert_close(mlp(X), plain(X))
-    assert short_cuts
 
 
-def test_given_weights_a_summary_and_an_export_leave_nothing_behind(tmp_path, short_cuts):
+def test_given_weights_a_summary_and_an_export_leave_nothing_behind(tmp_path):
     linear = snt.Linear(2, initializers=RANDOM_BIAS)
     snt.summary(linear, X)
     assert_close(linear(X), by_numpy(linear, X))
@@ -223,9 +205,7 @@ def test_given_weights_a_summary_and_an_export_leave_nothing_behind(tmp_path, sh
     tf.saved_model.save(root, str(tmp_path))
     loaded = tf.saved_model.load(str(tmp_path))
     assert_close(loaded.serve(X), by_numpy(linear, X))
-    short_cuts.clear()
     assert_close(linear(X), by_numpy(linear, X))
-    assert short_cuts
 
 
 def test_mlp_keeps_its_dropout():
