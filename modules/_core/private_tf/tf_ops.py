@@ -1,52 +1,40 @@
-"""Quicker ways to small ops, whose Python takes longer than they do, and `nest`'s private half."""
+"""Quicker versions of common ops, and the functions of `nest` that TensorFlow keeps private.
 
-import inspect
+On small eager tensors, a wrapper such as `tf.matmul` takes longer than its kernel. These functions
+call `tf.raw_ops` instead, where the result is the same.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import gen_array_ops, gen_math_ops, gen_nn_ops, resource_variable_ops
+from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
 
 from ..hints import Weight
 from . import tf_tapes
 
 EagerTensor = ops.EagerTensor
+ResourceVariable = resource_variable_ops.ResourceVariable
 assert_shallow_structure = nest.assert_shallow_structure
 flatten_dict_items = nest.flatten_dict_items
 flatten_up_to = nest.flatten_up_to
 map_structure_up_to = nest.map_structure_up_to
 
-# The generated functions, without the decorators that dispatch on extension types.
-_add = inspect.unwrap(gen_math_ops.add_v2)
-_multiply = inspect.unwrap(gen_math_ops.mul)
-_at_least = inspect.unwrap(gen_math_ops.greater_equal)
-_select = inspect.unwrap(gen_math_ops.select_v2)
-_mat_mul = inspect.unwrap(gen_math_ops.mat_mul)
-_batch_mat_mul = inspect.unwrap(gen_math_ops.batch_mat_mul_v2)
-_relu = inspect.unwrap(gen_nn_ops.relu)
-_fused_batch_norm = inspect.unwrap(gen_nn_ops.fused_batch_norm_v3)
-bias_add = inspect.unwrap(gen_nn_ops.bias_add)
-conv_2d = inspect.unwrap(gen_nn_ops.conv2d)
-conv_3d = inspect.unwrap(gen_nn_ops.conv3d)
-depthwise_conv_2d = inspect.unwrap(gen_nn_ops.depthwise_conv2d_native)
-expand_dims = inspect.unwrap(gen_array_ops.expand_dims)
-squeeze = inspect.unwrap(gen_array_ops.squeeze)
-
-_PLAIN = EagerTensor, resource_variable_ops.ResourceVariable
+_PLAIN = EagerTensor, ResourceVariable
 _NEVER_TENSORS = bool, int, float, type(None)
 
 
 def is_tensor(value: object) -> bool:
-    """`tf.is_tensor`, which takes as long as an op to find that a number is none."""
+    """`tf.is_tensor`, but quick for Python numbers and None."""
     return type(value) not in _NEVER_TENSORS and tf.is_tensor(value)
 
 
 def are_plain(x: tf.Tensor, y: Weight | float) -> bool:
-    """Whether a generated function would do just what its public wrapper does.
+    """Whether a raw op gives the same as its wrapper: eagerly, on ordinary float32 operands.
 
-    In a graph the wrapper names the op, and it hands other types to their own functions.
+    In a graph the wrapper also names the op, and it dispatches on other types of operand.
     """
     return (
         type(x) is EagerTensor
@@ -57,10 +45,10 @@ def are_plain(x: tf.Tensor, y: Weight | float) -> bool:
 
 
 def _are_plain_in_graph(x: tf.Tensor, y: Weight | float) -> bool:
-    """The same in a graph, for a generated function that is given the wrapper's name for the op."""
+    """`are_plain` in a graph, where the caller must give the raw op the wrapper's name."""
     return (
         type(x) is ops.SymbolicTensor
-        and type(y) is resource_variable_ops.ResourceVariable
+        and type(y) is ResourceVariable
         and x.dtype is y.dtype is tf.float32  # type: ignore[union-attr]
         and x.graph is ops.get_default_graph()
     )
@@ -74,22 +62,24 @@ def static_shape(tensor: tf.Tensor) -> Any:
 def matmul(x: tf.Tensor, w: Weight) -> tf.Tensor:
     """`tf.matmul`."""
     if are_plain(x, w) and len(w.shape) == 2:
-        return _mat_mul(x, w) if len(x._shape_tuple()) == 2 else _batch_mat_mul(x, w)
+        if len(x._shape_tuple()) == 2:
+            return tf.raw_ops.MatMul(a=x, b=w)
+        return tf.raw_ops.BatchMatMulV2(x=x, y=w)
     if _are_plain_in_graph(x, w) and x.shape.rank == w.shape.rank == 2:
-        return _mat_mul(x, w, name="MatMul")
+        return tf.raw_ops.MatMul(a=x, b=w, name="MatMul")
     return tf.matmul(x, w)
 
 
 def add(x: tf.Tensor, y: Weight | float) -> tf.Tensor:
     """`x + y`."""
     if are_plain(x, y):
-        return _add(x, y)
-    return _add(x, y, name="add") if _are_plain_in_graph(x, y) else x + y
+        return tf.raw_ops.AddV2(x=x, y=y)
+    return tf.raw_ops.AddV2(x=x, y=y, name="add") if _are_plain_in_graph(x, y) else x + y
 
 
 def multiply(x: tf.Tensor, y: Weight | float) -> tf.Tensor:
     """`x * y`."""
-    return _multiply(x, y) if are_plain(x, y) else x * y
+    return tf.raw_ops.Mul(x=x, y=y) if are_plain(x, y) else x * y
 
 
 def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -101,8 +91,8 @@ def dropout(x: tf.Tensor, rate: tf.Tensor | float) -> tf.Tensor:
     """`tf.nn.dropout`."""
     if not (type(rate) is float and 0 < rate < 1 and are_plain(x, rate)):
         return tf.nn.dropout(x, rate)
-    is_kept = _at_least(tf.random.uniform(x._shape_tuple()), rate)
-    return _select(is_kept, _multiply(x, 1 / (1 - rate)), 0.0)
+    is_kept = tf.raw_ops.GreaterEqual(x=tf.random.uniform(x._shape_tuple()), y=rate)
+    return tf.raw_ops.SelectV2(condition=is_kept, t=tf.raw_ops.Mul(x=x, y=1 / (1 - rate)), e=0.0)
 
 
 def fused_batch_norm(
@@ -111,25 +101,35 @@ def fused_batch_norm(
     """`tf.compat.v1.nn.fused_batch_norm`."""
     if not is_training and are_plain(x, vectors[0]):
         # This op takes twice as long to read a variable as `value` does.
-        values = [each.value() if type(each) is _PLAIN[1] else each for each in vectors]
-        return _fused_batch_norm(x, *values, is_training=False, **options)[:3]
+        scale, offset, mean, variance = [
+            each.value() if type(each) is ResourceVariable else each for each in vectors
+        ]
+        return tf.raw_ops.FusedBatchNormV3(
+            x=x,
+            scale=scale,
+            offset=offset,
+            mean=mean,
+            variance=variance,
+            is_training=False,
+            **options,
+        )[:3]
     return tf.compat.v1.nn.fused_batch_norm(x, *vectors, is_training=is_training, **options)
 
 
 def look_up(table: Weight, ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
-    """The rows of a table. Parts of one get ids in turn, as old checkpoints store them."""
+    """The rows of a table. A partitioned one uses the "mod" strategy, as old checkpoints do."""
     if isinstance(table, tf.Variable) and tf_tapes.in_forward_mode():
         return tf.gather(tf.convert_to_tensor(table), ids)  # Tangents fail on a sparse read.
-    if type(table) is _PLAIN[1] and type(ids) is EagerTensor and tf.executing_eagerly():
+    if type(table) is ResourceVariable and type(ids) is EagerTensor and tf.executing_eagerly():
         return table.sparse_read(ids)
     return tf.compat.v1.nn.embedding_lookup(table, ids)
 
 
 def activate(activation: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
     """`activation(inputs)`, for any function."""
-    return _relu(inputs) if activation is tf.nn.relu else activation(inputs)
+    return tf.raw_ops.Relu(features=inputs) if activation is tf.nn.relu else activation(inputs)
 
 
 def add_to_message(error: tf.errors.OpError, text: str) -> None:
-    """Lengthens the message of one of TensorFlow's own errors."""
+    """Appends `text` to the message of one of TensorFlow's own errors."""
     error._message += text

@@ -95,7 +95,7 @@ class Convolution(WeightedModule):
             dtype = outputs.dtype
             b = self._weight("b", "bias", (output_channels,), dtype, initializers.zeros)
             if dtype.size > 2:
-                outputs = tf_ops.bias_add(outputs, b)
+                outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
             else:  # The gradient of `BiasAdd` adds up in 16 bits, and loses most of a long sum.
                 outputs = tf.cast(tf.cast(outputs, tf.float32) + tf.cast(b, tf.float32), dtype)
         if self._channel_index == 1:

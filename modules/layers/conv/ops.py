@@ -40,14 +40,18 @@ def convolve(
 ) -> tf.Tensor:
     """Applies a `[*kernel, input channels, output channels]` filter."""
     if len(stride) == 2 and max(rate) == 1:  # The commonest case, without the slow wrapper.
-        return tf_ops.conv_2d(inputs, w, [1, *stride, 1], padding)
+        return tf.raw_ops.Conv2D(input=inputs, filter=w, strides=[1, *stride, 1], padding=padding)
     if _op_misplaces_kernel(w, stride, padding):
         inputs, padding = _padded_as_same(inputs, w, stride), VALID
     if max(rate) == 1 and tf_ops.are_plain(inputs, w):
         if len(stride) == 3:
-            return tf_ops.conv_3d(inputs, w, [1, *stride, 1], padding)
-        rows, w = tf_ops.expand_dims(inputs, 1), tf_ops.expand_dims(w, 0)
-        return tf_ops.squeeze(tf_ops.conv_2d(rows, w, [1, 1, *stride, 1], padding), [1])
+            return tf.raw_ops.Conv3D(
+                input=inputs, filter=w, strides=[1, *stride, 1], padding=padding
+            )
+        rows = tf.raw_ops.ExpandDims(input=inputs, axis=1)
+        w = tf.raw_ops.ExpandDims(input=w, axis=0)
+        rows = tf.raw_ops.Conv2D(input=rows, filter=w, strides=[1, 1, *stride, 1], padding=padding)
+        return tf.raw_ops.Squeeze(input=rows, axis=[1])
     layout = f"N{'DHW'[-len(stride) :]}C"  # With no layout, the eager 3D gradient crashes.
     return tf.nn.convolution(inputs, tf.convert_to_tensor(w), stride, padding, layout, rate)
 
@@ -72,7 +76,9 @@ def convolve_depthwise(
         return tf.squeeze(convolve_depthwise(rows, w, [*stride, *stride], [1, *rate], padding), 1)
     if stride[0] == stride[1]:
         if max(rate) == 1 and tf_ops.are_plain(inputs, w):
-            return tf_ops.depthwise_conv_2d(inputs, w, [1, *stride, 1], padding)
+            return tf.raw_ops.DepthwiseConv2dNative(
+                input=inputs, filter=w, strides=[1, *stride, 1], padding=padding
+            )
         return tf.nn.depthwise_conv2d(inputs, w, [1, *stride, 1], padding, dilations=rate)
     # TensorFlow's kernel needs equal strides, so compute every position and pick.
     if padding == SAME:

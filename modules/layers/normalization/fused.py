@@ -33,7 +33,7 @@ def normalize(
     channels_last = channel_axis == rank - 1
     new_axes = list(range(1 if channels_last else 2, 4))[: max(4 - rank, 0)]
     for axis in new_axes:
-        inputs = tf_ops.expand_dims(inputs, axis)
+        inputs = tf.raw_ops.ExpandDims(input=inputs, axis=axis)
     spatial = "DHW" if rank == 5 else "HW"
     data_format = f"N{spatial}C" if channels_last else f"NC{spatial}"
     vectors = [each if each.shape.rank == 1 else tf.reshape(each, [-1]) for each in weights]
@@ -53,4 +53,6 @@ def normalize(
     outputs, mean, variance = flags.choose(
         use_batch_stats, by_batch, lambda: kernel(inputs, *vectors, is_training=False)
     )
-    return tf_ops.squeeze(outputs, new_axes) if new_axes else outputs, mean, variance
+    if new_axes:
+        outputs = tf.raw_ops.Squeeze(input=outputs, axis=new_axes)
+    return outputs, mean, variance
