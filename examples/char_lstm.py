@@ -12,10 +12,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
-from common import extras
 from common.texts import read_text
 
 ENCODING = flags.DEFINE_string("encoding", "utf-8-sig", "The file's encoding, such as cp1252.")
@@ -61,7 +61,6 @@ class CharacterModel(snt.AbstractModule):
 
 def train(text: str) -> None:
     """Trains on random excerpts of `text`, and prints a sample now and then."""
-    progress = extras.require("tqdm").trange
     code_points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     alphabet, characters = np.unique(code_points, return_inverse=True)
     characters = characters.astype(np.int32)
@@ -84,7 +83,7 @@ def train(text: str) -> None:
         optimizer.apply_gradients(zip(tape.gradient(bits, variables), variables, strict=True))
         return bits
 
-    with progress(1, STEPS.value + 1, desc="training", unit="step", mininterval=0.5) as bar:
+    with tqdm.trange(1, STEPS.value + 1, desc="training", unit="step", mininterval=0.5) as bar:
         for step in bar:
             starts = generator.integers(len(characters) - length, size=BATCH_SIZE.value)
             bits = float(train_step(characters[starts + np.arange(length + 1)[:, None]]))

@@ -10,10 +10,11 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags
 
 import sestet as snt
-from common import extras, idx
+from common import idx
 
 STEPS = flags.DEFINE_integer("steps", 1000, "Training steps.", lower_bound=1)
 CLIP = flags.DEFINE_float("clip", 1.0, "The longest gradient of one example.", lower_bound=1e-6)
@@ -72,7 +73,7 @@ def main(argv: list[str]) -> None:
     (images, labels), (test_images, test_labels) = idx.load_digits()
     images = images.astype(np.float32)
     params, _ = network.init(SEED.value, images)
-    with extras.require("tqdm").trange(STEPS.value, desc="training", unit="step") as bar:
+    with tqdm.trange(STEPS.value, desc="training", unit="step") as bar:
         for _ in bar:
             batch = generator.choice(len(labels), BATCH_SIZE, replace=False)
             params, share = step(params, images[batch], labels[batch])

@@ -12,6 +12,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
@@ -51,7 +52,7 @@ def fit(model: snt.AbstractModule, data: Split, title: str) -> None:
         optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
 
     (images, labels), generator = data, np.random.default_rng(SEED.value)
-    for _ in extras.require("tqdm").trange(STEPS.value, desc=title, unit="step", mininterval=0.5):
+    for _ in tqdm.trange(STEPS.value, desc=title, unit="step", mininterval=0.5):
         batch = generator.integers(len(labels), size=BATCH_SIZE.value)
         step(images[batch], labels[batch])
 

@@ -15,6 +15,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
@@ -111,8 +112,8 @@ def train(tuner: Tuner, ids: np.ndarray, held_out: np.ndarray, folder: Path) -> 
     else:
         losses = [[np.nan, tuner.held_out_loss(held_out)]]
     length, last = min(LENGTH.value, len(ids) - 1), STEPS.value
-    steps, progress = range(len(losses), last + 1), extras.require("tqdm").tqdm
-    with progress(steps, "training", last, initial=min(len(losses) - 1, last), unit="step") as bar:
+    steps = range(len(losses), last + 1)
+    with tqdm.tqdm(steps, "training", last, initial=min(len(losses) - 1, last), unit="step") as bar:
         for step in bar:
             # The draws depend on the step alone, so a run that was stopped gives the same result.
             generator = np.random.default_rng([SEED.value, step])

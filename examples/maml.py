@@ -12,6 +12,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
@@ -69,8 +70,7 @@ def meta_train(model: snt.AbstractModule, generator: np.random.Generator) -> Non
         optimizer.apply_gradients(zip(means, variables.values(), strict=True))
         return tf.reduce_mean(losses)
 
-    progress = extras.require("tqdm").trange
-    with progress(STEPS.value, desc="meta-training", unit="step", mininterval=0.5) as bar:
+    with tqdm.trange(STEPS.value, desc="meta-training", unit="step", mininterval=0.5) as bar:
         for _ in bar:
             loss = step(sample_waves(generator, TASKS.value))
             bar.set_postfix(loss=f"{loss:.3f}", refresh=False)

@@ -13,10 +13,11 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
-from common import extras, idx
+from common import idx
 
 DATA = flags.DEFINE_string("data", None, "Folder of MNIST-format IDX files, gzipped or not.")
 OUTPUT = flags.DEFINE_string("output", "runs/classifier", "Folder for the checkpoint.")
@@ -59,7 +60,6 @@ def shuffled_batches(count: int, batch_size: int, seed: int) -> Iterator[np.ndar
 def train_and_test(train: idx.Split, test: idx.Split, checkpoint: Path) -> float:
     """Builds the model in the default graph, trains and saves it, and returns its test accuracy."""
     (train_images, train_labels), (test_images, test_labels) = train, test
-    progress = extras.require("tqdm").trange
     steps = STEPS.value or max(6 * len(train_images) // BATCH_SIZE.value, 1000)
     tf1.set_random_seed(SEED.value)
 
@@ -81,7 +81,7 @@ def train_and_test(train: idx.Split, test: idx.Split, checkpoint: Path) -> float
     with tf1.Session() as session:
         session.run(tf1.global_variables_initializer())
         batches = shuffled_batches(len(train_images), BATCH_SIZE.value, SEED.value)
-        with progress(steps, desc="training", unit="step", mininterval=0.5) as bar:
+        with tqdm.trange(steps, desc="training", unit="step", mininterval=0.5) as bar:
             for _, batch in zip(bar, batches, strict=False):
                 feeds = {images: train_images[batch], labels: train_labels[batch]}
                 batch_loss, _ = session.run([loss, train_op], feeds)

@@ -13,6 +13,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import keras
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
@@ -80,8 +81,7 @@ def train(digits: np.ndarray) -> Generator:
         return losses
 
     batches = np.random.default_rng(SEED.value)
-    progress = extras.require("tqdm").trange
-    with progress(STEPS.value, desc="training", unit="step", mininterval=0.5) as bar:
+    with tqdm.trange(STEPS.value, desc="training", unit="step", mininterval=0.5) as bar:
         for _ in bar:
             generator_loss, critic_loss = step(batches.choice(digits, BATCH_SIZE.value))
             bar.set_postfix_str(

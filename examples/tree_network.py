@@ -15,10 +15,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, flags, logging
 
 import sestet as snt
-from common import extras
 
 STEPS = flags.DEFINE_integer("steps", 1000, "Training steps.", lower_bound=1)
 BATCH_SIZE = flags.DEFINE_integer("batch_size", 128, "Expressions in a step.", lower_bound=1)
@@ -152,8 +152,7 @@ def train(model: TreeNetwork, trees: Iterator[Tree]) -> None:
 
     model(as_batch([next(trees)])[0])  # With all variables made, the step is traced only once.
     optimizer.build(model.trainable_variables)
-    progress = extras.require("tqdm").trange
-    with progress(STEPS.value, desc="training", unit="step", mininterval=0.5) as bar:
+    with tqdm.trange(STEPS.value, desc="training", unit="step", mininterval=0.5) as bar:
         for _ in bar:
             loss = step(*as_batch([next(trees) for _ in range(BATCH_SIZE.value)]))
             bar.set_postfix(loss=f"{loss:.4f}", refresh=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+import tqdm
 from absl import app, logging
 
 from . import extras
@@ -45,7 +46,7 @@ def start(argv: list[str], folder: str) -> Path:
 
 def take_steps(step: Callable[[], tf.Tensor], count: int) -> None:
     """Calls `step`, and shows the loss that it returns."""
-    with extras.require("tqdm").trange(count, desc="training", unit="step") as bar:
+    with tqdm.trange(count, desc="training", unit="step") as bar:
         for _ in bar:
             bar.set_postfix(loss=f"{float(step()):.3f}", refresh=False)
 

@@ -1,4 +1,4 @@
-"""Bringing values from a file into variables: first all that can fail, then the assignments."""
+"""Assigning a file's values to variables, after every check that could fail has passed."""
 
 import concurrent.futures
 import dataclasses
@@ -10,28 +10,30 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from .._core.private_tf import tf_variables
+from .._core.private_tf import tf_ops, tf_variables
 from ..transforms import heap
-from . import progress, storage
+from . import storage
+from .files import ProgressBar
 from .keys import Getter, WholeVariable
 from .layouts import Turn
 from .sources import WeightFile, as_array, size_in_bytes
 
 Value: TypeAlias = np.ndarray | tf.Tensor
 
-SHELF_MEMORY = 1 << 25  # The bytes that a shelf keeps in memory, before it moves to a file.
-_READERS = 2  # Threads that check tensors, each of which holds one.
-_RELEASE_EVERY = 1 << 25  # The bytes to assign before the old values' memory goes back.
+SPILL_MEMORY = 1 << 25  # A `SpillFile` keeps this many bytes in memory before it uses the disk.
+BLOCK_SIZE = 1 << 23  # A value of more bytes than this is assigned a block of rows at a time.
+_READERS = 2  # The threads that check tensors. Each has one tensor in memory at a time.
+_RELEASE_EVERY = 1 << 25  # Freed memory returns to the system after this many assigned bytes.
 
 
-class Shelf:
-    """Keeps arrays that cannot be had a second time until they are assigned."""
+class SpillFile:
+    """A temporary file for arrays that wait to be assigned, and cannot be read a second time."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(SHELF_MEMORY)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(SPILL_MEMORY)  # noqa: SIM115
 
     def put(self, array: np.ndarray) -> Callable[[], np.ndarray]:
-        """Takes a copy, and returns a function that gives it back."""
+        """Stores a copy of `array`, and returns a function that reads it."""
         if array.dtype.kind in "OSU":
             return array.copy
         start, shape, dtype = self._file.seek(0, 2), array.shape, array.dtype
@@ -44,7 +46,7 @@ class Shelf:
         return get
 
     def close(self) -> None:
-        """Frees all that it keeps."""
+        """Deletes the file."""
         self._file.close()
 
 
@@ -54,8 +56,8 @@ class Assignment:
 
     Attributes:
         read: Gives the value as the source has it, in the type `dtype`.
-        key: Its key in the file, or None if it is on the shelf.
-        getters: Those whose variables follow from the value.
+        key: Its key in the file, or None if it is in the `SpillFile`.
+        getters: The getters whose own variables are computed from the value.
     """
 
     variable: WholeVariable
@@ -72,7 +74,7 @@ class Assignment:
 
     @property
     def largest(self) -> float | None:
-        """The largest size that a number may have, if the source's type allows larger ones."""
+        """The variable's largest magnitude, or None if it can hold any value of the source."""
         target = self.variable.dtype
         if not self.dtype.is_floating:
             return None
@@ -106,41 +108,37 @@ class Transfer:
         self._checked = [
             each for each in assignments if each.largest or (may_fail and each.key is not None)
         ]
-        self._done = 0
 
-    def run(self, shelf: Shelf) -> list[str]:
-        """Assigns all values, or none if there are faults to return."""
-        total = sum(each.size for each in self._assignments)
-        work = max(total + sum(each.size for each in self._checked), 1)
-        with progress.shown("Loading", total, lambda: self._done / work):
-            faults = self._check_all(shelf)
-            if not faults:
-                self._assign_all()
+    def run(self, spill: SpillFile) -> list[str]:
+        """Assigns all values, unless the checks find faults. It then returns those."""
+        with ProgressBar("Checking", sum(each.size for each in self._checked)) as bar:
+            faults = self._check_all(functools.partial(self._check, spill, bar))
+        if not faults:
+            with ProgressBar("Loading", sum(each.size for each in self._assignments)) as bar:
+                self._assign_all(bar)
         return faults
 
-    def _assign_all(self) -> None:
-        released_at = self._done
+    def _assign_all(self, bar: ProgressBar) -> None:
+        unreleased = 0
         for each in self._assignments:
             self._assign(each)
-            self._done += each.size
-            if self._done - released_at >= _RELEASE_EVERY:
+            bar.update(each.size)
+            unreleased += each.size
+            if unreleased >= _RELEASE_EVERY:
                 heap.release()
-                released_at = self._done
+                unreleased = 0
 
-    def _check_all(self, shelf: Shelf) -> list[str]:
-        check = functools.partial(self._check, shelf)
+    def _check_all(self, check: Callable[[Assignment], str | None]) -> list[str]:
         if not self._file.rereads_safely or any(each.key is None for each in self._checked):
             return list(filter(None, map(check, self._checked)))
         with concurrent.futures.ThreadPoolExecutor(_READERS) as readers:
             return list(filter(None, readers.map(check, self._checked)))
 
-    def _check(self, shelf: Shelf, assignment: Assignment) -> str | None:
+    def _check(self, spill: SpillFile, bar: ProgressBar, assignment: Assignment) -> str | None:
         value = assignment.read()
-        if assignment.key is not None and self._file.rereads_safely:
-            assignment.read = functools.partial(self._file.read_again, assignment.key)
-        elif assignment.key is not None:
-            assignment.read = shelf.put(as_array(value))
-        self._done += assignment.size
+        if assignment.key is not None and not self._file.rereads_safely:
+            assignment.read = spill.put(as_array(value))
+        bar.update(assignment.size)
         return assignment.out_of_range(value)
 
     def _assign(self, assignment: Assignment) -> None:
@@ -169,7 +167,7 @@ class Transfer:
 
 def _assign_part(variable: tf.Variable, value: Value, session: tf.compat.v1.Session | None) -> None:
     if session is None:
-        variable.assign(value)
+        _assign_eagerly(variable, value)
         return
     start = variable.initializer.inputs[1]
     if session.graph.is_feedable(start):  # This adds no op, so the graph may be finalized.
@@ -177,3 +175,20 @@ def _assign_part(variable: tf.Variable, value: Value, session: tf.compat.v1.Sess
     else:
         with session.graph.as_default():
             session.run(variable.assign(value).op)
+
+
+def _assign_eagerly(variable: tf.Variable, value: Value) -> None:
+    """Assigns a large value in blocks, since `assign` would make up to two whole copies of it."""
+    is_plain = type(variable) is tf_ops.ResourceVariable and variable.dtype.is_floating
+    size = size_in_bytes(tuple(value.shape), variable.dtype)
+    if not is_plain or size <= BLOCK_SIZE:
+        variable.assign(value)
+        return
+    rows = max(BLOCK_SIZE * len(value) // size, 1)
+    for start in range(0, len(value), rows):
+        block = value[start : start + rows]
+        tf.raw_ops.ResourceStridedSliceAssign(
+            ref=variable.handle, begin=[start], end=[start + len(block)], strides=[1], value=block
+        )
+    # After a write to a slice, TensorFlow would copy the variable on every read.
+    tf.raw_ops.DisableCopyOnRead(resource=variable.handle)

@@ -1,21 +1,23 @@
 """Opening, writing and listing files of named arrays, in whichever format."""
 
-import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
+import tqdm
 
 from .._core.hints import TensorLike
 from ..report import variable_tables
-from . import finding, progress, staging, storage
+from . import finding, staging, storage
 from .formats import npz, safetensors, tensorflow
 from .outgoing import Outgoing, Piece, Tensors, as_bytes
 from .record import Record
 from .sources import DictSource, WeightFile
 from .storage import PathLike
 
+PROGRESS_DELAY = 1.0  # In seconds.
 _PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _OTHER_FILES = {
     b"version https://git-lfs": "is a pointer of Git LFS. Fetch the file with `git lfs pull`",
@@ -23,6 +25,29 @@ _OTHER_FILES = {
     b"\x93NUMPY": "holds one array without a name. Pass load_weights {key: np.load(path)}",
     b"GGUF": "is a GGUF file, which is not read. Use the model's safetensors",
 }
+
+
+class ProgressBar(tqdm.tqdm):
+    """Counts bytes on a terminal. It appears after a second, and is erased at the end."""
+
+    monitor_interval = 0  # Otherwise tqdm starts a thread that outlives the bar.
+
+    def __init__(self, action: str, total: int) -> None:
+        is_terminal = sys.stderr is not None and sys.stderr.isatty()
+        super().__init__(
+            desc=action,
+            total=total,
+            unit="B",
+            unit_scale=True,
+            delay=PROGRESS_DELAY,
+            leave=False,
+            disable=not is_terminal,
+        )
+
+
+# tqdm's default lock also spans processes. Making it would fix the start method of
+# `multiprocessing`, and the program's own `set_start_method` would then fail.
+ProgressBar.set_lock(tqdm.std.TqdmDefaultWriteLock.th_lock)
 
 
 def open_weights(path: PathLike) -> WeightFile:
@@ -106,36 +131,23 @@ def write(
     limit, target = as_bytes(max_shard_size), finding.stem_of(storage.address(path))
     writers = {safetensors.SUFFIX: safetensors.write, npz.SUFFIX: npz.write}
     writer = next((w for end, w in writers.items() if target.endswith(end)), tensorflow.write)
-    total, fetched = sum(tensor.size for tensor in tensors.values()), 0
+    total = sum(tensor.size for tensor in tensors.values())
 
     def counted(tensor: Outgoing) -> Outgoing:
         def pieces() -> Iterator[Piece]:
-            nonlocal fetched
-            fetched += tensor.size
+            bar.update(tensor.size)
             yield from tensor.pieces()
 
         return tensor._replace(pieces=pieces)
-
-    def done() -> float:
-        return (_bytes_in(scratch) if storage.is_local(scratch) else fetched) / max(total, 1)
 
     with storage.plain_errors(f"Cannot write {path}"):
         if storage.is_folder(target):
             example = storage.join(target, "model")
             raise IsADirectoryError(f"{target} is a folder. Give a prefix in it: {example}")
-        with staging.scratch_folder(target) as scratch, progress.shown("Saving", total, done):
+        with staging.scratch_folder(target) as scratch, ProgressBar("Saving", total) as bar:
             counting = {key: counted(tensor) for key, tensor in tensors.items()}
             written = writer(target, scratch, counting, metadata, limit)
     return f"file://{written}" if os.fspath(path).startswith("file://") else written
-
-
-def _bytes_in(folder: str) -> int:
-    size = 0
-    for place, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):  # The save has moved it meanwhile.
-                size += os.path.getsize(os.path.join(place, name))
-    return size
 
 
 def describe(path: PathLike) -> str:

@@ -11,8 +11,8 @@ from .._core.hints import TensorLike
 from .._core.private_tf import tf_graphs
 from ..base import AbstractModule
 from ..custom_getters.restarting import restart
-from . import files, initial_memories, layouts, progress, storage
-from .assigning import Shelf, Transfer
+from . import files, initial_memories, layouts, storage
+from .assigning import SpillFile, Transfer
 from .keys import session_for, whole_variables
 from .matching import NameFn
 from .planning import Convert, Plan
@@ -74,14 +74,14 @@ def load_weights(
         if function is not None and not callable(function):
             raise TypeError(f"{name} must be a function, but got a {type(function).__name__}.")
 
-    with _opened(path) as file, contextlib.closing(Shelf()) as shelf:
+    with _opened(path) as file, contextlib.closing(SpillFile()) as spill:
         plan = Plan(variables, file, layout)
         if layout == "torch" and plan.record is not None:
             raise ValueError(f'{file.path} was written by save_weights. Leave out layout="torch".')
         if convert is not None:
-            _convert_all(plan, convert, shelf)
+            _convert_all(plan, convert, spill)
         if name_fn is None and layout != "torch":
-            plan.join_parts(shelf)
+            plan.join_parts(spill)
         plan.match(name_fn)
         plan.compare_getters(check_getters)
         if check_getters:
@@ -93,7 +93,7 @@ def load_weights(
         required = plan.missing if strict or not plan.assignments else {}
         if plan.faults or required:
             raise plan.error(module.scope_name, required)
-        plan.faults = Transfer(file, list(plan.assignments.values()), session).run(shelf)
+        plan.faults = Transfer(file, list(plan.assignments.values()), session).run(spill)
         if plan.faults:
             raise plan.error(module.scope_name, {})
 
@@ -137,9 +137,9 @@ def _opened(source: object) -> contextlib.AbstractContextManager[WeightFile]:
     raise TypeError(f"Weights are loaded from a path or a dict of arrays, but got {source!r:.80}.")
 
 
-def _convert_all(plan: Plan, convert: Convert, shelf: Shelf) -> None:
-    sizes, done = [size_in_bytes(each.shape, each.dtype) for each in plan.variables], 0
-    with progress.shown("Converting", sum(sizes), lambda: done / max(sum(sizes), 1)):
+def _convert_all(plan: Plan, convert: Convert, spill: SpillFile) -> None:
+    sizes = [size_in_bytes(each.shape, each.dtype) for each in plan.variables]
+    with files.ProgressBar("Converting", sum(sizes)) as bar:
         for variable, size in zip(plan.variables, sizes, strict=True):
-            plan.convert(convert, variable, shelf)
-            done += size
+            plan.convert(convert, variable, spill)
+            bar.update(size)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from .._core import naming
 from .._core.hints import TensorLike
 from . import getter_check, layouts, matching
-from .assigning import Assignment, Shelf
+from .assigning import Assignment, SpillFile
 from .keys import WholeVariable
 from .record import Record
 from .sources import WeightFile, as_array, listing, nearest, number_type
@@ -72,7 +72,7 @@ class Plan:
                 'layout="tensorflow" if they need no turning.'
             )
 
-    def convert(self, convert: Convert, variable: WholeVariable, shelf: Shelf) -> None:
+    def convert(self, convert: Convert, variable: WholeVariable, spill: SpillFile) -> None:
         """Asks the user's function for a variable's value."""
         watched = _Watched(self.file)
         result = convert(variable.path, watched)
@@ -89,15 +89,15 @@ class Plan:
         if isinstance(turn, str):
             self.faults.append(turn)
         else:
-            self.assignments[variable] = Assignment(variable, shelf.put(array), dtype, turn)
+            self.assignments[variable] = Assignment(variable, spill.put(array), dtype, turn)
 
-    def join_parts(self, shelf: Shelf) -> None:
+    def join_parts(self, spill: SpillFile) -> None:
         """Takes partitioned variables from a source of parts, as `variables_by_path` does."""
         for variable in self.variables:
             keys = [f"{variable.path}/part_{number}" for number in range(len(variable.parts))]
             is_open = variable not in self._keys and variable.path not in self.file
             if is_open and all(key in self.file for key in keys):
-                self.convert(functools.partial(_joined, variable, keys), variable, shelf)
+                self.convert(functools.partial(_joined, variable, keys), variable, spill)
 
     def match(self, name_fn: matching.NameFn | None) -> None:
         """Looks for the other variables in the file."""

@@ -40,10 +40,6 @@ class WeightFile(Mapping[str, np.ndarray]):
         """The value under a key that is there, in the form that needs no copy."""
         raise NotImplementedError
 
-    def read_again(self, key: str) -> np.ndarray | tf.Tensor:
-        """A value that `read` has given, and so needs no checking."""
-        return self.read(key)
-
     def __getitem__(self, key: str) -> np.ndarray:
         if key not in self.shapes:
             raise KeyError(f"{self.path} has no {key!r}; {nearest(key, self.shapes)}")

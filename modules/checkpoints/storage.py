@@ -1,8 +1,6 @@
 """Files at local paths and at the addresses of `tf.io.gfile`, behind one set of functions."""
 
 import contextlib
-import ctypes
-import math
 import os
 import posixpath
 import re
@@ -18,7 +16,6 @@ PathLike = str | os.PathLike[str]
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9.]+://")
 _SCHEME_AFTER_PATHLIB = re.compile(r"(file|ram|gs|s3|hdfs|az|https?):/")
 _CHUNK = 1 << 24  # `tf.io.gfile` copies what it reads and writes, so it gets this much at a time.
-_LARGE = 1 << 18  # From this many bytes on, a copy costs more than a few ops.
 
 
 def address(path: PathLike) -> str:
@@ -123,30 +120,7 @@ def remove(path: str) -> None:
 
 def read_array(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """The array whose bytes come next in `stream`."""
-    _fill(array := np.empty(shape, dtype), stream)
-    return array
-
-
-def read_tensor(
-    stream: IO[bytes], shape: tuple[int, ...], dtype: tf.DType
-) -> np.ndarray | tf.Tensor:
-    """As `read_array`, but a large value goes straight into a tensor, if this is eager code.
-
-    A variable then takes over the tensor's memory, where it would copy an array's.
-    """
-    count = math.prod(shape)
-    if count * dtype.size >= _LARGE and dtype != tf.bool and tf.executing_eagerly():
-        with tf.device("CPU:0"):
-            data = tf.raw_ops.Empty(shape=[count, dtype.size], dtype=tf.uint8)
-            view, again = np.asarray(data), np.asarray(data)
-            if view.ctypes.data == again.ctypes.data:  # So this is the tensor's memory, no copy.
-                memory = (ctypes.c_char * view.size).from_address(view.ctypes.data)
-                _fill(np.frombuffer(memoryview(memory), np.uint8), stream)
-                return tf.reshape(tf.bitcast(data, dtype), shape)
-    return read_array(stream, shape, dtype.as_numpy_dtype)
-
-
-def _fill(array: np.ndarray, stream: IO[bytes]) -> None:
+    array = np.empty(shape, dtype)
     for chunk in _chunks(array):
         if hasattr(stream, "readinto"):
             count = stream.readinto(chunk)
@@ -155,6 +129,7 @@ def _fill(array: np.ndarray, stream: IO[bytes]) -> None:
             chunk[:count] = data
         if count != len(chunk):
             raise EOFError("it ends in the middle of a tensor")
+    return array
 
 
 def write_array(stream: IO[bytes], array: np.ndarray) -> None:

@@ -18,7 +18,6 @@ from hypothesis.extra import numpy as arrays
 import sestet as snt
 from sestet import checkpoints
 from sestet.checkpoints import assigning
-from sestet.checkpoints.formats import bundle_index
 from tests.checkpoints.helpers import X, connected, contents, filled, values
 from tests.support import in_modes
 
@@ -292,7 +291,7 @@ def test_dicts_of_arrays_lists_tensors_and_dicts(mode):
 
 @in_modes("graph", "eager")
 def test_a_dict_of_the_modules_own_variables_can_swap_them(mode, monkeypatch):
-    monkeypatch.setattr(assigning, "SHELF_MEMORY", 8)
+    monkeypatch.setattr(assigning, "SPILL_MEMORY", 8)
     mlp = connected(snt.nets.MLP([3, 3], use_bias=False))
     first, second = mode.evaluate(mlp.variables)
     snt.load_weights(mlp, {"linear_0/w": mlp.layers[1].w, "linear_1/w": mlp.layers[0].w})
@@ -341,16 +340,3 @@ def test_large_tensors_of_every_type(tmp_path, name, limit):
     snt.load_weights(target := make(), path)
     np.testing.assert_equal(values(target), values(source))
     assert checkpoints.open_weights(path)["float64"].flags.writeable
-
-
-def test_the_places_in_an_index_of_several_blocks(tmp_path):
-    keys = [f"layer_{number}/" + "x" * 300 for number in range(2000)]
-    prefix, tensors = str(tmp_path / "m"), tf.unstack(tf.range(len(keys)))
-    tf.raw_ops.SaveV2(
-        prefix=prefix, tensor_names=keys, shape_and_slices=[""] * 2000, tensors=tensors
-    )
-    index = (tmp_path / "m.index").read_bytes()
-    assert len(index) > 2 * 256 * 1024  # The size of a block.
-    data = np.fromfile(tmp_path / "m.data-00000-of-00001", np.int32)
-    places = bundle_index.places(index)
-    assert [data[places[key].offset // 4] for key in keys] == list(range(2000))

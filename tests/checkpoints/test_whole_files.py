@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 import tracemalloc
 
 import numpy as np
@@ -15,9 +14,10 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet import checkpoints
-from sestet.checkpoints import assigning, progress, staging, storage
+from sestet.checkpoints import assigning, files, staging, storage
 from sestet.checkpoints.formats import safetensors, tensorflow
 from sestet.transforms import heap
+from tests import processes
 from tests.checkpoints.helpers import connected, contents, filled
 
 
@@ -172,7 +172,7 @@ def test_a_load_releases_memory_as_it_goes(tmp_path, monkeypatch, layers_per_rel
 def test_few_arrays_are_held_at_a_time(tmp_path, monkeypatch, name):
     """In a session every value passes through NumPy, whose memory Python can count."""
     monkeypatch.setattr(tensorflow, "COPIED_SHARD_SIZE", 1 << 18)
-    monkeypatch.setattr(assigning, "SHELF_MEMORY", 1 << 18)
+    monkeypatch.setattr(assigning, "SPILL_MEMORY", 1 << 18)
     assign_part = assigning._assign_part
 
     def assign_unaligned(variable, value, session):
@@ -198,7 +198,7 @@ def test_few_arrays_are_held_at_a_time(tmp_path, monkeypatch, name):
 
 
 def test_inspect_reads_only_headers(tmp_path, monkeypatch):
-    for kind in (safetensors.SafetensorsFile, tensorflow.Checkpoint, checkpoints.files.npz.NpzFile):
+    for kind in (safetensors.SafetensorsFile, tensorflow.Checkpoint, files.npz.NpzFile):
         monkeypatch.delattr(kind, "read")
     for name in ("m", "m.safetensors", "m.npz"):
         text = checkpoints.describe(snt.save_weights(filled(1), tmp_path / name))
@@ -210,28 +210,36 @@ def test_progress_shows_on_a_terminal_and_is_erased(tmp_path, monkeypatch, is_te
     screen, model = io.StringIO(), filled(1)
     screen.isatty = lambda: is_terminal
 
-    def slowed(function):
-        def slow(*arguments):
-            written, deadline = screen.tell(), time.monotonic() + (30 if is_terminal else 0.01)
-            while screen.tell() == written and time.monotonic() < deadline:
-                time.sleep(0.001)
-            return function(*arguments)
-
-        return slow
-
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(progress, "DELAY", 0)
-    monkeypatch.setattr(progress, "INTERVAL", 0.001)
-    for name in ("move", "read_array"):
-        monkeypatch.setattr(storage, name, slowed(getattr(storage, name)))
-    snt.load_weights(model, snt.save_weights(model, tmp_path / "m.safetensors"))
+    monkeypatch.setattr(files, "PROGRESS_DELAY", 0)
+    counts, close = {}, files.ProgressBar.close
+
+    def noting_the_count(bar):
+        if not bar.disable:
+            counts[bar.desc] = bar.n, bar.total
+        close(bar)
+
+    monkeypatch.setattr(files.ProgressBar, "close", noting_the_count)
+    snt.load_weights(model, snt.save_weights(model, tmp_path / "m.npz"))
     lines = screen.getvalue().split("\r")
     if is_terminal:
-        assert any(line.startswith("Saving [") for line in lines)
-        assert any(line.startswith("Loading [####") and "% of 104 B" in line for line in lines)
+        assert counts == dict.fromkeys(["Saving", "Checking", "Loading"], (104, 104))
+        assert {line.partition(":")[0] for line in lines if line.strip()} == set(counts)
         assert lines[-2:] == [" " * len(lines[-3]), ""]
     else:
         assert lines == [""]
+
+
+@pytest.mark.slow
+def test_a_progress_bar_leaves_no_thread_and_no_start_method():
+    program = (
+        "import multiprocessing, threading, sestet.checkpoints.files as files\n"
+        "threads = threading.enumerate()\n"
+        "files.ProgressBar('Loading', 1).close()\n"
+        "assert threading.enumerate() == threads\n"
+        "multiprocessing.set_start_method('spawn')"
+    )
+    subprocess.run([sys.executable, "-c", program], env=processes.environment(), check=True)
 
 
 def test_an_embedding_that_was_looked_up_is_saved_without_a_copy(tmp_path, monkeypatch):
@@ -241,3 +249,19 @@ def test_an_embedding_that_was_looked_up_is_saved_without_a_copy(tmp_path, monke
     for _ in range(2):
         snt.save_weights(embed, tmp_path / "m.safetensors")
     assert addresses[0][0] == addresses[1][0]
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
+@pytest.mark.parametrize("block_size", [8, 48])
+@pytest.mark.parametrize("given_as", [np.asarray, tf.constant])
+def test_a_large_value_is_assigned_in_blocks(monkeypatch, dtype, block_size, given_as):
+    monkeypatch.setattr(assigning, "BLOCK_SIZE", block_size)
+    linear = connected(snt.Linear(5, use_bias=False), tf.ones([1, 7], dtype))
+    (w,) = linear.variables
+    earlier_read, earlier_value = w.read_value(), w.numpy().copy()
+    new = np.arange(35, dtype=np.float32).reshape(5, 7)
+    snt.load_weights(linear, {"weight": given_as(new)}, layout="torch")
+    np.testing.assert_array_equal(w.numpy().astype(np.float32), new.T)
+    np.testing.assert_array_equal(earlier_read, earlier_value)
+    first, second = np.asarray(w.read_value()), np.asarray(w.read_value())
+    assert np.shares_memory(first, second), "Each read copies the variable."

@@ -66,12 +66,13 @@ class SafetensorsFile(WeightFile):
             self._starts[key], end = start + first, last
         return start + end
 
-    def read(self, key: str) -> np.ndarray | tf.Tensor:
+    def read(self, key: str) -> np.ndarray:
         """The value under a key that is there."""
+        dtype = tf.as_dtype(self.dtypes[key]).as_numpy_dtype
         with self._lock, storage.plain_errors(f"Cannot read {self.path}"):
             self._stream.seek(self._starts[key])
             try:
-                return storage.read_tensor(self._stream, self.shapes[key], self.dtypes[key])
+                return storage.read_array(self._stream, self.shapes[key], dtype)
             except EOFError as error:
                 raise self.damaged(error) from None
 

@@ -1,13 +1,11 @@
 """TensorFlow's checkpoints: an index and data files, or the single file from before 1.0."""
 
 import contextlib
-import functools
 import os
 import re
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +13,6 @@ import tensorflow as tf
 from .. import staging, storage
 from ..outgoing import Outgoing, Tensors, in_shards
 from ..sources import RECORD, Shape, WeightFile, as_array
-from . import bundle_index
 
 INDEX_SUFFIX = ".index"
 FILE_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
@@ -35,7 +32,6 @@ class Checkpoint(WeightFile):
         super().__init__(prefix)
         self.rereads_safely = storage.is_local(prefix)
         self._lock = threading.Lock()
-        self._streams: dict[str, IO[bytes]] = {}  # By suffix, where they are kept open.
         self._is_bundle = storage.is_file(prefix + INDEX_SUFFIX)
         self._prefix = self._pinned(prefix)
         with self._reporting_damage():
@@ -68,7 +64,6 @@ class Checkpoint(WeightFile):
             path, alias = storage.join(folder, each), pinned + each.removeprefix(name)
             if can_link:
                 stream = self._resources.enter_context(storage.open_file(path, "rb"))
-                self._streams[each.removeprefix(name)] = stream
                 os.symlink(f"/dev/fd/{stream.fileno()}", alias)
             else:
                 tf.io.gfile.copy(path, alias)
@@ -87,21 +82,6 @@ class Checkpoint(WeightFile):
                     )[0]
             with self._lock:
                 return np.asarray(self._reader.get_tensor(key))
-
-    def read_again(self, key: str) -> np.ndarray | tf.Tensor:
-        """Skips the checksum, which takes TensorFlow twice as long as the reading."""
-        if key not in self._places or not self.size_of(key):
-            return self.read(key)
-        suffix, offset = self._places[key]
-        self._streams[suffix].seek(offset)
-        return storage.read_tensor(self._streams[suffix], self.shapes[key], self.dtypes[key])
-
-    @functools.cached_property
-    def _places(self) -> dict[str, bundle_index.Place]:
-        if INDEX_SUFFIX not in self._streams:
-            return {}
-        self._streams[INDEX_SUFFIX].seek(0)
-        return bundle_index.places(self._streams[INDEX_SUFFIX].read())
 
     @contextlib.contextmanager
     def _reporting_damage(self) -> Iterator[None]:
