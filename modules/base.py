@@ -3,8 +3,6 @@
 import abc
 import contextlib
 import inspect
-import sys
-import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -35,7 +33,7 @@ from ._core.hints import (
     TensorLike,
     Weight,
 )
-from ._core.private_tf import tf_functions, tf_graphs
+from ._core.private_tf import frames, tf_functions, tf_graphs
 from ._core.routing import PrefixRoutes, check_custom_getter
 from ._core.scope import ModuleScope
 from ._core.signatures import Construction, DocumentedCall, assignable
@@ -268,18 +266,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         self._check_same_graph()
         with scope.visit(self):
             variable = scope.add_variable(name, shape, dtype, initializer, declared, options)
-        self._is_connected = self._is_connected or not self.__is_being_constructed()
+        self._is_connected = self._is_connected or not frames.is_being_constructed(self)
         return variable
-
-    def __is_being_constructed(self) -> bool:
-        frame: types.FrameType | None = sys._getframe()
-        while frame is not None:
-            code = frame.f_code
-            named = code.co_name == "__init__" and code.co_argcount
-            if named and frame.f_locals.get(code.co_varnames[0]) is self:
-                return True
-            frame = frame.f_back
-        return False
 
     @contextlib.contextmanager
     def _enter_variable_scope(

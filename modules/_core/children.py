@@ -6,10 +6,10 @@ from collections.abc import Hashable
 from . import naming
 from .context import Call
 from .holdings import held_by, usage_of
-from .private_tf import tf_functions, tf_graphs, tf_scopes
+from .private_tf import frames, tf_graphs, tf_scopes
 from .store import Store, Usage
 
-Lines = tuple[tf_functions.SourceLine, ...]
+Lines = tuple[frames.SourceLine, ...]
 
 # For each `tf.function` that was traced inside a call: the children that it constructed. Its Python
 # does not run in every call, and may run twice in one, so they cannot go by the call's counters.
@@ -32,7 +32,7 @@ def usage_for(call: Call, name: str, unique: bool, store: Store | None, lines: L
         full_name = tf_scopes.claim_name(name, unique)
         return call.rules.policy.choose(full_name, lambda: Usage(store or Store(), full_name))
     graphs = tf_graphs.graphs_of_function()
-    function = None if call.graph in graphs else tf_functions.function_being_traced(graphs[0])
+    function = None if call.graph in graphs else frames.function_being_traced(graphs[0])
     if function is None:
         return _child(call, call.scope.usage, name, unique, store, lines)
     known = _of_functions.setdefault(function, {})

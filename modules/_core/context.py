@@ -12,7 +12,7 @@ import tensorflow as tf
 from .. import errors
 from .asked import Asked
 from .hints import Getter
-from .private_tf import tf_functions, tf_graphs, tf_scopes, tf_tapes
+from .private_tf import frames, patches, tf_functions, tf_graphs, tf_scopes, tf_tapes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
 from .rules import DIRECT, Assign, Rerun, Rules, unrepeatable_effect
@@ -166,7 +166,7 @@ class _OpenBlocks:
     def open(self) -> None:
         with self._lock:
             if not self.threads:
-                self._stop_keying = tf_functions.key_traces(lambda: current().rules.trace_key())
+                self._stop_keying = patches.key_traces(lambda: current().rules.trace_key())
             self.threads.append((threading.get_ident(), vars(_thread)))
 
     def close(self) -> None:
@@ -181,7 +181,7 @@ class _Thread(threading.local):
         self.call = Call(None, None)
         # `strategy.run` gives each replica a thread, which goes on under the rules of its caller.
         for thread, state in dict(_blocks.threads).items():
-            if tf_graphs.has_started_this_replica(thread):
+            if frames.has_started_this_replica(thread):
                 self.call.rules = dataclasses.replace(state["call"].rules, observers=())
 
 
@@ -192,7 +192,7 @@ _thread = _Thread()
 def current() -> Call:
     """The record of the running code."""
     if tf_tapes.are_stopped():  # As they are in the first pass of a `tf.recompute_grad`.
-        tf_tapes.join_recompute_grads(_for_recompute_grad)
+        patches.join_recompute_grads(_for_recompute_grad)
     return _thread.call
 
 

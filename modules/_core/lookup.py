@@ -10,7 +10,7 @@ from .. import errors
 from . import context, half_precision, holdings, naming
 from .context import Call
 from .hints import DTypeLike, Getter, Initializer, Regularizer, Reuse, ShapeLike, TensorLike, Weight
-from .private_tf import tf_graphs, tf_scopes
+from .private_tf import frames, tf_graphs, tf_scopes
 from .store import Store, StoredVariable
 
 _DESCRIPTION = ("shape", "dtype", "initializer", "regularizer")
@@ -195,10 +195,7 @@ def for_new_variable(initializer: TensorLike) -> TensorLike:
         constant = tf.get_static_value(initializer)
         return initializer if constant is None else constant
     # A Keras initializer picks its seed once, and would give all of its variables the same values.
-    from_keras = any(
-        c.__module__.startswith(("keras.", "tf_keras.")) for c in type(initializer).__mro__
-    )
-    if from_keras and initializer.get_config().get("seed", 0) is None:
+    if frames.is_from_keras(initializer) and initializer.get_config().get("seed", 0) is None:
         return type(initializer).from_config(initializer.get_config())
     return initializer
 
@@ -228,7 +225,7 @@ def watch_creation(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> t
 
 
 def _check_late_variable(owner: str, name: str, trainable: bool, in_graph: bool) -> None:
-    if not in_graph and any(tf_graphs.frames_of("_get_single_variable", "variable_scope.py")):
+    if not in_graph and frames.is_in_get_variable():
         raise ValueError(
             f"{owner} asks for {name!r} in a variable scope that was opened outside all modules. "
             "Outside graph mode nothing keeps the variables of such a scope, so each call would "

@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Collection, Sequence
 
-from . import holdings, naming, roles, variables, warning
+from . import holdings, naming, roles, variables
 from .hints import Getter
 from .holdings import HasScope
 from .routing import Router
@@ -55,7 +56,8 @@ def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[st
                 f"{complaint} Correct the key, or remove it. If it is for weights that only some "
                 "calls use, such as those with is_training=True, make one of these calls first."
             )
-        warning.warn(f"{complaint} That is an error unless {' or '.join(methods)} makes one.")
+        message = f"{complaint} That is an error unless {' or '.join(methods)} makes one."
+        warnings.warn(message, stacklevel=1)
     if not unused:
         getter.log = None
     return not unused

@@ -21,7 +21,7 @@ from .hints import (
 )
 from .holdings import HasScope
 from .pickling import Picklable
-from .private_tf import tf_functions, tf_graphs, tf_ops, tf_scopes
+from .private_tf import frames, tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
 from .routing import PrefixRoutes, Router
@@ -78,7 +78,7 @@ class ModuleScope(Picklable, kind="module scope"):
     ) -> "ModuleScope":
         """A new scope within the current one."""
         call, like = context.current(), tf_scopes.current_scope()
-        lines = tf_functions.users_lines(1 if call.scope is None else _MOST_LINES)
+        lines = frames.users_lines(1 if call.scope is None else _MOST_LINES)
         usage = children.usage_for(call, name, unique, store_of(like), lines)
         return cls(usage, like, custom_getter, location or naming.location(lines))
 

@@ -46,8 +46,8 @@ class StoredVariable(Picklable, kind="variable"):
         collections: Iterable[str] | None = None,
         role: Role | None = None,  # Only a declared one.
     ) -> None:
-        if not isinstance(value, tf.Variable):
-            value = tf_variables.PartitionedVariable.like(value)
+        if not isinstance(value, tf.Variable) and tf_graphs.outermost_graph() is None:
+            value = tf_variables.EagerPartitionedVariable.like(value)
         self.name, self.value, self.maker = name, value, maker
         self.regularizer, self.collections, self.role = regularizer, collections, role
         self.parts: tuple[tf.Variable, ...] = (

@@ -10,7 +10,7 @@ import tensorflow as tf
 from . import context, naming
 from .hints import Argument, CustomGetter, Nest
 from .pickling import Picklable
-from .private_tf import tf_functions, tf_graphs
+from .private_tf import frames, tf_functions, tf_graphs
 from .routing import check_custom_getter
 from .scope import ModuleScope
 from .tracking import ScopeOwner
@@ -59,7 +59,7 @@ class Template(ScopeOwner):
         self._func = func
         self._unique_name = unique_name
         self._custom_getter = custom_getter
-        self._location = naming.location(tf_functions.users_lines(1))
+        self._location = naming.location(frames.users_lines(1))
         self._runner = GraphFunction(self) if create_graph_function else None
         if create_scope_now:
             self._open_scope()

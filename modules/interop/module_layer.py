@@ -15,7 +15,7 @@ from .. import errors
 from .._core import context, variables
 from .._core import training as training_flag
 from .._core.hints import Argument, Layer, Nest, Regularizer
-from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_variables
+from .._core.private_tf import keras_state, tf_functions, tf_graphs
 from ..base import AbstractModule, Module
 from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
@@ -241,7 +241,7 @@ class ModuleLayer(keras.layers.Layer):
 
         layer._casts_weights, holder = self._casts_weights, Module(train)
         holder.module = layer.module
-        with tf_variables.outside_keras_stateless_scope():
+        with keras_state.outside_stateless_scope():
             specs = variable_specs(holder, *self._first_call.args, **self._first_call.kwargs)
         return {(path.removeprefix("module/"), tuple(x.shape)) for path, x in specs.items()}
 
@@ -260,7 +260,7 @@ class ModuleLayer(keras.layers.Layer):
         self._casts_weights = self.compute_dtype != self.variable_dtype and all(
             each.dtype != self.compute_dtype for each in variables.stored_variables(scope.usage)
         )
-        with tf_variables.outside_keras_stateless_scope(), tf.init_scope():
+        with keras_state.outside_stateless_scope(), tf.init_scope():
             if "_build" not in scope.finished:  # Another method may have connected it.
                 self._trace(args, kwargs)
             inner = variables.keras_layers(self.module)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from .. import errors
 from .._core import context, reach, variables
 from .._core.hints import Weight
-from .._core.private_tf import tf_graphs, tf_variables
+from .._core.private_tf import keras_state, tf_graphs
 from .._core.rules import Policy
 from .._core.store import StoredVariable
 from .._core.virtual import Description, Virtual
@@ -23,7 +23,7 @@ def in_scope(
 ) -> Iterator[None]:
     """A block in which `module` reads and writes the values that `scope` has for `weights`."""
     inner = [each for layer in variables.keras_layers(module) for each in layer.variables]
-    with tf_variables.outside_keras_stateless_scope():
+    with keras_state.outside_stateless_scope():
         weight_of = {id(each.value): each for each in weights}
         pairs = [(each, weight_of.get(id(each.value), each)) for each in inner]
         _check_all_are_reached(module, {id(each.value) for each in inner})

@@ -12,7 +12,7 @@ import tensorflow as tf
 from .. import errors
 from .._core import context, holdings, naming, seeds, variables, virtual
 from .._core.hints import Argument, Layer, Nest, TensorLike, Weight
-from .._core.private_tf import tf_functions, tf_graphs, tf_samplers, tf_tapes, tf_variables
+from .._core.private_tf import patches, tf_functions, tf_graphs, tf_tapes, tf_variables
 from .._core.rules import Policy, unrepeatable_effect
 from .._core.store import StoredVariable
 from .._core.virtual import Description, Start, Virtual
@@ -258,7 +258,7 @@ class _Run(Policy):
             self._undo.keep(module)
 
     def resumed(self) -> contextlib.AbstractContextManager[None]:
-        return tf_samplers.answered_by(self._sampler)
+        return patches.random_ops_answered_by(self._sampler)
 
 
 def _as_tensor(leaf: Argument) -> Argument:

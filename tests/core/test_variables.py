@@ -280,7 +280,7 @@ def test_getters_are_told_of_reuse_in_later_calls(mode):
 def test_a_partitioner_holds_for_a_computed_start(mode):
     def build():
         start, halves = tf.random.uniform([4], 1.0, 2.0), v1.fixed_size_partitioner(2)
-        return 1 * v1.get_variable("a", initializer=start, partitioner=halves)
+        return tf.identity(v1.get_variable("a", initializer=start, partitioner=halves))
 
     module, value = twice(mode, build)
     assert names(module) == ["m/a/part_0", "m/a/part_1"]

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from . import tf_graphs
+from . import frames, required, tf_variables
 
 if TYPE_CHECKING:
     import keras
+
+_GLOBAL_STATE = "keras.src.backend.common.global_state"
 
 
 def mask_of(value: object) -> tf.Tensor | None:
@@ -27,16 +29,37 @@ def with_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
 
 def objects_made_so_far() -> dict[Hashable, Any]:
     """A dict that lasts as long as the running `load_model` or `clone_model`, or else a new one."""
-    for frame in tf_graphs.frames_of("wrapped_clone_function", "cloning.py"):
-        return frame.f_locals["cache"]
-    shared = _global("shared_objects/id_to_obj_map")
-    return {} if shared is None else shared
+    made = frames.clone_model_cache()
+    if made is None:
+        made = _global("shared_objects/id_to_obj_map")
+    return {} if made is None else made
+
+
+def _is_imported() -> bool:
+    """Whether Keras 3 is in use. Questions about it must not import it."""
+    return hasattr(sys.modules.get("keras"), "Layer")
 
 
 def _global(name: str) -> Any:
-    """Something that Keras keeps for the running thread. Asking does not import Keras."""
-    state = sys.modules.get("keras.src.backend.common.global_state")
-    return state and state.get_global_attribute(name)
+    """A value that Keras keeps for the running thread, or None."""
+    if not _is_imported():
+        return None
+    return required.lookup(f"{_GLOBAL_STATE}:get_global_attribute")(required.in_use(name))
+
+
+@contextlib.contextmanager
+def _global_set_to(name: str, value: object) -> Iterator[None]:
+    set_global, before = required.lookup(f"{_GLOBAL_STATE}:set_global_attribute"), _global(name)
+    set_global(name, value)
+    try:
+        yield
+    finally:
+        set_global(name, before)
+
+
+def outside_stateless_scope() -> contextlib.AbstractContextManager[None]:
+    """Lets Keras variables get real storage, even while Keras is only working out shapes."""
+    return _global_set_to("stateless_scope", None)
 
 
 def running_layer() -> "keras.Layer | None":
@@ -51,7 +74,7 @@ def stateless_scope() -> "keras.StatelessScope | None":
 
 
 class _WatchedScopes(list[Any]):
-    """Keras's stack of name scopes. Each layer that is called pushes one, and so is noticed."""
+    """Keras's stack of name scopes, which records each layer that pushes one as it is called."""
 
     def __init__(self, scopes: list[Any]) -> None:
         super().__init__(scopes)
@@ -66,18 +89,15 @@ class _WatchedScopes(list[Any]):
 
 @contextlib.contextmanager
 def taking_losses() -> Iterator[list[tf.Tensor]]:
-    """Gives a list, which gets the losses that layers add in the block. The layers forget them."""
-    from keras.src.backend.common import global_state
-
+    """Moves the losses that layers add in the block out of those layers, into the yielded list."""
     taken: list[tf.Tensor] = []
     scopes, stateless = _global("name_scope_stack") or [], _global("stateless_scope")
     collected = stateless.losses if stateless else []
     watched, size = _WatchedScopes(scopes), len(collected)
-    global_state.set_global_attribute("name_scope_stack", watched)
     try:
-        yield taken
+        with _global_set_to("name_scope_stack", watched):
+            yield taken
     finally:
-        global_state.set_global_attribute("name_scope_stack", scopes)
         taken += collected[size:]
         del collected[size:]
         for layer, num_earlier in watched.layers.values():
@@ -88,12 +108,12 @@ def taking_losses() -> Iterator[list[tf.Tensor]]:
 
 def is_tracker(value: object) -> bool:
     """Whether `value` is the object in which a Keras layer notes its weights and sublayers."""
-    return type(value).__module__ == "keras.src.utils.tracking" and hasattr(value, "stored_ids")
+    return _is_imported() and isinstance(value, required.lookup("keras.src.utils.tracking:Tracker"))
 
 
 def is_layer(value: object) -> bool:
     """Whether `value` is a Keras 3 layer."""
-    return hasattr(type(value), "_get_own_losses")
+    return _is_imported() and issubclass(type(value), sys.modules["keras"].Layer)
 
 
 def layers_in(layer: "keras.Layer") -> list["keras.Layer"]:
@@ -109,7 +129,7 @@ def replace_weight(layer: "keras.Layer", old: "keras.Variable", new: "keras.Vari
 
 @contextlib.contextmanager
 def replacing_weights(layer: "keras.Layer") -> Iterator[None]:
-    """Has a layer forget its own weights, and take new ones in the block though it is built."""
+    """Removes a built layer's own weights, and lets it add new ones in the block."""
     tracker = layer._tracker
     was_locked = tracker.locked
     tracker.unlock()
@@ -127,21 +147,26 @@ def replacing_weights(layer: "keras.Layer") -> Iterator[None]:
 def copy_constraint(source: "keras.Variable") -> None:
     """Gives the constraint of a Keras variable to its `tf.Variable`, where optimizers look."""
     variable = source.value
+    if isinstance(variable, tf_variables.StandIn):  # No optimizer can update one.
+        return
     # A constraint that is not Keras's own came with the `tf.Variable`, and stays.
     if variable.constraint is None or hasattr(variable.constraint, "get_config"):
-        for each in (variable, *getattr(variable, "_values", ())):  # One for each replica.
-            each._constraint = source.constraint
+        for each in (variable, *_replicas_of(variable)):
+            required.overwrite(each, "_constraint", source.constraint)
+
+
+def _replicas_of(variable: tf.Variable) -> tuple[tf.Variable, ...]:
+    return variable.values if isinstance(variable, tf.distribute.DistributedValues) else ()
 
 
 class _Name(str):
     """A variable's name, in which Keras's check for a `/` finds none.
 
-    `Adafactor` names its slots after the variable as it is, and Keras then refuses that name.
+    `Adafactor` gives its slots the variable's name, and Keras refuses a name with a `/` in it.
     """
 
     def __contains__(self, part: object) -> bool:
-        asker = sys._getframe(1).f_globals.get("__name__")
-        is_the_check = part == "/" and asker == "keras.src.backend.common.variables"
+        is_the_check = part == "/" and frames.is_keras_checking_a_name()
         return not is_the_check and super().__contains__(part)  # type: ignore[operator]
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
@@ -151,17 +176,17 @@ class _Name(str):
 def suit_optimizers(variable: tf.Variable) -> None:
     """Gives a `tf.Variable` what some of Keras's optimizers expect of one of their own."""
     if not hasattr(variable, "path"):
-        # `Muon` and `MultiOptimizer` choose by the path. Others name their slots after it if there
-        # is one, and with this one keep the same names.
+        # `Muon` and `MultiOptimizer` select variables by their path. Other optimizers name their
+        # slots after it, and this path gives the same slot names as no path would.
         variable.path = variable.name.replace(":", "_")
-        named = getattr(variable, "_primary", variable)
-        if hasattr(named, "_handle_name"):
+        named = (*_replicas_of(variable), variable)[0]
+        if "/" in variable.name and hasattr(named, "_handle_name"):  # Otherwise Keras raises.
             named._handle_name = _Name(named._handle_name)
 
 
 @contextlib.contextmanager
 def training(flag: bool | None) -> Iterator[None]:
-    """Sets the `training` that Keras layers inherit, and undoes what the block does to it."""
+    """Sets the `training` flag that Keras layers inherit, for a block."""
     call = _global("current_call_ctx")
     if call is None:
         yield

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 from tensorflow.python.util import dispatch
 
-# In a list that becomes one tensor, any other object would count as a constant, without gradient.
+# When TensorFlow packs a list into one tensor, it treats an object without this base class as a
+# constant, which gets no gradient.
 TensorLike: TypeAlias = tf.__internal__.types.Tensor
 
 _register = functools.cache(dispatch.register_dispatchable_type)
@@ -17,8 +18,9 @@ _register = functools.cache(dispatch.register_dispatchable_type)
 def handle(api: Callable[..., Any], argument: str, cls: type, handler: Callable[..., Any]) -> None:
     """Sends the calls of `api` in which `argument` is a `cls` to `handler`.
 
-    That gets by keyword the arguments which are not at their defaults, other than `name`. If it
-    returns `NotImplemented`, `api` is called with a plain tensor.
+    The handler gets, by keyword, the arguments that differ from their defaults, except `name`. If
+    it returns `NotImplemented`, `api` is called with a plain tensor. The registration is permanent,
+    and has no effect on arguments of other types.
     """
     signature = inspect.signature(api)
     defaults = {name: each.default for name, each in signature.parameters.items()}
@@ -32,5 +34,5 @@ def handle(api: Callable[..., Any], argument: str, cls: type, handler: Callable[
 
     _register(cls)
     documentation = api.__doc__
-    dispatch.dispatch_for_api(api, {argument: cls})(target)
+    tf.experimental.dispatch_for_api(api, {argument: cls})(target)
     api.__doc__ = documentation

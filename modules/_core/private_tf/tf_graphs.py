@@ -1,19 +1,23 @@
 """Where ops are going: which graph, and inside which loops and branches."""
 
 import contextlib
-import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from types import FrameType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.framework import ops, random_seed
+from tensorflow.python.framework.func_graph import FuncGraph
+from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph, WhileCondFuncGraph
 from tensorflow.python.saved_model import save_context
 
-default_graph = ops.get_default_graph
+from . import frames, required
+
+default_graph = tf.compat.v1.get_default_graph
 eagerly = tf.__internal__.eager_context.eager_mode
+
+_LOOP_GRAPHS = WhileBodyFuncGraph, WhileCondFuncGraph
 
 
 def outermost_graph() -> tf.Graph | None:
@@ -43,14 +47,14 @@ def can_defer() -> bool:
 
 
 def init_scope() -> contextlib.AbstractContextManager[object]:
-    """`tf.init_scope`, which takes as long as an op even where it has nothing to step out of."""
+    """`tf.init_scope`, skipped where it would change nothing, since it takes as long as an op."""
     is_at_top = can_defer() and not default_graph()._control_dependencies_stack
     is_needless = is_at_top and not record.could_possibly_record()
     return contextlib.nullcontext() if is_needless else tf.init_scope()
 
 
 def keeps_program_order() -> bool:
-    """Whether assignments made now run unasked and in order, as eagerly and in `tf.function`."""
+    """Whether assignments run in order without being fetched, as eagerly and in `tf.function`."""
     return outermost_graph() is None or default_graph()._add_control_dependencies
 
 
@@ -59,10 +63,19 @@ def in_xla_context() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def _is_loop_or_branch(graph: tf.Graph) -> bool:
+    return required.attribute(graph, "is_control_flow_graph", False)
+
+
+def captures_of(graph: tf.Graph) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    """Each outer tensor that a function's graph uses, with the input that stands for it."""
+    return list(graph.captures) if isinstance(graph, FuncGraph) else []
+
+
 def graphs_of_function() -> list[tf.Graph]:
     """The graph of the function being built, then those of the loops and branches open in it."""
     graphs = [default_graph()]
-    while getattr(graphs[0], "is_control_flow_graph", False):
+    while _is_loop_or_branch(graphs[0]):
         graphs.insert(0, graphs[0].outer_graph)
     return graphs
 
@@ -70,9 +83,9 @@ def graphs_of_function() -> list[tf.Graph]:
 def is_under_control_flow() -> bool:
     """Whether a loop or branch is being traced, here or in a function that calls this one."""
     graph = default_graph()
-    while hasattr(graph, "outer_graph") and not graph.is_control_flow_graph:
+    while isinstance(graph, FuncGraph) and not _is_loop_or_branch(graph):
         graph = graph.outer_graph
-    return getattr(graph, "is_control_flow_graph", False)
+    return _is_loop_or_branch(graph)
 
 
 @contextlib.contextmanager
@@ -101,20 +114,11 @@ def notes(graph: tf.Graph) -> dict[Hashable, Any]:
     return graph._sestet_notes
 
 
-def frames_of(function: str, file: str, start: FrameType | None = None) -> Iterator[FrameType]:
-    """The running calls of one of TensorFlow's functions, from the inside out."""
-    frame: FrameType | None = start or sys._getframe(1)
-    while frame is not None:
-        if frame.f_code.co_name == function and frame.f_code.co_filename.endswith(file):
-            yield frame
-        frame = frame.f_back
-
-
 class Place(NamedTuple):
     """A point in a program at which ops are made."""
 
     graph: tf.Graph | None  # None in eager execution.
-    old_control_flow: Any = None  # The loop or branch of TensorFlow 1, which has no graph.
+    old_control_flow: Any = None  # A loop or branch of TensorFlow 1, which has no graph of its own.
     mapped_indices: tuple[tf.Operation, ...] = ()  # One for each `vectorized_map` around it.
 
     @property
@@ -141,7 +145,7 @@ class Place(NamedTuple):
         now, steps = here(), []
         graphs = [] if now.graph is None else graphs_of_function()
         for graph in graphs[graphs.index(self.graph) :] if self.graph in graphs else graphs:
-            if graph is not self.graph and type(graph).__name__.startswith("While"):
+            if graph is not self.graph and isinstance(graph, _LOOP_GRAPHS):
                 steps.append(graph.inputs[0])
             indices = (op for op in now.mapped_indices if op not in self.mapped_indices)
             steps += [op.outputs[0] for op in indices if op.graph is graph]
@@ -165,11 +169,8 @@ def here() -> Place:
     """The place of the running code."""
     if tf.executing_eagerly():
         return Place(None)
-    graph, maps = default_graph(), frames_of("_pfor_impl", "control_flow_ops.py")
-    # A map that has its outputs is being converted or differentiated, and is no loop any more.
-    running = [each.f_locals for each in maps if "loop_fn_outputs" not in each.f_locals]
-    indices = tuple(variables["loop_var"].op for variables in reversed(running))
-    return Place(graph, graph._get_control_flow_context(), indices)
+    graph = default_graph()
+    return Place(graph, graph._get_control_flow_context(), frames.vectorized_map_indices())
 
 
 def place_of(tensor: tf.Tensor) -> Place:
@@ -185,27 +186,20 @@ def top_of_function() -> Place:
 
 
 def start_of_call() -> tuple[Place, int]:
-    """The place of the running code, without its maps, and how many ops its graph has had."""
+    """The place of the running code, ignoring `vectorized_map`, and the version of its graph."""
     graph = default_graph()
     return Place(graph, graph._get_control_flow_context()), graph.version
 
 
 def replica_run() -> object:
     """An object that stands for the `strategy.run` of which this thread is a replica, or None."""
-    return getattr(threading.current_thread(), "coord", None)
-
-
-def has_started_this_replica(thread: int) -> bool:
-    """Whether this thread is a replica of a `strategy.run` that `thread` is waiting in."""
-    top = sys._current_frames().get(thread)
-    runs = frames_of("_call_for_each_replica", "mirrored_run.py", top) if top else ()
-    return any(threading.current_thread() in run.f_locals.get("threads", ()) for run in runs)
+    return required.attribute(threading.current_thread(), "coord", None)
 
 
 def register_collection(
     name: str, proto_type: type, to_proto: Callable[..., object], from_proto: Callable[..., object]
 ) -> None:
-    """Teaches meta graph export and import a collection, unless they know it already."""
+    """Registers how meta graphs store a collection, unless that is registered already."""
     if ops.get_collection_proto_type(name) is None:
         ops.register_proto_function(name, proto_type, to_proto, from_proto)
 

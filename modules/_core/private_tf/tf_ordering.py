@@ -3,35 +3,36 @@
 from collections.abc import Sequence
 
 import tensorflow as tf
+from tensorflow.python.ops.control_flow_ops import WhileContext
 
 from ... import errors
-from . import tf_graphs
+from . import frames, tf_graphs
 
 _WITH_BODIES = ("If", "While", "Case", "StatefulPartitionedCall")
 
 
 def steps_may_overlap() -> bool:
     """Whether the running code is in a loop that lets a step begin before the last has ended."""
-    loops = tf_graphs.frames_of("while_loop", "while_v2.py")
-    limits = [frame.f_locals["parallel_iterations"] for frame in loops]
+    limits = frames.parallel_iterations()
     context = tf_graphs.here().old_control_flow
     while context is not None:
-        limits.append(getattr(context, "parallel_iterations", 1))
+        if isinstance(context, WhileContext):
+            limits.append(context.parallel_iterations)
         context = context.outer_context
     return any(limit > 1 for limit in limits)
 
 
 def run_in_order(variable: tf.Variable, since: int, after: Sequence[tf.Tensor]) -> None:
-    """Orders the ops on `variable` past a version of the graph, and has them wait for `after`."""
+    """Chains the ops on `variable` made after graph version `since`. They also wait for `after`."""
     graph, context = tf_graphs.default_graph(), tf_graphs.start_of_call()[0].old_control_flow
     is_reference = variable.dtype != variable.dtype.base_dtype
     sources = [variable.op.outputs[0], variable.value()] if is_reference else [variable.handle]
     if graph.building_function:
         sources = [graph.capture(source) for source in sources]
-    else:  # Initializing or fetching the variable must not come to need the call's inputs.
-        own_read = variable.value() if is_reference else variable._as_graph_element()
+    else:  # Leave out its initializer and its own read, which must run without the call's inputs.
+        own_read = variable.value() if is_reference else graph.as_graph_element(variable)
         since = max(since, variable.initializer._id, own_read.op._id)
-    if context is not None:  # A loop or branch of TensorFlow 1 has its own tensors for them.
+    if context is not None:  # A loop or branch of TensorFlow 1 uses its own copies of them.
         sources = [context.AddValue(source) for source in sources]
     gated = tf_graphs.notes(graph).setdefault(run_in_order, {})
     users = {gated.get(op, op) for source in sources for op in source.consumers()}
@@ -50,7 +51,8 @@ def _wait(
     gated: dict[tf.Operation, tf.Operation],
 ) -> None:
     if op.type in _WITH_BODIES:
-        # Its gradient adds inputs to it, which TensorFlow cannot once a control input was added.
+        # Taking the gradient adds inputs to such an op, which fails if it has a control input. So
+        # an identity op on the variable waits in its place.
         for index, tensor in enumerate(list(op.inputs)):
             if any(tensor is source for source in sources):
                 gate = tf.identity(tensor)
@@ -74,7 +76,7 @@ def _ends(op: tf.Operation | None, context: object, variable: tf.Variable) -> li
     inner = op._get_control_flow_context()
     if inner is context:
         return [op]
-    if not hasattr(inner, "loop_exits"):
+    if not isinstance(inner, WhileContext):
         raise errors.NotSupportedError(
             f"{variable.name} is read in a branch of TensorFlow 1's kind, and set_state could not "
             "be made to wait for that. Read it with tf.identity before the branch."

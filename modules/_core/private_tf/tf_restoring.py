@@ -1,8 +1,12 @@
 """Running code at the end of a `tf.train.Checkpoint`'s restore, for which TensorFlow has no hook.
 
 A restore first walks the objects, and stamps those that the file has with its own number. Then it
-assigns all their values. So during the walk, a variable can be given a method that reports its
-assignment. The method is set on that one variable, and is taken off when the restore ends.
+assigns all their values. So during the walk, variables can be made to report their assignment, and
+the last report marks the end.
+
+The reporting stops there, or when one of these assignments fails. A restore that assigns to none of
+the variables, or fails elsewhere, gives no sign of its end. Its patches then have no effect, and
+the next restore that assigns to one of the variables removes them.
 """
 
 import functools
@@ -11,12 +15,10 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.training.saving import saveable_object_util
+
+from . import patches, required
 
 Finish = Callable[["Restore"], list[tf.Operation]]
-
-# The first is what a plain variable is restored by, and the second a distributed one.
-_ASSIGNS, _GATHERS = "_restore_from_tensors", "_gather_saveables_for_checkpoint"
 
 _running: weakref.WeakValueDictionary[int, "Restore"] = weakref.WeakValueDictionary()
 
@@ -30,7 +32,8 @@ class Restore:
 
     def __init__(self, number: int) -> None:
         self._number = number
-        self._watched: weakref.WeakValueDictionary[int, tf.Variable] = weakref.WeakValueDictionary()
+        self._watched: dict[int, tf.Variable] = {}
+        self._stops: list[Callable[[], None]] = []
         self._finishes: set[Finish] = set()
         self._waiting: set[int] | None = None
         self._assignments: list[tf.Operation] = []
@@ -43,7 +46,7 @@ class Restore:
 
     def covers(self, variable: tf.Variable) -> bool:
         """Whether the file has a value for the variable. The walk must be over."""
-        return vars(variable).get("_self_update_uid") == self._number
+        return vars(variable).get(required.in_use("_self_update_uid")) == self._number
 
     def after(self, variables: Iterable[tf.Variable], finish: Finish) -> None:
         """Calls `finish` once those of `variables` that the file has are assigned.
@@ -51,41 +54,37 @@ class Restore:
         In graph mode, the ops that it returns become part of the restore.
         """
         self._finishes.add(finish)
-        for variable in variables:
-            self._watched[id(variable)] = variable
-            is_plain = saveable_object_util.trackable_has_serialize_to_tensor(variable)
-            name, method = (_ASSIGNS, self._assign) if is_plain else (_GATHERS, self._gather)
-            vars(variable)[name] = functools.partial(method, weakref.ref(variable))
+        new = {id(each): each for each in variables if id(each) not in self._watched}
+        for earlier in list(_running.values()):
+            if earlier is not self and not earlier._watched.keys().isdisjoint(new):
+                earlier._end()
+        self._watched.update(new)
+        for variable in new.values():
+            report = functools.partial(self._report, variable)
+            self._stops.append(patches.report_restore(variable, report))
 
-    def _assign(self, reference: Callable[[], Any], tensors: dict[str, tf.Tensor]) -> Any:
-        variable = reference()
-        return self._report(variable, getattr(type(variable), _ASSIGNS)(variable, tensors))
-
-    def _gather(self, reference: Callable[[], Any]) -> dict[str, Callable[..., Any]]:
-        variable = reference()
-        ((key, make),) = getattr(type(variable), _GATHERS)(variable).items()
-
-        def make_reporting(name: str = variable.name) -> Any:
-            (saveable,) = saveable_object_util.saveable_objects_for_op(make(name=name), name)
-            assign = saveable.restore
-            saveable.restore = lambda *args, **kw: self._report(variable, assign(*args, **kw))
-            return saveable
-
-        return {key: make_reporting}
-
-    def _report(self, variable: tf.Variable, assignment: Any) -> Any:
-        if not self.covers(variable):  # This is another restore.
-            return assignment
+    def _report(self, variable: tf.Variable, assign: Callable[[], Any]) -> Any:
+        if not self.covers(variable):  # A later restore is assigning, so this one is over.
+            self._end()
+            return assign()
+        try:
+            assignment = assign()
+        except BaseException:
+            self._end()
+            raise
         if self._waiting is None:
             self._waiting = {key for key, each in self._watched.items() if self.covers(each)}
         self._waiting.discard(id(variable))
         self._assignments += [] if tf.executing_eagerly() else [assignment]
         if self._waiting:
             return assignment
-        for each in self._watched.values():
-            vars(each).pop(_ASSIGNS, None)
-            vars(each).pop(_GATHERS, None)
-        _running.pop(self._number, None)
+        self._end()
         with tf.control_dependencies(self._assignments):
             ops = [op for finish in self._finishes for op in finish(self)]
         return tf.group(assignment, *ops) if ops else assignment
+
+    def _end(self) -> None:
+        while self._stops:
+            self._stops.pop()()
+        self._watched = {}
+        _running.pop(self._number, None)

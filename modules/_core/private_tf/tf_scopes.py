@@ -1,15 +1,15 @@
 """The current variable scope, and the counters that number its unnamed subscopes.
 
 `variable_scope` copies or scans all counters on each entry and exit, and so slows down as modules
-pile up. Laying an empty table over them does not, and is some ten times quicker to begin with.
+pile up. `enter` instead lays an empty table over the counters. That takes constant time, and is
+some ten times quicker even for a few modules.
 """
 
 import copy
 import functools
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.eager import context
@@ -17,9 +17,14 @@ from tensorflow.python.framework import ops
 from tensorflow.python.ops import variable_scope
 from tensorflow.python.ops.variable_scope import VariableScope as VariableScope
 
+from . import frames
+from .frames import OpenedScope as OpenedScope
+
 Saved: TypeAlias = tuple[tf.Graph, list[Any], Any, VariableScope, dict[str, int]]
 
-_CREATOR_PRIORITY = 100  # What `tf.variable_creator_scope` gives.
+_default_graph = tf.compat.v1.get_default_graph
+
+_CREATOR_PRIORITY = 100  # The priority that `tf.variable_creator_scope` uses.
 
 _INHERITED = "dtype", "initializer", "regularizer", "caching_device", "partitioner", "constraint"
 _REQUEST = {
@@ -29,15 +34,6 @@ _REQUEST = {
     "synchronization": tf.VariableSynchronization.AUTO,
     "aggregation": tf.compat.v1.VariableAggregation.NONE,
 }
-
-
-class OpenedScope(NamedTuple):
-    """A `variable_scope` block that is being entered, and the arguments that it was given."""
-
-    scope: VariableScope
-    reuse: object
-    getter: Callable[..., Any] | None
-    outer_getter: Callable[..., Any] | None
 
 
 class Listener(Protocol):
@@ -73,8 +69,8 @@ class _LayeredCounts(dict[str, int]):
 
     def __setitem__(self, name: str, count: int) -> None:
         # Counting a scope is the only sign that `variable_scope` gives of being entered.
-        if self.listener is not None and sys._getframe(1).f_code.co_name == "open_variable_scope":
-            self.listener.watch_opening(_opened(sys._getframe(2).f_locals))
+        if self.listener is not None and (opened := frames.scope_being_opened()):
+            self.listener.watch_opening(opened)
         super().__setitem__(name, count)
 
     def __copy__(self) -> "_LayeredCounts":
@@ -83,37 +79,29 @@ class _LayeredCounts(dict[str, int]):
         return copied
 
 
-def _opened(names: dict[str, Any]) -> OpenedScope:
-    block = names["self"]
-    is_new = isinstance(block._name_or_scope, str)
-    scope = names["variable_scope_object"] if is_new else block._cached_variable_scope_object
-    outer = block._old if is_new else block._name_or_scope
-    return OpenedScope(scope, block._reuse, block._custom_getter, outer.custom_getter)
-
-
 def _scope_state(graph: tf.Graph) -> Any:
     found = graph._collections.get(variable_scope._VARSCOPESTORE_KEY)
     if found:
         return found[0]
-    variable_scope.get_variable_scope_store()
+    tf.compat.v1.get_variable_scope()  # This creates the state.
     return _scope_state(graph)  # Threads may each have made one; TensorFlow uses the first.
 
 
 def current_scope() -> VariableScope:
     """A quicker `get_variable_scope`."""
-    return _scope_state(ops.get_default_graph()).current_scope
+    return _scope_state(_default_graph()).current_scope
 
 
 def current_counts() -> dict[str, int]:
     """A copy of the counters, for `enter`."""
-    return copy.copy(_scope_state(ops.get_default_graph()).variable_scopes_count)
+    return copy.copy(_scope_state(_default_graph()).variable_scopes_count)
 
 
 def enter(
     scope: VariableScope, listener: Listener | None, counts: dict[str, int] | None = None
 ) -> Saved:
     """Makes `scope` current until `leave`, with the present counters unless others are given."""
-    graph = ops.get_default_graph()
+    graph = _default_graph()
     state, creators = _scope_state(graph), graph._variable_creator_stack
     saved = graph, creators, state, state.current_scope, state.variable_scopes_count
     layer = _LayeredCounts()
@@ -133,7 +121,7 @@ def leave(saved: Saved) -> None:
 
 def innermost_creator(creator: Callable[..., tf.Variable]) -> AbstractContextManager[None]:
     """Adds a variable creator that runs after those of `enter`, and before `tf.function`'s own."""
-    return ops.get_default_graph()._variable_creator_scope(creator, _CREATOR_PRIORITY - 1)
+    return _default_graph()._variable_creator_scope(creator, _CREATOR_PRIORITY - 1)
 
 
 def claim_name(name: str, unique: bool) -> str:
@@ -141,7 +129,7 @@ def claim_name(name: str, unique: bool) -> str:
 
     With `unique`, it is the first free one of `name`, `name_1`, `name_2` and so on.
     """
-    state = _scope_state(ops.get_default_graph())
+    state = _scope_state(_default_graph())
     parent, counts = state.current_scope.name, state.variable_scopes_count
     stem = claimed = f"{parent}/{name}" if parent else name
     if unique and counts.get(stem, 0):

@@ -12,12 +12,10 @@ from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.framework import op_callbacks, ops
 
 from ..hints import Weight
-from . import tf_graphs
+from . import frames, patches, required, tf_graphs
 
 are_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped
 stopped = record.stop_recording
-
-_RESUME = "sestet_resume"
 
 
 @contextlib.contextmanager
@@ -38,7 +36,7 @@ def is_watched(tensor: tf.Tensor) -> bool:
 
 
 def miss(results: Sequence[tf.Tensor], sources: Sequence[tf.Variable]) -> bool:
-    """Whether more tapes would follow a new read of `sources` than follow `results`."""
+    """Whether a tape that watches `sources` has not recorded how `results` came from them."""
     for variable in sources:
         pywrap_tfe.TFE_Py_TapeVariableAccessed(variable)
     orders = pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes  # 0 without a tape, 1 with one, else 2.
@@ -56,7 +54,7 @@ def on_gradient(outputs: list[tf.Tensor], inputs: list[tf.Tensor], act: Callable
 
 
 def as_seen_here(source: Weight) -> Weight:
-    """What ops made now get for `source`: in another function's graph, a captured input."""
+    """`source` as the ops made now see it. Inside a function, that is its captured input."""
     if not tf.inside_function():
         return source
     tensor = source.handle if isinstance(source, tf.Variable) else source
@@ -65,33 +63,25 @@ def as_seen_here(source: Weight) -> Weight:
 
 def captured_here() -> dict[int, tuple[tf.Tensor, tf.Tensor]]:
     """In a trace: by id, each tensor from outside, with the input that stands for it."""
-    captures = () if tf.executing_eagerly() else getattr(tf_graphs.default_graph(), "captures", ())
+    captures = () if tf.executing_eagerly() else tf_graphs.captures_of(tf_graphs.default_graph())
     return {id(pair[0]): pair for pair in captures}
 
 
-@contextlib.contextmanager
-def capturing_through(captured: dict[int, tuple[tf.Tensor, tf.Tensor]]) -> Iterator[None]:
-    """In the gradient of a trace, takes outer tensors by way of the forward pass's inputs.
+def capturing_through(
+    captured: dict[int, tuple[tf.Tensor, tf.Tensor]],
+) -> contextlib.AbstractContextManager[None]:
+    """In the gradient of a trace, captures outer tensors through the forward pass's inputs.
 
-    TensorFlow cannot build the gradient of a branch or loop that takes them directly, nor of one
+    TensorFlow cannot build the gradient of a branch or loop that captures them directly, nor of one
     that calls a function which does.
     """
     graph = tf_graphs.default_graph()
     # A SavedModel holds each custom gradient as a function, which must take variables directly.
-    is_saved = tf_graphs.is_exporting() and getattr(graph, "name", None) == "internal_grad_fn"
+    name = getattr(graph, "name", None)
+    is_saved = tf_graphs.is_exporting() and name == required.in_use("internal_grad_fn")
     if is_saved or not captured or any(each.graph is graph for _, each in captured.values()):
-        yield
-        return
-    capture = graph.capture
-
-    def capture_input(tensor: tf.Tensor, *args: object, **kwargs: object) -> tf.Tensor:
-        return capture(captured.get(id(tensor), (None, tensor))[1], *args, **kwargs)
-
-    graph.capture = capture_input
-    try:
-        yield
-    finally:
-        graph.capture = capture
+        return contextlib.nullcontext()
+    return patches.redirecting_captures(graph, {key: pair[1] for key, pair in captured.items()})
 
 
 @contextlib.contextmanager
@@ -103,8 +93,9 @@ def gradients_of(targets: list[Weight]) -> Iterator[Callable[..., list[tf.Tensor
             tape.watch(targets)
             yield lambda ys, dys: tape.gradient(ys, targets, dys)
         return
-    # A tape cannot follow the loops and branches of TensorFlow 1, and `tf.gradients` would go on
-    # from one target to another that it was computed from. So the block gets inputs of its own.
+    # A tape cannot record the loops and branches of TensorFlow 1, so this uses `tf.gradients`. If
+    # one target was computed from another, that would count the path between them too. So the ops
+    # of the block are rewired to read copies of the targets.
     sources = [each.handle if isinstance(each, tf.Variable) else each for each in targets]
     inputs = [tf.identity(source) for source in sources]
     start = inputs[-1].op._id
@@ -177,9 +168,8 @@ def _eager_tensors(found: Footprint) -> Iterator[None]:
     def see(kind: str, inputs: Sequence[Any], outputs: Sequence[tf.Tensor]) -> None:
         given = (x for x in tf.nest.flatten(inputs) if isinstance(x, ops.EagerTensor))
         found.used.extend(x for x in given if x._id < first)
-        if kind.startswith("__"):  # A traced function does not report its variables to us.
-            for frame in tf_graphs.frames_of("_call_flat", "concrete_function.py"):
-                found.variables.extend(frame.f_locals["self"].trainable_variables)
+        if kind.startswith("__"):  # The op is a call of a traced function.
+            found.variables.extend(frames.variables_of_running_functions())
         made.extend(weakref.ref(x) for x in outputs if isinstance(x, ops.EagerTensor))
 
     with each_op(see):
@@ -193,37 +183,12 @@ def _graph_tensors(found: Footprint) -> Iterator[None]:
     start = graph.num_operations()
     yield
     new = graph.get_operations()[start:]
-    captured = {id(inner): outer for outer, inner in getattr(graph, "captures", ())}
+    captured = {id(inner): outer for outer, inner in tf_graphs.captures_of(graph)}
     own = {id(x): x for op in new for x in op.outputs if id(x) not in captured}
     found.used.extend(captured.get(id(x), x) for op in new for x in op.inputs if id(x) not in own)
     found.made.extend(own.values())
 
 
-def join_recompute_grads(resume_for: Callable[[Any], Callable[[], Any]]) -> None:
-    """Has each running `tf.recompute_grad` make its second pass inside a context manager.
-
-    `resume_for` gets the variable scope of the first pass, and returns what makes that manager.
-    TensorFlow passes the same dict of keyword arguments to both passes, so it travels in there.
-    """
-    for frame in tf_graphs.frames_of("inner", "custom_gradient.py"):
-        names = frame.f_locals
-        if "current_var_scope" in names and _RESUME not in names["kwargs"]:
-            names["kwargs"][_RESUME] = resume_for(names["current_var_scope"])
-            inner = frame.f_back.f_locals["f"]  # type: ignore[union-attr]
-            cell = inner.__closure__[inner.__code__.co_freevars.index("f")]
-            if not isinstance(cell.cell_contents, _Resumable):
-                cell.cell_contents = _Resumable(cell.cell_contents)
-
-
-class _Resumable:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self.__name__ = function, getattr(function, "__name__", "function")
-
-    def __call__(self, *args: object, **kwargs: Any) -> object:
-        with kwargs.pop(_RESUME, contextlib.nullcontext)():
-            return self._function(*args, **kwargs)
-
-
 def in_forward_mode() -> bool:
-    """Whether a `ForwardAccumulator` is recording, whatever it follows."""
+    """Whether any `ForwardAccumulator` is recording."""
     return bool(forwardprop_util.pack_tangents([]).indices)

@@ -1,9 +1,8 @@
 """Variables, their parts, and what checkpoints and Keras keep about them."""
 
-import contextlib
 import copy
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -11,6 +10,7 @@ from tensorflow.python.ops import resource_variable_ops, variable_scope, variabl
 from tensorflow.python.training.saving import saveable_object_util
 
 from ..pickling import Picklable
+from . import required
 
 Trackable: TypeAlias = tf.__internal__.tracking.Trackable
 AutoTrackable: TypeAlias = tf.__internal__.tracking.AutoTrackable
@@ -25,12 +25,18 @@ def _tracking_attributes() -> frozenset[str]:
 TRACKING_ATTRIBUTES = _tracking_attributes()  # What TensorFlow sets on an object that it saves.
 
 
-class PartitionedVariable(Picklable, variables.PartitionedVariable, kind="partitioned variable"):
-    """TensorFlow's, with the arithmetic of a whole variable, so that `2 * w` works for both."""
+PartitionedVariable: TypeAlias = variables.PartitionedVariable
+
+
+class EagerPartitionedVariable(Picklable, PartitionedVariable, kind="partitioned variable"):
+    """Adds the arithmetic of a whole variable, such as `2 * w`.
+
+    It is not used in a graph, where old code compares a variable's type with TensorFlow's class.
+    """
 
     @classmethod
-    def like(cls, plain: variables.PartitionedVariable) -> "PartitionedVariable":
-        """The same parts, as one of these."""
+    def like(cls, plain: PartitionedVariable) -> "EagerPartitionedVariable":
+        """One with the same parts as `plain`."""
         made = object.__new__(cls)
         made.__setstate__(vars(plain))
         return made
@@ -41,7 +47,7 @@ def _on_the_whole(name: str) -> Callable[..., tf.Tensor]:
 
 
 for _name in "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow rmatmul neg abs".split():  # noqa: SIM905
-    setattr(PartitionedVariable, f"__{_name}__", _on_the_whole(f"__{_name}__"))
+    setattr(EagerPartitionedVariable, f"__{_name}__", _on_the_whole(f"__{_name}__"))
 
 
 def restore_awaited(parent: Trackable, key: str, child: Trackable) -> None:
@@ -57,27 +63,27 @@ def restore_awaited(parent: Trackable, key: str, child: Trackable) -> None:
                 checkpoint._sestet_reader = tf.train.load_checkpoint(checkpoint.save_path_string)
             child._maybe_initialize_trackable()
             position.restore(child, checkpoint._sestet_reader)
-        parent._handle_deferred_dependencies(key, child)  # This leaves the name-based ones.
+        parent._handle_deferred_dependencies(key, child)  # Only name-based restores are left.
 
 
 def forget_early_restores(trackable: object) -> None:
     """Drops the checkpoints that are waiting for children which `trackable` does not have yet."""
     fields = vars(trackable)
     for name in ("_self_unconditional_deferred_dependencies", "_self_name_based_restores"):
-        if fields.get(name):
+        if fields.get(required.in_use(name)):
             fields[name] = type(fields[name])()
     fields.pop("_awaited_keys", None)
 
 
 def partitioned_name(variable: tf.Variable) -> str | None:
     """The name of the partitioned variable that `variable` is a part of, if it is one."""
-    info = getattr(variable, "_save_slice_info", None)
+    info = required.attribute(variable, "_save_slice_info", None)
     return None if info is None else str(info.full_name)
 
 
 def slice_of(variable: tf.Variable) -> tuple[list[int], tuple[slice, ...]]:
     """The shape of the whole that `variable` is a part of, and where in it the part lies."""
-    info = getattr(variable, "_save_slice_info", None)
+    info = required.attribute(variable, "_save_slice_info", None)
     if info is None:
         return variable.shape.as_list(), ()
     extents = zip(info.var_offset, info.var_shape, strict=True)
@@ -85,11 +91,11 @@ def slice_of(variable: tf.Variable) -> tuple[list[int], tuple[slice, ...]]:
 
 
 def with_parts(whole: tf.Variable | PartitionedVariable, parts: Sequence[tf.Variable]) -> Any:
-    """What is to `parts` as `whole` is to its own. A plain variable is its only part."""
+    """A copy of `whole` that consists of `parts`. If `whole` is not partitioned, the one part."""
     if isinstance(whole, tf.Variable):
         return parts[0]
     rebuilt = copy.copy(whole)
-    rebuilt._variable_list = list(parts)
+    required.overwrite(rebuilt, "_variable_list", list(parts))
     return rebuilt
 
 
@@ -113,7 +119,7 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
 
 def details(variable: tf.Variable) -> dict[str, Any]:
     """What pickling or copying a variable loses, as plain data."""
-    info = getattr(variable, "_save_slice_info", None)
+    info = required.attribute(variable, "_save_slice_info", None)
     return {
         "name": variable.name,
         "synchronization": variable.synchronization.name,
@@ -125,9 +131,10 @@ def details(variable: tf.Variable) -> dict[str, Any]:
 def set_details(variable: tf.Variable, given: dict[str, Any]) -> None:
     """Gives a copy the `details` of the original."""
     if type(variable) is resource_variable_ops.ResourceVariable:  # Not a distributed one.
-        variable._handle_name = given["name"]
-        variable._synchronization = tf.VariableSynchronization[given["synchronization"]]
-        variable._aggregation = tf.VariableAggregation[given["aggregation"]]
+        synchronization = tf.VariableSynchronization[given["synchronization"]]
+        required.overwrite(variable, "_handle_name", given["name"])
+        required.overwrite(variable, "_synchronization", synchronization)
+        required.overwrite(variable, "_aggregation", tf.VariableAggregation[given["aggregation"]])
     if given["slice"]:
         variable._set_save_slice_info(tf.Variable.SaveSliceInfo(*given["slice"]))
 
@@ -165,7 +172,7 @@ def withdraw(name: str, variable: tf.Variable, graph: tf.Graph) -> Callable[[], 
 
 def strategy_of(variable: tf.Variable) -> tf.distribute.Strategy | None:
     """The strategy in whose scope a variable was made."""
-    return getattr(variable, "_distribute_strategy", None)
+    return required.attribute(variable, "_distribute_strategy", None)
 
 
 def saveable_parts(parts: list[tf.Variable], key: str) -> list[object]:
@@ -176,7 +183,7 @@ def saveable_parts(parts: list[tf.Variable], key: str) -> list[object]:
 
 def graph_of(variable: tf.Variable) -> tf.Graph | None:
     """The graph of a variable, or None for one that was made outside graph mode."""
-    return variable.graph if getattr(variable, "_in_graph_mode", True) else None
+    return variable.graph if required.attribute(variable, "_in_graph_mode", True) else None
 
 
 def attribute_paths(module: tf.Module) -> dict[int, str]:
@@ -227,19 +234,6 @@ class StandIn(tf.Variable):
         return tf.gather_nd(self.value(), indices, name=name)
 
 
-@contextlib.contextmanager
-def outside_keras_stateless_scope() -> Iterator[None]:
-    """Lets Keras variables be made for real while Keras is only working out shapes."""
-    from keras.src.backend.common import global_state
-
-    scope = global_state.get_global_attribute("stateless_scope")
-    global_state.set_global_attribute("stateless_scope", None)
-    try:
-        yield
-    finally:
-        global_state.set_global_attribute("stateless_scope", scope)
-
-
 def set_keras_storage(keras_variable: Any, variable: tf.Variable) -> None:
     """Makes a Keras 3 variable read and write `variable`."""
-    keras_variable._value = variable
+    required.overwrite(keras_variable, "_value", variable)
