@@ -9,10 +9,11 @@ from ._core.pickling import _unpickle as _unpickle
 from ._core.seeds import next_seed, use_seed
 from ._core.selection import select
 from ._core.state import set_state
-from ._core.template import Template, make_template
+from .adapting.adapt import adapt
+from .adapting.merging import merged
+from .adapting.stored_adapters import stored_adapters
 from .base import AbstractModule, Module, Transposable
 from .custom_getters.averaging import update_averages
-from .custom_getters.lora_getter import merge_lora
 from .custom_getters.pruning import renew_masks
 from .custom_getters.spectral import spectral_norm
 from .errors import (
@@ -113,7 +114,7 @@ from .rnn import (
     static_unroll,
     trainable_initial_state,
 )
-from .transforms.attaching import AttachedGetter, add_getter, attached_getters, switch_getter
+from .template import Template, make_template
 from .transforms.call_with import call_with
 from .transforms.dry_run import build
 from .transforms.each_weight import effective_weights
@@ -197,7 +198,6 @@ __all__ = [
     "AddBias",
     "AffineGridWarper",
     "AffineWarpConstraints",
-    "AttachedGetter",
     "AttentionCache",
     "AttentiveRead",
     "AvgPool",
@@ -282,9 +282,8 @@ __all__ = [
     "UnderspecifiedError",
     "VALID",
     "VanillaRNN",
-    "add_getter",
+    "adapt",
     "as_keras_layer",
-    "attached_getters",
     "auto_reuse_variables",
     "batched",
     "build",
@@ -317,7 +316,7 @@ __all__ = [
     "lstm_with_zoneout",
     "make_template",
     "merge_leading_dims",
-    "merge_lora",
+    "merged",
     "nest",
     "nets",
     "next_seed",
@@ -340,10 +339,10 @@ __all__ = [
     "spectral_norm",
     "split_leading_dim",
     "static_unroll",
+    "stored_adapters",
     "summarize_variables",
     "summary",
     "supports_kwargs",
-    "switch_getter",
     "to_dot",
     "trainable_initial_state",
     "transform",

@@ -17,7 +17,6 @@ from ._core import (
     roles,
     signatures,
     state,
-    tracking,
     training,
 )
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
@@ -34,11 +33,12 @@ from ._core.hints import (
     Weight,
 )
 from ._core.private_tf import frames, tf_functions, tf_graphs
-from ._core.routing import PrefixRoutes, check_custom_getter
 from ._core.scope import ModuleScope
 from ._core.signatures import Construction, DocumentedCall, assignable
-from ._core.template import GraphFunction, Template
 from ._core.variables import Owned, owned_by, stored_variables
+from ._getters.routing import PrefixRoutes, check_custom_getter
+from ._storing import tracking
+from .template import GraphFunction, Template
 
 _KEYS = tf.compat.v1.GraphKeys
 _Class = TypeVar("_Class", bound=type)
@@ -111,7 +111,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         check_custom_getter(custom_getter, name)
         if self._is_lenient and isinstance(custom_getter, Mapping):
             custom_getter = PrefixRoutes(custom_getter)
-        self._own_scope(ModuleScope.named(name, custom_getter))
+        self._own_scope(ModuleScope.named(name), custom_getter)
         self._custom_getter = custom_getter
         self._original_name = name
         self.__history = History()
@@ -133,8 +133,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         """
         if self.__construction.text is not None:
             raise NotImplementedError(
-                f"{self.scope_name} is a copy, which lacks the arguments of its constructor. "
-                "Construct a new module, and give it the weights with snt.copy_variables."
+                f"{self.scope_name} is a copy, as from snt.adapt or copy.deepcopy, and lacks the "
+                "arguments of its constructor. Construct a new module, with any getters as its "
+                "custom_getter, and give it the weights with snt.copy_variables."
             )
         args, kwargs = self.__construction.arguments()
         return {"*": args, **kwargs} if args else kwargs
@@ -454,6 +455,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         """Those of `variables` that are in `collection`, in order of name."""
         if self._graph is not None:
             members = {id(member) for member in self._graph.get_collection(collection)}
+            if collection == _KEYS.TRAINABLE_VARIABLES:  # Less those that `adapt` has frozen.
+                members -= {id(v) for v, trains, _ in self.__weights() if v.trainable > trains}
             return tuple(v for v, _, _ in self.__weights() if id(v) in members)
         if collection == _KEYS.TRAINABLE_VARIABLES:
             return tuple(v for v, trainable, _ in self.__weights() if trainable)

@@ -18,10 +18,10 @@ from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
 from ._core.private_tf import tf_functions, tf_graphs, tf_variables
 from ._core.private_tf.tf_scopes import VariableScope
-from ._core.routing import Router
 from ._core.scope import ModuleScope, store_of, variables_in_graph
 from ._core.store_scope import StoreScope
-from ._core.tracking import ScopeOwner
+from ._getters.routing import Router
+from ._storing.tracking import ScopeOwner
 
 __all__ = [
     "auto_reuse_variables",

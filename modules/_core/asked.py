@@ -1,5 +1,6 @@
 """What a module has asked its getters for, kept so that it can be asked again without a call."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -39,7 +40,7 @@ class Asked(Picklable, kind="asked"):
     is_from_constructor = is_lent = False
     followers: frozenset[str] = frozenset()
 
-    def __init__(self, name: str, role: Role | None, request: dict[str, Argument]) -> None:
+    def __init__(self, name: str, role: Role | None, request: Mapping[str, Argument]) -> None:
         self.name, self.role = name, role
         self.getter: Any = None
         self.notes: dict[tuple[str, str], Note] = {}
@@ -70,6 +71,6 @@ class Asked(Picklable, kind="asked"):
             "notes": {key: tuple(note) for key, note in self.notes.items()},
         }
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         notes = {key: Note(*note) for key, note in fields["notes"].items()}
         vars(self).update(fields, role=fields["role"] and Role(*fields["role"]), notes=notes)

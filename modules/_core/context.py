@@ -5,16 +5,14 @@ import copy
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import tensorflow as tf
 
 from .. import errors
 from .asked import Asked
-from .hints import Getter
 from .private_tf import frames, patches, tf_functions, tf_graphs, tf_scopes, tf_tapes
 from .private_tf.tf_scopes import VariableScope
-from .roles import Role
 from .rules import DIRECT, Assign, Rerun, Rules, unrepeatable_effect
 from .store import Maker, StoredVariable, Usage
 
@@ -27,22 +25,6 @@ class Scope(tf_scopes.Listener, Protocol):
 
     def conclude(self, call: "Call", error: BaseException | None) -> None:
         """Runs after a call that was first, failed, met something new, or has pending writes."""
-
-
-class Reading(NamedTuple):
-    """A request for a variable, on its way through getters that know nothing of each other."""
-
-    name: str = ""
-    role: Role | None = None
-    effects: tuple[str, ...] = ()  # The getters that will act on the answer, outermost first.
-    is_companion: bool = False  # The variable is a getter's own, as a LoRA factor is.
-    may_share: bool = False  # It comes from `add_variable`, which may ask for a name twice.
-    # If the variable is stored in another form: takes the store's getter and the request.
-    decoder: Getter | None = None
-
-    def role_for(self, name: str) -> Role | None:
-        """The role that came with the request, unless a getter has since asked for another name."""
-        return self.role if self.name == name else None
 
 
 class Call:
@@ -67,7 +49,7 @@ class Call:
         *("is_later_call", "graph", "scope_state", "_interrupted", "_saved", "weights", "__dict__"),
     )
     # Most calls leave these as they are, and are quicker for not setting them.
-    reading = Reading()
+    request: Any = None  # The `Request` that a function getter is answering.
     asking: Asked | None = None  # The module's own request, while the getters are answering it.
     visit = 0  # Numbers the times that a scope is entered outside any call, as by a constructor.
     is_first = fixes_variables = is_bookkeeping = has_news = False

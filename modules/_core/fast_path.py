@@ -9,18 +9,21 @@ from typing import Any
 import tensorflow as tf
 
 from . import context
-from .getters import steadiness_of
 from .hints import DTypeLike, ShapeLike
 from .private_tf import tf_scopes
+from .request import are_deterministic
 from .rules import DIRECT
 from .scope import ModuleScope
 from .store import Usage
-from .store_scope import StoreScope, attached_to, with_those_in_force
+from .store_scope import StoreScope, chain_for
 
 
 def _reads_directly(scope: tf_scopes.VariableScope, usage: Usage, call: context.Call) -> bool:
     return type(scope) is StoreScope and not (
-        scope.getter.changes_reads or usage.attached or call.rules.change_reads
+        scope.getter.changes_reads
+        or usage.attached
+        or call.rules.change_reads
+        or usage.lacks_requests
     )
 
 
@@ -37,9 +40,10 @@ def may_read_once(module: Any) -> bool:
     rules = call.rules
     if rules.interceptors or rules.policy is not DIRECT or not _is_plain(module, call):
         return False
-    getters = with_those_in_force(scope.variable_scope.getter.getters)
-    getters += [each for name in scope.usage.attached for each in attached_to(scope.usage, name)]
-    return steadiness_of(getters) is True or bool(rules.reads and rules.reads.shares_all())
+    usage, of_scope = scope.usage, scope.variable_scope.getter.getters
+    chains = (chain_for(name, usage, of_scope) for name in ("", *usage.attached))
+    is_deterministic = are_deterministic(getter for chain in chains for getter in chain)
+    return is_deterministic is True or bool(rules.reads and rules.reads.shares_all())
 
 
 def known_variable(
@@ -64,4 +68,4 @@ def known_variable(
             return None
         scope.note_use(call)
     is_own = (is_running and call.is_later_call) or (stored.maker and stored.maker[0] == usage.id)
-    return stored.value if is_own else None
+    return stored.readable if is_own else None

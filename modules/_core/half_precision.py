@@ -16,6 +16,11 @@ from .pickling import Picklable
 HALF_TYPES = (tf.float16, tf.bfloat16)
 
 
+def wide_type(dtype: tf.DType) -> tf.DType:
+    """float32 in place of a half-precision type, whose numbers are too coarse for small updates."""
+    return tf.float32 if dtype in HALF_TYPES else dtype
+
+
 class Refusal(Picklable, kind="half-precision refusal"):
     """The constraint of such a weight. Optimizers call a constraint as part of each update.
 
@@ -31,8 +36,8 @@ class Refusal(Picklable, kind="half-precision refusal"):
         raise errors.NotSupportedError(
             f"{self.name!r} is stored in {self.dtype}, where an optimizer's steps are rounded away "
             f"or overflow. To train float32 weights and compute in {self.dtype}, construct the "
-            "model with custom_getter=snt.custom_getters.mixed_precision(), or call "
-            "snt.add_getter(model, snt.custom_getters.mixed_precision()). To train only an "
+            "model with custom_getter=snt.custom_getters.mixed_precision(), or train "
+            "snt.adapt(model, snt.custom_getters.mixed_precision()). To train only an "
             "adapter, freeze the other weights with the route `...: non_trainable`."
         )
 

@@ -14,7 +14,7 @@ import wrapt
 from .private_tf import keras_state, tf_functions, tf_variables
 from .store import Usage
 
-_PLAIN = frozenset({type(None), bool, int, float, str})
+ATOMS = frozenset({type(None), bool, int, float, str})
 _OWN_ATTRIBUTES = ("_AbstractModule__", "_module_scope", "_awaited_keys")
 
 
@@ -60,10 +60,10 @@ def held_by(
     indirect: collections.deque[tuple[str, Any]] = collections.deque()
 
     def add_attributes(holder: object, prefix: str, queue: collections.deque[Any]) -> None:
-        names = _fields(holder)
+        names = fields_of(holder)
         for name, value in list(names.items()):
             if not (
-                type(value) in _PLAIN
+                type(value) in ATOMS
                 or name.startswith(_OWN_ATTRIBUTES)
                 or name in tf_variables.TRACKING_ATTRIBUTES
             ):
@@ -82,7 +82,7 @@ def held_by(
         if isinstance(value, (list, tuple, Mapping, collections.deque)):
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             below = indirect if isinstance(value, collections.deque) else queue
-            below.extend((f"{path}[{key}]", x) for key, x in items if type(x) not in _PLAIN)
+            below.extend((f"{path}[{key}]", x) for key, x in items if type(x) not in ATOMS)
         elif (usage := usage_of(value)) and enter(usage):
             add_attributes(value, path + ".", queue)
         elif isinstance(value, tf_variables.Trackable) and not isinstance(
@@ -105,7 +105,8 @@ def _is_record(value: object) -> bool:
     return kind is types.SimpleNamespace or (is_data and is_users)
 
 
-def _fields(holder: object) -> dict[str, Any]:
+def fields_of(holder: object) -> dict[str, Any]:
+    """An object's attributes, whether it has a dict or slots."""
     if hasattr(holder, "__dict__"):
         return vars(holder)
     slots = (name for kind in type(holder).__mro__ for name in vars(kind).get("__slots__", ()))
@@ -136,13 +137,13 @@ def is_foreign_layer(value: object) -> bool:
 def note_running_keras_layer(usage: Usage) -> None:
     """Remembers the Keras layer, if any, that has just made a variable in the module's call."""
     if (layer := keras_state.running_layer()) is not None:
-        usage.notes.setdefault(keras_layers_built_in, []).append(weakref.ref(layer))  # type: ignore[attr-defined]
+        usage.keras_layers += (weakref.ref(layer),)
 
 
 def keras_layers_built_in(usage: Usage) -> list[Any]:
     """The Keras layers whose variables a module has adopted. No attribute need lead to them."""
-    references: Any = usage.notes.get(keras_layers_built_in, ())
-    return list({id(layer): layer for each in references if (layer := each()) is not None}.values())
+    alive = (layer for each in usage.keras_layers if (layer := each()) is not None)
+    return list({id(layer): layer for layer in alive}.values())
 
 
 def plain(variable: Any) -> tf.Variable:

@@ -11,29 +11,23 @@ from . import context, half_precision, holdings, naming
 from .context import Call
 from .hints import DTypeLike, Getter, Initializer, Regularizer, Reuse, ShapeLike, TensorLike, Weight
 from .private_tf import frames, tf_graphs, tf_scopes
+from .request import Request
 from .store import Store, StoredVariable
 
-_DESCRIPTION = ("shape", "dtype", "initializer", "regularizer")
+# A function getter may leave out any argument but the name.
+_DEFAULTS = {
+    **dict.fromkeys(["shape", "initializer", "regularizer", "reuse", "trainable", "collections"]),
+    "dtype": tf.float32,
+}
 
 # Each is told of a variable that `get` makes outside graph mode, where no collection learns of it.
 eager_creation_listeners: list[Callable[[StoredVariable], None]] = []
 
 
-def get(
-    store: Store,
-    true_getter: Getter,
-    name: str,
-    shape: ShapeLike | None = None,
-    dtype: DTypeLike = tf.float32,
-    initializer: TensorLike = None,
-    regularizer: Regularizer | None = None,
-    reuse: Reuse = None,
-    trainable: bool | None = None,
-    collections: list[str] | None = None,
-    **options: object,
-) -> Weight:
-    """The innermost getter. After TensorFlow's own getter, it takes `get_variable`'s arguments."""
-    call = context.current()
+def get(store: Store, create: Getter, request: Request) -> Weight:
+    """Answers a request that has passed all getters. `create` is TensorFlow's own getter."""
+    call, name, options = context.current(), request.name, {**_DEFAULTS, **request.options}
+    reuse = options.pop("reuse")
     if tf.executing_eagerly():
         scope = tf_scopes.current_scope()
         # TensorFlow makes every scope that is opened eagerly share, unless it is told to reuse.
@@ -41,20 +35,15 @@ def get(
         if reuse is False or (is_nested and call.is_later_call):
             reuse = tf.compat.v1.AUTO_REUSE if is_nested and call.is_later_call else scope.reuse
     if call.rules.change_reads:
-        asked = {**options, "shape": shape, "dtype": dtype, "initializer": initializer}
-        options = changed = call.rules.policy.stored_as(name, {**asked, "regularizer": regularizer})
-        shape, dtype, initializer, regularizer = map(changed.pop, _DESCRIPTION)
-    # A variable that starts from a value has that value's type, whatever `dtype` says.
-    wanted = dtype if initializer is None or callable(initializer) else None
+        options = call.rules.policy.stored_as(name, options)
     with store.lock:
         stored = store.variables.get(name)
-        if stored is None or not _can_share(store, stored, call, shape, wanted, reuse):
-            options.update(shape=shape, dtype=dtype, initializer=initializer)
-            options.update(trainable=trainable, collections=collections)
-            role = call.reading.role_for(name)
+        if stored is None or not _can_share(store, stored, call, options, reuse, request.may_share):
+            regularizer, role = options.pop("regularizer"), request.known_role
             with call.bookkeeping():
-                value = _create(true_getter, call, name, regularizer, reuse, options)
+                value = _create(create, call, name, regularizer, reuse, options)
                 declared = None if role is None or role.is_guess else role
+                collections = options["collections"]
                 stored = StoredVariable(name, value, call.maker, regularizer, collections, declared)
                 store.add(stored)
             for listener in eager_creation_listeners if stored.graph is None else ():
@@ -62,12 +51,13 @@ def get(
             if call.scope is None and (helped := store.module_around(name)):
                 helped.variables[name] = stored
     if call.scope is not None:
-        call.count(_request(name))
+        call.count(_counter_key(name))
         _note(call, name if call.scope.usage.store is store else stored.created, stored)
+    call.rules.policy.note_request(request, stored)
     return call.rules.policy.read(stored)
 
 
-def _request(name: str) -> Hashable:
+def _counter_key(name: str) -> Hashable:
     # A `tf.function` inside a first call is traced twice, which is no second request.
     return name, None if tf.executing_eagerly() else id(tf_graphs.default_graph())
 
@@ -82,9 +72,9 @@ def _can_share(
     store: Store,
     stored: StoredVariable,
     call: Call,
-    shape: ShapeLike | None,
-    dtype: DTypeLike | None,
+    options: dict[str, Any],
     reuse: Reuse,
+    may_share: bool,
 ) -> bool:
     """True if `stored` answers the request, False if it was dropped to make way for it."""
     if stored.graph is not tf_graphs.outermost_graph():
@@ -95,14 +85,16 @@ def _can_share(
     maker = call.maker
     is_own = maker is not None and stored.maker is not None and stored.maker[0] == maker[0]
     # The code that made it asks again, after a call that failed or beside one in another thread.
-    is_retry = is_own and stored.maker == maker and _request(stored.name) not in call.counts
-    if reuse is False and not (is_retry or (is_own and call.reading.may_share)):
+    is_retry = is_own and stored.maker == maker and _counter_key(stored.name) not in call.counts
+    if reuse is False and not (is_retry or (is_own and may_share)):
         raise ValueError(
             f"Variable {stored.name!r} already exists, and is being made a second time. Give "
             "one of the two another name. To share it, use self.add_variable, a method "
             "decorated with snt.auto_reuse_variables, or a scope with reuse=AUTO_REUSE."
         )
-    mismatch = stored.mismatch(shape, dtype)
+    # A variable that starts from a value has that value's type, whatever `dtype` says.
+    is_from_value = not (options["initializer"] is None or callable(options["initializer"]))
+    mismatch = stored.mismatch(options["shape"], None if is_from_value else options["dtype"])
     if mismatch is None:
         return True
     if is_retry and reuse is False and not call.is_later_call and stored.graph is None:
@@ -115,7 +107,7 @@ def _can_share(
 
 
 def _create(
-    true_getter: Getter,
+    create: Getter,
     call: Call,
     name: str,
     regularizer: Regularizer | None,
@@ -128,7 +120,7 @@ def _create(
     if reuse is True or (is_too_late and options["trainable"] is not False):
         try:
             if graph is not None:
-                return true_getter(name, reuse=True, **options)
+                return create(name, reuse=True, **options)
         except ValueError as error:
             if "does not exist" not in str(error):
                 raise
@@ -152,9 +144,9 @@ def _create(
         regularizer, reuse, options["caching_device"] = None, False, None
     if not (tf.is_symbolic_tensor(initializer) and initializer.graph.building_function):
         with tf_graphs.init_scope():
-            return true_getter(name, regularizer=regularizer, reuse=reuse, **options)
+            return create(name, regularizer=regularizer, reuse=reuse, **options)
     # The initial value only exists inside the function, from which `tf.function` lifts it out.
-    make = tf_scopes.get_from_new_store if graph is None else true_getter
+    make = tf_scopes.get_from_new_store if graph is None else create
     return make(name, regularizer=regularizer, reuse=reuse, **options)
 
 

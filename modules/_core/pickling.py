@@ -2,6 +2,7 @@
 
 A pickle is stored data, so it must not depend on where a private class lies or what it is called.
 Each such object is written as a fixed kind, the format's version, and a dict of its fields.
+The fields of an older version pass through `upgraded`, so no class has to know its own past.
 """
 
 import importlib
@@ -11,6 +12,7 @@ from typing import Any, ClassVar
 from .. import errors
 
 VERSION = 2  # Sestet 0.1 wrote version 1.
+_IS_OLD = "_is_of_version_1"  # Marks an object whose fields have yet to arrive.
 
 _classes: dict[str, type["Picklable"]] = {}
 
@@ -32,6 +34,12 @@ class Picklable:
         return dict(vars(self))
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
+        if vars(self).pop(_IS_OLD, False):
+            fields = upgrading().upgraded(self, fields)
+        self._set_fields(fields)
+
+    def _set_fields(self, fields: dict[str, Any]) -> None:
+        """The inverse of `__getstate__`. The fields are always those of the current version."""
         vars(self).update(fields)
 
 
@@ -46,7 +54,7 @@ def check_version(version: int) -> None:
 
 def upgrading() -> types.ModuleType:
     """The file that opens version 1. It builds on the whole library, so it is imported late."""
-    return importlib.import_module("...sonnet1.upgrading", __name__)
+    return importlib.import_module("..._upgrading", __name__)
 
 
 def _unpickle(kind: str, version: int) -> Picklable:
@@ -58,7 +66,10 @@ def _unpickle(kind: str, version: int) -> Picklable:
             f"This pickle holds a {kind!r}, which this release of Sestet does not know. "
             "Upgrade Sestet."
         )
-    return _classes[kind].__new__(_classes[kind])
+    blank = _classes[kind].__new__(_classes[kind])
+    if version == 1:
+        vars(blank)[_IS_OLD] = True
+    return blank
 
 
 _unpickle.__module__ = __name__.partition(".")[0]  # Pickles find it at the top of the package.

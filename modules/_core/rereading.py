@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from .. import errors
-from . import context, getters, lookup, naming, seeds
+from . import context, lookup, naming, seeds, store_scope
 from .asked import Asked
-from .context import Call, Reading
+from .context import Call
 from .hints import Argument, Weight
 from .private_tf import tf_graphs, tf_scopes, tf_variables
 from .rules import WITHOUT_DROPOUT, Assign, Policy
 from .store import StoredVariable, Usage
-from .store_scope import StoreGetter, StoreScope, watch_opening
+from .store_scope import StoreScope, watch_opening
 from .virtual import Description, Virtual
 
 
@@ -72,23 +72,9 @@ def visit(usage: Usage, scope: tf_scopes.VariableScope | None = None) -> Call:
 
 def requests_of(usage: Usage) -> list[Asked]:
     """All that a module has asked for."""
-    if not usage.has_all_requests:
-        _infer_requests(usage)
-    return list(usage.asked.values())
-
-
-def _infer_requests(usage: Usage) -> None:
-    """An old pickle has no requests. Without getters, they are those of the module's variables."""
-    scope = getattr(usage.module(), "_module_scope", None)
-    getter = scope.variable_scope.getter if scope else StoreGetter(usage.store, None)
-    named = [each for each in usage.variables.values() if not each.is_adopted]
-    if named and getter.changes_reads and not usage.asked:
+    if usage.lacks_requests and not usage.asked:
         raise _needs_a_call(usage)
-    for stored in () if usage.asked else named:
-        request = {"shape": stored.shape, "dtype": stored.dtype}
-        asked = Asked(stored.name, stored.role, {**request, "trainable": stored.parts[0].trainable})
-        asked.getter, usage.asked[stored.name, ()] = getter, asked
-    usage.has_all_requests = True
+    return list(usage.asked.values())
 
 
 def _needs_a_call(usage: Usage) -> Exception:
@@ -107,8 +93,7 @@ def ask_again(usage: Usage, asked: Asked, may_create: bool = False, **more: Argu
     options = {**asked.options, "dtype": tf.as_dtype(asked.options["dtype"]), **more}
     with visit(usage, scope) as call:
         call.is_later_call = not may_create
-        reading = Reading(asked.name, asked.role, may_share=True)
-        return getters.read_as(reading, tf.compat.v1.get_variable, leaf, **options)
+        return store_scope.get_variable(leaf, asked.role, options, may_share=True)
 
 
 @contextlib.contextmanager

@@ -4,21 +4,18 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import tensorflow as tf
 
-from .hints import Argument, Flag, Getter, Layer, Nest, Weight
+from .hints import Argument, Flag, Layer, Nest, Weight
 from .store import StoredVariable
 
 Value = TypeVar("Value")
 Assign = Callable[[], list[tf.Operation]]
-# Whether a getter gives the same answer whenever the variables are the same. None: only if it is
-# not seen to draw or write.
-Steadiness: TypeAlias = bool | None
 
 # Switches that the library's own getters look for.
-ATTACHING, EVALUATING, WITHOUT_DROPOUT = "attaching", "evaluating", "without dropout"
+ADAPTING, EVALUATING, WITHOUT_DROPOUT = "adapting", "evaluating", "without dropout"
 
 
 class Policy:
@@ -54,9 +51,14 @@ class Policy:
         """The variable that takes the writes to `stored`."""
         return self.outer.target(stored) if self.outer else stored
 
+    def note_request(self, request: Any, stored: StoredVariable) -> None:
+        """Is told of each `Request` that reaches the store, just before `read`."""
+        if self.outer:
+            self.outer.note_request(request, stored)
+
     def read(self, stored: StoredVariable) -> Weight:
         """What the getters get for a variable."""
-        return self.outer.read(stored) if self.outer else stored.value
+        return self.outer.read(stored) if self.outer else stored.readable
 
     def write(
         self, targets: Sequence[StoredVariable], assign: Assign, is_deferred: bool
@@ -129,10 +131,12 @@ class BlockGetter(Protocol):
     """A getter of `use_getter`, or one that a wrapper lends."""
 
     is_lent: bool
-    getter: Getter
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        """Answers one request for a variable."""
+    def _answer(self, request: Any) -> Weight:
+        """As for any `ChainGetter`."""
+
+    def _is_deterministic(self) -> bool | None:
+        """As for any `ChainGetter`."""
 
     def trace_key(self) -> Hashable:
         """Equal for getters that would give the same trace."""

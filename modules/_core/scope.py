@@ -1,16 +1,15 @@
 """The scope that a module or template enters again on every call."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from . import children, context, getters, lookup, naming, reach, state, training, variables
-from .context import Call, Reading
+from . import children, context, lookup, naming, state, store_scope, training, variables
+from .context import Call
 from .hints import (
     Argument,
-    CustomGetter,
     DTypeLike,
     Getter,
     Nest,
@@ -24,7 +23,7 @@ from .pickling import Picklable
 from .private_tf import frames, tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
-from .routing import PrefixRoutes, Router
+from .rules import ADAPTING
 from .store import ScopeNode, Store, Usage, clock
 from .store_scope import StoreGetter, StoreScope, watch_opening
 
@@ -37,7 +36,6 @@ class ModuleScope(Picklable, kind="module scope"):
     Args:
         usage: The module's usage, which has the scope's name and its store.
         like: The scope to take the initializer, getter and other settings from.
-        custom_getter: A getter to put on top of those of `like`.
         location: Where the user defined the module, for error messages.
     """
 
@@ -45,13 +43,7 @@ class ModuleScope(Picklable, kind="module scope"):
     watch_creation = staticmethod(lookup.watch_creation)
     watch_opening = staticmethod(watch_opening)
 
-    def __init__(
-        self,
-        usage: Usage,
-        like: VariableScope,
-        custom_getter: CustomGetter = None,
-        location: str = "",
-    ) -> None:
+    def __init__(self, usage: Usage, like: VariableScope, location: str = "") -> None:
         self.usage, self.name, self.location = usage, usage.scope_name, location
         self.finished: set[str] = set()
         self.num_visits = 0
@@ -61,26 +53,19 @@ class ModuleScope(Picklable, kind="module scope"):
         is_in_store = isinstance(getter, StoreGetter)
         if not is_in_store and around.scope is None and tf_graphs.outermost_graph() is None:
             reuse = False  # A new store has nothing to share.
-        may_miss = self.is_born_later or isinstance(custom_getter, PrefixRoutes)
-        if isinstance(custom_getter, Mapping):
-            custom_getter = Router(custom_getter, self.name)
-        if custom_getter is not None and not may_miss:
-            self.unchecked = reach.watch(custom_getter)
-        if custom_getter is not None or not is_in_store:
-            getter = StoreGetter(usage.store, custom_getter, beneath=getter)
+        if not is_in_store:
+            getter = StoreGetter(usage.store, None, beneath=getter)
         name_scope = like.original_name_scope if self.name == like.name else naming.leaf(self.name)
         settings = StoreScope.settings_of(like)
         self.variable_scope = StoreScope(self.name, reuse, getter, name_scope, **settings)
 
     @classmethod
-    def named(
-        cls, name: str, custom_getter: CustomGetter, unique: bool = True, location: str = ""
-    ) -> "ModuleScope":
+    def named(cls, name: str, unique: bool = True, location: str = "") -> "ModuleScope":
         """A new scope within the current one."""
         call, like = context.current(), tf_scopes.current_scope()
         lines = frames.users_lines(1 if call.scope is None else _MOST_LINES)
         usage = children.usage_for(call, name, unique, store_of(like), lines)
-        return cls(usage, like, custom_getter, location or naming.location(lines))
+        return cls(usage, like, location or naming.location(lines))
 
     @classmethod
     def sharing(cls, scope: VariableScope) -> "ModuleScope":
@@ -92,7 +77,7 @@ class ModuleScope(Picklable, kind="module scope"):
     def __getstate__(self) -> dict[str, Any]:
         return {"node": self.node, **vars(self)}  # The copy of the store only gets what is copied.
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         vars(self).update({key: value for key, value in fields.items() if key != "node"})
 
     @property
@@ -166,19 +151,9 @@ class ModuleScope(Picklable, kind="module scope"):
             if usage.callees or any(each.is_adopted for each in usage.variables.values()):
                 variables.note_held(usage)
         if error is None and call.fixes_variables:
-            self._check_getter(call)  # If it raises, the next call is a first call again.
+            if self.unchecked is not None and call.owner is not None:
+                call.owner._check_getter(call.method)  # If it raises, the next call is first again.
             self.finished.add(call.method)
-
-    def _check_getter(self, call: Call) -> None:
-        """Raises if the module's getter has missed, once its outermost method has returned."""
-        getter, owner, around = self.unchecked, call.owner, context.current()
-        if getter is None or owner is None or around.rules.policy.is_rerun:
-            return
-        if any(outer.scope is self and outer.is_first for outer in around.stack()):
-            return
-        finished = {*self.finished, call.method}
-        if getattr(owner, "_is_lenient", False) or reach.check(getter, self.usage, owner, finished):
-            self.unchecked = None
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""
@@ -203,15 +178,23 @@ class ModuleScope(Picklable, kind="module scope"):
         """Creates or returns a variable while the scope is entered. See `AbstractModule`'s."""
         if initializer is not None and not callable(initializer):
             shape, dtype, initializer = lookup.from_value(initializer, shape, dtype)
-        reading = Reading(naming.join(tf_scopes.current_scope().name, name), role, may_share=True)
-        get = tf.compat.v1.get_variable
-        return getters.read_as(reading, get, name, shape, dtype, initializer, **options)
+        given = {"shape": shape, "dtype": dtype, "initializer": initializer, **options}
+        return store_scope.get_variable(name, role, given, may_share=True)
 
     def variables_in(self, collection: str, graph: tf.Graph | None) -> tuple[tf.Variable, ...]:
         """The variables of `collection` whose names lie in this scope, oldest first."""
-        if graph is not None:
-            return variables_in_graph(graph, self.name, collection)
-        return self.node.variables_in(collection)
+        if graph is None:
+            return self.node.variables_in(collection)
+        members = variables_in_graph(graph, self.name, collection)
+        if (adapted := tf_graphs.notes(graph).get(ADAPTING)) is None:
+            return members
+        # An adapted module has the scope name of its base, so names no longer tell whose a variable
+        # is. `adapted` has the ids of those that `adapt` and `merged` have made or replaced.
+        own = {id(part): stored for stored in self.node.walk() for part in stored.parts}
+        left_out = adapted - own.keys()
+        if collection == tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES:
+            left_out |= {key for key, stored in own.items() if stored.is_frozen}
+        return tuple(member for member in members if id(member) not in left_out)
 
     def _annotate(self, error: Exception) -> None:
         """Has an error say where the module was defined. It keeps its type and traceback."""

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from . import half_precision, naming
 from .asked import Asked
-from .hints import DTypeLike, Getter, Regularizer, ShapeLike
+from .frozen import FrozenVariable
+from .hints import DTypeLike, Regularizer, ShapeLike
 from .pickling import Picklable
 from .private_tf import tf_graphs, tf_variables
 from .roles import Role
@@ -32,10 +33,9 @@ class StoredVariable(Picklable, kind="variable"):
     """A whole or partitioned variable, with what a graph's collections would know about it."""
 
     is_adopted = False  # It was made with `tf.Variable`, as a Keras layer's is.
-    is_frozen = False  # It was made trainable, and a getter of `add_getter` has frozen it.
+    is_frozen = False  # `adapt` has frozen it in this model. Others may still train the variable.
     dealt_parts = 1  # For a table of embeddings: to how many parts its ids are dealt in turn.
     layers: tuple[int, ...] = ()  # In a `LayerStack`, the sizes of its leading axes.
-    lora: tuple[Any, ...] | None = None  # On a low-rank factor, what `merge_lora` needs to know.
 
     def __init__(
         self,
@@ -53,6 +53,7 @@ class StoredVariable(Picklable, kind="variable"):
         self.parts: tuple[tf.Variable, ...] = (
             (value,) if isinstance(value, tf.Variable) else (*value,)
         )
+        self.readable = value  # What a module gets for it, if no getter or transform is in force.
         self.shape = None if value.shape.rank is None else tuple(value.shape.as_list())
         self.dtype = tf.as_dtype(value.dtype).base_dtype
         self.graph = tf_graphs.outermost_graph()
@@ -61,17 +62,31 @@ class StoredVariable(Picklable, kind="variable"):
 
     def __getstate__(self) -> dict[str, Any]:
         details = [tf_variables.details(part) for part in self.parts]
-        return {**vars(self), "role": self.role and tuple(self.role), "details": details}
+        fields = {key: value for key, value in vars(self).items() if key != "readable"}
+        return {**fields, "role": self.role and tuple(self.role), "details": details}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         for part, details in zip(fields["parts"], fields.pop("details"), strict=True):
-            tf_variables.set_details(part, details)
+            if fields["graph"] is None:  # In a graph, copies of a module share its variables.
+                tf_variables.set_details(part, details)
         vars(self).update(fields, role=fields["role"] and Role(*fields["role"]))
+        self.set_frozen(self.is_frozen)
         half_precision.refuse_early(self.parts)
+
+    def set_frozen(self, is_frozen: bool) -> None:
+        """Freezes or thaws the variable for the modules that use this record, and for no other."""
+        self.is_frozen, self.readable = is_frozen, self.value
+        if is_frozen:
+            self.readable = tf_variables.with_parts(self.value, [*map(FrozenVariable, self.parts)])
+
+    @property
+    def is_trainable(self) -> bool:
+        """Whether the modules that use this record train the variable."""
+        return self.parts[0].trainable and not self.is_frozen
 
     def is_in(self, collection: str) -> bool:
         """Whether graph mode would have put the variable in `collection`."""
-        if collection == _KEYS.TRAINABLE_VARIABLES and self.parts[0].trainable:
+        if collection == _KEYS.TRAINABLE_VARIABLES and self.is_trainable:
             return True
         default = [_KEYS.GLOBAL_VARIABLES]
         return collection in (default if self.collections is None else self.collections)
@@ -132,11 +147,11 @@ class ScopeNode(Picklable, Members, kind="scope node"):
         fields = {key: vars(self)[key] for key in ("members", "subscopes", "variables")}
         return {**fields, "name": self.name, "store": self._store(), "named": named}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         store = fields.pop("store")
         ScopeNode.__init__(self, store, fields["name"])
         store.variables.update(fields.pop("named"))
-        super().__setstate__(fields)
+        super()._set_fields(fields)
 
     def add_alias(self, name: str, node: "ScopeNode") -> None:
         """Gives a node below this one a second key, for where its path depends on other names."""
@@ -172,7 +187,7 @@ class Store(Picklable, kind="store"):
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         Store.__init__(self)
 
     def node(self, scope_name: str) -> ScopeNode:
@@ -229,19 +244,25 @@ class Usage(Picklable, kind="usage"):
         born_at: For such a child, the lines of code that constructed it first.
         last_born: The id of the last child that each method constructed at each `born_at`.
         module: Gives the module itself, if it still exists.
+        kept_module: The module, if it was constructed in a call and has to outlive that.
+        keras_layers: Weak references to the Keras layers that have made variables in its calls.
         notes: What a getter wants kept for as long as the module. It is not copied.
         asked: Its requests, by name and by the kinds of the getters in the scope.
         classes: The names that select it: those of its class, and of the module it was made in.
-        links: Its share of each getter of `add_getter`, enabled or not, oldest first.
-        attached: By name, the switches and getters of the enabled ones. It is replaced as a whole.
-        getters_changed: The time at which it was last replaced.
+        attached: The getters that `adapt` has given each of its weights, by full name.
+        frozen: The variables in its attributes that `adapt` has frozen.
+        is_merged: Its variables hold the effective weights, so its own getters are passed by.
+        stored_links: Its part of the adapters in a pickle of Sestet 0.1. See `stored_adapters`.
     """
 
     classes: frozenset[str] = frozenset()
-    links: tuple[Any, ...] = ()
-    attached: Mapping[str, tuple[tuple[int, Getter], ...]] = types.MappingProxyType({})
-    getters_changed = 0
-    has_all_requests = False  # A pickle may be older than `asked`.
+    kept_module: object = None
+    keras_layers: tuple[Callable[[], Any], ...] = ()
+    attached: Mapping[str, tuple[Any, ...]] = types.MappingProxyType({})
+    frozen: tuple[tf.Variable, ...] = ()
+    is_merged = False
+    stored_links: tuple[Any, ...] = ()
+    lacks_requests = False  # It is from a pickle that is older than `asked`.
 
     def __init__(self, store: Store, scope_name: str) -> None:
         self.store, self.scope_name, self.id = store, scope_name, next(clock)
@@ -256,13 +277,12 @@ class Usage(Picklable, kind="usage"):
         self.module: Callable[[], object] = _nothing
         self.notes: dict[Hashable, object] = {}
         self.asked: dict[tuple[str, tuple[str, ...]], Asked] = {}
-        self.has_all_requests = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("module", "notes")}
+        left_out = "module", "kept_module", "keras_layers", "notes"
+        return {key: value for key, value in vars(self).items() if key not in left_out}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        self.asked = {}
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields, module=vars(self).get("module", _nothing), notes={})
         by_name = {key: each for key, each in self.variables.items() if isinstance(key, str)}
         self.store.variables.update(by_name)  # Some may lie outside the module's scope.
@@ -270,7 +290,7 @@ class Usage(Picklable, kind="usage"):
     def keep_module(self) -> None:
         """Keeps a module that was constructed in a call, and that changes how its children read."""
         if self.born_at:
-            self.notes[Usage] = self.module()
+            self.kept_module = self.module()
 
     def lies_in(self, outer: "Usage") -> bool:
         """Whether this module's scope is that of `outer`, or lies below it."""

@@ -1,45 +1,59 @@
 """The variable scope of a module, which takes each request through the getters to the store."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from . import context, lookup
+from . import context, function_getters, lookup, naming
 from .asked import Asked
 from .context import Call
 from .fingerprints import Memo, fingerprint
-from .getters import Beneath, OwnGetter, adapted, stacked, steadiness_of
 from .hints import Argument, Getter, Reuse, Weight
 from .pickling import Picklable
-from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope, eager_request
+from .private_tf import tf_scopes
+from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope
+from .request import ChainGetter, Request, are_deterministic
+from .roles import Role
 from .rules import WITHOUT_DROPOUT
 from .store import Store, Usage
 
 
-def _from_store(
-    store: Store, true_getter: Getter, /, *args: Argument, **kwargs: Argument
-) -> Weight:
-    call = context.current()
-    if call.reading.decoder is None and not call.rules.getters:
-        return lookup.get(store, true_getter, *args, **kwargs)
-    get = functools.partial(_decoded, functools.partial(lookup.get, store, true_getter))
-    return stacked(call.rules.getters, get)(*args, **kwargs)
+def chain_for(
+    name: str, usage: Usage | None, of_scope: Sequence[ChainGetter]
+) -> tuple[ChainGetter, ...]:
+    """All the getters of one weight, the nearest to the variable first.
+
+    Those of open `use_getter` blocks and of wrappers come first, then those of the variable scope,
+    and last those that `adapt` has given the module.
+    """
+    of_blocks = context.current().rules.getters
+    if usage is None:
+        return *of_blocks, *of_scope
+    return *of_blocks, *(() if usage.is_merged else of_scope), *usage.attached.get(name, ())
 
 
-def _decoded(get: Getter, /, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-    reading = context.current().reading
-    if reading.decoder is not None and reading.name == name:
-        return reading.decoder(get, name, *args, **kwargs)
-    return get(name, *args, **kwargs)
+def get_variable(name: str, role: Role | None, given: dict[str, Any], **fields: bool) -> Weight:
+    """`tf.compat.v1.get_variable(name, **given)`, for a request with a role and other `fields`."""
+    scope = current_scope()
+    options = tf_scopes.with_defaults(scope, given) if type(scope) is StoreScope else None
+    request = Request(naming.join(scope.name, name), options or {}, known_role=role, **fields)  # type: ignore[arg-type]
+    if options is None:  # TensorFlow fills them in, and calls the scope's `StoreGetter`.
+        return function_getters.call_for(request, tf.compat.v1.get_variable, name, **given)
+    # Getters run outside all name scopes, which would otherwise enter the variables' names.
+    is_outside = tf.executing_eagerly() and not tf.get_current_name_scope()
+    with contextlib.nullcontext() if is_outside else tf.compat.v1.name_scope(None):
+        return scope.getter.answer(request, tf_scopes.get_from_graphs_store)
 
 
-class StoreGetter(OwnGetter, kind="store getter"):
+class StoreGetter(Picklable, kind="store getter"):
     """A scope's `custom_getter`: the user's getters, if there are any, on top of a store.
 
     Attributes:
+        changes_reads: Whether one of the getters may change a weight.
         is_of_one_call: A call made it, so that its getters may refer to that call's tensors.
     """
 
@@ -47,37 +61,49 @@ class StoreGetter(OwnGetter, kind="store getter"):
 
     def __init__(self, store: Store, getter: Getter | None, beneath: Getter | None = None) -> None:
         self.store = store
-        self.getters: list[Getter] = []
-        for each in filter(lambda each: each is not None, (beneath, getter)):
-            self.getters += each.getters if isinstance(each, StoreGetter) else [adapted(each)]  # type: ignore[arg-type]
-        self.changes_reads = not all(getattr(each, "is_inert", False) for each in self.getters)
+        self.getters: list[ChainGetter] = []
+        for each in beneath, getter:
+            if isinstance(each, StoreGetter):
+                self.getters += each.getters
+            elif each is not None:
+                self.getters.append(function_getters.for_chain(each))
+        self.changes_reads = not all(map(_is_inert, self.getters))
         if self.changes_reads and context.current().method:
             self.is_of_one_call = True
 
     def __call__(self, getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
-        """Answers one request for a variable."""
-        if isinstance(getter, Beneath):  # Where these nest, the outermost names the store.
-            return stacked(self.getters, getter)(*args, **kwargs)
-        call, get = context.current(), Beneath(_from_store, self.store, getter)
+        """What TensorFlow's `get_variable` calls, with its own getter as the first argument."""
+        if isinstance(getter, function_getters.NextGetter):  # An outer scope has chosen the store.
+            request = function_getters.request_to(getter, args, kwargs)
+            return request._replace(getters=(*request.getters, *self.getters)).pass_on()
         if kwargs.get("reuse") is False and tf.executing_eagerly():  # It always is, eagerly.
             kwargs["reuse"] = _eager_reuse()
-        if call.scope is None or call.asking is not None:  # No module's own request.
-            return stacked(self.getters, get)(*args, **kwargs)
+        return self.answer(function_getters.request_from(args, kwargs), getter)
 
-        usage, name = call.scope.usage, args[0] if args else kwargs["name"]
-        getters = self.for_weight(usage, name)
-        key = name, self._kinds()
+    # TensorFlow inspects it twice for each variable, which is quicker if it is known.
+    __call__.__signature__ = inspect.signature(__call__)  # type: ignore[attr-defined]
+
+    def answer(self, request: Request, create: Getter) -> Weight:
+        """Sends a request down its chain, and records it. `create` makes what the store lacks."""
+        call = context.current()
+        # While a module's request is being answered, any other comes from one of the getters.
+        usage = call.scope.usage if call.scope is not None and call.asking is None else None
+        request = request._replace(
+            getters=chain_for(request.name, usage, self.getters),
+            end=functools.partial(lookup.get, self.store, create),
+        )
+        if usage is None:
+            return request.pass_on()
+
+        key = request.name, self._kinds()
         asked = usage.asked.get(key)
         if asked is None or call.is_first:
-            asked = Asked(name, call.reading.role_for(name), kwargs)
+            asked = Asked(request.name, request.known_role, request.options)
             asked.is_from_constructor = not (call.method or key in usage.asked)
         call.asking = asked
         try:
-            weight = (
-                stacked(getters, get)(*args, **kwargs)
-                if call.rules.reads is None
-                else _shared(call, getters, get, args, kwargs)
-            )
+            is_shared = call.rules.reads is not None and request.getters
+            weight = _shared(request, asked, usage, call) if is_shared else request.pass_on()
         finally:
             call.asking = None
         usage.asked[key], asked.getter = asked, self
@@ -87,13 +113,6 @@ class StoreGetter(OwnGetter, kind="store getter"):
             asked.is_lent = True
         return weight
 
-    # TensorFlow inspects it twice for each variable, which is quicker if it is known.
-    __call__.__signature__ = inspect.signature(__call__)  # type: ignore[attr-defined]
-
-    def for_weight(self, usage: Usage, name: str) -> list[Getter]:
-        """A module's getters for one weight: the scope's, then those of `add_getter`."""
-        return [*self.getters, *attached_to(usage, name)] if usage.attached else self.getters
-
     def _kinds(self) -> tuple[str, ...]:
         """Tells apart the getters of scopes in which one module asks for one name."""
         if not self.changes_reads:
@@ -101,47 +120,30 @@ class StoreGetter(OwnGetter, kind="store getter"):
         return tuple(getattr(each, "name", None) or each._reported_kind for each in self.getters)  # type: ignore[attr-defined]
 
 
-def attached_to(usage: Usage, name: str) -> list[Getter]:
-    """The getters of `add_getter` that a module's weight goes through now."""
-    switches = context.current().rules.switches
-    return [getter for switch, getter in usage.attached.get(name, ()) if switch not in switches]
+def _is_inert(getter: ChainGetter) -> bool:
+    return isinstance(getter, function_getters.FunctionGetter) and getter.is_inert
 
 
-def with_those_in_force(getters: Iterable[Getter]) -> list[Getter]:
-    """The getters of the open `use_getter` blocks and of wrappers, then a module's `getters`."""
-    return [*(each.getter for each in context.current().rules.getters), *getters]
+def chain_fingerprint(getters: Sequence[ChainGetter], memo: Memo) -> Hashable:
+    """Equal for chains that do the same, even if each call makes their getters anew."""
+    return tuple(fingerprint(each, memo) for each in getters if not _is_inert(each))
 
 
-def _shared(
-    call: Call, getters: list[Getter], get: Getter, args: Argument, kwargs: dict[str, Argument]
-) -> Weight:
+def _shared(request: Request, asked: Asked, usage: Usage, call: Call) -> Weight:
     """The getters' answer, or the one that they gave earlier in a block with shared reads."""
-    run = functools.partial(stacked(getters, get), *args, **kwargs)
-    rules, asked = call.rules, call.asking
-    assert asked is not None
-    assert call.scope is not None
-    if not (getters or rules.getters) or asked.guessed_role.kind == "state":
-        return run()
+    if asked.guessed_role.kind == "state":
+        return request.pass_on()
+    rules = call.rules
     # An unroll looks at the getters anew each time, in case a step has changed an attribute.
-    memo = rules.reads.memo if rules.reads.shares_all() else {}
-    way, switches = _way(getters, memo), frozenset(rules.switches) - {WITHOUT_DROPOUT}
+    chain = chain_fingerprint(request.getters, rules.reads.memo if rules.reads.shares_all() else {})
+    switches = frozenset(rules.switches) - {WITHOUT_DROPOUT}
     blocks = tuple(each.trace_key() for each in rules.getters)
-    steadiness = steadiness_of(with_those_in_force(getters))
+    is_deterministic = are_deterministic(request.getters)
     # Training and evaluation share no answer. A call that says neither goes with training, unless
     # a getter behaves otherwise there.
-    mode = None if rules.is_training is True else rules.training_key(), steadiness
-    key = call.scope.usage, asked.name, kwargs.get("dtype"), way, switches, blocks, mode
-    return rules.reads.answer(asked.name, key, steadiness, run)
-
-
-def way_of(usage: Usage, asked: Asked, memo: Memo) -> Hashable:
-    """Equal for requests that would now go through the same getters."""
-    return _way(asked.getter.for_weight(usage, asked.name), memo)
-
-
-def _way(getters: list[Getter], memo: Memo) -> Hashable:
-    every = with_those_in_force(getters)
-    return tuple(fingerprint(x, memo) for x in every if not getattr(x, "is_inert", False))
+    mode = None if rules.is_training is True else rules.training_key(), is_deterministic
+    key = usage, request.name, request.options.get("dtype"), chain, switches, blocks, mode
+    return rules.reads.answer(request.name, key, is_deterministic, request.pass_on)
 
 
 def _eager_reuse() -> Reuse:
@@ -195,7 +197,7 @@ class StoreScope(Picklable, VariableScope, kind="variable scope"):
         fields = {"name": self.name, "reuse": self.reuse, "getter": self.getter}
         return {**fields, "name_scope": self.original_name_scope, **self.settings_of(self)}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         StoreScope.__init__(self, **fields)
 
     @property
@@ -212,6 +214,11 @@ class StoreScope(Picklable, VariableScope, kind="variable scope"):
         self.getter = StoreGetter(self.getter.store, custom_getter)
         super().set_custom_getter(self.getter)
 
+    def put_on_top(self, custom_getter: Getter) -> None:
+        """Adds a getter that acts after the present ones."""
+        self.getter = StoreGetter(self.getter.store, custom_getter, beneath=self.getter)
+        super().set_custom_getter(self.getter)
+
     def copy(self, reuse: Reuse = None) -> "StoreScope":
         """A copy for one call, which that call is free to change."""
         copied = object.__new__(StoreScope)
@@ -226,9 +233,6 @@ class StoreScope(Picklable, VariableScope, kind="variable scope"):
         self, var_store: object, name: str, *args: Argument, **kwargs: Argument
     ) -> Weight:
         """Keeps the store beneath a getter that is given for this one variable."""
-        is_routine = not args and context.current().is_later_call and tf.executing_eagerly()
-        if is_routine and (request := eager_request(self, var_store, name, kwargs)):
-            return self.getter(**request)
         if kwargs.get("reuse") is None:
             kwargs["reuse"] = self._given_reuse
         if kwargs.get("custom_getter") is not None:

@@ -19,7 +19,7 @@ import tensorflow as tf
 
 from . import context, flags
 from .hints import Argument, Flag, Nest
-from .rules import Rules
+from .rules import EVALUATING, WITHOUT_DROPOUT, Rules
 
 _NAME, _KERAS_NAME = "is_training", "training"
 Block = contextlib.AbstractContextManager[None]
@@ -29,6 +29,16 @@ def is_training() -> Flag | None:
     """What the nearest caller has said, or None if none has. It is a `bool` if that is known."""
     flag = context.current().rules.is_training
     return flag if flag is None or isinstance(flag, bool) else flags.as_flag(flag, _NAME, "A call")
+
+
+def getters_train() -> Flag | None:
+    """Whether a getter is to train, or None if nobody has said.
+
+    It is False too where the library reads weights outside a call, as `effective_weights` does.
+    """
+    if context.is_switched_on(EVALUATING) or context.is_switched_on(WITHOUT_DROPOUT):
+        return False
+    return is_training()
 
 
 def stated(is_training: Flag | None) -> Block:

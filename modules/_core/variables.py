@@ -16,7 +16,7 @@ import bisect
 import collections
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -122,9 +122,30 @@ def owned_by(owner: HasScope) -> list[Owned]:
                 found.setdefault(id(held), Owned(held, held.trainable, None))
         elif is_foreign_layer(held):
             found.update({id(each.variable): each for each in _weights(held, found)})
+    if any(usage.attached or usage.frozen for usage in usages):
+        found.update({key: found[key]._replace(trainable=False) for key in _frozen(usages, found)})
     for each in found.values():
         keras_state.suit_optimizers(each.variable)
     return sorted(found.values(), key=lambda each: each.variable.name)
+
+
+def _frozen(usages: list[Usage], among: Collection[int]) -> set[int]:
+    """The ids of the variables that `adapt` has frozen in each of the modules that use them."""
+    frozen, trained = set[int](), set[int]()
+    for usage in usages:
+        own = set(map(id, usage.frozen))
+        for stored in list(usage.variables.values()):
+            (own if stored.is_frozen else trained).update(map(id, stored.parts))
+        frozen |= own
+        trained |= set(map(id, in_attributes(usage))) - own
+    return (frozen - trained).intersection(among)
+
+
+def in_attributes(usage: Usage) -> list[tf.Variable]:
+    """The variables that a module holds itself or in Keras layers, and not through a child."""
+    module = usage.module()
+    held = () if module is None else held_by(module)
+    return [variable for each in held for variable in variables_in(each.value)]
 
 
 def _weights(layer: Any, known: dict[int, Owned]) -> Iterator[Owned]:

@@ -11,6 +11,7 @@ from .. import errors
 from . import context
 from .hints import Argument, Nest, TensorLike, Weight
 from .private_tf import tf_graphs, tf_scopes, tf_tapes, tf_variables
+from .store import StoredVariable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Description:
         """That of a variable like `variable`, in another shape."""
         kept = variable.trainable, variable.synchronization, variable.aggregation
         return cls(variable.name, tf.TensorShape(shape), variable.dtype.base_dtype, *kept)
+
+    @classmethod
+    def of_stored(cls, stored: StoredVariable, shape: Sequence[int]) -> "Description":
+        """The same for a variable as the modules that use this record see it."""
+        return dataclasses.replace(cls.of(stored.parts[0], shape), trainable=stored.is_trainable)
 
 
 class Virtual(tf_variables.StandIn):

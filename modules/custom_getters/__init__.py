@@ -1,5 +1,6 @@
 """Custom getters, which change how any module reads its variables."""
 
+from .._getters.weight_getter import WeightGetter, WeightRequest
 from . import bayes_by_backprop
 from .averaging import running_average
 from .chaining import chain
@@ -13,7 +14,6 @@ from .pruning import prune
 from .quantizing import quantize
 from .restoring import restore_initializer
 from .spectral_getter import spectral_norm
-from .weight_getter import WeightGetter, WeightRequest
 from .weight_norm_getter import weight_norm
 
 __all__ = [

@@ -1,6 +1,6 @@
 """What a weight file has to know about the getters that act on a module's weights."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from .._core import variables
 from .._core.asked import Note
 from .._core.hints import TensorLike
 from .._core.private_tf import tf_graphs
-from .._core.store import StoredVariable, Usage
+from .._core.store import StoredVariable
 from ..base import AbstractModule
 from .pruning import mask_of
 from .quantizing import Encoding
@@ -47,7 +47,9 @@ def applied_to(module: AbstractModule) -> dict[StoredVariable, list[Applied]]:
     notes: dict[StoredVariable, dict[str, tuple[Note, list[StoredVariable]]]] = {}
     for usage in used:
         by_name = {each.name: each for each in usage.variables.values() if not each.is_adopted}
-        for (name, kind), note in _notes_of(usage):
+        for (name, kind), note in (
+            x for asked in usage.asked.values() for x in asked.notes.items()
+        ):
             if name in by_name:
                 companions = [by_name[each] for each in note.companions if each in by_name]
                 notes.setdefault(by_name[name], {})[kind] = note, companions
@@ -60,18 +62,6 @@ def applied_to(module: AbstractModule) -> dict[StoredVariable, list[Applied]]:
         return plain._replace(**describe(weight, note, *own)) if describe else plain
 
     return {w: [applied(w, *each) for each in by_kind.values()] for w, by_kind in notes.items()}
-
-
-def _notes_of(usage: Usage) -> Iterator[tuple[tuple[str, str], Note]]:
-    for asked in usage.asked.values():
-        yield from asked.notes.items()
-    # A module from an older pickle has no notes until it is called.
-    for name, b in usage.variables.items() if not usage.asked else ():
-        if b.lora is not None and name == b.name:
-            weight, rank = b.name.removesuffix("_lora_b"), (b.shape or ())[-2]
-            settings = {"rank": rank, "alpha": b.lora[0] * rank}
-            factors = f"{weight}_lora_a", b.name
-            yield (weight, "lora"), Note("lora", settings, factors, {})
 
 
 def _lora(weight: StoredVariable, note: Note, *factors: StoredVariable) -> Fields:

@@ -4,12 +4,14 @@ import numbers
 
 import tensorflow as tf
 
+from .._core.half_precision import wide_type
 from .._core.hints import Getter, Weight
 from .._core.private_tf import tf_functions
+from .._core.request import stored_variable
+from .._getters.weight_getter import WeightGetter, WeightRequest
 from ..base import AbstractModule
 from ..transforms import renewing
-from .request import stored_variable, wide_type, widened
-from .weight_getter import WeightGetter, WeightRequest
+from .matrices import widened
 
 
 def running_average(decay: float = 0.999) -> Getter:
@@ -24,7 +26,8 @@ def running_average(decay: float = 0.999) -> Getter:
 
     >>> getters = snt.custom_getters
     >>> one = snt.TrainableVariable([], initializers={"w": tf.ones_initializer()})
-    >>> _ = one(), snt.add_getter(one, getters.running_average(0.75))
+    >>> _ = one()
+    >>> one = snt.adapt(one, getters.running_average(0.75))
     >>> _ = one.trainable_variables[0].assign(5.0)
     >>> snt.update_averages(one)
     >>> with getters.evaluating():
@@ -40,12 +43,13 @@ class _Average(WeightGetter, kind="running_average"):
     def __init__(self, decay: float) -> None:
         self.decay = decay
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         return True
 
     def applies_to(self, request: WeightRequest) -> bool:
-        is_trainable = request._request.options.get("trainable") is not False
-        return is_trainable or stored_variable(f"{request.name}_average") is not None
+        return (
+            request._request.is_trainable or stored_variable(f"{request.name}_average") is not None
+        )
 
     def _compute(self, weight: Weight, request: WeightRequest) -> Weight:
         """Unlike `transform`, it leaves a variable or a lazy weight as it is in training."""

@@ -1,9 +1,9 @@
 """Composing getters."""
 
-from .._core.getters import OwnGetter, adapted, stacked, steadiness_of
-from .._core.hints import Argument, Getter, Weight
-from .._core.rules import Steadiness
-from .request import Request
+from .._core.function_getters import for_chain
+from .._core.hints import Getter, Weight
+from .._core.request import Request, are_deterministic
+from .._getters.weight_getter import WeightGetter
 
 
 def chain(*getters: Getter) -> Getter:
@@ -25,17 +25,17 @@ def chain(*getters: Getter) -> Getter:
     return _Chain(getters)
 
 
-class _Chain(OwnGetter, kind="chain"):
+class _Chain(WeightGetter, kind="chain"):
     def __init__(self, getters: tuple[Getter, ...]) -> None:
-        self.getters = [adapted(getter) for getter in getters]
+        self.getters = [for_chain(getter) for getter in getters]
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        request = Request(stacked(self.getters, getter), name, args, kwargs)
+    def _answer(self, request: Request) -> Weight:
+        request = request.through(*self.getters)
         # Fix the role, so the first getters see a parameter even if a later getter freezes it.
         return request.read(effect=None) if request.is_parameter else request.pass_on()
 
-    def steadiness(self) -> Steadiness:
-        return steadiness_of(self.getters)
+    def _is_deterministic(self) -> bool | None:
+        return are_deterministic(self.getters)
 
     def __repr__(self) -> str:
         return f"chain({', '.join(map(repr, self.getters))})"

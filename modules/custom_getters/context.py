@@ -5,16 +5,17 @@ import copyreg
 from absl import logging
 
 from .._core import context
-from .._core.getters import OwnGetter, adapted, steadiness_of
-from .._core.hints import Argument, Getter, Weight
-from .._core.rules import Steadiness
+from .._core.function_getters import for_chain
+from .._core.hints import Getter, Weight
+from .._core.request import Request, are_deterministic
 from .._core.store import clock
+from .._getters.weight_getter import WeightGetter
 
 
-class Context(OwnGetter, kind="Context"):
+class Context(WeightGetter, kind="Context"):
     """A getter that acts as `getter` inside its own `with` block, in the thread that entered it.
 
-    The block reaches the `tf.function`s and the `strategy.run`s that are called in it, and deep
+    The block reaches the `tf.function`s and the `strategy.run`s that are called in it, and all
     copies of the module.
 
     Args:
@@ -35,24 +36,23 @@ class Context(OwnGetter, kind="Context"):
     ) -> None:
         if not callable(getter) or not (default_getter is None or callable(default_getter)):
             raise TypeError(f"Context takes getters, but got {getter!r} and {default_getter!r}.")
-        self._getter = adapted(getter)
+        self._getter = for_chain(getter)
         self._verbose = verbose
-        self._default_getter = default_getter and adapted(default_getter)
+        self._default_getter = None if default_getter is None else for_chain(default_getter)
         self._switch = next(clock)  # An id that, unlike `id(self)`, survives a copy.
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        """Answers one request for a variable."""
+    def _answer(self, request: Request) -> Weight:
         inside = self._switch in context.current().rules.switches
         if self._verbose:
-            logging.info("%s is read %s the context", name, "inside" if inside else "outside")
+            logging.info(
+                "%s is read %s the context", request.name, "inside" if inside else "outside"
+            )
         chosen = self._getter if inside else self._default_getter
-        if chosen is None:
-            return getter(name, *args, **kwargs)
-        return chosen(getter, name, *args, **kwargs)
+        return (request if chosen is None else request.through(chosen)).pass_on()
 
-    def steadiness(self) -> Steadiness:
-        """That of both getters, since a core may enter the block in some of its steps."""
-        return steadiness_of(filter(None, [self._getter, self._default_getter]))
+    def _is_deterministic(self) -> bool | None:
+        # Both getters count, since a core may enter the block in some of its steps.
+        return are_deterministic(filter(None, [self._getter, self._default_getter]))
 
     def __enter__(self) -> None:
         call = context.current()

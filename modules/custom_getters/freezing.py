@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from .._core.getters import freezing, steady
+from .._core.function_getters import deterministic
 from .._core.hints import Argument, Getter, Weight
 
 
-@steady
+@deterministic
 def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Tensor:
     """Reads a variable so that no gradient reaches it. It still counts as trainable.
 
@@ -19,8 +19,7 @@ def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Ten
     return tf.stop_gradient(getter(*args, **kwargs))
 
 
-@steady
-@freezing
+@deterministic
 def non_trainable(getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
     """Makes a variable with `trainable=False`.
 

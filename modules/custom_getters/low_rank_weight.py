@@ -7,7 +7,7 @@ import tensorflow as tf
 from .._core import noise
 from .._core.hints import Flag, Weight
 from .._core.lazy import LazyWeight
-from .request import MatrixView, widened
+from .matrices import MatrixView, widened
 
 
 class Dropout(NamedTuple):

@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
-from .._core.getters import OwnGetter, with_effect
 from .._core.hints import Argument, Getter, Weight
+from .._core.request import Request
+from .._getters.weight_getter import WeightGetter
 
 _DEFAULTS = {
     "validate_shape": True,
@@ -24,15 +25,17 @@ def override_args(**kwargs: Argument) -> Getter:
     return _Override(kwargs)
 
 
-class _Override(OwnGetter, kind="override_args"):
+class _Override(WeightGetter, kind="override_args"):
     def __init__(self, arguments: dict[str, Argument]) -> None:
         self.arguments = arguments
 
-    def __call__(self, getter: Getter, /, *args: Argument, **given: Argument) -> Weight:  # type: ignore[override]
+    def _answer(self, request: Request) -> Weight:
+        given = request.options
         changes = {k: v for k, v in self.arguments.items() if self.replaces(k, given.get(k))}
-        return with_effect(self.kind, getter, *args, **{**given, **changes})
+        name = changes.pop("name", request.name)
+        return request._replace(name=name, effects=(*request.effects, self.kind)).pass_on(**changes)
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         return True
 
     def replaces(self, key: str, value: object) -> bool:

@@ -1,12 +1,11 @@
-"""Whether getters train or evaluate: the two blocks that say so, and the answer that they get."""
+"""The two blocks that tell getters to train or to evaluate."""
 
 import contextlib
 from collections.abc import Iterator
 
 from .._core import context
 from .._core import training as statements
-from .._core.hints import Flag
-from .._core.rules import EVALUATING, WITHOUT_DROPOUT
+from .._core.rules import EVALUATING
 
 
 @contextlib.contextmanager
@@ -41,13 +40,3 @@ def evaluating() -> Iterator[None]:
     """
     with context.switched_on(EVALUATING), statements.stated(False):
         yield
-
-
-def is_training() -> Flag | None:
-    """Whether a getter is to train, or None if nobody has said.
-
-    It is False too where the library reads weights outside a call, as `effective_weights` does.
-    """
-    if context.is_switched_on(EVALUATING) or context.is_switched_on(WITHOUT_DROPOUT):
-        return False
-    return statements.is_training()

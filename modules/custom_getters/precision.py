@@ -5,15 +5,16 @@ import tensorflow as tf
 from .._core.half_precision import HALF_TYPES
 from .._core.hints import Getter, Weight
 from .._core.lazy import LazyWeight
-from .request import Request, RequestGetter
+from .._core.request import Request
+from .._getters.weight_getter import WeightGetter
 
 
 def mixed_precision() -> Getter:
     """Makes a getter that stores float32, and hands out the float16 or bfloat16 that was asked for.
 
     Gradients, regularizers and checkpoints see float32. Variables of other types, and state that
-    a module assigns to, are left as they are. Given to `add_getter`, it replaces half-precision
-    weights by float32 copies, which optimizers can train.
+    a module assigns to, are left as they are. Given to `adapt`, it gives the new model float32
+    copies of the half-precision weights, which optimizers can train.
 
     >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.mixed_precision())
     >>> linear(tf.ones([1, 3], tf.bfloat16)).dtype
@@ -24,11 +25,11 @@ def mixed_precision() -> Getter:
     return _MixedPrecision()
 
 
-class _MixedPrecision(RequestGetter, kind="mixed_precision"):
-    def steadiness(self) -> bool:
+class _MixedPrecision(WeightGetter, kind="mixed_precision"):
+    def _is_deterministic(self) -> bool:
         return True
 
-    def answer(self, request: Request) -> Weight:
+    def _answer(self, request: Request) -> Weight:
         start, dtype = request.start, request.dtype
         if dtype not in HALF_TYPES or not request.is_parameter:
             return request.pass_on()
@@ -37,11 +38,4 @@ class _MixedPrecision(RequestGetter, kind="mixed_precision"):
         with request.name_scope(self.kind):
             if isinstance(stored, LazyWeight):
                 return stored.cast(dtype)
-            narrow = tf.cast(tf.convert_to_tensor(stored), dtype)
-        narrow._before_mixed_precision = stored
-        return narrow
-
-
-def before_cast(value: Weight) -> Weight:
-    """What `mixed_precision` made `value` from, or else `value`."""
-    return getattr(value, "_before_mixed_precision", value)
+            return tf.cast(tf.convert_to_tensor(stored), dtype)

@@ -10,9 +10,9 @@ import tensorflow as tf
 from .._core import runtime_checks
 from .._core.hints import Getter, Scalar
 from .._core.private_tf import tf_functions
+from .._getters.weight_getter import WeightGetter, WeightRequest
 from ..base import AbstractModule
 from ..transforms import renewing
-from .weight_getter import WeightGetter, WeightRequest
 
 
 def prune(sparsity: float) -> Getter:
@@ -63,7 +63,7 @@ class _Prune(WeightGetter, kind="prune"):
     def __init__(self, sparsity: float) -> None:
         self.sparsity = sparsity
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         return True
 
     def transform(self, weight: tf.Tensor, request: WeightRequest) -> tf.Tensor:
@@ -87,7 +87,7 @@ class _Prune(WeightGetter, kind="prune"):
 def renew_masks(module: AbstractModule, sparsity: Scalar | None = None) -> tf.Operation | None:
     """Computes the masks of `custom_getters.prune` anew, from the weights as they are now.
 
-    Hidden numbers compete too, so they may come back.
+    It ranks all weights again, so a pruned one can come back.
 
     Args:
         module: A connected module.

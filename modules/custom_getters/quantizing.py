@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, getters, lookup, roles, virtual
-from .._core.context import Reading
+from .._core import context, lookup, roles, virtual
 from .._core.hints import Argument, Getter, ShapeLike, Weight
 from .._core.lazy import LazyWeight
-from .._core.rules import ATTACHING
-from .request import MatrixView, Request, RequestGetter, stored_variable
+from .._core.request import Request, stored_variable
+from .._core.rules import ADAPTING
+from .._getters.weight_getter import WeightGetter
+from .matrices import MatrixView
 
 _LARGEST_BLOCK = {8: 64, 4: 32}
 
@@ -96,7 +97,7 @@ class Encoding:
 
 
 class _QuantizedWeight(LazyWeight):
-    """Lazy, so that a module which keeps its last weight does not keep the floats."""
+    """Integers and scales. A look-up decodes only the rows that it needs."""
 
     def __init__(
         self, encoding: Encoding, integers: Weight, scales: Weight, dtype: tf.DType
@@ -127,13 +128,13 @@ class _QuantizedWeight(LazyWeight):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Quantize(RequestGetter, kind="quantize"):
+class _Quantize(WeightGetter, kind="quantize"):
     bits: int
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         return True
 
-    def answer(self, request: Request) -> Weight:
+    def _answer(self, request: Request) -> Weight:
         if not request.may_be_matrix:
             return request.pass_on()
         if self.kind in request.effects:
@@ -142,12 +143,11 @@ class _Quantize(RequestGetter, kind="quantize"):
             raise errors.NotSupportedError(
                 f"quantize needs a module or template to keep the integers of {request.name!r}."
             )
-        return request.read(self.kind, decoder=self._decode)
+        return request._replace(decoder=self._decode).read(self.kind)
 
-    def _decode(self, get: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
+    def _decode(self, request: Request) -> Weight:
         """Stands between all getters and the store."""
-        request = Request(get, name, args, kwargs)
-        shape, dtype = request.shape, request.dtype
+        name, shape, dtype = request.name, request.shape, request.dtype
         if not dtype.is_floating or shape.num_elements() == 0:
             return request.pass_on()
         if not shape.is_fully_defined():
@@ -160,16 +160,16 @@ class _Quantize(RequestGetter, kind="quantize"):
             by_row and len(shape) == 2,
         )
         encoding, known = Encoding(*form), stored_variable(name)
-        if known is not None and known.dtype.is_floating and not context.is_switched_on(ATTACHING):
+        if known is not None and known.dtype.is_floating and not context.is_switched_on(ADAPTING):
             return _QuantizedWeight(encoding, *encoding.encode(request.pass_on()), dtype)
 
         integers, scales = _starts(request, encoding)
         fixed = dict.fromkeys(("regularizer", "partitioner", "constraint"), None)
         stored = request.pass_on(dtype=encoding.integer_type, trainable=False, **fixed, **integers)
-        options = {**request.options, **fixed, **scales, "dtype": tf.float32, "trainable": False}
-        scale_name, reading = f"{name}_scale", context.current().reading
-        own = Reading(scale_name, roles.STATE, is_companion=True, may_share=reading.may_share)
-        scale = getters.read_as(own, get, scale_name, **options)
+        scale_name = f"{name}_scale"
+        scale = request.companion(
+            scale_name, roles.STATE, dtype=tf.float32, trainable=False, **scales
+        )
         request.note(self.kind, {"bits": self.bits}, [scale_name], form=form)
         return _QuantizedWeight(encoding, stored, scale, dtype)
 

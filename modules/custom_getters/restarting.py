@@ -4,40 +4,20 @@ Averages, masks and lengths start from their weight. If a `tf.train.Checkpoint` 
 and has no value for them, they start again from the restored weight.
 """
 
-import dataclasses
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import tensorflow as tf
 
-from .._core import context, rereading, state, tracking, variables
+from .._core import context, rereading, variables
 from .._core.asked import Asked
 from .._core.hints import Weight
 from .._core.private_tf import tf_restoring
 from .._core.rules import WITHOUT_DROPOUT, Assign
 from .._core.store import StoredVariable, Usage
+from .._getters.companions import Restart
+from .._storing import tracking
 from ..transforms.each_weight import Layers, for_each_weight
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Restart:
-    """A switch that asks the getters to compute these variables from their weights again."""
-
-    stale: frozenset[StoredVariable]
-
-
-def follow(name: str, start: Callable[[], tf.Tensor]) -> None:
-    """Notes that the variable `name` starts from a weight. In a restart, sets it to `start()`."""
-    call = context.current()
-    if call.asking is None or call.scope is None:
-        return
-    if name not in call.asking.followers:
-        call.asking.followers |= {name}
-    for switch in call.rules.switches:
-        if isinstance(switch, _Restart):
-            stored = call.scope.usage.variables.get(name)
-            if stored in switch.stale:
-                state.update([stored], lambda: [start()], ())
 
 
 class _Restarting(rereading.Look):
@@ -63,7 +43,7 @@ class _Restarting(rereading.Look):
 
 def restart(root: Usage, stale: Iterable[StoredVariable]) -> list[tf.Operation]:
     """Starts those of `stale` that follow a weight from it again. In graph mode, gives the ops."""
-    switch = _Restart(frozenset(stale))
+    switch = Restart(frozenset(stale))
 
     def read(usage: Usage, asked: Asked, layers: Layers) -> None:
         if not switch.stale.isdisjoint(_followers(usage, asked)):

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from .. import initializers
 from .._core.hints import Getter, Weight
-from .request import Request, RequestGetter
+from .._core.request import Request
+from .._getters.weight_getter import WeightGetter
 
 _KEYS = tf.compat.v1.GraphKeys
 
@@ -29,18 +30,18 @@ def restore_initializer(
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Restore(RequestGetter, kind="restore_initializer"):
+class _Restore(WeightGetter, kind="restore_initializer"):
     filename: str | os.PathLike[str] | tf.Tensor
     name_fn: Callable[[str], str] | None
     collection: str | None
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         return True
 
-    def answer(self, request: Request) -> Weight:
+    def _answer(self, request: Request) -> Weight:
         given = request.options.get("collections")
         collections = {_KEYS.GLOBAL_VARIABLES} if given is None else set(given)
-        if request.options.get("trainable") is not False:
+        if request.is_trainable:
             collections.add(_KEYS.TRAINABLE_VARIABLES)
         if self.collection is not None and self.collection not in collections:
             return request.pass_on()

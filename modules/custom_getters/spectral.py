@@ -1,20 +1,19 @@
 """Spectral normalisation: dividing a weight by its largest singular value."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from .. import initializers
-from .._core import context, getters, naming, roles, state, training
-from .._core.context import Reading
+from .._core import context, naming, roles, state, store_scope, training
 from .._core.hints import DTypeLike, Flag, ShapeLike, TensorLike, Weight
 from .._core.private_tf import tf_scopes
+from .._core.request import stored_variable
 from .._core.rules import EVALUATING
 from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
-from .request import MatrixView, stored_variable, widened
+from .matrices import MatrixView, widened
 
 START_ITERS = 30
 
@@ -54,12 +53,12 @@ def spectral_norm(
     """
     check_options(num_iters, eps, update, start_iters)
     name = naming.join(tf_scopes.current_scope().name, "u0")
-    reading = Reading(name, roles.STATE, is_companion=True)
-    get = functools.partial(getters.read_as, reading, tf.compat.v1.get_variable, "u0")
     weight, view = as_matrix(weight, [-1], name)
     # The weight may depend on the module's inputs, so an initializer cannot iterate on it.
     start = initializers.zeros if start_iters else random_start
-    vector = get(shape=(1, view.columns), dtype=tf.float32, initializer=start, trainable=False)
+    given = {"shape": (1, view.columns), "dtype": tf.float32, "initializer": start}
+    given["trainable"] = False
+    vector = store_scope.get_variable("u0", roles.STATE, given, is_companion=True)
     options = num_iters, eps, moves(update), update_collection, start_iters
     return normalise(weight, view, vector, name, *options)
 

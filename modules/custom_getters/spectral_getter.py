@@ -8,8 +8,11 @@ import tensorflow as tf
 from .. import initializers
 from .._core import naming, roles
 from .._core.hints import Argument, Getter, Weight
+from .._core.request import Request, stored_variable
+from .._getters.companions import STATE_OPTIONS, start_from
+from .._getters.weight_getter import WeightGetter
 from . import spectral
-from .request import STATE_OPTIONS, MatrixView, Request, RequestGetter, is_matrix, stored_variable
+from .matrices import MatrixView, is_matrix
 
 
 def spectral_norm(
@@ -41,7 +44,7 @@ def spectral_norm(
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class SpectralNorm(RequestGetter, kind="spectral_norm"):
+class SpectralNorm(WeightGetter, kind="spectral_norm"):
     """The getter that `spectral_norm` makes."""
 
     num_iters: int = 1
@@ -53,11 +56,11 @@ class SpectralNorm(RequestGetter, kind="spectral_norm"):
     def __post_init__(self) -> None:
         spectral.check_options(self.num_iters, self.eps, self.update, self.start_iters)
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         """True if the vectors stay as they are."""
         return spectral.moves(self.update) is False
 
-    def answer(self, request: Request) -> Weight:
+    def _answer(self, request: Request) -> Weight:
         """Normalises a matrix or kernel, and passes on anything else."""
         if not request.may_be_matrix:
             return request.pass_on()
@@ -88,4 +91,4 @@ class SpectralNorm(RequestGetter, kind="spectral_norm"):
         if stored_variable(request.name) is None:  # No initializer can read the weight.
             return {**options, "initializer": initializers.zeros}, self.start_iters
         iterate = functools.partial(spectral.iterated_start, view=view, num_iters=self.start_iters)
-        return {**options, **request.start_from(weight, iterate, name, shape, tf.float32)}, 0
+        return {**options, **start_from(request, weight, iterate, name, shape, tf.float32)}, 0

@@ -8,7 +8,10 @@ import tensorflow as tf
 
 from .._core import roles
 from .._core.hints import Getter, Weight
-from .request import Request, RequestGetter, is_matrix, type_to_train, widened
+from .._core.request import Request
+from .._getters.companions import start_from, type_to_train
+from .._getters.weight_getter import WeightGetter
+from .matrices import is_matrix, widened
 
 
 def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
@@ -33,13 +36,13 @@ def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _WeightNorm(RequestGetter, kind="weight_norm"):
+class _WeightNorm(WeightGetter, kind="weight_norm"):
     axis: tuple[int, ...] | None
 
-    def steadiness(self) -> bool:
+    def _is_deterministic(self) -> bool:
         return True
 
-    def answer(self, request: Request) -> Weight:
+    def _answer(self, request: Request) -> Weight:
         if not request.may_be_matrix:
             return request.pass_on()
         weight = request.read(self.kind)
@@ -55,7 +58,7 @@ class _WeightNorm(RequestGetter, kind="weight_norm"):
 
         name, measure = f"{request.name}_length", functools.partial(_lengths, summed=summed)
         wide = type_to_train(name, dtype)
-        start = request.start_from(weight, measure, name, [shape[axis] for axis in units], wide)
+        start = start_from(request, weight, measure, name, [shape[axis] for axis in units], wide)
         length = request.companion(name, roles.Role("scale"), dtype=wide, **start)
         request.note(self.kind, {"axes": units}, [name])
         broadcast = [size if axis in units else 1 for axis, size in enumerate(shape)]

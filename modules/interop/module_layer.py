@@ -19,14 +19,17 @@ from .._core.private_tf import keras_state, tf_functions, tf_graphs
 from ..base import AbstractModule, Module
 from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
-from ..transforms import dry_run, links
+from ..transforms import dry_run
 from ..transforms.specs import variable_specs
 from ..transforms.use_getter import BlockGetter, applying
 from . import older_weights, recipes, stateless
 
 # Keras tells weights apart by identity: it would update and penalise a variable once for each
-# `keras.Variable` around it. The keys are the ids of the variables that the values keep alive.
-_keras_variables: weakref.WeakValueDictionary[int, keras.Variable] = weakref.WeakValueDictionary()
+# `keras.Variable` around it. A key has the id of the variable that the value keeps alive, and
+# whether the module trains it: an adapted module may have frozen what its base trains.
+_keras_variables: weakref.WeakValueDictionary[tuple[int, bool], keras.Variable] = (
+    weakref.WeakValueDictionary()
+)
 
 
 class _Penalty(keras.regularizers.Regularizer):
@@ -79,7 +82,6 @@ class ModuleLayer(keras.layers.Layer):
         self._first_call: _FirstCall | None = None
         self._casts_weights = False
         self._paths: tuple[str, ...] = ()  # Of the weights.
-        self._first_paths: tuple[str, ...] = ()  # The same before any change of getters.
 
     @property
     def trainable(self) -> bool:
@@ -91,7 +93,7 @@ class ModuleLayer(keras.layers.Layer):
         keras.Layer.trainable.fset(self, value)
         # A layer that was made frozen has Keras variables of its own, and must now share them.
         for own in self.trainable_weights:
-            known = _keras_variables.setdefault(id(own.value), own)
+            known = _keras_variables.setdefault((id(own.value), True), own)
             known.trainable = True
             keras_state.replace_weight(self, own, known)
 
@@ -264,10 +266,11 @@ class ModuleLayer(keras.layers.Layer):
             if "_build" not in scope.finished:  # Another method may have connected it.
                 self._trace(args, kwargs)
             inner = variables.keras_layers(self.module)
-            _keras_variables.update({id(x.value): x for layer in inner for x in layer.variables})
+            _keras_variables.update(
+                {(id(x.value), x.trainable): x for layer in inner for x in layer.variables}
+            )
             self._list_weights()
-        self._first_call, self._first_paths = _FirstCall(args, kwargs), self._paths
-        links.watch(scope.usage, self)
+        self._first_call = _FirstCall(args, kwargs)
 
     def _list_weights(self) -> None:
         weights = {id(each.variable): each for each in variables.owned_by(self.module)}
@@ -275,13 +278,6 @@ class ModuleLayer(keras.layers.Layer):
         if not self.trainable:  # A model goes by the flags of the weights, not of their layer.
             for weight in self.shared:
                 weight.trainable = False
-
-    def note_new_getters(self) -> None:
-        """Lists the weights anew, as a layer would that was built after `add_getter`."""
-        is_as_at_first = variables.by_path(self.module).keys() == set(self._first_paths)
-        self._paths = self._first_paths if is_as_at_first else ()
-        with keras_state.replacing_weights(self):
-            self._list_weights()
 
     def _in_order(self) -> list[tuple[str, tf.Variable]]:
         """Keras files list weights by position, so this order is a stored format."""
@@ -296,9 +292,10 @@ class ModuleLayer(keras.layers.Layer):
     def _share(self, path: str, weight: variables.Owned) -> keras.Variable:
         if not self.trainable:  # A frozen layer freezes its Keras variables, so cannot share them.
             return _as_keras(path, weight)
-        known = _keras_variables.get(id(weight.variable))
+        key = id(weight.variable), weight.trainable
+        known = _keras_variables.get(key)
         if known is None or known.trainable != weight.trainable:
-            known = _keras_variables[id(weight.variable)] = _as_keras(path, weight)
+            known = _keras_variables[key] = _as_keras(path, weight)
         return known
 
     def _trace(self, args: tuple[Argument, ...], kwargs: dict[str, Argument]) -> None:

@@ -13,9 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._core import getters, holdings, pickling, selection, variables
+from .._core import holdings, pickling, selection
+from .._core.function_getters import FunctionGetter
 from .._core.hints import Argument
-from .._core.routing import PrefixRoutes
+from .._getters.routing import PrefixRoutes
 from ..base import AbstractModule
 from ..custom_getters import WeightGetter
 from ..transforms import remat
@@ -73,33 +74,33 @@ def write(value: Argument, owner: str) -> dict[str, Json]:
 def read(stored: Mapping[str, Any], made: dict[Hashable, Any]) -> Argument:
     """A new value from its recipe. It shares what the original did with the values in `made`."""
     pickling.check_version(stored["version"])
-    return _read(stored["recipe"], made, is_version_1=stored["version"] == 1)
+    return _read(stored["recipe"], made, stored["version"])
 
 
-def _read(recipe: Json, made: dict[Hashable, Any], is_version_1: bool) -> Argument:
+def _read(recipe: Json, made: dict[Hashable, Any], version: int) -> Argument:
     if isinstance(recipe, list):
-        return [_read(item, made, is_version_1) for item in recipe]
+        return [_read(item, made, version) for item in recipe]
     if not isinstance(recipe, dict):
         return recipe
     (kind,) = recipe.keys() - {"id"}
     key = __name__, recipe.get("id")
     if key in made:
         return made[key]
-    parts = recipe[kind] if kind == "keras" else _read(recipe[kind], made, is_version_1)
-    if is_version_1 and kind == "configured":
+    parts = recipe[kind] if kind == "keras" else _read(recipe[kind], made, version)
+    if version == 1 and kind == "configured":
         pickling.upgrading().upgrade_arguments(parts[1])
-    value = _record(*parts) if kind == "record" else _MAKERS[kind](*parts)
-    if is_version_1 and kind == "configured":
+    value = _record(version, *parts) if kind == "record" else _MAKERS[kind](*parts)
+    if version == 1 and kind == "configured":
         pickling.upgrading().upgrade_constructed(value)
-    if is_version_1 and kind == "name":
+    if version == 1 and kind == "name":
         value = pickling.upgrading().as_it_was(value)
     if "id" in recipe:
         made[key] = value
     return value
 
 
-def _record(kind: str, fields: dict[str, Argument]) -> pickling.Picklable:
-    record = pickling._unpickle(kind, pickling.VERSION)
+def _record(version: int, kind: str, fields: dict[str, Argument]) -> pickling.Picklable:
+    record = pickling._unpickle(kind, version)
     if not _is_storable_record(record):
         raise ValueError(f"A Keras file may not use {kind!r}.")
     record.__setstate__(fields)
@@ -119,11 +120,11 @@ def _is_users_getter(value: object) -> bool:
 
 
 def _is_storable_record(value: object) -> bool:
-    """True for a built-in getter, unless it holds a store or loading it would read other files."""
+    """True for a built-in getter, unless loading it would read other files."""
     if _is_users_getter(value):
         return False
-    is_ours = isinstance(value, getters.OwnGetter | selection.Selector)
-    return is_ours and getattr(value, "kind", None) not in ("store getter", "restore_initializer")
+    is_ours = isinstance(value, WeightGetter | FunctionGetter | selection.Selector)
+    return is_ours and getattr(value, "kind", None) != "restore_initializer"
 
 
 class _Writer:
@@ -182,7 +183,6 @@ class _Writer:
             if isinstance(value, AbstractModule):
                 self._owner = value.scope_name
                 self._check_unchanged(value)
-                self._check_none_attached(value)
             return "configured", [cls, value.get_config()]
         if isinstance(value, tf.Variable):
             raise refusal(self._owner, "it was given a variable", "Make it with add_variable.")
@@ -193,17 +193,6 @@ class _Writer:
             "Use a function or class with @keras.saving.register_keras_serializable(), or a "
             "functools.partial of one.",
         )
-
-    def _check_none_attached(self, module: AbstractModule) -> None:
-        """Refuses a module with a getter of `add_getter`, which its constructor would not give."""
-        for usage in variables.used_by(module._initialized_scope().usage):
-            for name, ((_, getter), *_) in usage.attached.items():
-                raise refusal(
-                    self._owner,
-                    f"add_getter has attached {getter!r} to {name!r}",
-                    "Give it to a new module as custom_getter and use snt.load_weights, or load "
-                    "snt.effective_weights(module) into a module without getters.",
-                )
 
     def _check_unchanged(self, module: AbstractModule) -> None:
         """Refuses a module whose attribute is no longer the argument of the same name."""

@@ -7,12 +7,13 @@ import keras
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, reach, variables
+from .._core import context, variables
 from .._core.hints import Weight
 from .._core.private_tf import keras_state, tf_graphs
 from .._core.rules import Policy
 from .._core.store import StoredVariable
 from .._core.virtual import Description, Virtual
+from .._getters import reach
 from ..base import AbstractModule
 from ..transforms import held_weights
 
@@ -73,13 +74,14 @@ class _Stateless(Policy):
     def __init__(self, virtuals: dict[StoredVariable, Virtual]) -> None:
         super().__init__(context.current().rules.policy)
         self._virtuals = list(virtuals.values())
-        self._targets = {each: StoredVariable(each.name, x) for each, x in virtuals.items()}
+        self._targets = {id(k.value): StoredVariable(k.name, x) for k, x in virtuals.items()}
 
     def target(self, stored: StoredVariable) -> StoredVariable:
-        return self._targets.get(stored) or super().target(stored)
+        return self._targets.get(id(stored.value)) or super().target(stored)
 
     def read(self, stored: StoredVariable) -> Weight:
-        return self._targets[stored].value if stored in self._targets else super().read(stored)
+        target = self._targets.get(id(stored.value))
+        return target.value if target else super().read(stored)
 
     def virtuals(self) -> list[Virtual]:
         return [*super().virtuals(), *self._virtuals]

@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from .._core.hints import Argument, Layer, Nest, Weight
 from .._core.private_tf import tf_graphs
+from .._core.request import Request
 from .._core.selection import Selector
 from .._core.variables import stored_variables
+from .._getters.weight_getter import WeightGetter
 from ..base import AbstractModule
 from ..custom_getters.context import Context
-from ..custom_getters.request import Request, RequestGetter
 from ..custom_getters.spectral_getter import SpectralNorm
 
 _DEFAULT_PATTERN = r"(^|/)w$"
@@ -50,14 +51,17 @@ def wrap_with_spectral_norm(
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Selected(RequestGetter, kind="selected spectral_norm"):
+class _Selected(WeightGetter, kind="selected spectral_norm"):
     """Normalises the variables that `selector` picks, whatever their role, and lists them."""
 
     selector: Selector
     norm: SpectralNorm
     picked: set[str] = dataclasses.field(compare=False)
 
-    def answer(self, request: Request) -> Weight:
+    def _is_deterministic(self) -> bool:
+        return False
+
+    def _answer(self, request: Request) -> Weight:
         if request.is_companion or not self.selector.picks(request.name):
             return request.pass_on()
         self.picked.add(request.name)
@@ -140,7 +144,7 @@ class SpectralNormWrapper(AbstractModule):
             block = self._iterating if enable_power_iteration else self._not_iterating
         with block:
             outputs = self._module(*args, **kwargs)
-        if not self._picked:
+        if not (self._picked or self._initialized_scope().usage.is_merged):
             found = [each.name for each in stored_variables(self._initialized_scope().usage)]
             raise ValueError(
                 f"{self.scope_name} has nothing to normalise: no variable in its scope matches "

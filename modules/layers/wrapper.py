@@ -1,12 +1,13 @@
 """The base of modules whose weights are those of the modules that they are handed."""
 
 import contextlib
-import functools
 
 from .._core import context, naming, variables
-from .._core.hints import Argument, Getter, Weight
-from .._core.routing import Router
+from .._core.hints import Weight
+from .._core.request import Request
 from .._core.store import ScopeNode
+from .._getters.routing import Router
+from .._getters.weight_getter import WeightGetter
 from ..base import AbstractModule
 from ..transforms.use_getter import BlockGetter, applying
 
@@ -19,7 +20,7 @@ class Wrapper(AbstractModule):
 
     @property
     def _lends_getter(self) -> bool:  # type: ignore[override]
-        return self._custom_getter is not None
+        return self._custom_getter is not None and not self._initialized_scope().usage.is_merged
 
     def _lending_getter(self) -> contextlib.AbstractContextManager[None]:
         self._initialized_scope().usage.keep_module()
@@ -37,22 +38,14 @@ class _Lent(BlockGetter):
             self.getter.log = getattr(wrapper._initialized_scope().unchecked, "log", None)
         self._paths: dict[ScopeNode, str] = {}  # Of the children, by their scopes.
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        if naming.relative(name, self._scope_name) is not None:
-            return getter(name, *args, **kwargs)  # The scope's own getter has had this one.
-        if kwargs.get("trainable") is not False:
-            getter = functools.partial(self._checking_frozen, getter)
-        return super().__call__(getter, name, *args, **kwargs)
-
-    def _checking_frozen(self, getter: Getter, /, *args: Argument, **kwargs: Argument) -> Weight:
-        weight = getter(*args, **kwargs)
-        if kwargs.get("trainable") is False and getattr(weight, "trainable", False):
-            raise ValueError(
-                f"The getter of {self._scope_name} cannot freeze {weight.name}, which was made "
-                "trainable in an earlier call. Wrap its module before that is first called, and "
-                "load its weights afterwards; or use custom_getters.stop_gradient."
-            )
-        return weight
+    def _answer(self, request: Request) -> Weight:
+        if naming.relative(request.name, self._scope_name) is not None:
+            return request.pass_on()  # The scope's own getter has had this one.
+        return super()._answer(
+            request.through(_RefusesLateFreezing(self._scope_name))
+            if request.is_trainable
+            else request
+        )
 
     def relative_name(self, name: str) -> str:
         if (path := self._known_path(name)) is None:  # The call has met a new child.
@@ -69,3 +62,20 @@ class _Lent(BlockGetter):
                 if path is not None:
                     return naming.join(path, below)
         return None
+
+
+class _RefusesLateFreezing(WeightGetter):
+    """Stands beneath a lent getter, which cannot freeze a variable that was made trainable."""
+
+    def __init__(self, scope_name: str) -> None:
+        self._scope_name = scope_name
+
+    def _answer(self, request: Request) -> Weight:
+        weight = request.pass_on()
+        if not request.is_trainable and getattr(weight, "trainable", False):
+            raise ValueError(
+                f"The getter of {self._scope_name} cannot freeze {weight.name}, which was made "
+                "trainable in an earlier call. Wrap its module before that is first called, and "
+                "load its weights afterwards; or use snt.adapt."
+            )
+        return weight

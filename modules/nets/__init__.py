@@ -13,7 +13,7 @@ from .convolutional import (
 )
 from .generation import generate
 from .mlp import MLP
-from .published import from_pretrained, load_peft, save_peft
+from .published import from_peft, from_pretrained, save_peft
 from .quantizers import VectorQuantizer, VectorQuantizerEMA
 from .transformer import CompressiveTransformer, TransformerTower, TransformerXL, future_mask
 
@@ -38,7 +38,7 @@ __all__ = [
     "future_mask",
     "generate",
     "identity_kernel_initializer",
-    "load_peft",
+    "from_peft",
     "noisy_identity_kernel_initializer",
     "save_peft",
 ]

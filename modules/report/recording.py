@@ -10,6 +10,7 @@ import tensorflow as tf
 from .._core import context, hints, naming, roles, variables
 from .._core.connections import ConnectedSubGraph
 from .._core.context import Call
+from .._core.request import Request
 from .._core.roles import Role
 from .._core.store import StoredVariable
 from ..transforms.dry_run import DryRun, dry_run
@@ -50,12 +51,23 @@ class _Recorder(DryRun):
         self._pending: list[tuple[Call | None, Weight | ModuleCall]] = []
         self._traces: dict[Hashable, tf.Graph] = {}
 
+    def note_request(self, request: Request, stored: StoredVariable) -> None:
+        super().note_request(request, stored)
+        if context.current().is_bookkeeping:
+            return
+        weight = self._stored_weight(stored)
+        weight.getters = list(dict.fromkeys([*weight.getters, *reversed(request.effects)]))
+
+    def _stored_weight(self, stored: StoredVariable) -> Weight:
+        weight = self._weight(stored.name, stored.parts, stored.value.shape, stored.role)
+        weight.is_trainable = stored.is_trainable
+        return weight
+
     def read(self, stored: StoredVariable) -> hints.Weight:
         call = context.current()
         if call.is_bookkeeping:
             return super().read(stored)
-        weight = self._weight(stored.name, stored.parts, stored.value.shape, stored.role)
-        weight.getters = list(dict.fromkeys([*weight.getters, *reversed(call.reading.effects)]))
+        weight = self._stored_weight(stored)
         weight.is_stacked = call.rules.policy.is_stacked(stored.name)
         self._pending.append((call, weight))
         return super().read(stored)

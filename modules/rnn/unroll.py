@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import base
-from .._core import seeds, template, virtual
+from .. import base, template
+from .._core import seeds, virtual
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph

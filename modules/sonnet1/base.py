@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 from .. import base, util
 from .._core.hints import Argument, Getter
-from .._core.routing import PrefixRoutes
+from .._getters.routing import PrefixRoutes
 from . import counterparts
 
 _Class = TypeVar("_Class", bound=type)

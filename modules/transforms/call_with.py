@@ -56,11 +56,11 @@ def call_with(
     policy = _Substitute(outer, tensors)
     with context.changed(policy=policy):
         outputs = tf_functions.autographed(call)(*args, **kwargs)
-    if policy.unread:
+    if unread := sorted(keys[stored] for stored in policy.unread.values()):
         raise KeyError(
-            f"{module.scope_name} did not read {sorted(map(keys.__getitem__, policy.unread))} "
-            "through its getters in this call, so the values given had no effect. Get a variable "
-            "with add_variable on every call rather than keeping it."
+            f"{module.scope_name} did not read {unread} through its getters in this call, so the "
+            "values given had no effect. Get a variable with add_variable on every call rather "
+            "than keeping it."
         )
     return outputs
 
@@ -68,11 +68,13 @@ def call_with(
 class _Substitute(Policy):
     def __init__(self, outer: Policy, tensors: dict[StoredVariable, tf.Tensor]) -> None:
         super().__init__(outer)
-        self._tensors, self.unread = tensors, set(tensors)
+        # By the variable's id, since a model and its adapted copy each have a record of it.
+        self._tensors = {id(stored.value): tensor for stored, tensor in tensors.items()}
+        self.unread = {id(stored.value): stored for stored in tensors}
 
     def read(self, stored: StoredVariable) -> Weight:
-        self.unread.discard(stored)
-        return self._tensors.get(stored, super().read(stored))
+        self.unread.pop(id(stored.value), None)
+        return self._tensors.get(id(stored.value), super().read(stored))
 
 
 def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[StoredVariable, str]:

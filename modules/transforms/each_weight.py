@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -122,35 +123,59 @@ def effective_weights(module: AbstractModule) -> dict[str, tf.Tensor]:
     >>> {path: tuple(value.shape) for path, value in snt.effective_weights(linear).items()}
     {'b': (2,), 'w': (3, 2)}
     """
-    root, rows = checked_usage(module, "effective_weights"), dict[Place, dict[Layers, tf.Tensor]]()
-    paths, ways = paths_of_weights(module), dict[Place, Hashable]()
+    checked_usage(module, "effective_weights")
+    paths, found = paths_of_weights(module), dict[str, tf.Tensor]()
+    with tf_graphs.inside(module.graph), tf.name_scope("effective_weights"):
+        weights, others = read_effective(module)
+        for place, (value, _) in weights.items():
+            # Two places have one path if the module holds both a model and an adapted copy of it.
+            known = found.setdefault(paths[place], value)
+            if known is not value and not _are_equal(known, value):
+                _refuse_two_values(module, paths[place])
+        used = variables.stored_variables(module._initialized_scope().usage)
+        stored = {id(each.value): each for each in used}
+        for path, variable in others.items():
+            record = stored.get(id(variable))
+            found.setdefault(path, state.value_of(record) if record else variable.read_value())
+    return dict(sorted(found.items()))
 
+
+class EffectiveWeight(NamedTuple):
+    """A weight as its module sees it after all getters."""
+
+    value: tf.Tensor
+    layers: tuple[int, ...]  # In a `LayerStack`, the sizes of its leading axes.
+
+
+def read_effective(
+    module: AbstractModule,
+) -> tuple[dict[Place, EffectiveWeight], dict[str, tf.Variable]]:
+    """The weights that the module asks for, and by path the variables that no getter has read."""
+    root, rows = module._initialized_scope().usage, dict[Place, dict[Layers, tf.Tensor]]()
+    chains: dict[Place, Hashable] = {}
     memo: fingerprints.Memo = {}
 
     def read(usage: Usage, asked: Asked, layers: Layers) -> None:
         place = place_of(usage, asked)
         weight = tf.convert_to_tensor(rereading.ask_again(usage, asked))
-        way = store_scope.way_of(usage, asked, memo)
+        getters = store_scope.chain_for(asked.name, usage, asked.getter.getters)
+        chain = store_scope.chain_fingerprint(getters, memo)
         known = rows.setdefault(place, {}).setdefault(layers, weight)
-        if ways.setdefault(place, way) != way and not _are_equal(known, weight):
-            raise ValueError(
-                f"{module.scope_name} reads {paths[place]!r} through different getters in "
-                "different places, so no one value would give its outputs."
-            )
+        if chains.setdefault(place, chain) != chain and not _are_equal(known, weight):
+            _refuse_two_values(module, paths_of_weights(module)[place])
 
-    with tf_graphs.inside(module.graph), tf.name_scope("effective_weights"):
-        with rereading.looking(), _watching_reads() as read_variables:
-            for_each_weight(root, read)
-        found = {paths[place]: _stacked(values) for place, values in rows.items()}
-        accounted = {
-            id(part) for each in (*read_variables, *_companions(root)) for part in each.parts
-        }
-        stored = {id(each.value): each for each in variables.stored_variables(root)}
-        for path, variable in variables.by_path(module).items():
-            if id(variable) not in accounted:  # No getter could have changed it.
-                known = stored.get(id(variable))
-                found.setdefault(path, state.value_of(known) if known else variable.read_value())
-    return dict(sorted(found.items()))
+    with rereading.looking(), _watching_reads() as read_variables:
+        for_each_weight(root, read)
+    accounted = {id(part) for each in (*read_variables, *_companions(root)) for part in each.parts}
+    others = {path: v for path, v in variables.by_path(module).items() if id(v) not in accounted}
+    return {place: _stacked(values) for place, values in rows.items()}, others
+
+
+def _refuse_two_values(module: AbstractModule, path: str) -> NoReturn:
+    raise ValueError(
+        f"{module.scope_name} reads {path!r} through different getters in different places, so no "
+        "one value would give its outputs."
+    )
 
 
 def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:
@@ -182,8 +207,8 @@ def _watching_reads() -> Iterator[set[StoredVariable]]:
         yield policy.read_variables
 
 
-def _stacked(rows: dict[Layers, tf.Tensor]) -> tf.Tensor:
+def _stacked(rows: dict[Layers, tf.Tensor]) -> EffectiveWeight:
     if () in rows:
-        return rows[()]
-    whole = tf.stack([rows[layers] for layers in sorted(rows)])
-    return tf.reshape(whole, [*(last + 1 for last in max(rows)), *whole.shape[1:]])
+        return EffectiveWeight(rows[()], ())
+    whole, sizes = tf.stack([rows[x] for x in sorted(rows)]), tuple(last + 1 for last in max(rows))
+    return EffectiveWeight(tf.reshape(whole, [*sizes, *whole.shape[1:]]), sizes)

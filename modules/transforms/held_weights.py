@@ -1,21 +1,15 @@
 """Weights that a module uses without asking its getters, such as those of a Keras layer.
 
-No getter can change what they give. `non_trainable` changes nothing but a flag, so `add_getter`
-sets that flag itself.
+No getter can change what they give. All that `adapt` can do is to leave them out of the new
+module's `trainable_variables`.
 """
-
-import contextlib
-from collections.abc import Collection, Iterator
 
 import tensorflow as tf
 
 from .._core import holdings, rereading, variables
 from .._core.asked import Asked
-from .._core.hints import Getter
-from .._core.private_tf import tf_variables
 from .._core.store import Usage
 from ..base import AbstractModule
-from .links import Link
 
 
 def is_kept(usage: Usage, asked: Asked) -> bool:
@@ -55,61 +49,3 @@ def _reached_ids(module: AbstractModule) -> set[int]:
             if not stored.is_adopted and stored.name not in kept:
                 reached.update(map(id, stored.parts))
     return reached
-
-
-class FreezingLink(Link, kind="freezing link"):
-    """A link that also keeps some variables frozen for as long as it is enabled."""
-
-    def __init__(
-        self, switch: int, name: str | None, getters: dict[str, Getter], frozen: list[tf.Variable]
-    ) -> None:
-        super().__init__(switch, name, getters)
-        self.frozen = frozen
-
-
-def _frozen_by(links: Collection[Link]) -> dict[int, tf.Variable]:
-    return {id(v): v for link in links if isinstance(link, FreezingLink) for v in link.frozen}
-
-
-def can_thaw(module: AbstractModule, variable: tf.Variable) -> bool:
-    """Whether `variable` is one that an attached getter freezes while it is enabled."""
-    used = variables.used_by(module._initialized_scope().usage)
-    return any(id(variable) in _frozen_by(usage.links) for usage in used)
-
-
-def new_links(
-    module: AbstractModule,
-    switch: int,
-    name: str | None,
-    routes: dict[Usage, dict[str, Getter]],
-    to_freeze: Collection[tf.Variable],
-) -> dict[Usage, Link]:
-    """The shares of a new getter, which takes these routes and freezes these variables."""
-    root = module._initialized_scope().usage
-    links = {usage: Link(switch, name, getters) for usage, getters in routes.items()}
-    for usage in variables.used_by(root):
-        theirs = _frozen_by(usage.links)
-        # A child has to know too, or taking off its own getter would thaw them.
-        if frozen := [v for v in to_freeze if usage is root or id(v) in theirs]:
-            links[usage] = FreezingLink(switch, name, routes.get(usage, {}), frozen)
-    return links
-
-
-@contextlib.contextmanager
-def toggling(module: AbstractModule, links: dict[Usage, Link]) -> Iterator[None]:
-    """Freezes and thaws for a block that enables or disables `links`, and undoes it on failure."""
-    used = variables.used_by(module._initialized_scope().usage)
-    enabled_now = {link for usage in used for link in usage.links if link.is_enabled}
-    frozen = _frozen_by(enabled_now.symmetric_difference(links.values()))
-    changing = [v for v in _frozen_by(links.values()).values() if v.trainable == (id(v) in frozen)]
-
-    def flip() -> None:
-        for variable in changing:
-            tf_variables.set_trainable(variable, not variable.trainable)
-
-    flip()
-    try:
-        yield
-    except BaseException:
-        flip()
-        raise

@@ -168,7 +168,8 @@ class _Run(Policy):
         self._owner, self._around = owner, context.current().rules.policy
         self._home, self._sampler = tf_graphs.here(), Sampler(self._draw)
         self._virtuals: list[Virtual] = []
-        self._shadows: dict[StoredVariable, StoredVariable] = {}  # Of modules made outside `f`.
+        # For the variables of modules that were made outside `f`, by id.
+        self._shadows: dict[int, StoredVariable] = {}
         self._names: collections.Counter[str] = collections.Counter()
         self.identities: dict[int, Identity] = {}
 
@@ -238,13 +239,13 @@ class _Run(Policy):
     def target(self, stored: StoredVariable) -> StoredVariable:
         if id(stored.value) in self.identities:
             return stored
-        if stored not in self._shadows:
-            description = Description.of(stored.parts[0], stored.value.shape)
+        if id(stored.value) not in self._shadows:
+            description = Description.of_stored(stored, stored.value.shape)
             shadow = self._make(
                 description, lambda: tf.convert_to_tensor(self._around.read(stored))
             )
-            self._shadows[stored] = StoredVariable(stored.name, shadow)
-        return self._shadows[stored]
+            self._shadows[id(stored.value)] = StoredVariable(stored.name, shadow)
+        return self._shadows[id(stored.value)]
 
     def read(self, stored: StoredVariable) -> Weight:
         return self.target(stored).value

@@ -63,7 +63,7 @@ def renew(module: AbstractModule, renewal: Renewal, caller: str) -> tf.Operation
     if not any(has_getter(x) for usage in variables.used_by(root) for x in usage.asked.values()):
         raise ValueError(
             f"{caller}: no weight of {module.scope_name} has custom_getters.{renewal.kind}. Give "
-            "it to the constructor or to snt.add_getter."
+            "it to the constructor or to snt.adapt."
         )
     switches = (*context.current().rules.switches, WITHOUT_DROPOUT, renewal)
     with tf_graphs.inside(module.graph), tf.name_scope(caller):

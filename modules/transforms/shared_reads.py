@@ -13,7 +13,7 @@ from .._core.fingerprints import Memo
 from .._core.hints import Weight
 from .._core.lazy import LazyWeight
 from .._core.private_tf import tf_graphs, tf_tapes
-from .._core.rules import Policy, Steadiness, unrepeatable_effect
+from .._core.rules import Policy, unrepeatable_effect
 from .._core.store import StoredVariable
 
 
@@ -56,12 +56,12 @@ class SharedReads:
             self._outer.note_write(targets)
 
     def answer(
-        self, name: str, key: Hashable, steadiness: Steadiness, run: Callable[[], Weight]
+        self, name: str, key: Hashable, is_deterministic: bool | None, run: Callable[[], Weight]
     ) -> Weight:
         """What `run` gives, or gave for an equal `key`."""
 
         def ask() -> Weight:
-            return self._outer.answer(name, key, steadiness, run) if self._outer else run()
+            return self._outer.answer(name, key, is_deterministic, run) if self._outer else run()
 
         if name in self._written:
             return ask()
@@ -70,19 +70,19 @@ class SharedReads:
         if self._is_asked_for:
             return self._once(name, own_key, ask)
         is_in_reach = self._home.is_in_this_function() and self._policy is _policy()
-        if steadiness is False or not is_in_reach:
+        if is_deterministic is False or not is_in_reach:
             return ask()
-        return self._lifted(name, own_key, steadiness, ask)
+        return self._lifted(name, own_key, is_deterministic, ask)
 
     def _lifted(
-        self, name: str, key: Hashable, steadiness: Steadiness, ask: Callable[[], Weight]
+        self, name: str, key: Hashable, is_deterministic: bool | None, ask: Callable[[], Weight]
     ) -> Weight:
         answers = self._answers.setdefault(name, {})
         if (known := answers.get(key)) and not known.misses_a_tape():
             return known.weight
         if known or key in self._varied or tf_graphs.here() != self._home:
             return ask()
-        made = self._watched(lambda: _for_many_uses(ask()), may_vary=steadiness is None)
+        made = self._watched(lambda: _for_many_uses(ask()), may_vary=is_deterministic is None)
         if made.has_varied:
             self._varied.add(key)
         else:

@@ -110,7 +110,7 @@ class OneLayer(Policy):
             sizes = stored.value.shape.as_list()
             stored.layers = max(stored.layers, tuple(sizes[: len(sizes) - row.shape.rank]), key=len)
             variable = Virtual(
-                Description.of(stored.parts[0], row.shape), row, self._home, "LayerStack"
+                Description.of_stored(stored, row.shape), row, self._home, "LayerStack"
             )
             self._rows[stored] = StoredVariable(stored.name, variable)
         return self._rows[stored]

@@ -5,12 +5,14 @@ import dataclasses
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, getters, naming, reach, routing, selection
+from .._core import context, function_getters, naming, selection
 from .._core.connections import ConnectedSubGraph, may_miss_calls, observe_connections
-from .._core.fingerprints import Same
-from .._core.hints import Argument, Getter, Weight
+from .._core.fingerprints import Comparable, Same
+from .._core.hints import Getter, Weight
+from .._core.request import ChainGetter, Request
 from .._core.selection import Key, Selector
 from .._core.store import Usage
+from .._getters import reach, routing
 from . import held_weights, shared_reads
 
 
@@ -80,14 +82,14 @@ def applying(getter: "BlockGetter") -> contextlib.AbstractContextManager[None]:
     return context.changed(getters=(*context.current().rules.getters, getter))
 
 
-class BlockGetter:
+class BlockGetter(Comparable):
     """A getter, or a dict of them, for the modules that are called from here on."""
 
     is_lent = False
 
     def __init__(self, given: Getter | Mapping[Key, Getter]) -> None:
         self._depth = context.current().depth
-        self.getter: Getter
+        self.getter: ChainGetter
         self._identity: Hashable
         self._matches: _Matches | None = None
         self._called: weakref.WeakSet[Usage] = weakref.WeakSet()
@@ -95,15 +97,18 @@ class BlockGetter:
             self.getter = routing.Router(given, self.relative_name)
             self._identity = tuple((pattern, Same(getter)) for pattern, getter in given.items())
         else:
-            self.getter, self._identity = getters.adapted(given), Same(given)
+            self.getter, self._identity = function_getters.for_chain(given), Same(given)
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        """Answers one request for a variable."""
+    def _answer(self, request: Request) -> Weight:
         if self._matches is not None and (usage := self._outermost_module()):
             self._called.add(usage)
-        if args:
-            return self.getter(getter, name, *args, **kwargs)
-        return self.getter(getter, name=name, **kwargs)
+        return self.getter._answer(request._replace(is_name_positional=False))
+
+    def _is_deterministic(self) -> bool | None:
+        return self.getter._is_deterministic()
+
+    def _compared_fields(self) -> dict[str, object]:
+        return {"getter": self.getter}
 
     def trace_key(self) -> Hashable:
         """Equal for getters that would give the same trace."""

@@ -67,8 +67,7 @@ pathlib.Path("model").write_bytes(pickle.dumps(module))
 def test_a_pickle_of_version_1_opens():
     module, outputs = pickle.loads(STORED.read_bytes())
     np.testing.assert_allclose(predict(module), outputs, rtol=1e-4)
-    snt.merge_lora(module)
-    np.testing.assert_allclose(predict(module), outputs, rtol=1e-4)
+    np.testing.assert_allclose(predict(snt.merged(module)), outputs, rtol=1e-4)
 
 
 def test_it_names_nothing_private():

@@ -12,9 +12,8 @@ from numpy.testing import assert_allclose
 
 import sestet as snt
 import sestet.keras
-from sestet import sonnet1
+from sestet import _upgrading, sonnet1
 from sestet.nets.transformer.attention import MultiheadAttention
-from sestet.sonnet1 import upgrading
 from sestet.sonnet1.counterparts import counterpart_of
 from tests.defaults.support import normal
 from tests.processes import environment
@@ -72,7 +71,7 @@ def test_a_name_gives_the_class_of_the_namespace_that_is_asked(name):
 
 
 def test_an_mlp_of_an_older_file_is_in_training_unless_told_otherwise():
-    mlp = upgrading.as_it_was(snt.nets.MLP)([64], activate_final=True, use_dropout=True)
+    mlp = _upgrading.as_it_was(snt.nets.MLP)([64], activate_final=True, use_dropout=True)
     assert (mlp(X[0]).numpy() != mlp(X[0], is_training=False).numpy()).any()
 
 

@@ -6,14 +6,11 @@ some ten times quicker even for a few modules.
 """
 
 import copy
-import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.framework import ops
 from tensorflow.python.ops import variable_scope
 from tensorflow.python.ops.variable_scope import VariableScope as VariableScope
 
@@ -26,9 +23,12 @@ _default_graph = tf.compat.v1.get_default_graph
 
 _CREATOR_PRIORITY = 100  # The priority that `tf.variable_creator_scope` uses.
 
-_INHERITED = "dtype", "initializer", "regularizer", "caching_device", "partitioner", "constraint"
+_INHERITED = (
+    *("dtype", "initializer", "regularizer", "caching_device", "partitioner", "constraint"),
+    "use_resource",
+)
 _REQUEST = {
-    **dict.fromkeys(["shape", "reuse", "trainable", "collections", "use_resource"]),
+    **dict.fromkeys(["shape", "reuse", "trainable", "collections"]),
     **dict.fromkeys(_INHERITED),
     "validate_shape": True,
     "synchronization": tf.VariableSynchronization.AUTO,
@@ -143,40 +143,35 @@ def claim_name(name: str, unique: bool) -> str:
     return str(claimed)
 
 
-def eager_request(
-    scope: VariableScope, store: Any, name: str, given: dict[str, Any]
-) -> dict[str, Any] | None:
-    """The arguments that `get_variable` gives a scope's getter eagerly; None in an unusual case.
+def with_defaults(scope: VariableScope, given: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments that `get_variable` would give a scope's getter, other than the name.
 
-    TensorFlow's own way there inspects the getter's signature twice, and takes as long as a layer.
+    It is None where TensorFlow does more than fill in defaults: for an initial value, a getter for
+    one variable, an unknown argument, or inside an `EagerVariableStore`.
     """
-    request = {**_REQUEST, **given}
-    initializer = request["initializer"]
+    options = {**_REQUEST, **given}
+    initializer = options["initializer"]
     if (
-        store._store_eager_variables
-        or context.context().scope_name  # A getter has to run outside all name scopes.
-        or request.pop("custom_getter", None) is not None
-        or len(request) != len(_REQUEST)
-        or request["synchronization"] is not _REQUEST["synchronization"]
-        or request["aggregation"] is not _REQUEST["aggregation"]
+        len(options) != len(_REQUEST)
         or not (initializer is None or callable(initializer))
+        or variable_scope._get_default_variable_store()._store_eager_variables
     ):
         return None
     for key in _INHERITED:
-        if request[key] is None:
-            request[key] = getattr(scope, key)
-    if request["trainable"] is None:
-        request["trainable"] = True
-    request["dtype"] = getattr(request["dtype"], "base_dtype", request["dtype"])
-    request["name"] = f"{scope.name}/{name}" if scope.name else name
-    request["reuse"], request["use_resource"] = False, True
-    request["getter"] = functools.partial(_from_tensorflows_store, store)
-    return request
+        if options[key] is None:
+            options[key] = getattr(scope, key)
+    if options["trainable"] is None:
+        options["trainable"] = options["synchronization"] != tf.VariableSynchronization.ON_READ
+    if tf.compat.v1.executing_eagerly_outside_functions():
+        options["use_resource"] = True
+    options["dtype"] = getattr(options["dtype"], "base_dtype", options["dtype"])
+    options["reuse"] = scope.reuse
+    return options
 
 
-def _from_tensorflows_store(store: Any, /, name: str, **options: object) -> Any:
-    with ops.name_scope(None, skip_on_eager=False):
-        return store.get_variable(name, **options)
+def get_from_graphs_store(name: str, **options: object) -> Any:
+    """Makes or finds a variable as `get_variable` does beneath all getters."""
+    return variable_scope._get_default_variable_store().get_variable(name, **options)
 
 
 def get_from_new_store(name: str, **options: object) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
-from tensorflow.python.ops import resource_variable_ops, variable_scope, variables
+from tensorflow.python.ops import resource_variable_ops, variables
 from tensorflow.python.training.saving import saveable_object_util
 
 from ..pickling import Picklable
@@ -105,8 +105,7 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
         return tf.convert_to_tensor(variable)
     if isinstance(variable, tf.Variable):
         if variable.dtype != variable.dtype.base_dtype:
-            # A branch would read a reference too early. A copy can be fed without the original.
-            return tf.identity(variable.initial_value)
+            return _first_value_of_reference(variable)
         # An initializer's ops are tied to its variable's device, and this one may be on another.
         with tf.compat.v1.get_default_graph()._attr_scope({"_class": None}):
             is_set = tf.compat.v1.is_variable_initialized(variable)
@@ -115,6 +114,18 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
     _, last = slice_of(parts[-1])
     axis = next((axis for axis, extent in enumerate(last) if extent.start), 0)
     return tf.concat([first_value(part) for part in parts], axis)
+
+
+def _first_value_of_reference(variable: tf.Variable) -> tf.Tensor:
+    # `tf.cond` would read the variable even if it has no value. A switch passes the reference on.
+    is_set = tf.compat.v1.is_variable_initialized(variable)
+    _, current = tf.raw_ops.RefSwitch(data=variable.op.outputs[0], pred=is_set)
+    initial, _ = tf.raw_ops.Switch(data=variable.initial_value, pred=is_set)
+    value, _ = tf.raw_ops.Merge(inputs=[tf.identity(current), initial])
+    # TensorFlow rewrites the reads of references in an initial value, but not behind an `If`.
+    same = tf.function(tf.identity).get_concrete_function(tf.TensorSpec.from_tensor(value))
+    branches = {"then_branch": same, "else_branch": same, "output_shapes": [value.shape]}
+    return tf.raw_ops.If(cond=True, input=[value], Tout=[value.dtype], **branches)[0]
 
 
 def details(variable: tf.Variable) -> dict[str, Any]:
@@ -139,35 +150,9 @@ def set_details(variable: tf.Variable, given: dict[str, Any]) -> None:
         variable._set_save_slice_info(tf.Variable.SaveSliceInfo(*given["slice"]))
 
 
-def set_trainable(variable: tf.Variable, trainable: bool) -> None:
-    """Freezes a variable that exists, or thaws it, for gradient tapes and for its graph."""
-    inner = getattr(variable, "_v", variable)  # That of a variable which all replicas share.
-    for each in variable, inner, *getattr(inner, "values", ()):
-        vars(each)["_trainable"] = trainable
-    if graph := graph_of(inner):
-        members = graph.get_collection_ref(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
-        members[:] = [each for each in members if each is not variable] + [variable] * trainable
-        order = graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES) if trainable else []
-        places = {id(each): index for index, each in enumerate(order)}
-        members.sort(key=lambda each: places.get(id(each), len(places)))
-
-
-def withdraw(name: str, variable: tf.Variable, graph: tf.Graph) -> Callable[[], None]:
-    """Takes a variable out of its graph's collections, and frees its name. Returns the way back."""
-    with graph.as_default():
-        by_name = variable_scope._get_default_variable_store()._vars
-    by_name.pop(name, None)
-    lists = map(graph.get_collection_ref, graph.get_all_collection_keys())
-    places = [(each, i) for each in lists for i, member in enumerate(each) if member is variable]
-    for members, index in reversed(places):
-        del members[index]
-
-    def put_back() -> None:
-        by_name[name] = variable
-        for members, index in places:
-            members.insert(index, variable)
-
-    return put_back
+def make_trainable(variable: tf.Variable) -> None:
+    """Thaws a variable that has just been unpickled."""
+    variable._trainable = True
 
 
 def strategy_of(variable: tf.Variable) -> tf.distribute.Strategy | None:

@@ -10,11 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core import context, seeds
-from ..._core.getters import OwnGetter, with_effect
+from ..._core import context, hints, seeds
+from ..._core.function_getters import NextGetter, call_for
 from ..._core.half_precision import HALF_TYPES
 from ..._core.hints import Argument, Getter
 from ..._core.private_tf import tf_graphs, tf_scopes
+from ..._core.request import Request
+from ..._getters.weight_getter import WeightGetter
 from ..precision import mixed_precision
 from . import builders, ledger
 from .distributions import Distribution, can_repeat_noise
@@ -88,16 +90,24 @@ def _mode(given: Any) -> str | tf.Tensor | tf.Variable:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
+class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
     recipe: Recipe
     fresh: bool
     hoist: bool
-    float32_variables: bool = False  # Pickles and Keras files that lack the field were made so.
+    float32_variables: bool
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> tf.Tensor:
-        if kwargs.get("trainable") is False:
-            return getter(name, *args, **kwargs)
-        dtype = tf.as_dtype(kwargs.get("dtype") or tf.float32)
+    def _is_deterministic(self) -> bool:
+        return False
+
+    def _answer(self, request: Request) -> hints.Weight:
+        if not request.is_trainable:
+            return request.pass_on()
+        # The builders of distributions are functions, which take a getter and its arguments.
+        return call_for(request, self._sample, request)
+
+    def _sample(self, request: Request) -> tf.Tensor:
+        name, options = request.name, dict(request.options)
+        dtype = tf.as_dtype(options.get("dtype") or tf.float32)
         if not dtype.is_floating:
             raise ValueError(
                 f"Bayes by backprop needs floating-point weights, but {name!r} is {dtype.name}. "
@@ -110,10 +120,10 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
             )
         graph = ledger.keeping_graph()
         recipe = self.recipe if graph is None else _for_graph(self.recipe, graph)
-        getter = functools.partial(with_effect, self.kind, getter)
+        getter = _lasting_getter(request, self.kind)
         if self.float32_variables and dtype in HALF_TYPES:
             getter = functools.partial(mixed_precision(), getter)
-        weight = Weight(recipe, getter, name, tf_scopes.current_scope().name, args, kwargs)
+        weight = Weight(recipe, getter, name, tf_scopes.current_scope().name, options)
         hoisted = self.hoist and _can_leave_control_flow()
         with _outside_control_flow(graph) if hoisted else contextlib.nullcontext():
             if graph is None:
@@ -152,6 +162,20 @@ class _BayesianGetter(OwnGetter, kind="bayes_by_backprop"):
         if not (self.fresh and call.rules.policy.is_rerun):
             seed = charge() if self.fresh else call.rules.policy.choose(account, charge)
         return weight.estimate(posterior, seed)
+
+
+def _lasting_getter(request: Request, effect: str) -> Getter:
+    """The next getter, for the ledger to keep. It goes by the blocks that are open at each use."""
+    blocks = context.current().rules.getters
+    if request.getters[: len(blocks)] != blocks:  # The Bayesian getter is itself that of a block.
+        return NextGetter(request, effect)
+    lasting = request._replace(getters=request.getters[len(blocks) :])
+
+    def getter(*args: Argument, **kwargs: Argument) -> hints.Weight:
+        getters = *context.current().rules.getters, *lasting.getters
+        return NextGetter(lasting._replace(getters=getters), effect)(*args, **kwargs)
+
+    return getter
 
 
 def _can_leave_control_flow() -> bool:

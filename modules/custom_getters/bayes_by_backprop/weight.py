@@ -53,7 +53,6 @@ class Weight:
     getter: Getter
     name: str
     scope_name: str
-    args: tuple[Argument, ...]
     kwargs: dict[str, Argument]
 
     def shared(self) -> "Weight":
@@ -83,7 +82,7 @@ class Weight:
             variables[name] = self.getter(name, *args, **kwargs)
             return variables[name]
 
-        built = builder(noting_getter, self.name, *self.args, **self.kwargs)
+        built = builder(noting_getter, self.name, **self.kwargs)
         if isinstance(built, tuple | list):  # The builder names its variables itself.
             distribution, named = built
             return distribution, named

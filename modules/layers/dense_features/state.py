@@ -31,7 +31,7 @@ class _Resources(Picklable, Members, kind="look-up tables"):
     def __getstate__(self) -> dict[str, object]:
         return {}
 
-    def __setstate__(self, fields: dict[str, object]) -> None:
+    def _set_fields(self, fields: dict[str, object]) -> None:
         _Resources.__init__(self)
 
 

@@ -120,7 +120,7 @@ def _config(repository: Repository, ignore: Collection[str]) -> Settings:
         base = f"it with ignore=[{_ADAPTER!r}]" if has_config else "its base model"
         raise ValueError(
             f"{repository.name} holds an adapter{' beside' if has_config else ', not'} a model. "
-            f"Load {base}, and then call snt.nets.load_peft(model, {repository.name!r})."
+            f"Load {base}, and then call snt.nets.from_peft(model, {repository.name!r})."
         )
     source = f"The config.json of {repository.name}"
     return Settings(repository.read_json("config.json"), source, ignore)

@@ -1,23 +1,21 @@
-"""Attaching an adapter from PEFT's files."""
+"""Reading an adapter from PEFT's files."""
 
 import collections
-import contextlib
+import itertools
 import math
 import re
 from collections.abc import Collection, Iterable
 from typing import cast
 
 import numpy as np
-import tensorflow as tf
 
 from ... import errors
 from ..._core.private_tf import tf_functions
-from ...base import AbstractModule
+from ...adapting import own_variables
+from ...adapting.adapt import Model, adapt
 from ...checkpoints import open_weights
 from ...checkpoints.sources import WeightFile
 from ...custom_getters import lora, non_trainable
-from ...transforms import links
-from ...transforms.attaching import AttachedGetter, add_getter, attached_getters
 from ...transforms.each_weight import effective_weights
 from . import peft_format
 from .families import HEAD
@@ -40,34 +38,29 @@ _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
 @tf_functions.hidden_from_autograph
-def load_peft(
-    model: AbstractModule,
-    name_or_folder: Location,
+def from_peft(
+    model: Model,
+    source: Location,
     revision: str | None = None,
     *,
-    name: str | None = None,
     dropout: float = 0.0,
     ignore: Collection[str] = (),
-) -> AttachedGetter:
-    """Attaches a LoRA or DoRA adapter from PEFT's files, and freezes all other weights.
+) -> Model:
+    """`model`, adapted with the LoRA or DoRA adapter in PEFT's files. Other weights are frozen.
 
-    Batch norms in the files take the place of the model's for as long as the adapter is enabled.
+    The new module shares the model's variables, but for the batch norms that the files have.
 
     Args:
-        model: Its base model, as from `from_pretrained`. On an error it is left as it was.
-        name_or_folder: A name on huggingface.co, or a folder with `adapter_config.json`.
+        model: The adapter's base model, as from `from_pretrained`. It stays as it is.
+        source: A name on huggingface.co, or a folder with `adapter_config.json`.
         revision: For a name: a branch, tag or commit.
-        name: As for `add_getter`, to switch between several adapters.
         dropout: That of `lora`, to go on training with. The file's own is not used, so that the
             outputs are those of PEFT in evaluation.
         ignore: Settings of the config that you know not to matter, to read as if absent.
-
-    Returns:
-        The handle of `add_getter`.
     """
-    require_eager("load_peft")
-    family = peft_format.family_of(model, "load_peft")
-    repository = Repository(name_or_folder, revision)
+    require_eager("from_peft")
+    family = peft_format.family_of(model, "from_peft")
+    repository = Repository(source, revision)
     config = Settings(repository.read_json(CONFIG), f"The {CONFIG} of {repository.name}", ignore)
     config.choice("peft_type", None, {"LORA": None})
     if config.get("init_lora_weights", True) not in _PLAIN_STARTS:
@@ -91,7 +84,7 @@ def load_peft(
     }
     routes, values, norm_values = {}, {}, {}
     with open_weights(repository.weights(STEM)) as file:
-        bases = _bases(model, name) if dora or any("base_layer" in x for x in file) else {}
+        bases = effective_weights(model) if dora or any("base_layer" in x for x in file) else {}
         for layer, keys in _by_layer(file).items():
             if layer in norms:
                 keys.pop(BATCH_COUNT, None)
@@ -122,43 +115,22 @@ def load_peft(
     if not routes:
         raise ValueError(f"{repository.name} adapts no layer of {model.scope_name}.")
 
-    handle = add_getter(model, {**routes, ...: non_trainable}, name)  # type: ignore[dict-item]
-    for weight in peft_format.weights_of(model):
+    adapted = adapt(model, {**routes, ...: non_trainable})  # type: ignore[dict-item]
+    for weight in peft_format.weights_of(adapted):
         if weight.path in values:
             for own, value in zip(weight.getters[-1].companions, values[weight.path], strict=True):
                 own.value.assign(value.astype(own.value.dtype.as_numpy_dtype))
-    _replace_batch_norms(model, handle, norm_values)
-    return handle
+    return _with_batch_norms(adapted, norm_values) if norm_values else adapted
 
 
-def _replace_batch_norms(
-    model: AbstractModule, handle: AttachedGetter, values: dict[str, list[np.ndarray]]
-) -> None:
-    """Gives the adapter variables of its own where its values differ from the model's."""
-
-    def differing() -> list[tuple[tf.Variable, np.ndarray]]:
-        norms = peft_format.batch_norms_of(model)
-        return [
-            (variable, value.astype(variable.dtype.as_numpy_dtype))
-            for scope in values
-            for variable, value in zip(norms[scope].values(), values[scope], strict=True)
-            if not np.array_equal(variable, value)
-        ]
-
-    if originals := [variable for variable, _ in differing()]:
-        links.replace_by_copies(model, handle._links(), originals)
-        for copy, value in differing():
-            copy.assign(value)
-
-
-def _bases(model: AbstractModule, name: str | None) -> dict[str, tf.Tensor]:
-    """The weights beneath a new adapter. One with a name disables those with other names."""
-    with contextlib.ExitStack() as restore:
-        for each in attached_getters(model):
-            if name is not None and each.name is not None and each.is_enabled:
-                each.disable()
-                restore.callback(each.enable)
-        return effective_weights(model)
+def _with_batch_norms(model: Model, values: dict[str, list[np.ndarray]]) -> Model:
+    """A copy in which the batch norms of these scopes have variables of their own."""
+    norms = peft_format.batch_norms_of(model)
+    originals = [variable for scope in values for variable in norms[scope].values()]
+    copy = own_variables.copy_with_own(model, originals)
+    for variable, value in zip(copy.of(originals), itertools.chain(*values.values()), strict=True):
+        variable.assign(value.astype(variable.dtype.as_numpy_dtype))
+    return copy.of(model)
 
 
 def _by_layer(keys: Iterable[str]) -> dict[str, dict[str, str]]:

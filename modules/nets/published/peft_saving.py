@@ -28,7 +28,7 @@ def save_peft(
     *,
     factors_only: bool = False,
 ) -> None:
-    """Writes the model's LoRA or DoRA adapter as a folder that PEFT and `load_peft` read.
+    """Writes the model's LoRA or DoRA adapter as a folder that PEFT and `from_peft` read.
 
     Batch norms are written too, since their statistics move while an adapter trains.
 
@@ -47,8 +47,8 @@ def save_peft(
     adapted = [each for each in weights if any(x.kind == "lora" for x in each.getters)]
     if not adapted:
         raise ValueError(
-            f"{model.scope_name} has no adapter to save. Attach one: "
-            "snt.add_getter(model, snt.custom_getters.lora(rank))."
+            f"{model.scope_name} has no adapter to save. Save the module that you get from "
+            "snt.adapt(model, snt.custom_getters.lora(rank))."
         )
     is_bare = isinstance(model, BERT) or (
         isinstance(model, ResNet) and all(each.scope != HEAD for each in weights)

@@ -1,4 +1,4 @@
-"""The public base of getters that compute a weight, with variables of their own."""
+"""The base class of getters, and the view of a request that it gives to `transform`."""
 
 import copyreg
 import inspect
@@ -8,7 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from .. import initializers
-from .._core import context, getters, lookup, roles, state
+from .._core import context, function_getters, lookup, roles, state, training
+from .._core.fingerprints import Comparable
+from .._core.half_precision import wide_type
 from .._core.hints import (
     Argument,
     DTypeLike,
@@ -19,11 +21,12 @@ from .._core.hints import (
     TensorLike,
     Weight,
 )
+from .._core.pickling import Picklable
 from .._core.private_tf import tf_functions
-from .._core.rules import EVALUATING, Steadiness
+from .._core.request import Request, stored_variable
+from .._core.rules import EVALUATING
 from .._core.store import StoredVariable
-from . import phase
-from .request import STATE_OPTIONS, Request, stored_variable, type_to_train, wide_type
+from .companions import STATE_OPTIONS, start_from, type_to_train
 
 
 class WeightRequest:
@@ -55,7 +58,7 @@ class WeightRequest:
         It comes from the nearest `is_training` argument, Keras's `training`, or a block of
         `custom_getters.training()`. Inside `custom_getters.evaluating()` it is False.
         """
-        return phase.is_training()
+        return training.getters_train()
 
     @property
     def is_evaluating(self) -> bool:
@@ -98,7 +101,7 @@ class WeightRequest:
         dtype = wanted if is_state else type_to_train(name, wanted)
         options = {"shape": sizes, "initializer": initializer}
         if from_weight is not None:
-            options = self._request.start_from(self._weight, from_weight, name, sizes, dtype)
+            options = start_from(self._request, self._weight, from_weight, name, sizes, dtype)
         elif initializer is None:
             options["initializer"] = initializers.zeros
         elif not callable(initializer):
@@ -130,11 +133,11 @@ class WeightRequest:
         self._writes[stored] = target.as_value(value, f"{self._kind}: {name!r}")
 
 
-class WeightGetter(getters.OwnGetter):
+class WeightGetter(Comparable, Picklable):
     """The base of a getter that computes a weight from the stored one and its own variables.
 
     A subclass defines `transform`. The getter then works in every mode and under every transform,
-    with `add_getter`, in weight files and in summaries. If it neither draws nor sets state, an
+    with `adapt`, in weight files and in summaries. If it neither draws nor sets state, an
     unroll runs it once.
 
     Attributes:
@@ -152,9 +155,12 @@ class WeightGetter(getters.OwnGetter):
     """
 
     freezes = False
+    # The library's getters give a `kind` in their class statement, by which reports and files know
+    # them. Those that change the request itself define `_answer` in place of `transform`.
     _is_the_librarys = False
     _kind_of_class = ""  # Kept apart, since `kind` may be one of a user's settings.
     _slot_names: tuple[str, ...] = ()
+    _takes_requests = True
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__(kind)
@@ -162,6 +168,7 @@ class WeightGetter(getters.OwnGetter):
         cls._kind_of_class, cls._is_the_librarys = kind or cls.__name__, bool(kind)
         if not is_users_setting:
             cls.kind = cls._kind_of_class
+        cls._takes_requests = cls.__call__ is WeightGetter.__call__  # Else it is just a function.
         members = (member for base in cls.__mro__ for member in vars(base).items())
         cls._slot_names = tuple(name for name, each in members if inspect.ismemberdescriptor(each))
 
@@ -170,13 +177,17 @@ class WeightGetter(getters.OwnGetter):
         return vars(self).get("kind", self._kind_of_class)
 
     def _compared_fields(self) -> dict[str, object]:
+        return WeightGetter.__getstate__(self)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self._compared_fields().items())
+        return f"{self._reported_kind}({arguments})"
+
+    def __getstate__(self) -> dict[str, Any]:
         slots = {name: getattr(self, name) for name in self._slot_names if hasattr(self, name)}
         return {**vars(self), **slots}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self._compared_fields()
-
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         for name, value in fields.items():
             if name in self._slot_names:
                 object.__setattr__(self, name, value)
@@ -199,22 +210,24 @@ class WeightGetter(getters.OwnGetter):
         """The attributes that a Keras file stores, if the class is registered with Keras."""
         return self.__getstate__()
 
-    def steadiness(self) -> Steadiness:
-        """Only running it shows whether it draws or writes."""
+    def _is_deterministic(self) -> bool | None:
+        """Whether one answer can serve all steps of an unroll. None if only a run can tell."""
         return None
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        """Answers one request for a variable."""
-        inner = Request(getter, name, args, kwargs)
-        request = WeightRequest(inner, self._reported_kind)
-        if not (inner.is_parameter and inner.dtype.is_floating and self.applies_to(request)):
-            return inner.pass_on()
+    def __call__(self, getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
+        """Answers one request for a variable, when it is called as a function getter is."""
+        return self._answer(function_getters.request_to(getter, args, kwargs))
+
+    def _answer(self, request: Request) -> Weight:
+        view = WeightRequest(request, self._reported_kind)
+        if not (request.is_parameter and request.dtype.is_floating and self.applies_to(view)):
+            return request.pass_on()
         changes: dict[str, Argument] = {"trainable": False} if self.freezes else {}
-        request._weight = inner.read(self._reported_kind, **changes)
-        with inner.name_scope(self._reported_kind):
-            result = self._compute(request._weight, request)
-            inner.note(self._reported_kind, self.settings(), request._companions, **self._details())
-            writes = request._writes
+        view._weight = request.read(self._reported_kind, **changes)
+        with request.name_scope(self._reported_kind):
+            result = self._compute(view._weight, view)
+            request.note(self._reported_kind, self.settings(), view._companions, **self._details())
+            writes = view._writes
             if not writes:
                 return result
             values = lambda: [state.agreed(*pair) for pair in writes.items()]  # noqa: E731

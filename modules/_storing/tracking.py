@@ -2,17 +2,22 @@
 
 import re
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import tensorflow as tf
 
-from . import context, copying, selection, variables
-from .holdings import HasScope
-from .pickling import Picklable
-from .private_tf import tf_restoring, tf_variables
-from .scope import ModuleScope
-from .store import StoredVariable, Usage
+from .._core import context, selection, variables
+from .._core.frozen import FrozenVariable
+from .._core.hints import CustomGetter
+from .._core.holdings import HasScope
+from .._core.pickling import Picklable
+from .._core.private_tf import tf_restoring, tf_variables
+from .._core.scope import ModuleScope
+from .._core.store import StoredVariable, Usage
+from .._getters import reach
+from .._getters.routing import PrefixRoutes, Router
+from . import copying
 
 # Each is told when a checkpoint's restore reaches a module, before any variable gets its value.
 restore_listeners: list[Callable[[Usage, tf_restoring.Restore], None]] = []
@@ -31,12 +36,30 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
     _module_scope: ModuleScope | None = None
     _awaited_keys: Set[str] = frozenset()  # Of children that an early restore has not met yet.
 
-    def _own_scope(self, scope: ModuleScope) -> None:
+    def _own_scope(self, scope: ModuleScope, custom_getter: CustomGetter) -> None:
+        may_miss = scope.is_born_later or isinstance(custom_getter, PrefixRoutes)
+        if isinstance(custom_getter, Mapping):
+            custom_getter = Router(custom_getter, scope.name)
+        if custom_getter is not None:
+            scope.variable_scope.put_on_top(custom_getter)
+            scope.unchecked = None if may_miss else reach.watch(custom_getter)
         self._module_scope, scope.usage.module = scope, weakref.ref(self)
         scope.usage.classes = selection.class_names(type(self))
         around = context.current().scope
         if around is not None and scope.usage.lies_in(around.usage):
             scope.usage.classes |= around.usage.classes
+
+    def _check_getter(self, method: str) -> None:
+        """After a first call of `method`, raises if the module's getter has missed a weight."""
+        scope, around = self._module_scope, context.current()
+        assert scope is not None
+        is_nested = any(outer.scope is scope and outer.is_first for outer in around.stack())
+        if is_nested or scope.unchecked is None or around.rules.policy.is_rerun:
+            return
+        finished = {*scope.finished, method}
+        is_lenient = getattr(self, "_is_lenient", False)
+        if is_lenient or reach.check(scope.unchecked, scope.usage, self, finished):
+            scope.unchecked = None
 
     def _trackable_children(
         self, save_type: str = "checkpoint", **kwargs: object
@@ -106,17 +129,21 @@ class UsedVariables(Picklable, Sequence[tf.Variable], kind="used variables"):
     def __getstate__(self) -> dict[str, Any]:
         return {"owner": self._owner()}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         self._owner = weakref.ref(fields["owner"])
 
     def __iter__(self) -> Iterator[tf.Variable]:
         owner = self._owner()
         if owner is not None and owner._module_scope is not None:
             used = variables.stored_variables(owner._module_scope.usage)
-            stored = {id(part): part for each in used for part in each.parts}
-            yield from stored.values()
-            # The parent goes by the variable's own flag, and would train a frozen Keras layer.
-            for variable, trainable, _ in variables.owned_by(owner):
+            stored = {id(part) for each in used for part in each.parts}
+            owned = variables.owned_by(owner)
+            trained = {id(each.variable) for each in owned if each.trainable}
+            # The parent goes by the variable's own flag, and would train a frozen weight.
+            for each in used:
+                is_frozen = each.is_frozen and id(each.parts[0]) not in trained
+                yield from map(FrozenVariable, each.parts) if is_frozen else each.parts
+            for variable, trainable, _ in owned:
                 if id(variable) not in stored and trainable == variable.trainable:
                     yield variable
 

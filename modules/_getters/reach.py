@@ -5,12 +5,12 @@ import inspect
 import warnings
 from collections.abc import Collection, Sequence
 
-from . import holdings, naming, roles, variables
-from .hints import Getter
-from .holdings import HasScope
+from .._core import holdings, naming, roles, variables
+from .._core.hints import Getter
+from .._core.holdings import HasScope
+from .._core.selection import Selector
+from .._core.store import Usage
 from .routing import Router
-from .selection import Selector
-from .store import Usage
 
 _MOST_NAMES = 5
 _LIBRARY = __name__.partition(".")[0] + "."
@@ -41,7 +41,7 @@ def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[st
             f"The custom_getter of {usage.scope_name} does not reach {listed(meant)}. It reaches "
             "what add_variable or get_variable makes in the module's scope, and so no Keras layer "
             "or tf.Variable. For a child that was constructed elsewhere, or to freeze any of these "
-            "with non_trainable, use snt.add_getter instead. To leave these weights as they are, "
+            "with non_trainable, use snt.adapt instead. To leave these weights as they are, "
             "select the others with a pattern, as in "
             "custom_getter={'linear/': getter} or wrap_with_spectral_norm(pattern='linear/w')."
         )
@@ -95,7 +95,7 @@ def _uncalled_methods(owner: HasScope, finished: Collection[str]) -> list[str]:
     return found
 
 
-def is_meant(getter: Getter, path: str) -> bool:
+def is_meant(getter: object, path: str) -> bool:
     """Whether a getter would take a weight that is out of its reach, as far as the path tells."""
     if not isinstance(getter, Router) or getter.rest is not None:
         return True

@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-
-from . import context
-from .getters import OwnGetter, adapted, role_of, steadiness_of
-from .hints import Argument, Getter, Weight
-from .pickling import Picklable
-from .rules import Steadiness
-from .selection import Selector, as_selector
+from .._core import context
+from .._core.function_getters import for_chain
+from .._core.hints import Getter, Weight
+from .._core.pickling import Picklable
+from .._core.request import ChainGetter, Request, are_deterministic
+from .._core.selection import Selector, as_selector
+from .weight_getter import WeightGetter
 
 
 def check_custom_getter(custom_getter: object, owner: str) -> None:
@@ -34,18 +33,18 @@ class PrefixRoutes(Picklable, dict[Any, Getter], kind="prefix routes"):
     def __getstate__(self) -> dict[str, Any]:
         return {"routes": dict(self)}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _set_fields(self, fields: dict[str, Any]) -> None:
         self.update(fields["routes"])
 
 
-class Router(OwnGetter, kind="router"):
+class Router(WeightGetter, kind="router"):
     """Hands each variable to the getter whose key selects it, or else to that of `...`.
 
     Attributes:
         log: If it is not None, it gets the names that are seen and the numbers of the routes taken.
     """
 
-    rest: Getter | None = None
+    rest: ChainGetter | None = None
     log: set[str | int] | None = None
 
     def __init__(
@@ -55,17 +54,19 @@ class Router(OwnGetter, kind="router"):
         if isinstance(getters, PrefixRoutes):
             fields["whole_numbers"] = False
         self.routes = [
-            (dataclasses.replace(as_selector(key), **fields), adapted(getter))
+            (dataclasses.replace(as_selector(key), **fields), for_chain(getter))
             for key, getter in getters.items()
             if key is not ...
         ]
         if ... in getters:
-            self.rest = adapted(getters[...])
+            self.rest = for_chain(getters[...])
 
     def _compared_fields(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "log"}
 
-    def route(self, names: Sequence[str], role: str, classes: Collection[str]) -> Getter | None:
+    def route(
+        self, names: Sequence[str], role: str, classes: Collection[str]
+    ) -> ChainGetter | None:
         """The getter for a variable that goes by any of these names."""
         taken = [
             number
@@ -92,21 +93,16 @@ class Router(OwnGetter, kind="router"):
         names = [each for each in self.log or () if isinstance(each, str)]
         return " ".join(key.complaint(names) for key in keys)
 
-    def __call__(self, getter: Getter, name: str, *args: Argument, **kwargs: Argument) -> Weight:
-        """Answers one request for a variable."""
+    def _answer(self, request: Request) -> Weight:
         role, classes = "", set[str]()
         if any(selector.roles or selector.classes for selector, _ in self.routes):
-            like = kwargs.get("initializer")
-            shape = getattr(like, "shape", args[0] if args else kwargs.get("shape"))
-            is_trainable = kwargs.get("trainable") is not False
-            role = role_of(name, is_trainable, tf.TensorShape(shape).rank).kind
+            role = request.role.kind
             # A scope's getter must answer alike whoever calls its module.
             depth = None if callable(self.routes[0][0].relative_to) else 1
             calls = list(context.current().stack())[:depth]
             classes.update(*(call.scope.usage.classes for call in calls if call.scope))
-        chosen = self.route([name], role, classes)
-        return chosen(getter, name, *args, **kwargs) if chosen else getter(name, *args, **kwargs)
+        chosen = self.route([request.name], role, classes)
+        return (request.through(chosen) if chosen else request).pass_on()
 
-    def steadiness(self) -> Steadiness:
-        """That of all routes."""
-        return steadiness_of([*(each for _, each in self.routes), *filter(None, [self.rest])])
+    def _is_deterministic(self) -> bool | None:
+        return are_deterministic([*(each for _, each in self.routes), *filter(None, [self.rest])])

@@ -1,0 +1,1 @@
+"""How a module appears in checkpoints, copies and pickles."""

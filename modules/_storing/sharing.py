@@ -1,0 +1,152 @@
+"""A copy of a module that shares its variables, and whatever else is no part of a module.
+
+Only the modules, their records and the objects that lead to them are copied. So the copy takes no
+memory for weights or arrays, and it can have attributes that `deepcopy` refuses, such as locks.
+"""
+
+import collections
+import copy
+import types
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import tensorflow as tf
+import wrapt
+
+from .._core import holdings, variables
+from .._core.asked import Asked
+from .._core.connections import History
+from .._core.holdings import HasScope
+from .._core.pickling import Picklable
+from .._core.private_tf import tf_functions
+from .._core.signatures import Construction
+from .._core.store import Store, StoredVariable, Usage
+from . import copying
+from .functions import FunctionCopies
+
+Value = TypeVar("Value")
+
+_ALWAYS_COPIED = Store, StoredVariable, Asked, History, Construction
+_CONTAINERS = list, tuple, set, dict, collections.deque
+_PLAIN_CONTAINERS = *_CONTAINERS, collections.OrderedDict, collections.defaultdict
+# These may refer to a whole program, and a module is not called through them.
+_NOT_SEARCHED = (
+    *(type, types.ModuleType, tf.Variable, tf.Tensor, tf.Operation, tf.Graph, tf.data.Dataset),
+    *(tf.distribute.Strategy, tf.types.experimental.ConcreteFunction),
+)
+
+
+class SharingCopy:
+    """Copies a connected module.
+
+    Args:
+        module: The module.
+        replacements: By the id of a variable, what the copy is to have in its place.
+
+    Attributes:
+        unheld: The records of the modules that it calls but does not hold, as through a global
+            name. The copy goes on calling those very modules.
+    """
+
+    def __init__(self, module: HasScope, replacements: Mapping[int, Any] | None = None) -> None:
+        used, replacements = variables.used_by(module._module_scope.usage), replacements or {}
+        self._stores = {usage.store for usage in used}
+        self._variable_ids = {id(each.variable) for each in variables.owned_by(module)}
+        found, copied = self._search(module, replacements)
+        modules = [each for each in copied if self._is_module_to_copy(each)]
+        self.unheld = copying.not_held(used, set(map(holdings.usage_of, modules)))
+
+        copied_ids = set(map(id, copied))
+        shared = (x for x in found if id(x) not in copied_ids and type(x) not in _PLAIN_CONTAINERS)
+        self._memo = {**{id(each): each for each in (*shared, *self.unheld)}, **replacements}
+        FunctionCopies(self._memo).state.update(copied_ids)
+        self._copy_by_hand(copied)
+        own = [usage for usage in used if usage not in self.unheld]
+        self.of([copying.innermost_first(own), modules[::-1]])
+        for usage in own:
+            self._copy_what_pickles_lack(usage)
+
+    def of(self, value: Value) -> Value:
+        """What the copy has in the place of the module, or of a record or object within it."""
+        return copy.deepcopy(value, self._memo)
+
+    def _is_module_to_copy(self, value: object) -> bool:
+        if not issubclass(type(value), HasScope):  # `isinstance` would see through `remat`.
+            return False
+        usage = holdings.usage_of(value)
+        return usage is None or usage.store in self._stores
+
+    def _search(self, module: HasScope, replaced: Mapping[int, Any]) -> tuple[list[Any], list[Any]]:
+        """All objects within the module, nearest first, and those that have to be copied."""
+        found: list[Any] = [module]
+        holders: dict[int, list[object]] = {id(module): []}
+        for value in found:
+            for part in self._parts(value):
+                if type(part) not in holdings.ATOMS:
+                    if id(part) not in holders:
+                        found.append(part)
+                    holders.setdefault(id(part), []).append(value)
+        pending = [each for each in found if id(each) in replaced or self._must_be_copied(each)]
+        to_copy = set(map(id, pending))
+        for value in pending:
+            fresh = {id(each): each for each in holders[id(value)] if id(each) not in to_copy}
+            to_copy.update(fresh)
+            pending += fresh.values()
+        return found, [each for each in found if id(each) in to_copy and id(each) not in replaced]
+
+    def _must_be_copied(self, value: Any) -> bool:
+        if isinstance(value, tf.types.experimental.ConcreteFunction):  # Which is then refused.
+            return not self._variable_ids.isdisjoint(map(id, value.variables))
+        return isinstance(value, _ALWAYS_COPIED) or self._is_module_to_copy(value)
+
+    def _parts(self, value: Any) -> Iterable[object]:
+        if isinstance(value, wrapt.FunctionWrapper | tf_functions.TracedFunction):
+            return holdings.parts_of_function(value)
+        if isinstance(value, HasScope):
+            return copying.attributes_of(value).values() if self._is_module_to_copy(value) else ()
+        if isinstance(value, Usage):
+            layers = holdings.keras_layers_built_in(value)
+            return *value.__getstate__().values(), value.kept_module, *layers
+        if isinstance(value, Picklable):
+            return *value.__getstate__().values(), value.getter if type(value) is Asked else None
+        if isinstance(value, _NOT_SEARCHED):
+            return ()
+        items = list(value.items()) if isinstance(value, dict) else []
+        members = list(value) if isinstance(value, _CONTAINERS) else []
+        fields = list(holdings.fields_of(value).values())
+        return *members, *(item for _, item in items), *fields, *holdings.parts_of_function(value)
+
+    def _copy_by_hand(self, copied: list[Any]) -> None:
+        """`deepcopy` would keep a function as it is, and rebuild a Keras layer with new weights."""
+        functions = FunctionCopies(self._memo)
+        of_keras = [each for each in copied if _is_of_keras(each)]
+        for each in of_keras:
+            self._memo[id(each)] = _built_in_base(each).__new__(type(each))
+        fills = [functions.start(each) for each in copied if type(each) is types.FunctionType]
+        for each in copied:
+            if isinstance(each, tf_functions.TracedFunction):
+                functions.redirect(each)
+        for fill in fills:
+            fill()
+        for each in of_keras:
+            twin, base = self._memo[id(each)], _built_in_base(each)
+            vars(twin).update(self.of(vars(each)))
+            if base is not object:
+                base.__init__(twin, self.of(base(each)))
+
+    def _copy_what_pickles_lack(self, usage: Usage) -> None:
+        twin, layers = self.of(usage), holdings.keras_layers_built_in(usage)
+        twin.kept_module = self.of(usage.kept_module)
+        twin.keras_layers = tuple(map(weakref.ref, self.of(layers)))
+        for key, asked in twin.asked.items():
+            asked.getter = self.of(usage.asked[key].getter)
+
+
+def _is_of_keras(value: object) -> bool:
+    classes = type(value).__mro__ if hasattr(value, "__dict__") else ()
+    return any(each.__module__.startswith("keras.") for each in classes)
+
+
+def _built_in_base(value: object) -> Any:
+    return next(each for each in (list, dict, set, object) if isinstance(value, each))

@@ -1,0 +1,1 @@
+"""Making a new model from one that exists: with more getters, or with none."""

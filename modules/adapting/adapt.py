@@ -1,0 +1,150 @@
+"""`adapt`: a new module that shares a model's variables, and reads them through more getters."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+import tensorflow as tf
+
+from .. import errors
+from .._core import context, naming, rereading, roles, selection, variables
+from .._core.asked import Asked
+from .._core.function_getters import FunctionGetter
+from .._core.hints import Getter
+from .._core.request import ChainGetter
+from .._core.rules import DIRECT
+from .._core.selection import Key
+from .._core.store import Usage
+from .._getters import reach, routing
+from .._storing.sharing import SharingCopy
+from ..base import AbstractModule
+from ..custom_getters import non_trainable
+from ..transforms import held_weights
+from ..transforms.each_weight import Place, checked_usage, paths_of_weights, place_of
+from . import first_read
+
+Model = TypeVar("Model", bound=AbstractModule)
+
+
+def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
+    """A new module of the same class that shares the variables of `model`, and has one more getter.
+
+    The getter acts on all weights that the model uses, as it has seen them so far. Its variables
+    are made at once. What it freezes gets no gradient from the new module, and is not among its
+    `trainable_variables`. `model` stays as it is. Of all getters, only `non_trainable` reaches a
+    Keras layer or a bare `tf.Variable`.
+
+    Args:
+        model: A module that has been called.
+        getter_or_dict: A getter, or a dict of them as for `custom_getter`. A pattern matches from
+            the start of a variable's path, or of its name.
+
+    Raises:
+        ValueError: A key of the dict selects nothing, a getter is meant for a trainable weight
+            that it cannot reach, or a getter refuses.
+
+    >>> mlp = snt.nets.MLP([8, 1])
+    >>> _ = mlp(tf.ones([1, 3]))
+    >>> adapted = snt.adapt(mlp, snt.custom_getters.lora(2))
+    >>> [v.name for v in adapted.trainable_variables][:2]
+    ['mlp/linear_0/w_lora_a:0', 'mlp/linear_0/w_lora_b:0']
+    >>> [v.name for v in mlp.trainable_variables][:2]
+    ['mlp/linear_0/b:0', 'mlp/linear_0/w:0']
+    """
+    check_may_copy(model, "adapt")
+    if getter_or_dict is None:
+        raise TypeError("adapt takes a getter or a dict of getters, but got None.")
+    routing.check_custom_getter(getter_or_dict, "adapt")
+    routes, to_freeze = _plan(model, getter_or_dict)
+    copy = SharingCopy(model)
+    if unheld := [usage for usage in copy.unheld if usage in routes]:
+        raise errors.NotSupportedError(
+            f"adapt cannot give a getter to {unheld[0].scope_name}, which {model.scope_name} calls "
+            "without holding it, as through a global name. Keep that module in an attribute or a "
+            "closure, or select the other weights with a dict."
+        )
+    for original, getters in routes.items():
+        usage = copy.of(original)
+        longer = {name: (*usage.attached.get(name, ()), each) for name, each in getters.items()}
+        usage.attached = {**usage.attached, **longer}
+    adapted = copy.of(model)
+    for usage in set(variables.used_by(adapted._initialized_scope().usage)) - set(copy.unheld):
+        usage.stored_links = ()
+    names = {copy.of(usage): getters.keys() for usage, getters in routes.items()}
+    return first_read.read_weights(adapted, names, to_freeze, shared=copy.unheld)
+
+
+def check_may_copy(model: AbstractModule, caller: str) -> Usage:
+    """Refuses what is no connected module, and a call in which no variable can be made."""
+    usage = checked_usage(model, caller)
+    if tf.inside_function() or context.current().rules.policy is not DIRECT:
+        raise errors.NotSupportedError(
+            f"{caller} makes a module and its variables, so it cannot run inside a tf.function or "
+            f"a transform. Call it on {model.scope_name} before, or use snt.use_getter."
+        )
+    return usage
+
+
+class _Plan(NamedTuple):
+    routes: dict[Usage, dict[str, ChainGetter]]  # By module, and by the full name of a weight.
+    to_freeze: list[tf.Variable]  # Weights that no getter reaches, but `non_trainable` selects.
+
+
+def _plan(model: AbstractModule, given: Getter | Mapping[Key, Getter]) -> _Plan:
+    root, paths = model._initialized_scope().usage, paths_of_weights(model)
+    router = routing.Router(given if isinstance(given, Mapping) else {...: given}, "")
+    reach.watch(router)
+    around = selection.classes_around(root)
+    requests = [(usage, x) for usage in around for x in rereading.requests_of(usage)]
+    in_reach = [(usage, x) for usage, x in requests if not held_weights.is_kept(usage, x)]
+    classes: dict[Place, frozenset[str]] = {}
+    for usage, asked in in_reach:
+        place = place_of(usage, asked)
+        classes[place] = classes.get(place, around[usage]) | around[usage]
+
+    routes: dict[Usage, dict[str, ChainGetter]] = {}
+    for usage, asked in in_reach:
+        place, role = place_of(usage, asked), asked.guessed_role.kind
+        names = paths[place], naming.relative(asked.name, root.scope_name) or asked.name
+        if getter := router.route(names, role, classes[place]):
+            _check_not_interleaved(usage, asked, role)
+            routes.setdefault(usage, {})[asked.name] = getter
+
+    to_freeze = _to_freeze(model, router)
+    if unused := router.unused_keys():
+        raise ValueError(f"adapt: in {model.scope_name}, {router.complaint(unused)}")
+    if not (to_freeze or routes):
+        raise ValueError(f"adapt: {model.scope_name} has no weights for it.")
+    return _Plan(routes, to_freeze)
+
+
+def _to_freeze(model: AbstractModule, router: routing.Router) -> list[tf.Variable]:
+    """Those weights out of the getters' reach that `non_trainable` takes. Another is refused."""
+    trainable = held_weights.trainable_ids(model)
+    to_freeze, missed = [], []
+    for path, variable in held_weights.out_of_reach(model).items():
+        role = roles.guess(path, variable.trainable, variable.shape.rank).kind
+        getter = router.route([path], role, ()) if variable.trainable else None
+        if isinstance(getter, FunctionGetter) and getter.getter is non_trainable:
+            to_freeze.append(variable)
+        elif getter is not None and id(variable) in trainable:
+            missed.append(path)
+    if missed:
+        raise ValueError(
+            f"adapt: no getter but non_trainable reaches {reach.listed(missed)}, which "
+            f"{model.scope_name} does not ask for in each call: they belong to a Keras layer, "
+            "were made with tf.Variable, or are kept from the constructor. Select the other "
+            "weights with a dict, as in {snt.Linear: getter}, and add "
+            "`...: snt.custom_getters.non_trainable` to it to freeze the rest."
+        )
+    return to_freeze
+
+
+def _check_not_interleaved(usage: Usage, asked: Asked, role: str) -> None:
+    stored = usage.variables.get(asked.name)
+    finds_its_rows = getattr(usage.module(), "_partition_strategy", None) is not None
+    if role == "embedding" and stored is not None and len(stored.parts) > 1 and not finds_its_rows:
+        raise errors.NotSupportedError(
+            f"{asked.name!r} is a partitioned table, whose parts may take the ids in turn, and a "
+            "getter would join them in another order. Route the getter past it, or use snt.Embed "
+            "with a partition_strategy."
+        )

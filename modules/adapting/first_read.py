@@ -1,0 +1,140 @@
+"""The first read of a new module's weights through its new getters.
+
+It makes the getters' variables, and shows which variables they freeze or store in another form.
+Nothing else refers to the module yet, so nothing can see it half done.
+"""
+
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from .._core import context, half_precision, rereading, variables
+from .._core.asked import Asked
+from .._core.hints import Initializer, ShapeLike, Weight
+from .._core.private_tf import tf_graphs, tf_variables
+from .._core.request import Request
+from .._core.rules import ADAPTING, WITHOUT_DROPOUT
+from .._core.store import Store, StoredVariable, Usage, clock
+from ..base import AbstractModule
+from ..transforms.each_weight import Layers, for_each_weight, place_of
+from . import own_variables
+
+Model = TypeVar("Model", bound=AbstractModule)
+
+
+def read_weights(
+    model: Model,
+    names: Mapping[Usage, Collection[str]],
+    to_freeze: Collection[tf.Variable] = (),
+    shared: Collection[Usage] = (),
+) -> Model:
+    """Finishes a copy whose getters have changed, and returns it or a further copy.
+
+    Args:
+        model: The copy.
+        names: For its modules, the full names of the weights to read.
+        to_freeze: Variables to freeze that no getter reaches.
+        shared: The modules that are not the copy's own, and have to stay as they are.
+    """
+    root, policy = model._initialized_scope().usage, _FirstRead()
+
+    def read(usage: Usage, asked: Asked, layers: Layers) -> None:
+        if asked.name in names.get(usage, ()):
+            policy.read_weight(usage, asked)
+
+    rules = {"getters": (), "seeds": None, "reads": None, "observers": (), "interceptors": ()}
+    with (
+        own_variables.placed_like(model),
+        context.isolated(policy=policy, switches=(ADAPTING, WITHOUT_DROPOUT), **rules),
+    ):
+        for_each_weight(root, read, first_layers_only=True)
+    _freeze([usage for usage in variables.used_by(root) if usage not in shared], to_freeze)
+    return own_variables.without(model, policy.replaced)
+
+
+def _freeze(usages: list[Usage], out_of_reach: Collection[tf.Variable]) -> None:
+    """Freezes those variables, and has each module note the frozen ones among its attributes."""
+    frozen = set(map(id, out_of_reach))
+    for stored in (each for usage in usages for each in usage.variables.values()):
+        if id(stored.parts[0]) in frozen:
+            stored.set_frozen(True)
+        elif stored.is_frozen:
+            frozen.update(map(id, stored.parts))
+    for usage in usages if frozen else ():
+        own = frozen.union(map(id, usage.frozen))
+        usage.frozen = tuple(each for each in variables.in_attributes(usage) if id(each) in own)
+
+
+class _FirstRead(rereading.Look):
+    """The policy of that read.
+
+    Attributes:
+        replaced: The variables that the module no longer uses.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.replaced: list[StoredVariable] = []
+        self._were_read: set[StoredVariable] = set()
+
+    def read_weight(self, usage: Usage, asked: Asked) -> None:
+        """Reads one weight."""
+        self._store, name = place_of(usage, asked)
+        self._may_freeze = asked.options.get("trainable") is not False
+        weight, start, asked.notes = self._store.variables.get(name), next(clock), {}
+        self._were_read.clear()
+        rereading.ask_again(usage, asked, True, initializer=weight and _values_of(weight))
+        # A getter such as Bayes by backprop uses its own variables in place of the weight.
+        has_made_some = any(each.created > start for each in self._were_read)
+        if has_made_some and weight is not None and weight not in self._were_read:
+            self._replace(self._store, weight)
+
+    def _replace(self, store: Store, stored: StoredVariable) -> None:
+        if store.variables.get(stored.name) is stored:
+            store.remove(stored)
+            self.replaced.append(stored)
+
+    def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        """Makes way for `quantize`'s integers or `mixed_precision`'s float32, of the same name."""
+        stored = self._store.variables.get(name)
+        if stored is None or not stored.dtype.is_floating:
+            return request
+        dtype = tf.as_dtype(request["dtype"])
+        if dtype.is_integer:
+            self._replace(self._store, stored)
+        elif dtype == tf.float32 and stored.dtype in half_precision.HALF_TYPES:
+            self._replace(self._store, stored)
+            constraint = half_precision.asked_constraint(stored.parts[0])
+            trainable = request["trainable"] and not stored.is_frozen
+            kept = {"regularizer": stored.regularizer, "constraint": constraint}
+            return {**request, **kept, "trainable": trainable}
+        return request
+
+    def create(self, name: str, request: dict[str, Any]) -> Weight | None:
+        """A variable that no other module can find by its name."""
+        with tf_graphs.init_scope():
+            return own_variables.create(name, request)
+
+    def note_request(self, request: Request, stored: StoredVariable) -> None:
+        """Freezes a variable that a getter has asked for with `trainable=False`."""
+        self._were_read.add(stored)
+        if self._may_freeze and stored.is_trainable and not request.is_trainable:
+            stored.set_frozen(True)
+
+
+def _values_of(stored: StoredVariable) -> Initializer | None:
+    """Starts what replaces a variable from its value. A stack calls it for each layer in turn."""
+    if not stored.dtype.is_floating:
+        return None
+    layers = itertools.cycle(itertools.product(*map(range, stored.layers)))
+
+    def initialize(
+        shape: ShapeLike, dtype: tf.DType = stored.dtype, partition_info: Any = None
+    ) -> tf.Tensor:
+        whole = tf.cast(tf_variables.first_value(stored.value), dtype)
+        whole = whole[next(layers)] if stored.layers else whole
+        return own_variables.part_of(whole, shape, partition_info)
+
+    return initialize

@@ -1,0 +1,71 @@
+"""Giving a new module variables of its own, and taking away those that it no longer shares."""
+
+import contextlib
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from .._core import variables
+from .._core.hints import ShapeLike, Weight
+from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
+from .._core.rules import ADAPTING
+from .._core.store import StoredVariable
+from .._storing.sharing import SharingCopy
+from ..base import AbstractModule
+from ..initializers import PartitionInfo
+
+Model = TypeVar("Model", bound=AbstractModule)
+
+
+@contextlib.contextmanager
+def placed_like(model: AbstractModule) -> Iterator[None]:
+    """A block whose new variables are in the model's graph, and distributed as its weights are."""
+    stored = variables.stored_variables(model._initialized_scope().usage)
+    strategy = next(filter(None, (tf_variables.strategy_of(x.parts[0]) for x in stored)), None)
+    with tf_graphs.inside(model.graph), contextlib.ExitStack() as entered:
+        if strategy is not None and not tf.distribute.has_strategy():
+            entered.enter_context(strategy.scope())
+        yield
+
+
+def create(name: str, options: Mapping[str, Any]) -> Weight:
+    """A variable from the arguments of `get_variable`, even if the graph has one of that name."""
+    in_graph = tf_graphs.outermost_graph() is not None
+    options = {**options, **({} if in_graph else {"caching_device": None})}
+    made = tf_scopes.get_from_new_store(name, reuse=False, **options)
+    _note_in_graph([made] if isinstance(made, tf.Variable) else made)
+    return made
+
+
+def part_of(whole: tf.Tensor, shape: ShapeLike, part: PartitionInfo | None) -> tf.Tensor:
+    """What an initializer returns to start a variable, or one of its parts, from `whole`."""
+    return whole if part is None else tf.slice(whole, part.var_offset, shape)
+
+
+def _note_in_graph(unshared: Iterable[tf.Variable]) -> None:
+    """Tells `get_variables` that the name of such a variable does not say which module has it."""
+    for variable in unshared:
+        if graph := tf_variables.graph_of(variable):
+            tf_graphs.notes(graph).setdefault(ADAPTING, set()).add(id(variable))
+
+
+def without(model: Model, removed: Collection[StoredVariable]) -> Model:
+    """Has a new module forget variables that have left its stores. It may be copied for that."""
+    parts = {id(part): part for stored in removed for part in stored.parts}
+    _note_in_graph(parts.values())
+    usages, gone = variables.used_by(model._initialized_scope().usage), set(removed)
+    for usage in usages:
+        if not gone.isdisjoint(usage.variables.values()):
+            usage.variables = {key: x for key, x in usage.variables.items() if x not in gone}
+    # A user's module may keep the weights of its last call in attributes.
+    if parts and any(id(each) in parts for x in usages for each in variables.in_attributes(x)):
+        return SharingCopy(model, dict.fromkeys(parts)).of(model)
+    return model
+
+
+def copy_with_own(model: AbstractModule, originals: Iterable[tf.Variable]) -> SharingCopy:
+    """A copy of an eager model that shares all its variables but these."""
+    with placed_like(model), tf.compat.v1.name_scope(None):  # That keeps the variables' names.
+        return SharingCopy(model, {id(each): copy.deepcopy(each) for each in originals})
