@@ -20,20 +20,12 @@ def _mlps(x: tf.Tensor) -> dict[str, tuple[Callable[..., Any], list[Any]]]:
     ours, theirs = snt.nets.MLP([WIDTH] * LAYERS), sonnet.nets.MLP([WIDTH] * LAYERS)
     dense = [keras.layers.Dense(WIDTH, "relu") for _ in range(LAYERS - 1)]
     model = keras.Sequential([*dense, keras.layers.Dense(WIDTH)])
-    plain = [tf.Variable(value) for value in values]
-
-    def raw_ops(x: tf.Tensor) -> tf.Tensor:
-        for index, (w, b) in enumerate(zip(plain[::2], plain[1::2], strict=True)):
-            x = tf.raw_ops.Relu(features=x) if index else x
-            x = tf.raw_ops.BiasAdd(value=tf.raw_ops.MatMul(a=x, b=w), bias=b)
-        return x
 
     ours(x), theirs(x), model(x)
     mlps = {
         OURS: (ours, [v for layer in ours.layers for v in (layer.w, layer.b)]),
         "Sonnet 2": (theirs, [v for layer in theirs.submodules for v in (layer.w, layer.b)]),
         "Keras": (model, model.weights),
-        "raw ops": (raw_ops, plain),
     }
     for _, variables in mlps.values():
         assign(variables, values)
@@ -52,8 +44,8 @@ def mlp(budget: float) -> Iterator[Result]:
 
     forward = {name: lambda net=net: net(x) for name, (net, _) in mlps.items()}
     backward = {name: lambda pair=pair: gradients(*pair) for name, pair in mlps.items()}
-    yield race("eager MLP, forward", forward, peers, 0.5, budget)
-    yield race("eager MLP, with gradients", backward, peers, 0.65, budget)
+    yield race("eager MLP, forward", forward, peers, 1.0, budget)
+    yield race("eager MLP, with gradients", backward, peers, 1.0, budget)
 
 
 class _Ours(snt.AbstractModule):

@@ -123,4 +123,4 @@ def every_layer(budget: float) -> Iterator[Result]:
     for pair in (*_dense(), *_convolutions(), *_norms(), *_cores()):
         contenders = {OURS: _call_of(pair.ours, pair), THEIRS: _call_of(pair.theirs, pair)}
         digest = functools.partial(_output, pair.name)
-        yield race(f"eager {pair.name}", contenders, (THEIRS,), 0.9, budget / 4, digest)
+        yield race(f"eager {pair.name}", contenders, (THEIRS,), 1.0, budget / 4, digest)

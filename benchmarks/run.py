@@ -52,13 +52,13 @@ def row(result: Result) -> str:
     """One line of the table."""
     shown = {name: f"{1000 * seconds:.3g}" for name, seconds in result.seconds.items()}
     others = "; ".join(f"{name} {ms}" for name, ms in shown.items() if name != OURS)
-    verdict = f"{result.target:g}" + ("" if result.met else " MISSED")
+    target = "none" if result.target is None else f"{result.target:g}"
     cells = (
         result.work,
         shown.get(OURS, ""),
         others,
         f"{result.ratio:.2f} of {result.rival}",
-        verdict,
+        target if result.met else f"{target} MISSED",
     )
     return f"| {' | '.join(cells)} |"
 
@@ -94,9 +94,9 @@ def main(argv: list[str]) -> int:
             print(row(result), flush=True)
     if PLOT.value:
         plot(results, PLOT.value)
-    met = sum(result.met for result in results)
-    print(f"\n{met} of {len(results)} targets met")
-    return int(met < len(results))
+    verdicts = [result.met for result in results if result.target is not None]
+    print(f"\n{sum(verdicts)} of {len(verdicts)} targets met")
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":

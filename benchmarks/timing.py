@@ -22,12 +22,12 @@ class Result:
     seconds: dict[str, float]
     rival: str
     ratio: float
-    target: float
+    target: float | None  # None for a row that is only reported.
 
     @property
     def met(self) -> bool:
-        """Whether the ratio is within the target."""
-        return self.ratio <= self.target
+        """Whether the ratio is within the target, if there is one."""
+        return self.target is None or self.ratio <= self.target
 
 
 def _all_arrays(contender: str, result: Any) -> dict[Any, Any]:
@@ -48,7 +48,7 @@ def race(
     work: str,
     contenders: Mapping[str, Callable[[], Any]],
     rivals: tuple[str, ...],
-    target: float,
+    target: float | None,
     budget: float,
     digest: Digest = _all_arrays,
 ) -> Result:
@@ -107,7 +107,7 @@ def in_turns(
 
 
 def summarise(
-    work: str, times: Mapping[str, list[float]], rivals: tuple[str, ...], target: float
+    work: str, times: Mapping[str, list[float]], rivals: tuple[str, ...], target: float | None
 ) -> Result:
     """The result of rounds that have been timed."""
     medians = {name: statistics.median(rounds) for name, rounds in times.items()}

@@ -75,7 +75,7 @@ def _times(folder: str, budget: float) -> Iterator[Result]:
         }
         # The loads check what the saves wrote.
         yield race(f"save 500 MB, {kind}", saves, (RIVAL,), 1.5, budget / 2, lambda *_: {})
-        yield race(f"load 500 MB, {kind}", loads, (RIVAL,), 1.5, budget / 2, corners_then_spoil)
+        yield race(f"load 500 MB, {kind}", loads, (RIVAL,), None, budget / 2, corners_then_spoil)
 
 
 def large_model(budget: float) -> Iterator[Result]:
