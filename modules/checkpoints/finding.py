@@ -1,4 +1,4 @@
-"""From a path as a user gives it, to the one set of weights that it means."""
+"""Finding the one set of weights that a user's path refers to."""
 
 import re
 
@@ -15,7 +15,7 @@ _TORCH_SUFFIXES = (".bin", ".pt", ".pth")
 
 
 def stem_of(path: str) -> str:
-    """What a save to `path` is known by: a checkpoint's prefix, or the name that shards share."""
+    """`path` without the suffix of an index or data file: a prefix, or the shards' common name."""
     if path.endswith(_SHARD_INDEX):
         return path.removesuffix(safetensors.INDEX_SUFFIX)
     return tensorflow.FILE_SUFFIX.sub("", path)
@@ -62,7 +62,7 @@ def _in_folder(folder: str) -> str:
 
 
 def _latest(folder: str) -> str | None:
-    """What the folder's state file names. If that is gone, the folder has moved: look in it."""
+    """The checkpoint that the folder's `checkpoint` file names, even if the folder has moved."""
     if not storage.is_file(storage.join(folder, _STATE_FILE)):
         return None
     try:

@@ -16,7 +16,7 @@ from .sources import WeightFile
 
 @dataclasses.dataclass
 class Comparison:
-    """How the two differ.
+    """How the file's getters differ from the module's.
 
     Attributes:
         faults: Differences that would change the outputs.
@@ -39,9 +39,9 @@ def compare(
     """Compares weight by weight.
 
     Args:
-        variables: The module's.
-        file: The file.
-        record: Its record.
+        variables: The module's variables.
+        file: The open file.
+        record: The file's record of getters, if it has one.
         keys: For each variable that is not skipped, the keys that it is or would be read from.
         is_given: Whether a variable has a value in the file or from `convert`.
     """
@@ -53,10 +53,10 @@ def compare(
         if weight in companions:
             continue
         own = (key for each in weight.companions for key in keys.get(each, ()))
-        places = [*keys.get(weight, ()), *(weight_of[key] for key in own if key in weight_of)]
-        theirs = next((saved[key] for key in places if key in saved), [])
+        weight_keys = [*keys.get(weight, ()), *(weight_of[key] for key in own if key in weight_of)]
+        theirs = next((saved[key] for key in weight_keys if key in saved), [])
         if not theirs and is_given(weight):
-            theirs = [getter for key in places for getter in _unrecorded(key, file, used)]
+            theirs = [getter for key in weight_keys for getter in _unrecorded(key, file, used)]
         result.companions.update(key for getter in theirs for key in getter.companions)
         theirs = [g for g in theirs if not g.is_optional or any(c in file for c in g.companions)]
 
@@ -94,7 +94,7 @@ def _pairs(
     file: WeightFile,
     keys: Mapping[WholeVariable, list[str]],
 ) -> dict[Getter, int]:
-    """The position among `theirs` of each of our getters that is there."""
+    """Maps each of the module's getters to its index among the file's, if the file has it."""
     pairs: dict[Getter, int] = {}
     for getter in ours:
         own = {key for each in getter.companions for key in keys.get(each, ())}

@@ -1,4 +1,4 @@
-"""A module's variables as a file sees them: whole, and each under one key."""
+"""A module's variables as a file stores them: one key each, with partitions joined."""
 
 import dataclasses
 import re
@@ -24,7 +24,7 @@ class WholeVariable:
         full_name: Its name in TensorFlow.
         name: Its key in Sonnet 1's files and in early ones of ours: the name relative to the
             module, or the full name of a variable from elsewhere.
-        getters: Those that give its numbers their meaning, each with its own variables.
+        getters: The getters that were applied to it, each with its own variables.
     """
 
     path: str
@@ -61,7 +61,7 @@ class WholeVariable:
 
     @property
     def dealt_parts(self) -> int:
-        """To how many parts the ids of a table are dealt in turn. With 1, row `i` is id `i`."""
+        """How many partitions a table with the "mod" strategy has. With 1, row `i` is id `i`."""
         return 1 if self.stored is None else self.stored.dealt_parts
 
     @property

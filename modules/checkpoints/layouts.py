@@ -62,14 +62,14 @@ def is_part_of_a_layer(key: str, file: WeightFile) -> bool:
 
 
 class Turn(NamedTuple):
-    """How an array in a file becomes a variable's value."""
+    """The reshape and transpose that turn an array in a file into a variable's value."""
 
     theirs: Shape  # The shape that the file must have.
     ours: Shape
     order: tuple[int, ...]  # Our axes, in the order in which the file has them.
 
     def __call__(self, given: np.ndarray | tf.Tensor) -> np.ndarray | tf.Tensor:
-        """The value, as an array or a tensor as it was given."""
+        """Applies it. An array gives an array, and a tensor a tensor."""
         library = tf if tf.is_tensor(given) else np
         in_order = library.reshape(given, [self.ours[axis] for axis in self.order])
         return library.transpose(in_order, np.argsort(self.order))

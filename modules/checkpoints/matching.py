@@ -24,7 +24,7 @@ _CONTROL_FLOW = re.compile(r"(^|/)(while|cond|case)(_\d+)?/")
 def fit(
     variable: WholeVariable, shape: Shape, dtype: tf.DType, layout: str | None, source: str
 ) -> Turn | str:
-    """How an array that messages call `source` becomes the variable's value, or why it cannot."""
+    """How to transpose an array for the variable, or why it does not fit. `source` names it."""
     ours, name = variable.shape, variable.path
     # A quantized weight takes floats too, in the shape that it had before it was packed.
     plain = next((s for getter in variable.getters if (s := getter.applied.plain_shape)), None)
@@ -97,10 +97,10 @@ class Match:
 
     Attributes:
         keys: The file's key for each, or the one that it should have had.
-        turns: For those that the file has, and that fit.
-        missing: Those that the file lacks.
+        turns: The transposition for each variable that the file has, and that fits.
+        missing: The variables that the file lacks.
         faults: What is wrong with the others.
-        prefixes: Those that the keys were found under.
+        prefixes: The prefixes that the keys were found under.
     """
 
     keys: dict[WholeVariable, str] = dataclasses.field(default_factory=dict)
@@ -109,7 +109,7 @@ class Match:
     faults: list[str] = dataclasses.field(default_factory=list)
     prefixes: list[str] = dataclasses.field(default_factory=list)
 
-    def merit(self) -> tuple[int, int]:
+    def score(self) -> tuple[int, int]:
         """More keys that are there, and then fewer problems, make a better match."""
         return len(self.keys) - len(self.missing), -len(self.missing) - len(self.faults)
 
@@ -118,13 +118,13 @@ def match(
     variables: Sequence[WholeVariable], file: WeightFile, name_fn: NameFn | None, layout: str | None
 ) -> Match:
     """Finds the variables by their paths, or by their names if the file has more of those."""
-    asked = _Answers(name_fn)
+    asked = _CachedNameFn(name_fn)
     ways: list[Callable[[], list[dict[WholeVariable, str | None]]]] = [
         lambda: [_by_path(variables, asked)]
     ]
     names = {each.name for each in variables}
     if len(names) == len(variables) and any(each.name != each.path for each in variables):
-        # Those from elsewhere have full names, and so another prefix than the module's own.
+        # Variables outside the module's scope go by full names, so they need their own prefix.
         groups = [[v for v in variables if (v.name == v.full_name) == far] for far in (False, True)]
         has_paths = RECORD in file.metadata or isinstance(file, DictSource)
         ways.insert(has_paths, lambda: [{v: asked(v.name) for v in group} for group in groups])
@@ -138,11 +138,11 @@ def match(
             matches.append(_match(keys, file, layout))
     if errors and not any(each.turns and not each.faults for each in matches):
         raise errors[-1]
-    return max(matches, key=Match.merit)
+    return max(matches, key=Match.score)
 
 
-class _Answers:
-    """Asks `name_fn` once for each key."""
+class _CachedNameFn:
+    """Calls `name_fn` at most once for each key."""
 
     def __init__(self, name_fn: NameFn | None) -> None:
         self._name_fn = name_fn
@@ -159,7 +159,7 @@ class _Answers:
         return self._known[key]
 
     def tells_apart(self, keys: list[str]) -> bool:
-        """Whether it knows these keys: it neither keeps, skips nor fails on all of them."""
+        """Whether it handles these keys: it does not raise, leave them all alone or skip all."""
         try:
             answers = [self(key) for key in keys]
         except Exception:
@@ -168,7 +168,7 @@ class _Answers:
 
 
 def _by_path(
-    variables: Sequence[WholeVariable], asked: _Answers
+    variables: Sequence[WholeVariable], asked: _CachedNameFn
 ) -> dict[WholeVariable, str | None]:
     """The keys in a file that has paths. A `name_fn` written for names still gets those."""
     differing = [each for each in variables if each.name != each.path]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from .sources import Shape, as_array, size_in_bytes
 
-Piece = tuple[tuple[slice, ...], np.ndarray | tf.Tensor]  # With its place; `()` is the whole.
+Piece = tuple[tuple[slice, ...], np.ndarray | tf.Tensor]  # A slice and its value; `()` is all.
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I?))?B\s*")
 
@@ -21,7 +21,7 @@ class Outgoing(NamedTuple):
     shape: Shape
     dtype: tf.DType
     pieces: Callable[[], Iterable[Piece]]
-    is_free: bool = False  # Fetching it copies nothing.
+    is_zero_copy: bool = False  # Whether fetching the value takes no extra memory.
 
     @property
     def size(self) -> int:

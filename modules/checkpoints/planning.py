@@ -1,4 +1,4 @@
-"""Deciding what a load will assign, and saying what stands in its way."""
+"""Deciding what a load will assign, and collecting the reasons why it cannot."""
 
 import functools
 import itertools
@@ -43,7 +43,7 @@ class _Watched(Mapping[str, np.ndarray]):
 
 
 class Plan:
-    """It is made in steps: `convert`, `match`, `compare_getters`, then the checks.
+    """What one load will do. Call `convert`, `match` and `compare_getters`, then the checks.
 
     Attributes:
         assignments: For the variables that get a value.
@@ -92,7 +92,7 @@ class Plan:
             self.assignments[variable] = Assignment(variable, spill.put(array), dtype, turn)
 
     def join_parts(self, spill: SpillFile) -> None:
-        """Takes partitioned variables from a source of parts, as `variables_by_path` does."""
+        """Joins a partitioned variable that the file has as `path/part_0`, `path/part_1`, ..."""
         for variable in self.variables:
             keys = [f"{variable.path}/part_{number}" for number in range(len(variable.parts))]
             is_open = variable not in self._keys and variable.path not in self.file
@@ -135,7 +135,7 @@ class Plan:
             )
 
     def refuse_trained_adapters(self, session: tf.compat.v1.Session | None) -> None:
-        """A whole model that is loaded beneath a trained adapter would give other outputs."""
+        """Refuses to load a whole model beneath a trained adapter, which would change outputs."""
         if self.record and self.record.is_partial:
             return
         faults = [
@@ -152,14 +152,14 @@ class Plan:
             )
 
     def refuse_unknown_layout(self) -> None:
-        """The shape of a square kernel does not tell whether it has to be turned."""
+        """Refuses a square kernel from PyTorch, whose shape cannot show whether to transpose it."""
         for each in self._match.turns if self._torch_evidence else ():
             shape, key = self._match.turns[each].ours, self._match.keys[each]
             if layouts.depends_on_layout(each.path, shape, each.role, len(each.layers)):
                 self.faults.append(f"{key!r} {shape} fits {each.path!r} both turned and as it is")
 
     def refuse_scrambled_tables(self) -> None:
-        """The order of a table's rows depends on the number of parts that its ids are dealt to."""
+        """Refuses a table saved with another "mod" partitioning, which orders rows differently."""
         if self.record is None or self.record.dealt is None:
             return
         faults = [
@@ -177,18 +177,18 @@ class Plan:
             )
 
     def require(self, strict: bool, has_name_fn: bool) -> None:
-        """Settles what has to be there on both sides."""
+        """Decides which missing variables and unused keys are errors."""
         if self.record and self.record.is_partial and self.assignments:
             self.missing = {}
             unused = [key for key in self._unused() if key.startswith(tuple(self._match.prefixes))]
             if strict and unused and not has_name_fn and not self.faults:
-                self.faults += [self._homeless(key) for key in unused[:_MOST_CAUSES]]
+                self.faults += [self._unused_key_fault(key) for key in unused[:_MOST_CAUSES]]
                 self._advice.append("strict=False loads the others.")
         if strict and not self.faults and not self.missing:
             self._require_whole_layers()
 
     def _require_whole_layers(self) -> None:
-        """A layer that is loaded without its bias or scale would give other outputs."""
+        """Refuses to load a layer and drop the bias or scale that the file has for it."""
         # Where the caller skips a variable or makes up its value, the file's may be left over.
         by_hand = {layouts.layer_of(x.path) for x in self.variables if not self._keys.get(x)}
         loaded = {
@@ -206,7 +206,7 @@ class Plan:
             and key not in self._getters.companions
             and layouts.is_part_of_a_layer(key, self.file)
         ]
-        self.faults += [self._homeless(key) for key in dropped[:_MOST_CAUSES]]
+        self.faults += [self._unused_key_fault(key) for key in dropped[:_MOST_CAUSES]]
         if dropped:
             self._advice.append(
                 "The rest of that layer is loaded, so it would give other outputs. Construct it as "
@@ -218,7 +218,7 @@ class Plan:
         used = {key for keys in self._keys.values() for key in keys}
         return [key for key in self.file if key not in used]
 
-    def _homeless(self, key: str) -> str:
+    def _unused_key_fault(self, key: str) -> str:
         shapes = {each.path: each.shape for each in self.variables}
         return (
             f"{key!r} {self.file.shapes[key]} in the file has no variable; in the module "

@@ -31,13 +31,13 @@ def spelled(kind: str, settings: dict[str, object]) -> str:
 
 @dataclasses.dataclass
 class Record:
-    """It is stored as JSON.
+    """What `save_weights` records about the module, as JSON in the file.
 
     Attributes:
         getters: For each weight's key, the getters that acted on it, nearest first.
         is_partial: Whether `select` left variables out.
-        dealt: By key, the number of parts of each table whose ids are dealt to them in turn. It is
-            None in an early file, which does not say.
+        dealt: By key, the number of partitions of each table with the "mod" strategy. It is None
+            for an older file, which did not record this.
     """
 
     getters: dict[str, list[SavedGetter]]
@@ -45,7 +45,7 @@ class Record:
     dealt: dict[str, int] | None = None
 
     def as_metadata(self) -> dict[str, str]:
-        """What `of` reads."""
+        """The record as file metadata, which `of` reads back."""
         getters = {key: [each._asdict() for each in saved] for key, saved in self.getters.items()}
         fields = {"version": VERSION, "is_partial": self.is_partial, "getters": getters}
         return {RECORD: json.dumps({**fields, "dealt": self.dealt}, separators=(",", ":"))}

@@ -118,12 +118,12 @@ def _outgoing(variable: WholeVariable, session: tf.compat.v1.Session | None) -> 
         for part in variable.parts:
             yield tf_variables.slice_of(part)[1], session.run(part) if session else _value(part)
 
-    is_free = session is None and all("CPU" in part.device for part in variable.parts)
-    return Outgoing(variable.shape, variable.dtype, pieces, is_free)
+    is_zero_copy = session is None and all("CPU" in part.device for part in variable.parts)
+    return Outgoing(variable.shape, variable.dtype, pieces, is_zero_copy)
 
 
 def _value(variable: tf.Variable) -> tf.Tensor:
-    """The value without a copy, which TensorFlow makes of a variable that was used in a gather."""
+    """Reads a variable without copying it. After a gather, TensorFlow would copy on each read."""
     if not isinstance(variable, tf.distribute.DistributedValues) and hasattr(variable, "handle"):
         tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
     return variable.read_value()

@@ -1,4 +1,4 @@
-"""Named arrays that are read one at a time: what all formats offer, and a dict as one of them."""
+"""`WeightFile`, the interface of every format's reader, and a `WeightFile` over a dict."""
 
 import contextlib
 import difflib
@@ -23,21 +23,21 @@ class WeightFile(Mapping[str, np.ndarray]):
         path: Where it is.
         shapes: The shape under each key.
         dtypes: The type under each key, or the file's name for a type that cannot be read.
-        metadata: The text that the file has besides.
+        metadata: The file's text entries, by name.
     """
 
-    has_checksums: ClassVar[bool] = False  # Damage then shows only when a tensor is read.
+    has_checksums: ClassVar[bool] = False  # If so, damage is found only when a tensor is read.
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.shapes: dict[str, Shape] = {}
         self.dtypes: dict[str, tf.DType | str] = {}
         self.metadata: dict[str, str] = {}
-        self.rereads_safely = True  # A tensor that was read once can be read again, and cheaply.
+        self.rereads_safely = True  # Whether a second read is cheap and gives the same value.
         self._resources = contextlib.ExitStack()
 
     def read(self, key: str) -> np.ndarray | tf.Tensor:
-        """The value under a key that is there, in the form that needs no copy."""
+        """The value of an existing key: an array or a tensor, whichever needs no copy."""
         raise NotImplementedError
 
     def __getitem__(self, key: str) -> np.ndarray:
@@ -67,11 +67,11 @@ class WeightFile(Mapping[str, np.ndarray]):
         self.close()
 
     def close(self) -> None:
-        """Lets go of the files."""
+        """Closes the files."""
         self._resources.close()
 
     def size_of(self, key: str) -> int:
-        """The bytes under a key."""
+        """The size of a key's tensor, in bytes."""
         return size_in_bytes(self.shapes[key], self.dtypes[key])
 
     def unreadable(self, key: str) -> str:
@@ -82,12 +82,12 @@ class WeightFile(Mapping[str, np.ndarray]):
         )
 
     def damaged(self, cause: object) -> ValueError:
-        """The error for a file that is not what it should be."""
+        """The error to raise for a damaged file."""
         return ValueError(f"{self.path} is damaged or incomplete ({cause}). Copy it again.")
 
 
 def size_in_bytes(shape: Shape, dtype: tf.DType | str) -> int:
-    """The size of a tensor, or 0 if its type does not tell."""
+    """The size of a tensor in bytes, or 0 if its type has no fixed size."""
     is_fixed = isinstance(dtype, tf.DType) and dtype.is_numpy_compatible and dtype != tf.string
     return math.prod(shape) * dtype.size if is_fixed else 0  # type: ignore[union-attr]
 
@@ -104,7 +104,7 @@ def listing(keys: Iterable[str], shapes: Mapping[str, Shape]) -> str:
 
 
 def number_type(dtype: np.dtype) -> tf.DType | str:
-    """TensorFlow's type for NumPy's, or the name of one that is no number that it knows."""
+    """The TensorFlow type for a NumPy type, or its name if TensorFlow has no such numeric type."""
     with contextlib.suppress(TypeError):
         found = tf.as_dtype(dtype.newbyteorder("=") if not dtype.isnative else dtype)
         if found != tf.string:
@@ -113,12 +113,12 @@ def number_type(dtype: np.dtype) -> tf.DType | str:
 
 
 def is_torch_tensor(value: object) -> bool:
-    """Whether `value` is PyTorch's, which is not imported to find out."""
+    """Whether `value` is a PyTorch tensor. It does not import PyTorch."""
     return any(kind.__module__ == "torch" for kind in type(value).__mro__)
 
 
 def as_array(value: TensorLike) -> np.ndarray:
-    """An array, list, variable or tensor as an array. A graph's is run in the default session."""
+    """An array, list, variable or tensor as an array. Graph tensors run in the default session."""
     if is_torch_tensor(value):
         value = value.detach().cpu()
         return np.asarray(value.float() if str(value.dtype) == "torch.bfloat16" else value)
@@ -141,7 +141,7 @@ class DictSource(WeightFile):
 
     def __init__(self, values: Mapping[str, TensorLike]) -> None:
         super().__init__("the dict")
-        self._places: dict[str, tuple[Mapping[str, TensorLike], str]] = {}
+        self._entries: dict[str, tuple[Mapping[str, TensorLike], str]] = {}
         self._add(values, "")
 
     def _add(self, values: Mapping[str, TensorLike], prefix: str) -> None:
@@ -152,12 +152,12 @@ class DictSource(WeightFile):
             if isinstance(value, Mapping):
                 self._add(value, key)
                 continue
-            if key in self._places:
+            if key in self._entries:
                 raise ValueError(f"The dict of weights has two values for {key!r}.")
-            self._places[key] = values, name
+            self._entries[key] = values, name
             if isinstance(value, tf.Variable) and tf.executing_eagerly():
                 value = tf.convert_to_tensor(value)  # It keeps its value if the variable changes.
-                self._places[key] = {name: value}, name
+                self._entries[key] = {name: value}, name
             self.shapes[key], self.dtypes[key] = _shape_and_type(value)
             if is_torch_tensor(value):
                 self.metadata["format"] = "pt"
@@ -166,8 +166,8 @@ class DictSource(WeightFile):
             self.rereads_safely &= is_fixed and isinstance(values, dict)
 
     def read(self, key: str) -> np.ndarray | tf.Tensor:
-        """The value under a key that is there."""
-        values, name = self._places[key]
+        """The value of an existing key."""
+        values, name = self._entries[key]
         value = values[name]
         return value if _is_eager(value) else as_array(value)
 

@@ -53,7 +53,7 @@ def _make_scratch(scratch: str) -> None:
 
 
 def _lock(folder: str, held: contextlib.ExitStack, wait: bool) -> bool | None:
-    """Takes a folder until `held` closes or the process dies. None if there are no locks here."""
+    """Locks a folder until `held` closes. Returns whether it did, or None without lock support."""
     if sys.platform == "win32" or not storage.is_local(folder):
         return None
     try:

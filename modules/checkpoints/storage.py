@@ -55,7 +55,7 @@ def is_file(path: str) -> bool:
 
 
 def is_folder(path: str) -> bool:
-    """Whether there is a folder. `ram://` calls the start of any name one, so look inside."""
+    """Whether `path` is a folder. `ram://` says so of any prefix of a name, so this looks in it."""
     if is_local(path):
         return os.path.isdir(path)
     return any(tf.io.gfile.exists(join(path, name)) for name in names_in(path))

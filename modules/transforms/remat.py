@@ -13,7 +13,7 @@ from .. import errors
 from .._core import context, replicas, seeds
 from .._core.hints import Argument, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
-from . import delays, heap
+from . import heap, xla_barriers
 from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
 
@@ -128,7 +128,7 @@ class _Recomputation:
         if not pairs:
             return outputs
         if tf_graphs.in_xla_context():
-            delays.hold_vectors(made, given)
+            xla_barriers.delay_vector_reads(made, given)
         sources = [source for source, _ in pairs]
         self._watched = {id(source) for source in sources if tf_tapes.is_watched(source)}
         own = set(map(id, sources))
@@ -161,10 +161,10 @@ class _Recomputation:
                 "inside strategy.run."
             )
         with tf_tapes.capturing_through(self._captured), tf.control_dependencies(known):
-            ready = delays.arrival(known[:1])
+            barrier = xla_barriers.barrier_on(known[:1])
             arguments = set(map(id, tf.nest.flatten(self._arguments)))
             copies = {
-                id(x): delays.copy_after(ready if id(x) in arguments else None, x)
+                id(x): xla_barriers.copy_after(barrier if id(x) in arguments else None, x)
                 for x, twin in pairs
                 if twin is None
             }
@@ -177,7 +177,9 @@ class _Recomputation:
             if not tf_graphs.in_xla_context():
                 return found
             by_source = [(id(x), each) for (x, _), each in zip(pairs, found, strict=True)]
-            return delays.hold_gradients(by_source, arguments, self._watched - arguments)
+            return xla_barriers.delay_input_gradients(
+                by_source, arguments, self._watched - arguments
+            )
 
 
 def _as_tensors(outputs: Nest) -> Nest:

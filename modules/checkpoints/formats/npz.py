@@ -51,7 +51,7 @@ class NpzFile(WeightFile):
                 raise EOFError(f"{key} is shorter than its shape says")
 
     def read(self, key: str) -> np.ndarray:
-        """The array under a key that is there."""
+        """The value of an existing key."""
         with self._lock, self._reporting_damage(), self._archive.open(f"{key}.npy") as member:
             array = npy.read_array(member, allow_pickle=False)
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -65,8 +65,8 @@ class NpzFile(WeightFile):
                 raise self.damaged(error) from None
 
 
-class _Forwards(io.RawIOBase):
-    """Shows `zipfile` a stream that cannot seek, as one of `tf.io.gfile` cannot when it writes."""
+class _Unseekable(io.RawIOBase):
+    """Tells `zipfile` not to seek, which a `tf.io.gfile.GFile` cannot do while it writes."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -91,7 +91,9 @@ def write(
     staged = storage.join(scratch, "new")
     with (
         storage.open_file(staged, "wb") as stream,
-        zipfile.ZipFile(stream if storage.is_local(staged) else _Forwards(stream), "w") as archive,
+        zipfile.ZipFile(
+            stream if storage.is_local(staged) else _Unseekable(stream), "w"
+        ) as archive,
     ):
         for key, tensor in tensors.items():
             array = tensor.whole()

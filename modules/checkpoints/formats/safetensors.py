@@ -67,7 +67,7 @@ class SafetensorsFile(WeightFile):
         return start + end
 
     def read(self, key: str) -> np.ndarray:
-        """The value under a key that is there."""
+        """The value of an existing key."""
         dtype = tf.as_dtype(self.dtypes[key]).as_numpy_dtype
         with self._lock, storage.plain_errors(f"Cannot read {self.path}"):
             self._stream.seek(self._starts[key])
@@ -119,7 +119,7 @@ class ShardedSafetensors(WeightFile):
         return SafetensorsFile(path)
 
     def read(self, key: str) -> np.ndarray | tf.Tensor:
-        """The value under a key that is there."""
+        """The value of an existing key."""
         return self._shards[key].read(key)
 
 
@@ -148,16 +148,16 @@ def write(
         staging.remove_data(folder, shard_names(name), keep=[])
         return target
 
-    def with_index(place: str, total: int) -> list[str]:
+    def with_index(into: str, total: int) -> list[str]:
         stem, numbers = name.removesuffix(SUFFIX), range(1, len(shards) + 1)
         names = [f"{stem}-{number:05}-of-{total:05}{SUFFIX}" for number in numbers]
         index = {
             "metadata": {"total_size": sum(tensor.size for tensor in tensors.values())},
             "weight_map": {k: n for n, shard in zip(names, shards, strict=True) for k in shard},
         }
-        with storage.open_file(storage.join(place, name + INDEX_SUFFIX), "wb") as stream:
+        with storage.open_file(storage.join(into, name + INDEX_SUFFIX), "wb") as stream:
             stream.write(json.dumps(index, indent=2).encode())
-        return [storage.join(place, each) for each in names]
+        return [storage.join(into, each) for each in names]
 
     def make_bridge(total: int) -> str:
         bridge = staging.subfolder(scratch, "bridge")

@@ -17,9 +17,9 @@ from ..sources import RECORD, Shape, WeightFile, as_array
 INDEX_SUFFIX = ".index"
 FILE_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _WILDCARDS = re.compile(r"[*?\[\\]")
-_PADDING = "_SESTET_PADDING"  # Starts the keys that give a bridge its number of data files.
-# TensorFlow wants all the tensors of a data file at once. Where those are copies, as from a
-# session or a GPU, this many bytes go into one.
+_PADDING = "_SESTET_PADDING"  # The prefix of dummy keys, which add data files to a bridge.
+# TensorFlow needs all the tensors of a data file in memory at once. Tensors from a session or a
+# GPU are copies, so then a data file gets at most this many bytes.
 COPIED_SHARD_SIZE = 1 << 26
 
 
@@ -46,9 +46,9 @@ class Checkpoint(WeightFile):
                     self.dtypes[key] = dtype if dtype.is_numpy_compatible else dtype.name
 
     def _pinned(self, prefix: str) -> str:
-        """A prefix without wildcards, under which the files stay as they are now.
+        """An alias for `prefix` that has no wildcards, and that a later save does not affect.
 
-        TensorFlow opens a checkpoint anew for each tensor, and takes its path for a pattern.
+        TensorFlow reopens a checkpoint for each tensor, and treats its path as a glob pattern.
         """
         folder, name = storage.split(prefix)
         can_link = storage.is_local(prefix) and os.path.isdir("/dev/fd")
@@ -70,7 +70,7 @@ class Checkpoint(WeightFile):
         return pinned
 
     def read(self, key: str) -> np.ndarray | tf.Tensor:
-        """The value under a key that is there."""
+        """The value of an existing key."""
         with self._reporting_damage():
             if self._is_bundle and tf.executing_eagerly():  # This saves a copy, and frees the GIL.
                 with tf.device("CPU:0"):
@@ -103,7 +103,7 @@ def write(
 ) -> str:
     """Writes a checkpoint whose data files have at most `limit` bytes, and returns its prefix."""
     folder, name = storage.split(target)
-    if not all(tensor.is_free for tensor in tensors.values()):
+    if not all(tensor.is_zero_copy for tensor in tensors.values()):
         limit = min(limit or COPIED_SHARD_SIZE, COPIED_SHARD_SIZE)
     shards = in_shards(tensors, limit)
     if RECORD in metadata:
