@@ -36,7 +36,7 @@ class CharacterModel(snt.AbstractModule):
 
     def __init__(self, alphabet_size: int, hidden_size: int, layers: int) -> None:
         super().__init__()
-        with self._enter_variable_scope():
+        with snt.scope_of(self):
             one_hot = functools.partial(tf.one_hot, depth=alphabet_size)
             lstms = [snt.LSTM(hidden_size) for _ in range(layers)]
             read_out = snt.Linear(alphabet_size)

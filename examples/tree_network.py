@@ -91,7 +91,7 @@ class TreeNetwork(snt.AbstractModule):
         super().__init__(name=name)
         self._size = size
         self._token_count = len(SIGNS) + modulus
-        with self._enter_variable_scope():
+        with snt.scope_of(self):
             self._compose = snt.nets.MLP([4 * size, size])
             self._normalize = snt.LayerNorm()
             self._read_out = snt.Linear(modulus)

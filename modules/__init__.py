@@ -139,6 +139,7 @@ from .util import (
     reopen_variable_scope,
     reuse_variables,
     root_variable_scope,
+    scope_of,
     variable_map_items,
     variables_by_path,
 )
@@ -334,6 +335,7 @@ __all__ = [
     "root_variable_scope",
     "save_weights",
     "scale_gradient",
+    "scope_of",
     "select",
     "set_state",
     "spectral_norm",

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import tensorflow as tf
 import wrapt
 
-from ._core import naming, variables
+from ._core import naming, selection, variables
 from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
 from ._core.private_tf import tf_functions, tf_graphs, tf_variables
@@ -34,6 +34,7 @@ __all__ = [
     "reopen_variable_scope",
     "reuse_variables",
     "root_variable_scope",
+    "scope_of",
     "variable_map_items",
     "variables_by_path",
 ]
@@ -43,6 +44,30 @@ Method = TypeVar("Method", bound=Callable[..., Any] | property)
 ScopeLike: TypeAlias = Any  # A variable scope, its name, or an object with a `variable_scope`.
 _OWN_NAMES = ("snt", "sonnet", "sestet")
 _scopes_of_slotted_objects: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def scope_of(module: ScopeOwner) -> contextlib.AbstractContextManager[VariableScope]:
+    """Enters a module's scope, so that the modules constructed in the block are its children.
+
+    Their variables are named after the module, and pass through its getters. The block does not
+    tie the module to a graph.
+
+    >>> class Pair(snt.AbstractModule):
+    ...     def __init__(self, name="pair"):
+    ...         super().__init__(name=name)
+    ...         with snt.scope_of(self):
+    ...             self.first, self.second = snt.Linear(4), snt.Linear(2)
+    ...     def _build(self, x):
+    ...         return self.second(tf.nn.relu(self.first(x)))
+    >>> Pair().second.scope_name
+    'pair/linear_1'
+    """
+    if not hasattr(type(module), "_enter_variable_scope"):
+        raise TypeError(
+            f"scope_of takes a Sestet module, but got {module!r}. Write `with snt.scope_of(self):` "
+            "in the constructor of a subclass of snt.AbstractModule."
+        )
+    return module._enter_variable_scope(check_same_graph=False)
 
 
 def reuse_variables(method: Method) -> Method:
@@ -246,19 +271,31 @@ def get_variable_scope_name(value: ScopeLike) -> str:
 
 
 @tf_functions.hidden_from_autograph
-def variables_by_path(module: ScopeOwner) -> dict[str, tf.Variable]:
+def variables_by_path(
+    module: ScopeOwner, select: selection.Selection | None = None
+) -> dict[str, tf.Variable]:
     """All of `module.variables`, under keys that are the same for every module constructed alike.
 
     A variable in the module's scope goes by its relative name. One of a child from elsewhere goes
     by the attribute that holds the child, or by the child's number if it is only called.
 
+    Args:
+        module: The module.
+        select: A regular expression to search for in the paths, a module class or
+            `snt.select(...)`. Only those variables are returned, and there has to be one.
+
     >>> net = snt.Sequential([snt.nets.MLP([2], use_bias=False), snt.Linear(1)])
     >>> _ = net(tf.ones([1, 3]))
     >>> list(snt.variables_by_path(net))
     ['layers/0/linear_0/w', 'layers/1/b', 'layers/1/w']
+    >>> list(snt.variables_by_path(net, select=snt.select(role="bias")))
+    ['layers/1/b']
     """
     _check_has_variables(module, "variables_by_path")
-    return variables.by_path(module) if module._module_scope else {}
+    if module._module_scope is None:
+        return {}
+    by_path = variables.by_path(module)
+    return by_path if select is None else selection.selected(module, select, by_path)
 
 
 def regularization_losses(module: ScopeOwner) -> list[tf.Tensor]:

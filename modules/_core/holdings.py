@@ -89,7 +89,7 @@ def held_by(
             value, tf.types.experimental.Callable
         ):
             yield Held(path, value, queue is indirect)
-        elif _is_record(value):
+        elif is_record(value):
             add_attributes(value, path + ".", indirect)
         elif in_functions:
             if isinstance(value, types.FunctionType):
@@ -97,7 +97,7 @@ def held_by(
             indirect.extend((path, part) for part in parts_of_function(value))
 
 
-def _is_record(value: object) -> bool:
+def is_record(value: object) -> bool:
     """Whether `value` only groups its fields. Any other object may lead to a whole program."""
     kind = type(value)
     is_users = not kind.__module__.startswith(__name__.partition(".")[0] + ".")

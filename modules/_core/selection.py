@@ -9,10 +9,13 @@ import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
+import tensorflow as tf
+
 from . import naming, roles, variables
 from .fingerprints import Comparable
 from .holdings import HasScope
 from .pickling import Picklable
+from .private_tf import tf_variables
 from .store import StoredVariable, Usage
 
 _names_of_classes: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.WeakKeyDictionary()
@@ -44,7 +47,7 @@ class Selector(Comparable, Picklable, kind="selector"):
         return {**vars(self), "relative_to": None}  # Each block of `use_getter` has its own.
 
     def shorten(self, name: str) -> str:
-        """The name that the pattern is held against."""
+        """The part of a full name that the pattern is matched against."""
         if callable(self.relative_to):
             return self.relative_to(name)
         return naming.relative(name, self.relative_to) or name
@@ -59,15 +62,15 @@ class Selector(Comparable, Picklable, kind="selector"):
             and bool(match(self.shorten(name)))
         )
 
-    def complaint(self, names: Iterable[str]) -> str:
-        """Says that it picks none of `names`, and what may have been meant."""
+    def complaint(self, names: Iterable[str], what: str = "variable") -> str:
+        """An error message: it picks none of `names`, and these are the nearest."""
         names = sorted(set(names))
         text = re.sub(r"\.[*+]|[\\^$]", "", self.pattern.pattern)
         further_in = [
             name for name in names if text and _with_whole_numbers(self.pattern).search(name)
         ]
         nearest = further_in[:5] or difflib.get_close_matches(text, names, n=5, cutoff=0)
-        complaint = f"{self!r} matches no variable; the nearest names are {nearest}."
+        complaint = f"{self!r} matches no {what}; the nearest names are {nearest}."
         if further_in and not (self.anywhere or self.roles or self.classes):
             return f"{complaint} A pattern has to match from the start: begin it with '.*'."
         return complaint
@@ -101,9 +104,10 @@ def select(
     role: str | Iterable[str] = (),
     module: type | Iterable[type] = (),
 ) -> Selector:
-    """Picks variables, as a key in a dict of getters or as the `select` of `save_weights`.
+    """Picks variables, by path, role or module class.
 
-    A variable has to meet all of the conditions that are given.
+    The result is a key for a dict of getters, or the `select` of `variables_by_path`,
+    `save_weights` or `collect_activations`. A variable has to meet all conditions that are given.
 
     Args:
         pattern: A regular expression, which may match anywhere in the variable's path. A match
@@ -137,6 +141,51 @@ def as_selector(given: object, anywhere: bool = False) -> Selector:
     return Selector(_compiled(given), anywhere=anywhere, whole_numbers=True)
 
 
+def from_argument(given: object, argument: str = "select") -> Selector:
+    """The selector for an argument of a public function. A bare pattern may match anywhere."""
+    if not isinstance(given, str | re.Pattern | type | Selector):
+        raise TypeError(
+            f"{argument} must be a regular expression, a module class or snt.select(...), but got "
+            f"{given!r}."
+        )
+    try:
+        return as_selector(given, anywhere=True)
+    except re.error as error:
+        raise ValueError(f"{argument}={given!r} is no regular expression: {error}.") from None
+
+
+def selected(
+    owner: HasScope, select: Selection, by_path: dict[str, tf.Variable]
+) -> dict[str, tf.Variable]:
+    """Those of a module's variables that `select` picks. It is an error if there are none.
+
+    The parts of a partitioned variable go together, by the path of the whole.
+    """
+    selector, usage = from_argument(select), owner._module_scope.usage
+    classes = _classes_by_variable(usage)
+    stored_by_part = {id(part): each for each in classes if each for part in each.parts}
+    chosen = {}
+    for path, variable in by_path.items():
+        stored, is_part = stored_by_part.get(id(variable)), tf_variables.partitioned_name(variable)
+        whole_path = re.sub(r"/part_\d+$", "", path) if is_part else path
+        if selector.picks(whole_path, role_of(variable, stored), classes[stored]):
+            chosen[path] = variable
+    if not chosen:
+        what = f"variable of {usage.scope_name}"
+        raise ValueError(f"select={selector.complaint(by_path, what)}")
+    return chosen
+
+
+def role_of(variable: tf.Variable, stored: StoredVariable | None) -> str:
+    """The role by which a variable that exists is selected: the declared one, or else a guess."""
+    if stored is not None and stored.role is not None:
+        return stored.role.kind
+    name = tf_variables.partitioned_name(variable) or naming.without_index(variable.name)
+    rank = variable.shape.rank
+    rank = rank - len(stored.layers) if rank and stored is not None else rank
+    return roles.guess(name, True, rank).kind
+
+
 def _compiled(pattern: object) -> re.Pattern[str]:
     if not isinstance(pattern, str | re.Pattern):
         raise TypeError(
@@ -152,7 +201,7 @@ def _class_name(cls: type) -> str:
 
 
 def class_names(cls: type) -> frozenset[str]:
-    """What a module of this class is selected by. A pickle can hold names of local classes too."""
+    """The names of a class and its bases. Unlike a local class, its name can be pickled."""
     if cls not in _names_of_classes:
         _names_of_classes[cls] = frozenset(map(_class_name, cls.__mro__))
     return _names_of_classes[cls]
@@ -170,7 +219,7 @@ def classes_around(root: Usage) -> dict[Usage, frozenset[str]]:
     return found
 
 
-def classes_by_variable(root: Usage) -> dict[StoredVariable | None, frozenset[str]]:
+def _classes_by_variable(root: Usage) -> dict[StoredVariable | None, frozenset[str]]:
     """The same for each variable that those modules use."""
     found: dict[StoredVariable | None, frozenset[str]] = {None: root.classes}
     for usage, around in classes_around(root).items():

@@ -1,6 +1,5 @@
 """Saving a module's weights by name."""
 
-import re
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -13,7 +12,6 @@ from .formats import safetensors
 from .keys import Getter, WholeVariable, session_for, whole_variables
 from .outgoing import Outgoing, Piece
 from .record import Record, SavedGetter
-from .sources import nearest
 
 
 def save_weights(
@@ -75,28 +73,9 @@ def save_weights(
 def _selected(
     everything: list[WholeVariable], select: selection.Selection, module: AbstractModule
 ) -> list[WholeVariable]:
-    if not isinstance(select, str | re.Pattern | type | selection.Selector):
-        raise TypeError(
-            "select must be a regular expression, a module class or snt.select(...), but got "
-            f"{select!r}."
-        )
-    try:
-        selector = selection.as_selector(select, anywhere=True)
-    except re.error as error:
-        raise ValueError(f"select={select!r} is no regular expression: {error}.") from None
-    classes = selection.classes_by_variable(module._initialized_scope().usage)
-    chosen = [
-        each
-        for each in everything
-        if selector.picks(each.path, each.role.kind, classes.get(each.stored, ()))
-    ]
-    if not chosen:
-        shapes = {each.path: each.shape for each in everything}
-        raise ValueError(
-            f"select={selector!r} matches no variable of {module.scope_name}; "
-            f"{nearest(selector.pattern.pattern, shapes)}."
-        )
-    return chosen
+    by_path = {each.path: each.parts[0] for each in everything}
+    chosen = selection.selected(module, select, by_path)
+    return [each for each in everything if each.path in chosen]
 
 
 def _could_be_names(everything: list[WholeVariable]) -> bool:

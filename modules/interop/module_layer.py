@@ -20,6 +20,7 @@ from ..base import AbstractModule, Module
 from ..custom_getters import mixed_precision
 from ..layers import keras_masks, keywords
 from ..transforms import dry_run
+from ..transforms.cached_tensors import DryTensors
 from ..transforms.specs import variable_specs
 from ..transforms.use_getter import BlockGetter, applying
 from . import older_weights, recipes, stateless
@@ -179,7 +180,8 @@ class ModuleLayer(keras.layers.Layer):
 
     def compute_output_spec(self, *args: Argument, **kwargs: Argument) -> Nest:
         """Traces the call. Going by `compute_output_shape`, Keras would lose the outputs' types."""
-        return keras.Operation.compute_output_spec(self, *args, **kwargs)
+        with DryTensors().removed():
+            return keras.Operation.compute_output_spec(self, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         """How to construct the layer again. It raises unless that would give the same module."""

@@ -76,14 +76,15 @@ class AddBias(WeightedModule, Transposable):
         """Returns `inputs + multiplier * b`. A multiplier of -1 takes the bias off again."""
         inputs = checks.as_tensor(inputs)
         shape = tf_ops.static_shape(inputs)
-        if shape is None or shape != self._input_shape or self._sizes is None:
-            self._sizes = self._bias_shape(self._checked_shape(inputs))
+        sizes = self._sizes
+        if shape is None or shape != self._input_shape or sizes is None:
+            sizes = self._bias_shape(self._checked_shape(inputs))
         elif self._output_shape is not None:  # A function may give another one by now.
             self._checked_shape(inputs)
-        b = self._weight("b", "bias", self._sizes, inputs.dtype.base_dtype, initializers.zeros)
+        b = self._weight("b", "bias", sizes, inputs.dtype.base_dtype, initializers.zeros)
         is_one = isinstance(multiplier, int) and multiplier == 1
         outputs = tf_ops.add(inputs, b if is_one else checks.as_tensor(b) * multiplier)
-        self._input_shape = shape
+        self._sizes, self._input_shape = sizes, shape
         return outputs
 
     def _checked_shape(self, inputs: tf.Tensor) -> StaticShape:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from .._core.hints import CustomGetter
 from ..base import AbstractModule, Transposable
-from . import checks
+from . import checks, last_call
 
 
 class BatchReshape(AbstractModule, Transposable):
@@ -50,7 +50,7 @@ class BatchReshape(AbstractModule, Transposable):
         sizes = [] if rank is None else inputs.shape.as_list()
         leading, trailing = sizes[:kept], sizes[kept:]
         if trailing == [None] and self._wanted_shape() == [-1]:  # It is flat already.
-            self._input_shape = [-1]
+            last_call.keep(self, "_input_shape", [-1])
             return inputs
         if len(leading) < kept or None in trailing:
             raise ValueError(
@@ -58,7 +58,7 @@ class BatchReshape(AbstractModule, Transposable):
                 f"those after them, but got shape {inputs.shape}. tf.ensure_shape declares sizes."
             )
         target = self._resolved_shape(trailing)
-        self._input_shape = trailing
+        last_call.keep(self, "_input_shape", trailing)
         if target == trailing:
             return inputs
         if None not in leading:
@@ -86,7 +86,7 @@ class BatchReshape(AbstractModule, Transposable):
     def input_shape(self) -> list[int]:
         """The shape of the last input, without the leading axes."""
         self._ensure_is_connected()
-        return self._input_shape
+        return last_call.read(self, "_input_shape")
 
     def transpose(self, name: str | None = None) -> "BatchReshape":
         """The module that reshapes this one's outputs back."""

@@ -9,15 +9,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core import context, selection
 from .._core.hints import Argument, Layer, Nest, Weight
 from .._core.private_tf import tf_graphs
 from .._core.request import Request
-from .._core.selection import Selector
+from .._core.selection import Selection, Selector
 from .._core.variables import stored_variables
 from .._getters.weight_getter import WeightGetter
 from ..base import AbstractModule
 from ..custom_getters.context import Context
 from ..custom_getters.spectral_getter import SpectralNorm
+from ..util import scope_of
 
 _DEFAULT_PATTERN = r"(^|/)w$"
 _CORE_MEMBERS = ("initial_state", "zero_state", "state_size", "output_size")
@@ -27,7 +29,7 @@ def wrap_with_spectral_norm(
     module_class: Callable[..., Layer],
     sn_kwargs: Mapping[str, Any] | None = None,
     pow_iter_collection: str | None = None,
-    pattern: str | None = None,
+    pattern: Selection | None = None,
 ) -> Callable[..., "SpectralNormWrapper"]:
     """A constructor like `module_class`, whose modules have their weights spectrally normalised.
 
@@ -37,7 +39,8 @@ def wrap_with_spectral_norm(
         pow_iter_collection: In graph mode, the collection that gets the updates of calls with
             `enable_power_iteration=False`.
         pattern: A regular expression that is searched in the full name of each variable to select
-            it. By default the variables called `w` are selected.
+            it. By default the variables called `w` are selected. A module class or
+            `snt.select(...)` picks among the matrices, by their paths from the wrapper.
 
     >>> critic = snt.wrap_with_spectral_norm(snt.Linear)(4)
     >>> weight = critic(tf.eye(3))  # The bias starts at zero.
@@ -48,6 +51,24 @@ def wrap_with_spectral_norm(
     if pattern is not None:
         options["pattern"] = pattern
     return functools.partial(SpectralNormWrapper, module_class, options, pow_iter_collection)
+
+
+def _selector(pattern: Selection, wrapper_name: str) -> Selector:
+    selector = selection.from_argument(pattern, "pattern")
+    if isinstance(pattern, str | re.Pattern):
+        return Selector(selector.pattern, anywhere=True)
+    wrapper_scope = re.compile(rf"^(.*?/)??{re.escape(wrapper_name)}(_\d+)?/")
+    return dataclasses.replace(selector, relative_to=functools.partial(re.sub, wrapper_scope, ""))
+
+
+def _picks(selector: Selector, request: Request) -> bool:
+    """A bare pattern picks any variable that it matches. Other selections pick only matrices."""
+    if not callable(selector.relative_to):
+        return selector.picks(request.name)
+    running = context.current().scope
+    classes = running.usage.classes if running else ()
+    role = request.role.kind
+    return role in ("kernel", "embedding") and selector.picks(request.name, role, classes)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -62,7 +83,7 @@ class _Selected(WeightGetter, kind="selected spectral_norm"):
         return False
 
     def _answer(self, request: Request) -> Weight:
-        if request.is_companion or not self.selector.picks(request.name):
+        if request.is_companion or not _picks(self.selector, request):
             return request.pass_on()
         self.picked.add(request.name)
         norm = self.norm
@@ -101,9 +122,10 @@ class SpectralNormWrapper(AbstractModule):
                 f"snt.wrap_with_spectral_norm({type(module).__name__})(its arguments)."
             )
         options = dict(sn_kwargs or {})
-        self._selector = Selector(
-            re.compile(options.pop("pattern", _DEFAULT_PATTERN)), anywhere=True
-        )
+        if "name" in kwargs and kwargs["name"] is None:
+            del kwargs["name"]
+        name = f"{kwargs.get('name', 'sn')}_wrapper"
+        self._selector = _selector(options.pop("pattern", _DEFAULT_PATTERN), name)
         self._picked: set[str] = set()
         if unknown := sorted(options.keys() - {"num_iters", "eps", "start_iters"}):
             raise TypeError(
@@ -117,12 +139,9 @@ class SpectralNormWrapper(AbstractModule):
         self._iterating = Context(selected(True), default_getter=selected(None))
         deferring = selected(pow_iter_collection is not None, pow_iter_collection)
         self._not_iterating = Context(deferring, default_getter=self._iterating)
-        if "name" in kwargs and kwargs["name"] is None:
-            del kwargs["name"]
-        name = f"{kwargs.get('name', 'sn')}_wrapper"
         super().__init__(custom_getter=self._not_iterating, name=name)
         self.pow_iter_collection = pow_iter_collection
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._module = module(*args, **kwargs)
 
     def _build(
@@ -148,7 +167,7 @@ class SpectralNormWrapper(AbstractModule):
             found = [each.name for each in stored_variables(self._initialized_scope().usage)]
             raise ValueError(
                 f"{self.scope_name} has nothing to normalise: no variable in its scope matches "
-                f"{self._selector.pattern.pattern!r}. The module uses {found}. Select weights "
+                f"{self._selector!r}. The module uses {found}. Select weights "
                 "with snt.wrap_with_spectral_norm(..., pattern=REGEX)."
             )
         return outputs

@@ -5,7 +5,7 @@ The running outermost call keeps each weight that it has read, so a tied weight 
 in both of its uses. A session's graph keeps the tensor of the last call that was added to it.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +16,7 @@ from .._core.lazy import LazyWeight
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_graphs, tf_variables
 from ..base import AbstractModule
+from ..transforms.cached_tensors import DRY_RUN
 
 
 def remember(module: AbstractModule, key: str, weight: Weight) -> None:
@@ -23,7 +24,7 @@ def remember(module: AbstractModule, key: str, weight: Weight) -> None:
     call, entry, graph = context.current(), _entry(module, key), module._graph
     if call.scope is not None:
         call.weights[entry] = weight, call.rules
-    if graph is not None and not call.rules.policy.is_rerun:
+    if graph is not None and not (call.rules.policy.is_rerun or context.is_switched_on(DRY_RUN)):
         tf_graphs.notes(graph)[remember, entry] = weight if _place(weight).graph is graph else None
 
 
@@ -111,7 +112,8 @@ class WeightAttribute:
 
     def assigned(self, module: AbstractModule, key: str) -> Weight | None:
         """What a subclass has assigned for the weight called `key`, if anything."""
-        in_traces = (tf_graphs.notes(x).get((self, module._module_scope)) for x in _open_traces())
+        entry = self, module._module_scope
+        in_traces = (tf_graphs.notes(graph).get(entry) for graph in tf_graphs.open_traces())
         value = next((x for x in in_traces if x is not None), module.__dict__.get(self.name))
         return self._part(value, key)
 
@@ -123,14 +125,6 @@ class WeightAttribute:
 
     def _part(self, value: Any, key: str) -> Any:
         return value if value is None or len(self._keys) == 1 else value[self._keys.index(key)]
-
-
-def _open_traces() -> Iterator[tf.Graph]:
-    """The graphs of the functions, loops and branches that are being traced, innermost first."""
-    graph = tf_graphs.default_graph() if tf.inside_function() else None
-    while graph is not None and graph.building_function:
-        yield graph
-        graph = graph.outer_graph
 
 
 def _is_computed(weight: object) -> bool:

@@ -11,6 +11,7 @@ from .._core.private_tf import tf_ops
 from ..base import Transposable
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey, WeightedModule
+from ..util import scope_of
 
 
 class MLP(WeightedModule, Transposable):
@@ -65,7 +66,7 @@ class MLP(WeightedModule, Transposable):
         self._activate_final = activate_final
         self._use_bias = use_bias
         self._use_dropout = use_dropout
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             linear = self._variant_of(Linear)
             self._layers = [
                 linear(size, use_bias, name=f"linear_{index}", **self._weight_options())

@@ -10,6 +10,7 @@ from .._core import seeds
 from .._core.hints import Argument, CustomGetter, Size, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
+from ..util import scope_of
 from . import arguments
 from .arguments import State
 from .core import RNNCore
@@ -82,7 +83,7 @@ class ACTCore(CoreWrapper):
         self._threshold = threshold
         self._get_state_for_halting = get_state_for_halting
         self._max_steps = max(max_steps, 0)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._halting_linear = Linear(1, name="halting_linear")
             self._output_linear = Linear(output_size, name="act_output_linear")
 

@@ -10,6 +10,7 @@ from .._core.hints import CustomGetter, Flag, Nest, Size, TensorLike, Weight
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
 from ..layers.weighted import ByKey
+from ..util import scope_of
 from . import arguments
 from .arguments import State
 from .core import RNNCore, learned_state
@@ -26,7 +27,7 @@ class IndexedStatsBatchNorm(base.AbstractModule):
 
     def __init__(self, max_unique_stats: int, name: str | None = None) -> None:
         super().__init__(name=name)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             norm = self._variant_of(BatchNorm)
             self._norms = [norm(offset=False, scale=False) for _ in range(max_unique_stats)]
 

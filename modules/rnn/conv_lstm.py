@@ -11,6 +11,7 @@ from .._core.private_tf import tf_ops
 from ..layers import conv
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
+from ..util import scope_of
 from . import arguments
 from .arguments import State
 from .core import RNNCore
@@ -82,7 +83,7 @@ class ConvLSTM(WeightedModule, RNNCore):
                 name="conv",
             )
 
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._input_conv = convolution(use_bias)
             self._hidden_conv = convolution(use_bias and legacy_bias_behaviour)
             if use_layer_norm:

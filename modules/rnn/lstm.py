@@ -9,6 +9,7 @@ from .._core.private_tf.tf_ops import add, matmul, multiply
 from ..initializers import fan_in_normal
 from ..layers.normalization import LayerNorm
 from ..layers.weighted import ByKey, WeightedModule
+from ..util import scope_of
 from . import arguments, cell_math, recurrence, whole_sequence
 from .arguments import State
 from .core import RNNCore
@@ -202,7 +203,7 @@ class LSTM(DenseLSTM):
             self._output_width = arguments.count(self, "projection_size", projection_size, 1)
         self._use_layer_norm = use_layer_norm
         if use_layer_norm:
-            with self._enter_variable_scope(check_same_graph=False):
+            with scope_of(self):
                 self._layer_norm = self._variant_of(LayerNorm)()
 
     @classmethod

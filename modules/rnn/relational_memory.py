@@ -12,10 +12,11 @@ from .._core import selection, variables
 from .._core.hints import CustomGetter, DTypeLike, Nest, Size, TensorLike
 from .._core.store import StoredVariable
 from ..initializers import PartitionInfo
-from ..layers import keras_masks
+from ..layers import keras_masks, last_call
 from ..layers.linear import Linear
 from ..layers.normalization import LayerNorm
 from ..layers.trainable_variable import TrainableVariable
+from ..util import scope_of
 from . import arguments
 from .core import RNNCore, learned_state
 from .initial_state import tile_batch
@@ -26,7 +27,7 @@ class RowMLP(base.AbstractModule):
 
     def __init__(self, size: int, num_layers: int) -> None:
         super().__init__(name="mlp")
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._layers = [Linear(size, name=f"linear_{index}") for index in range(num_layers)]
 
     def _build(self, rows: tf.Tensor) -> tf.Tensor:
@@ -117,7 +118,7 @@ class RelationalMemory(RNNCore):
         depth = arguments.count(self, "attention_mlp_layers", attention_mlp_layers, 1)
 
         # The layers are numbered as they are made, and checkpoints depend on the numbers.
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._input_linear = Linear(self._mem_size)
             head_total = 2 * self._key_size + self._head_size
             self._head_linears = [Linear(self._num_heads * head_total) for _ in blocks]
@@ -210,14 +211,15 @@ class RelationalMemory(RNNCore):
             tf.sigmoid(forget_gate + self._forget_bias),
         ]
         # A symbolic tensor lives as long as its graph, which the core must not keep alive.
-        self._last_gates = gates if tf.executing_eagerly() else list(map(weakref.ref, gates))
+        kept = gates if tf.executing_eagerly() else list(map(weakref.ref, gates))
+        last_call.keep(self, "_last_gates", kept)
         return gates
 
     def _last_gate(self, index: int) -> tf.Tensor | None:
         self._ensure_is_connected()
         if self._gate_style is None:
             raise AttributeError(f"{self.scope_name} has no gates, because gate_style is None.")
-        gate = self._last_gates[index]
+        gate = last_call.read(self, "_last_gates")[index]
         return gate() if isinstance(gate, weakref.ref) else gate
 
     @property

@@ -8,6 +8,7 @@ from .. import errors
 from .._core.hints import CustomGetter, TensorLike
 from ..layers.linear import Linear
 from ..layers.weighted import ByKey
+from ..util import scope_of
 from . import arguments
 from .hidden_state import HiddenStateCore
 
@@ -52,7 +53,7 @@ class VanillaRNN(HiddenStateCore):
                 "Pass tf.identity for none."
             )
         self._activation = activation
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._in_to_hidden, self._hidden_to_hidden = (
                 self._variant_of(Linear)(
                     self._hidden_size,

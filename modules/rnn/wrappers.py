@@ -8,6 +8,7 @@ import tensorflow as tf
 from .._core.hints import Argument, CustomGetter, Layer, Nest, ShapeLike, TensorLike
 from ..layers import keywords
 from ..layers.wrapper import Wrapper
+from ..util import scope_of
 from . import keras_cell
 from .arguments import State
 from .core import RNNCore, state_name
@@ -205,7 +206,7 @@ class RNNCellWrapper(RNNCore):
 
     def __init__(self, cell_ctor: Callable[..., Any], *args: Argument, **kwargs: Argument) -> None:
         super().__init__(name=kwargs.get("name"))
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._cell = cell_ctor(*args, **kwargs)
 
     def _build(self, inputs: Nest, prev_state: State, **kwargs: Argument) -> tuple[Nest, State]:

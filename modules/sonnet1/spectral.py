@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._core.hints import Argument, Layer, Nest, TensorLike
+from .._core.selection import Selection
 from ..custom_getters import spectral
 from ..layers import spectral_norm as wrappers
 from .base import AbstractModule
@@ -50,7 +51,7 @@ def wrap_with_spectral_norm(
     module_class: Callable[..., Layer],
     sn_kwargs: Mapping[str, Any] | None = None,
     pow_iter_collection: str | None = None,
-    pattern: str | None = None,
+    pattern: Selection | None = None,
 ) -> Callable[..., SpectralNormWrapper]:
     """See `sestet.wrap_with_spectral_norm`."""
     options = {**(sn_kwargs or {}), **({} if pattern is None else {"pattern": pattern})}

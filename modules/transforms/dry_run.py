@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from .._core.private_tf import tf_functions, tf_graphs
 from .._core.rules import Policy
 from .._core.store import StoredVariable
 from ..base import AbstractModule
+from .cached_tensors import DryTensors
 
 Arguments = tuple[tuple[Argument, ...], dict[str, Argument]]
 Watcher = TypeVar("Watcher", bound="DryRun")
@@ -38,7 +39,7 @@ def build(module: AbstractModule, /, *inputs: Argument, **kwargs: Argument) -> N
 
 
 class DryRun(Policy):
-    """Watches a call whose results nobody will use, so as to take them out of the modules again.
+    """Watches a call whose results nobody will use, so that its records can be removed again.
 
     Attributes:
         subgraphs: The calls that have returned.
@@ -49,7 +50,7 @@ class DryRun(Policy):
         super().__init__(context.current().rules.policy)
         self.subgraphs: list[ConnectedSubGraph] = []
         self.on_read: Callable[[tf.Variable], object] = id
-        self._attributes: dict[int, tuple[AbstractModule, dict[str, Any], set[str]]] = {}
+        self._modules: dict[int, tuple[AbstractModule, bool, set[str]]] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -64,9 +65,9 @@ class DryRun(Policy):
     def entering(self, module: object) -> None:
         """Notes how the module was before the call."""
         super().entering(module)
-        if isinstance(module, AbstractModule) and id(module) not in self._attributes:
+        if isinstance(module, AbstractModule) and id(module) not in self._modules:
             finished = set(module._initialized_scope().finished)
-            self._attributes[id(module)] = module, dict(vars(module)), finished
+            self._modules[id(module)] = module, module._is_connected, finished
 
     def read(self, stored: StoredVariable) -> Weight:
         """The same as in a real call."""
@@ -77,7 +78,7 @@ class DryRun(Policy):
     def forget_unset_variables(self) -> list[str]:
         """After a failed trace, undoes the first calls whose variables never got a value."""
         unset = []
-        for module, _, _ in self._attributes.values() if tf.executing_eagerly() else ():
+        for module, _, _ in self._modules.values() if tf.executing_eagerly() else ():
             usage = module._initialized_scope().usage
             for name, stored in list(usage.variables.items()):
                 if name == stored.name and not all(part.is_initialized() for part in stored.parts):
@@ -85,21 +86,17 @@ class DryRun(Policy):
                     del usage.variables[name]
                     if usage.store.variables.get(stored.name) is stored:
                         usage.store.remove(stored)
-        for module, before, finished in self._attributes.values() if unset else ():
+        for module, was_connected, finished in self._modules.values() if unset else ():
             module._initialized_scope().finished = finished
-            module._is_connected = before.get("_is_connected", False)
+            module._is_connected = was_connected
         return unset
 
     def forget_trace(self, graph: tf.Graph | None) -> None:
-        """Takes the trace's tensors, which nobody could use, out of the modules again."""
+        """Removes the dry run's calls from the graph's record of connected subgraphs."""
         traced = {id(subgraph) for subgraph in self.subgraphs}
         for info in graph.get_collection(SONNET_COLLECTION_NAME) if graph else ():
             subgraphs = info.connected_subgraphs
             subgraphs[:] = [each for each in subgraphs if id(each) not in traced]
-        for module, before, finished in self._attributes.values():
-            now = module.__dict__
-            if finished:
-                now.update({k: before[k] for k in before if tf.is_symbolic_tensor(now.get(k))})
 
 
 def check_is_module(caller: str, module: object) -> None:
@@ -137,12 +134,13 @@ def trace(call: Callable[..., Nest], arguments: Arguments, in_function: bool = T
     """Calls `call` with a placeholder for each tensor, array and spec among the arguments."""
     leaves = tf.nest.flatten(arguments)
     specs = {index: spec for index, leaf in enumerate(leaves) if (spec := _spec(leaf)) is not None}
+    dry_tensors = DryTensors(in_function)
 
     @tf_functions.hidden_from_autograph
     def dry_call(tensors: dict[int, tf.Tensor]) -> None:
         filled = [tensors.get(index, leaf) for index, leaf in enumerate(leaves)]
         args, kwargs = tf.nest.pack_sequence_as(arguments, filled)
-        with _answering_getters():
+        with dry_tensors.removed(), _answering_getters():
             call(*args, **kwargs)
 
     if in_function:
@@ -153,7 +151,7 @@ def trace(call: Callable[..., Nest], arguments: Arguments, in_function: bool = T
 
 
 def _answering_getters() -> contextlib.AbstractContextManager[None]:
-    """Nobody uses a dry run's outputs, so a getter with dropout need not ask whether it trains."""
+    """Says that the call trains, unless that is stated: a getter with dropout has to be told."""
     return training.stated(True if training.is_training() is None else None)
 
 

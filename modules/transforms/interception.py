@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, naming, variables
+from .._core import context, naming, selection, variables
 from .._core.hints import Argument, Layer, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
 from .._core.rules import Interceptor
@@ -69,7 +68,9 @@ class _Interceptor:
 
 @contextlib.contextmanager
 def collect_activations(
-    module: AbstractModule, select: str | None = None, tape: tf.GradientTape | None = None
+    module: AbstractModule,
+    select: selection.Selection | None = None,
+    tape: tf.GradientTape | None = None,
 ) -> Iterator[dict[str, Nest]]:
     """Gives a dict, which has the outputs of the modules within `module` when the block ends.
 
@@ -78,7 +79,9 @@ def collect_activations(
 
     Args:
         module: The module whose calls in the block are looked into.
-        select: A regular expression. Only the paths that it finds a match in are kept.
+        select: Which modules' outputs to keep: a regular expression to search for in their paths,
+            their class, or `snt.select(...)`. A class picks its instances, without their children,
+            and a role picks the modules that have such a variable of their own.
         tape: A tape that is to watch the outputs, so that they have gradients even where nothing
             before them is trainable.
 
@@ -89,13 +92,14 @@ def collect_activations(
     {'linear_0': [2, 3], 'linear_1': [2, 1]}
     """
     check_is_module("collect_activations", module)
-    pattern, collector = re.compile(select or ""), _Collector(module, tape)
+    selector = selection.from_argument("" if select is None else select)
+    collector = _Collector(module, tape)
     activations: dict[str, Nest] = {}
     with _in_force(_Interceptor(collector.see, keeps_activations=True)):
         yield activations
     paths, counts = _paths(module, [each[0] for each in collector.calls]), dict[str, int]()
-    for path, (_, outputs, is_in_reach) in zip(paths, collector.calls, strict=True):
-        if not pattern.search(path):
+    for path, (child, outputs, is_in_reach) in zip(paths, collector.calls, strict=True):
+        if not _picks(selector, path, child):
             continue
         if not is_in_reach:
             raise errors.NotSupportedError(
@@ -107,10 +111,16 @@ def collect_activations(
         activations[f"{path}:{count}" if count else path] = outputs
     if not activations and (select is not None or not collector.was_called):
         raise ValueError(
-            f"{module.scope_name}: select={select!r} matches none of {sorted(set(paths))[:20]}."
+            f"select={selector.complaint(paths, f'module called in {module.scope_name}')}"
             if collector.was_called
             else f"{module.scope_name} was not called inside collect_activations."
         )
+
+
+def _picks(selector: selection.Selector, path: str, module: AbstractModule) -> bool:
+    own = list(module._initialized_scope().usage.variables.values()) if selector.roles else []
+    roles = {selection.role_of(each.parts[0], each) for each in own} or {""}
+    return any(selector.picks(path, role, selection.class_names(type(module))) for role in roles)
 
 
 class _Collector:
@@ -140,7 +150,7 @@ class _Collector:
 
 
 def _paths(root: AbstractModule, modules: list[AbstractModule]) -> list[str]:
-    """The path from `root` to each module: that to the nearest scope around it, and on by name."""
+    """The path from `root` to each module: the path to an enclosing scope, then scope names."""
     ways = variables.ways_to_children(root)
 
     @functools.cache

@@ -10,6 +10,7 @@ from .._core.hints import Argument, CustomGetter, Layer, Nest
 from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
 from .._core.store import StoredVariable
 from ..base import AbstractModule, Module
+from ..util import scope_of
 from . import remat as recomputation
 from .slicing import OneLayer
 
@@ -58,7 +59,7 @@ class LayerStack(AbstractModule):
         super().__init__(name=name, custom_getter=custom_getter)
         self._initialized_scope().usage.keep_module()
         self._num_layers, self._remat = int(num_layers), remat
-        with self._enter_variable_scope(check_same_graph=False), self._one_layer(0, {}).running():
+        with scope_of(self), self._one_layer(0, {}).running():
             self._layer = self._checked_layer(make_layer())
 
     def _checked_layer(self, layer: Layer) -> Layer:

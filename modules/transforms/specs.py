@@ -73,6 +73,7 @@ class _ShapesOnly(Policy):
         return virtual.get_variable(name, request, self.make)
 
     def entering(self, module: object) -> None:
+        super().entering(module)
         self._kept.keep(module)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,8 @@ class Undo:
                 pending += self._contents[-1][1]
             elif isinstance(value, tuple):
                 pending += value
+            elif isinstance(value, threading.local):
+                pending.append(vars(value))
             elif _is_part_of_a_model(value):
                 pending.append(vars(value))
                 awaiting.append(value)

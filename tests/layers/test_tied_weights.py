@@ -160,8 +160,13 @@ def test_each_call_replaces_what_a_subclass_assigned():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: snt.Linear(2, custom_getter=double), lambda: Assigning(2), Rescaling],
-    ids=["getter", "assigning", "rescaling"],
+    [
+        lambda: snt.Linear(2, custom_getter=double),
+        lambda: snt.Linear(2, custom_getter=snt.custom_getters.weight_norm()),
+        lambda: Assigning(2),
+        Rescaling,
+    ],
+    ids=["getter", "weight_norm", "assigning", "rescaling"],
 )
 def test_a_layer_keeps_no_trace_alive(make):
     layer = make()

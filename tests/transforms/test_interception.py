@@ -127,7 +127,7 @@ def test_selecting_activations_and_what_cannot_be_collected():
     assert list(tf.function(collect)("first")) == ["first"]
     with pytest.raises(snt.NotSupportedError, match="'mapped' lie in a loop"):
         tf.function(collect)(None)
-    with pytest.raises(ValueError, match=r"matches none of \['first', 'mapped'\]"):
+    with pytest.raises(ValueError, match=r"the nearest names are \['first', 'mapped'\]"):
         collect("frist")
     with pytest.raises(ValueError, match="was not called"):
         collect(None, abs)

@@ -80,6 +80,14 @@ def graphs_of_function() -> list[tf.Graph]:
     return graphs
 
 
+def open_traces() -> Iterator[tf.Graph]:
+    """The graphs of the functions, loops and branches that are being traced, innermost first."""
+    graph = default_graph() if tf.inside_function() else None
+    while graph is not None and graph.building_function:
+        yield graph
+        graph = graph.outer_graph
+
+
 def is_under_control_flow() -> bool:
     """Whether a loop or branch is being traced, here or in a function that calls this one."""
     graph = default_graph()

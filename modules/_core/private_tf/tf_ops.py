@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import ops, tensor_util
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
 
@@ -57,6 +57,15 @@ def _are_plain_in_graph(x: tf.Tensor, y: Weight | float) -> bool:
 def static_shape(tensor: tf.Tensor) -> Any:
     """A tensor's shape as a tuple, or None if its rank is unknown; quicker than `tensor.shape`."""
     return tensor._shape_tuple()
+
+
+def constant_value(tensor: tf.Tensor) -> Any:
+    """A tensor's value as an array, or None if it depends on an input, a variable or a draw.
+
+    `tf.get_static_value` alone knows only a few kinds of op.
+    """
+    value = tf.get_static_value(tensor)
+    return tensor_util.try_evaluate_constant(tensor) if value is None else value
 
 
 def matmul(x: tf.Tensor, w: Weight) -> tf.Tensor:

@@ -11,7 +11,7 @@ from ... import errors, initializers
 from ..._core.hints import DTypeLike, Initializer, StaticShape, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import Role
-from .. import checks, keras_masks
+from .. import checks, keras_masks, last_call
 from ..tied_weights import WeightAttribute
 from ..weighted import WeightedModule
 from . import arguments
@@ -100,7 +100,7 @@ class Convolution(WeightedModule):
                 outputs = tf.cast(tf.cast(outputs, tf.float32) + tf.cast(b, tf.float32), dtype)
         if self._channel_index == 1:
             outputs = tf.transpose(outputs, [0, last, *range(1, last)])
-        self._input_shape = shape
+        last_call.keep(self, "_input_shape", shape)
         return outputs
 
     def _without_masked_steps(self, inputs: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
@@ -198,9 +198,9 @@ class Convolution(WeightedModule):
 
     @property
     def input_shape(self) -> tuple[Any, ...]:
-        """The shape of the last input."""
+        """The shape of the last input. A thread that has called the module gets its own."""
         self._ensure_is_connected()
-        return self._input_shape
+        return last_call.read(self, "_input_shape")
 
     @property
     def kernel_shape(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from ... import errors
 from ..._core import noise, runtime_checks
 from ..._core.flags import as_flag
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
+from ...util import scope_of
 from .. import checks, keras_masks
 from ..linear import Linear
 from ..normalization.statistics import cast, statistics_dtype
@@ -90,7 +91,7 @@ class MultiHeadAttention(WeightedModule):
         self._widths = [self._heads * size, self._key_heads * size, self._key_heads * size]
         widths = dict(zip(["query", "key", "value"], self._widths, strict=True))
         options = {"use_bias": use_bias, **self._weight_options()}
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             widths = {"query_key_value": sum(self._widths)} if fused else widths
             self._inputs = [Linear(width, name=key, **options) for key, width in widths.items()]
             width = self._size_of_input if output_size is None else output_size

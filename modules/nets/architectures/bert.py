@@ -10,6 +10,7 @@ from ...layers import checks
 from ...layers.dropout import Dropout
 from ...layers.multi_head import MultiHeadAttention
 from ...layers.normalization import LayerNorm
+from ...util import scope_of
 from . import tokens
 from .tokens import Activation, dense
 
@@ -57,7 +58,7 @@ class BERT(AbstractModule):
             "key_size": tokens.head_size(hidden_size, num_heads, self),
             "dropout_rate": attention_dropout_rate,
         }
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._tokens = tokens.table(vocab_size, hidden_size, dtype, "tokens")
             self._positions = tokens.table(max_positions, hidden_size, dtype, "positions")
             self._types = tokens.table(num_token_types, hidden_size, dtype, "token_types")
@@ -116,7 +117,7 @@ class Block(AbstractModule):
         **attention: Argument,
     ) -> None:
         super().__init__(name=name)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self.attention = MultiHeadAttention(name="attention", **attention)
             self.attention_norm = LayerNorm(-1, eps=eps, name="attention_norm")
             self.up, self.down = dense(mlp_size, "mlp_up"), dense(size, "mlp_down")

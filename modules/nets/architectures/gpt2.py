@@ -10,6 +10,7 @@ from ...layers import checks
 from ...layers.dropout import Dropout
 from ...layers.multi_head import AttentionCache, MultiHeadAttention
 from ...layers.normalization import LayerNorm
+from ...util import scope_of
 from . import tokens
 from .activations import tanh_gelu
 from .tokens import Activation, Cache, dense
@@ -71,7 +72,7 @@ class GPT2(AbstractModule):
             "key_size": key_size,
             "dropout_rate": attention_dropout_rate,
         }
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._tokens = tokens.table(vocab_size, hidden_size, dtype, "tokens")
             self._positions = tokens.table(max_positions, hidden_size, dtype, "positions")
             self._dropout = Dropout(embedding_dropout_rate)
@@ -139,7 +140,7 @@ class Block(AbstractModule):
         **attention: Argument,
     ) -> None:
         super().__init__(name=name)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self.attention_norm = LayerNorm(-1, eps=eps, name="attention_norm")
             self.attention = MultiHeadAttention(
                 causal=True, fused=True, name="attention", **attention

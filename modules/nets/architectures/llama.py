@@ -10,6 +10,7 @@ from ...layers import checks
 from ...layers.multi_head import AttentionCache, MultiHeadAttention
 from ...layers.multi_head.rotary import Rotary
 from ...layers.normalization import RMSNorm
+from ...util import scope_of
 from . import tokens
 from .activations import silu
 from .tokens import Activation, Cache, dense
@@ -69,7 +70,7 @@ class Llama(AbstractModule):
             "use_bias": attention_bias,
             "dropout_rate": attention_dropout_rate,
         }
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._tokens = tokens.table(vocab_size, hidden_size, dtype, "tokens")
             self._blocks = [
                 Block(*sizes, activation, eps, mlp_bias, f"block_{i}", **attention)
@@ -123,7 +124,7 @@ class Block(AbstractModule):
         **attention: Argument,
     ) -> None:
         super().__init__(name=name)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self.attention_norm = RMSNorm(eps=eps, name="attention_norm")
             self.attention = MultiHeadAttention(causal=True, name="attention", **attention)
             self.mlp_norm = RMSNorm(eps=eps, name="mlp_norm")

@@ -12,6 +12,7 @@ from ...layers.linear import Linear
 from ...layers.normalization import BatchNormV2
 from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.pooling import MaxPool
+from ...util import scope_of
 
 _Step = tuple[int, int, int]  # The channels, kernel size and stride of a convolution.
 
@@ -59,7 +60,7 @@ class ResNet(AbstractModule):
                 f"{list(depths)} and {list(channels)}."
             )
         self._dtype, self._blocks, before = tf.as_dtype(dtype), [], stem_channels
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._stem = ConvNorm((stem_channels, 7, 2), cross_replica, "stem")
             self._pool = MaxPool(3, stride=2, padding=1)
             for stage, (depth, width) in enumerate(zip(depths, channels, strict=True)):
@@ -99,7 +100,7 @@ class Block(AbstractModule):
         self, steps: list[_Step], shortcut: _Step | None, cross_replica: bool, name: str
     ) -> None:
         super().__init__(name=name)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self.layers = [ConvNorm(x, cross_replica, f"layer_{i}") for i, x in enumerate(steps)]
             self.shortcut = ConvNorm(shortcut, cross_replica, "shortcut") if shortcut else None
 
@@ -116,7 +117,7 @@ class ConvNorm(AbstractModule):
     def __init__(self, step: _Step, cross_replica: bool, name: str) -> None:
         super().__init__(name=name)
         channels, size, stride = step
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self.conv = Conv2D(
                 channels, size, stride, padding=size // 2, use_bias=False, name="conv"
             )

@@ -15,6 +15,7 @@ from ...layers.linear import Linear
 from ...layers.normalization import BatchNorm
 from ...layers.reshape import BatchFlatten
 from ...layers.weighted import ByKey, WeightedModule
+from ...util import scope_of
 
 _POOL_SIZE = 3
 
@@ -100,7 +101,7 @@ class AlexNet(WeightedModule):
         normalized = (len(stages) + (2 if bn_on_fc_layers else 0)) if use_batch_norm else 0
         conv, linear = self._variant_of(Conv2D), self._variant_of(Linear)
         norm = self._variant_of(BatchNorm)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._conv_modules = [
                 conv(s.channels, s.kernel, s.stride, padding=VALID, name=f"conv_{i}", **options)
                 for i, s in enumerate(stages)

@@ -16,6 +16,7 @@ from ...layers.conv.padding import Padding
 from ...layers.conv.transposed import OutputShape
 from ...layers.normalization import BatchNorm
 from ...layers.weighted import ByKey, WeightedModule
+from ...util import scope_of
 from . import normalizers
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
@@ -143,7 +144,7 @@ class ConvNet2D(WeightedModule, Transposable):
         self._normalize_final = activate_final if normalize_final is None else normalize_final
         self._normalizers_take: dict[str, bool] = {}
 
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._layers = tuple(map(self._make_layer, range(count)))
             self._normalizers = tuple(
                 construct(name=f"batch_norm_{index}", **options)

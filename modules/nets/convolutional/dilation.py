@@ -15,6 +15,7 @@ from ...layers.conv import Conv2D
 from ...layers.conv.arguments import one_of
 from ...layers.sequential import Sequential
 from ...layers.weighted import ByKey, WeightedModule
+from ...util import scope_of
 
 _RATES = (1, 1, 2, 4, 8, 16, 1, 1)
 _WIDTHS = {"basic": (1,) * 8, "large": (2, 2, 4, 8, 16, 32, 32, 1)}  # In channels for each class.
@@ -137,7 +138,7 @@ class Dilation(WeightedModule):
         noisy = noisy_identity_kernel_initializer(classes)
         default = identity_kernel_initializer if model_size == self.BASIC else noisy
         self._conv_modules = []
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             for number, (width, rate) in enumerate(zip(widths, _RATES, strict=True), start=1):
                 conv = Conv2D(
                     width * classes,

@@ -11,6 +11,7 @@ from ...base import AbstractModule
 from ...layers import checks
 from ...layers.linear import Linear
 from ...layers.structure import BatchApply
+from ...util import scope_of
 from .blocks import variance_scaling
 from .positions import Encodings, rel_shift
 from .state import AttentionState, LayerState, memories, size
@@ -59,7 +60,7 @@ class MultiheadAttention(AbstractModule):
         self._positional_encodings = positional_encodings
         self._use_relative_positions = use_relative_positions
         self._initializer = variance_scaling(init_std)
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._output = BatchApply(Linear(value_size * num_heads))
 
     def multihead_linear(

@@ -18,6 +18,7 @@ from ...layers import checks, keywords, unused
 from ...layers.normalization import LayerNorm
 from ...layers.structure import BatchApply
 from ...layers.wrapper import Wrapper
+from ...util import scope_of
 from ..mlp import MLP
 
 _TRUNCATED_STDDEV = 0.87962566103423978  # Of a unit normal, cut off at two deviations.
@@ -93,7 +94,7 @@ class ResidualDropoutWrapper(Wrapper):
         check_layer_norm(self, layer_norm)
         self._layer = layer
         self._dropout_rate = dropout_rate
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             norm = self._variant_of(LayerNorm)
             self._input_norm, self._output_norm = (
                 BatchApply(norm()) if layer_norm in (place, "both") else None

@@ -10,7 +10,8 @@ import tensorflow as tf
 from ... import errors
 from ..._core.hints import Argument, CustomGetter, Flag, Layer
 from ..._core.private_tf import tf_graphs
-from ...layers import checks, keywords, unused
+from ...layers import checks, keywords, last_call, unused
+from ...util import scope_of
 from .compressors import ConvCompressor, PoolCompressor
 from .state import AttentionState, CompressedMemoryState, push, size
 from .xl import ChunkedCore
@@ -75,7 +76,7 @@ class CompressiveTransformer(ChunkedCore):
         self._check_compression_config(compression_config or {}, sizes)
         self._export_stats = export_stats
         self._latest: dict[str, Any] = {}
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             config = {**(compression_config or {}), **sizes}
             self._compressors = [compression_ctor(**config) for _ in range(self._num_layers)]
 
@@ -124,10 +125,11 @@ class CompressiveTransformer(ChunkedCore):
             if stats:
                 tf.compat.v1.add_to_collection("stats_export", stats)
         # A graph owns its tensors, and a strong hold on one would keep a traced function alive.
-        self._latest = {
+        latest = {
             key: weakref.ref(value) if tf.is_symbolic_tensor(value) else value
             for key, value in {"loss": loss, **stats}.items()
         }
+        last_call.keep(self, "_latest", latest)
         return outputs, states
 
     def _remember(
@@ -164,7 +166,8 @@ class CompressiveTransformer(ChunkedCore):
 
     def _from_latest_call(self) -> dict[str, tf.Tensor]:
         self._ensure_is_connected()
-        found = {k: v() if isinstance(v, weakref.ref) else v for k, v in self._latest.items()}
+        latest = last_call.read(self, "_latest")
+        found = {k: v() if isinstance(v, weakref.ref) else v for k, v in latest.items()}
         if found["loss"] is None:
             raise errors.NotConnectedError(
                 f"{self.scope_name} was last called in a traced function that is gone. Read "
@@ -174,7 +177,7 @@ class CompressiveTransformer(ChunkedCore):
 
     @property
     def compression_loss(self) -> tf.Tensor:
-        """The compressors' mean loss in the latest call. It cannot leave a function or a loop."""
+        """The compressors' mean loss in this thread's last call. It cannot leave a trace."""
         return self._from_latest_call()["loss"]
 
     @property

@@ -14,6 +14,7 @@ from ...layers import checks, keras_masks, unused
 from ...layers.linear import Linear
 from ...layers.structure import BatchApply
 from ...rnn.arguments import CountError, meaning
+from ...util import scope_of
 from ..mlp import MLP
 from .attention import MultiheadAttention
 from .blocks import ResidualDropoutWrapper, check_layer_norm, default_mlp, may_drop
@@ -113,7 +114,7 @@ class TransformerTower(AbstractModule):
                 "meaning with causal=False. Leave it out.",
             )
         self._layers: list[tuple[Any, Any]] = []
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._mix_condition = BatchApply(Linear(self._width, name="condition"))
             self._output = BatchApply(Linear(output_size, use_bias=False)) if output_size else None
 
@@ -180,9 +181,10 @@ class TransformerTower(AbstractModule):
             # A weight of zero would not hide NaN.
             inputs = tf.where(mask[:, :, None], inputs, tf.zeros([], inputs.dtype))
         outputs = inputs if condition is None else self._conditioned(inputs, condition)
-        while len(self._layers) < self._num_layers:
-            with tf.compat.v1.variable_scope(f"layer_{len(self._layers)}"):
-                self._layers.append(self.get_sublayers(is_training))
+        for index in range(len(self._layers), self._num_layers):
+            with tf.compat.v1.variable_scope(f"layer_{index}"):
+                # Not `append`: another thread's first call may have added this layer by now.
+                self._layers[index : index + 1] = [self.get_sublayers(is_training)]
 
         mask = self._logit_mask(outputs, states, mask)
         encodings = self._position_encodings(outputs, states[0], is_training)

@@ -9,6 +9,7 @@ from ..._core import flags
 from ..._core.hints import CustomGetter, Flag, TensorLike
 from ...layers import checks, keras_masks
 from ...rnn.core import RNNCore
+from ...util import scope_of
 from ..mlp import MLP
 from .blocks import default_mlp, may_drop
 from .state import AttentionState, LayerState, push
@@ -39,7 +40,7 @@ class ChunkedCore(RNNCore):
         # The tower's default rate does not reach the embedding, as in Sonnet 1.
         rate = core_config.get("dropout_rate", 0.0)
         self._keep_prob = 1 - rate
-        with self._enter_variable_scope(check_same_graph=False):
+        with scope_of(self):
             self._tower = self._variant_of(TransformerTower)(**core_config)
             self._embed = default_mlp(
                 [self._width],
