@@ -3,7 +3,6 @@
 import copy
 import types
 import weakref
-from collections.abc import Container
 from typing import Any
 
 import tensorflow as tf
@@ -42,9 +41,9 @@ def deep_copy(owner: HasScope, memo: Memo) -> HasScope:
                 storage = copy.deepcopy(holdings.variables_in(layer), memo)
                 _set_storage(copy.deepcopy(layer, memo), storage)
             copy.deepcopy([records, modules], memo)
-        attributes = _without_tensors_of_calls(attributes_of(owner), kept=memo)
+        attributes = _without_tensors_of_calls(attributes_of(owner))
         functions.redirect(attributes)
-        _set_attributes(copied, copy.deepcopy(attributes, memo))
+        set_attributes(copied, copy.deepcopy(attributes, memo))
     return copied
 
 
@@ -73,7 +72,7 @@ def set_state(owner: HasScope, state: dict[str, Any]) -> None:
         attributes = pickling.upgrading().upgraded(owner, attributes)
     for layer, storage in record["keras"]:
         _set_storage(layer, storage)
-    _set_attributes(owner, attributes)
+    set_attributes(owner, attributes)
 
 
 def attributes_of(owner: HasScope) -> dict[str, Any]:
@@ -82,21 +81,19 @@ def attributes_of(owner: HasScope) -> dict[str, Any]:
     return {name: value for name, value in vars(owner).copy().items() if name not in left_out}
 
 
-def _without_tensors_of_calls(
-    attributes: dict[str, Any], kept: Container[int] = ()
-) -> dict[str, Any]:
+def _without_tensors_of_calls(attributes: dict[str, Any]) -> dict[str, Any]:
     """What a getter last returned in a traced function is of no use, and cannot be copied."""
-    return {name: None if _is_of_one_call(x, kept) else x for name, x in attributes.items()}
+    return {name: None if _is_of_one_call(value) else value for name, value in attributes.items()}
 
 
-def _is_of_one_call(value: object, kept: Container[int]) -> bool:
+def _is_of_one_call(value: object) -> bool:
     if type(value) is tuple:
-        return any(_is_of_one_call(each, kept) for each in value)
-    is_computed = tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight)
-    return is_computed and id(value) not in kept
+        return any(map(_is_of_one_call, value))
+    return tf.is_symbolic_tensor(value) or isinstance(value, LazyWeight)
 
 
-def _set_attributes(owner: HasScope, attributes: dict[str, Any]) -> None:
+def set_attributes(owner: HasScope, attributes: dict[str, Any]) -> None:
+    """Fills an empty copy of a module."""
     vars(owner).update(attributes)
     if usage := holdings.usage_of(owner):
         usage.module = weakref.ref(owner)

@@ -61,9 +61,8 @@ class SharingCopy:
         shared = (x for x in found if id(x) not in copied_ids and type(x) not in _PLAIN_CONTAINERS)
         self._memo = {**{id(each): each for each in (*shared, *self.unheld)}, **replacements}
         FunctionCopies(self._memo).state.update(copied_ids)
-        self._copy_by_hand(copied)
         own = [usage for usage in used if usage not in self.unheld]
-        self.of([copying.innermost_first(own), modules[::-1]])
+        self._copy(copied, copying.innermost_first(own))
         for usage in own:
             self._copy_what_pickles_lack(usage)
 
@@ -117,21 +116,28 @@ class SharingCopy:
         fields = list(holdings.fields_of(value).values())
         return *members, *(item for _, item in items), *fields, *holdings.parts_of_function(value)
 
-    def _copy_by_hand(self, copied: list[Any]) -> None:
-        """`deepcopy` would keep a function as it is, and rebuild a Keras layer with new weights."""
-        functions = FunctionCopies(self._memo)
-        of_keras = [each for each in copied if _is_of_keras(each)]
-        for each in of_keras:
+    def _copy(self, copied: list[Any], records: list[object]) -> None:
+        """Makes empty copies first and fills them afterwards, since they refer to each other.
+
+        `deepcopy` is left the rest. It would keep a function as it is, and would rebuild a Keras
+        layer with new weights.
+        """
+        functions, by_hand = FunctionCopies(self._memo), list(filter(_is_copied_by_hand, copied))
+        for each in by_hand:
             self._memo[id(each)] = _built_in_base(each).__new__(type(each))
         fills = [functions.start(each) for each in copied if type(each) is types.FunctionType]
         for each in copied:
-            if isinstance(each, tf_functions.TracedFunction):
+            if isinstance(each, tf.types.experimental.Callable):
                 functions.redirect(each)
+        self.of(records)
         for fill in fills:
             fill()
-        for each in of_keras:
-            twin, base = self._memo[id(each)], _built_in_base(each)
-            vars(twin).update(self.of(vars(each)))
+        for each in by_hand:
+            twin, base = self.of(each), _built_in_base(each)
+            if isinstance(each, HasScope):
+                copying.set_attributes(twin, self.of(copying.attributes_of(each)))
+            else:
+                vars(twin).update(self.of(vars(each)))
             if base is not object:
                 base.__init__(twin, self.of(base(each)))
 
@@ -143,9 +149,9 @@ class SharingCopy:
             asked.getter = self.of(usage.asked[key].getter)
 
 
-def _is_of_keras(value: object) -> bool:
+def _is_copied_by_hand(value: object) -> bool:
     classes = type(value).__mro__ if hasattr(value, "__dict__") else ()
-    return any(each.__module__.startswith("keras.") for each in classes)
+    return any(x in (HasScope, tf.Module) or x.__module__.startswith("keras.") for x in classes)
 
 
 def _built_in_base(value: object) -> Any:

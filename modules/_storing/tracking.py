@@ -8,7 +8,6 @@ from typing import Any
 import tensorflow as tf
 
 from .._core import context, selection, variables
-from .._core.frozen import FrozenVariable
 from .._core.hints import CustomGetter
 from .._core.holdings import HasScope
 from .._core.pickling import Picklable
@@ -141,8 +140,8 @@ class UsedVariables(Picklable, Sequence[tf.Variable], kind="used variables"):
             trained = {id(each.variable) for each in owned if each.trainable}
             # The parent goes by the variable's own flag, and would train a frozen weight.
             for each in used:
-                is_frozen = each.is_frozen and id(each.parts[0]) not in trained
-                yield from map(FrozenVariable, each.parts) if is_frozen else each.parts
+                whole = each.value if id(each.parts[0]) in trained else each.readable
+                yield from [whole] if isinstance(whole, tf.Variable) else whole
             for variable, trainable, _ in owned:
                 if id(variable) not in stored and trainable == variable.trainable:
                     yield variable

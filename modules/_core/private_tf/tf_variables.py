@@ -107,7 +107,8 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
         if variable.dtype != variable.dtype.base_dtype:
             return _first_value_of_reference(variable)
         # An initializer's ops are tied to its variable's device, and this one may be on another.
-        with tf.compat.v1.get_default_graph()._attr_scope({"_class": None}):
+        graph = tf.compat.v1.get_default_graph()
+        with graph._attr_scope({"_class": None} if "_class" in graph._attr_scope_map else {}):
             is_set = tf.compat.v1.is_variable_initialized(variable)
             return tf.cond(is_set, variable.read_value, lambda: variable.initial_value)
     parts = list(variable)
