@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from types import CellType, FrameType
+from types import CellType, CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
@@ -153,20 +153,29 @@ class OpenedScope(NamedTuple):
     outer_getter: Callable[..., Any] | None
 
 
+def code_that_opens_scopes() -> tuple[CodeType, CodeType]:
+    """That of the method which counts a variable scope, and that of its caller."""
+    module = _TF + "ops.variable_scope:"
+    return (
+        required.code_of(module + "_VariableScopeStore.open_variable_scope"),
+        required.code_of(
+            module + "_pure_variable_scope.__enter__", "self", "variable_scope_object"
+        ),
+    )
+
+
 def scope_being_opened() -> OpenedScope | None:
     """For the `__setitem__` of the scope counters: the block that is being counted, if any.
 
     Promise: a `variable_scope` inside `_build` keeps its `reuse` and `custom_getter` outside graph
     mode too, as old code expects.
     """
-    module = _TF + "ops.variable_scope:"
-    counting = required.code_of(module + "_VariableScopeStore.open_variable_scope")
+    counting, enter = code_that_opens_scopes()
     if sys._getframe(2).f_code is not counting:
         return None
-    path = module + "_pure_variable_scope.__enter__"
     entering = sys._getframe(3)
-    if entering.f_code is not required.code_of(path, "self", "variable_scope_object"):
-        raise required.missing(f"the call of open_variable_scope in {path}")
+    if entering.f_code is not enter:
+        raise required.missing("the call of open_variable_scope in _pure_variable_scope.__enter__")
     names = entering.f_locals
     block = names["self"]
     is_new = isinstance(block._name_or_scope, str)

@@ -67,8 +67,11 @@ class _Patch:
                 raise required.missing(f"{owner}.{self._name}")
             self._times_open += 1
             if self._times_open == 1:
-                is_inherited = self._name not in getattr(self._owner, "__dict__", [self._name])
-                self._wrapper = _Wrapper(self, getattr(self._owner, self._name), is_inherited)
+                original = getattr(self._owner, self._name)
+                # A method that comes from the class is bound anew each time. `vars` would tell too,
+                # but a graph does not support it.
+                is_inherited = original is not getattr(self._owner, self._name)
+                self._wrapper = _Wrapper(self, original, is_inherited)
                 setattr(self._owner, self._name, self._wrapper)
 
     def close(self) -> None:

@@ -129,6 +129,7 @@ def claim_name(name: str, unique: bool) -> str:
 
     With `unique`, it is the first free one of `name`, `name_1`, `name_2` and so on.
     """
+    frames.code_that_opens_scopes()  # Checked here, since `variable_scope` would hide the error.
     state = _scope_state(_default_graph())
     parent, counts = state.current_scope.name, state.variable_scopes_count
     stem = claimed = f"{parent}/{name}" if parent else name
