@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sestet as snt
+from tests.sonnet1 import stored_models
 
 v1 = tf.compat.v1
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
@@ -196,9 +197,10 @@ def test_the_weights_of_a_call_die_with_it():
 
 
 def test_an_older_pickle_loses_the_weights_of_its_last_call():
-    linear = snt.Linear(2)
-    linear(X)
-    vars(linear).update(_w=tf.zeros([3, 2]), _b=None, _plain_weights=linear.variables)
-    opened = pickle.loads(pickle.dumps(linear))
-    assert opened._w is opened.variables[1]
-    assert not {"_w", "_b", "_plain_weights"} & vars(opened).keys()
+    stored, _, _ = pickle.loads(stored_models.PICKLE.read_bytes())["attention"]
+    assert b"_plain_weights" in stored
+    linears = [x for x in pickle.loads(stored).submodules if isinstance(x, snt.Linear)]
+    assert linears
+    for linear in linears:
+        assert linear._w is snt.variables_by_path(linear)["w"]
+        assert not {"_w", "_b", "_plain_weights"} & vars(linear).keys()
