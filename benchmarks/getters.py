@@ -34,9 +34,9 @@ def _lora_step(rows: int, budget: float) -> Result:
     x = np.sqrt(rows) * random_arrays((rows, WIDTH))[0]
     mlp = snt.nets.MLP([WIDTH] * DEPTH)
     mlp(x)
-    snt.add_getter(mlp, snt.custom_getters.lora(RANK))
+    mlp = snt.adapt(mlp, snt.custom_getters.lora(RANK))
     assign(mlp.trainable_variables, random_arrays(*[(WIDTH, RANK), (RANK, WIDTH)] * DEPTH))
-    own = {k: tf.Variable(v, v.trainable) for k, v in snt.variables_by_path(mlp).items()}
+    own = {k: tf.Variable(v, "_lora_" in k) for k, v in snt.variables_by_path(mlp).items()}
 
     def by_hand(x: tf.Tensor) -> tf.Tensor:
         for layer in range(DEPTH):
@@ -57,7 +57,7 @@ def _lora_embed(budget: float) -> Result:
     embeds = {name: snt.Embed(VOCABULARY, 256) for name in (OURS, PLAIN)}
     for embed in embeds.values():
         embed(ids)
-    snt.add_getter(embeds[OURS], snt.custom_getters.lora(RANK))
+    embeds[OURS] = snt.adapt(embeds[OURS], snt.custom_getters.lora(RANK))
     assign(embeds[OURS].trainable_variables, random_arrays((VOCABULARY, RANK), (RANK, 256)))
     snt.load_weights(embeds[PLAIN], snt.effective_weights(embeds[OURS]))
     runs = {name: lambda f=tf.function(embed): f(ids) for name, embed in embeds.items()}  # noqa: B008

@@ -27,15 +27,15 @@ def sestet(adapter: str) -> Works:
     @functools.cache
     def training_step() -> Callable[[np.ndarray], tf.Tensor]:
         lora, frozen = snt.custom_getters.lora(RANK), snt.custom_getters.non_trainable
-        snt.add_getter(model, {".*/(query|value)/": lora, ...: frozen})
-        snt.nets.save_peft(model, adapter)
-        factors = model.trainable_variables
+        adapted = snt.adapt(model, {".*/(query|value)/": lora, ...: frozen})
+        snt.nets.save_peft(adapted, adapter)
+        factors = adapted.trainable_variables
         optimizer = tf.keras.optimizers.Adam(LEARNING_RATE, epsilon=1e-8)
 
         @tf.function(jit_compile=True)
         def step(ids: tf.Tensor) -> tf.Tensor:
             with tf.GradientTape() as tape:
-                logits = model(ids[:, :-1], is_training=True)
+                logits = adapted(ids[:, :-1], is_training=True)
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], logits)
                 loss = tf.reduce_mean(losses)
             optimizer.apply_gradients(zip(tape.gradient(loss, factors), factors, strict=True))

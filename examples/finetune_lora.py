@@ -1,6 +1,6 @@
 """Trains a network on the digits 0 to 4, adapts it to 5 to 9 with LoRA, and merges the result.
 
-The adapted network is the same class with a custom getter. Its five outputs then stand for 5 to 9.
+The adapted network shares the weights of the first one, and its five outputs stand for 5 to 9.
 The data is scikit-learn's bundled digits.
 """
 
@@ -77,23 +77,22 @@ def main(argv: list[str]) -> None:
     (low_train, low_test), (high_train, high_test) = load_digits(0), load_digits(5)
     images, _ = high_test
 
-    plain = snt.nets.MLP(LAYERS, name="plain")
-    fit(plain, low_train, "training")
-    report("accuracy on 0 to 4", plain, low_test)
-    base_weights = snt.save_weights(plain, output / "base")
+    base = snt.nets.MLP(LAYERS)
+    fit(base, low_train, "training")
+    snt.save_weights(base, output / "base")
 
-    adapted = snt.nets.MLP(LAYERS, custom_getter=snt.custom_getters.lora(RANK.value), name="lora")
-    print(snt.summary(adapted, images))  # This also makes its variables.
-    snt.load_weights(adapted, base_weights)
+    adapted = snt.adapt(base, snt.custom_getters.lora(RANK.value))
+    print(snt.summary(adapted, images))
     report("accuracy on 5 to 9 before adapting", adapted, high_test)
     fit(adapted, high_train, "adapting")
     report("accuracy on 5 to 9 after adapting", adapted, high_test)
+    report("accuracy on 0 to 4 of the base, which has not changed", base, low_test)
 
-    logits = adapted(images)
-    snt.merge_lora(adapted)
-    snt.load_weights(plain, snt.save_weights(adapted, output / "merged"))
-    report("accuracy on 5 to 9 of the plain network with merged weights", plain, high_test)
-    print(f"largest change of a logit in merging: {np.abs(plain(images) - logits).max():.1e}")
+    merged = snt.merged(adapted)
+    snt.save_weights(merged, output / "merged")
+    report("accuracy on 5 to 9 after merging", merged, high_test)
+    change = np.abs(merged(images) - adapted(images)).max()
+    print(f"largest change of a logit in merging: {change:.1e}")
 
 
 if __name__ == "__main__":

@@ -43,10 +43,10 @@ HELD_OUT_EXCERPTS = 8  # At most so many are measured, which keeps a long text q
 class Tuner:
     """A model with an adapter on its attention, and all that a checkpoint must keep of it."""
 
-    def __init__(self, model: snt.AbstractModule) -> None:
+    def __init__(self, base: snt.AbstractModule) -> None:
         lora, frozen = snt.custom_getters.lora(RANK.value), snt.custom_getters.non_trainable
-        snt.add_getter(model, {".*/attention/": lora, ...: frozen})
-        self.model, self.factors = model, list(model.trainable_variables)
+        self.model = snt.adapt(base, {".*/attention/": lora, ...: frozen})
+        self.factors = list(self.model.trainable_variables)
         self.optimizer = tf.keras.optimizers.Adam(LEARNING_RATE.value, global_clipnorm=1.0)
         self.optimizer.build(self.factors)
         # A row for each step from 0: its training loss, and its held-out loss or NaN.
@@ -158,11 +158,12 @@ def run(text: str, folder: Path) -> None:
             f"error: {MODEL.value} reads at most {model.max_positions} tokens. Lower --length or "
             "--sample_length."
         )
-    train(Tuner(model), ids, held_out, folder)
-    snt.nets.save_peft(model, folder / "adapter", base_model=MODEL.value)
+    tuner = Tuner(model)
+    train(tuner, ids, held_out, folder)
+    snt.nets.save_peft(tuner.model, folder / "adapter", base_model=MODEL.value)
     print(f"Wrote {folder / 'adapter'} and {folder / 'loss.png'}. It now writes:\n", flush=True)
     options = {"temperature": 0.7, "top_p": 0.9, "seed": SEED.value}
-    new = snt.nets.generate(model, [prompt], SAMPLE_LENGTH.value, **options)
+    new = snt.nets.generate(tuner.model, [prompt], SAMPLE_LENGTH.value, **options)
     print(tokenizer.decode(prompt + new[0].numpy().tolist()))
 
 
