@@ -107,9 +107,10 @@ class Owned(NamedTuple):
 def owned_by(owner: HasScope) -> list[Owned]:
     """All the variables of a module, in order of name."""
     usages = used_by(owner._module_scope.usage)
+    in_stores = _stored_in(usages)
     found = {
         id(part): Owned(part, part.trainable, stored.regularizer)
-        for stored in _stored_in(usages)
+        for stored in in_stores
         for part in stored.parts
     }
     # Only the layer knows that a variable which the module has adopted is frozen or regularized.
@@ -122,7 +123,7 @@ def owned_by(owner: HasScope) -> list[Owned]:
                 found.setdefault(id(held), Owned(held, held.trainable, None))
         elif is_foreign_layer(held):
             found.update({id(each.variable): each for each in _weights(held, found)})
-    if any(usage.attached or usage.frozen for usage in usages):
+    if any(x.is_frozen for x in in_stores) or any(x.attached or x.frozen for x in usages):
         found.update({key: found[key]._replace(trainable=False) for key in _frozen(usages, found)})
     for each in found.values():
         keras_state.suit_optimizers(each.variable)

@@ -35,51 +35,44 @@ def penalised(**options):
     return keras.layers.Dense(2, kernel_initializer="ones", activity_regularizer=penalty, **options)
 
 
-def test_non_trainable_freezes_keras_layers_until_it_is_removed():
+def test_non_trainable_freezes_keras_layers_in_the_new_module_only():
     net = mixed()
-    model = in_keras(net)
-    handle = snt.add_getter(net, FREEZE)
-    assert (net.trainable_variables, model.trainable_weights) == ((), [])
+    model, frozen = in_keras(net), snt.adapt(net, FREEZE)
+    assert (frozen.trainable_variables, in_keras(frozen).trainable_weights) == ((), [])
     with tf.GradientTape() as tape:
-        net(X)
-    assert tape.watched_variables() == ()
-    handle.remove()
+        frozen(X)
+    # A Keras layer reads its own variables, so it is only left out of the lists.
+    assert {*map(id, tape.watched_variables())} == {id(x.value) for x in net.layers[0].weights}
     assert len(net.trainable_variables) == len(model.trainable_weights) == 4
 
 
 def test_non_trainable_freezes_bare_variables_in_a_graph():
     with tf.Graph().as_default():
         net = connected(snt.Module(lambda x: x * tf.Variable(2.0) + tf.Variable(0.0, False)))
-        with snt.add_getter(net, FREEZE):
-            assert tf.compat.v1.trainable_variables() == []
-        assert len(tf.compat.v1.trainable_variables()) == 1
+        assert snt.adapt(net, FREEZE).trainable_variables == ()
+        assert len(net.trainable_variables) == len(tf.compat.v1.trainable_variables()) == 1
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
 def test_a_copy_is_frozen_too_and_thaws_by_itself(clone):
-    net = mixed()
-    snt.add_getter(net, FREEZE)
-    twin = clone(net)
+    frozen = snt.adapt(mixed(), FREEZE)
+    twin = clone(frozen)
     assert twin.trainable_variables == ()
-    snt.attached_getters(twin)[0].remove()
-    assert (len(twin.trainable_variables), len(net.trainable_variables)) == (4, 0)
+    assert (len(snt.merged(twin).trainable_variables), len(frozen.trainable_variables)) == (4, 0)
 
 
 def test_a_layer_stays_frozen_while_any_getter_freezes_it():
     child = mixed()
-    net = connected(snt.Sequential([child]))
-    handles = [snt.add_getter(child, FREEZE)]
-    handles += [snt.add_getter(net, FREEZE, name) for name in ("a", "b")]
-    for handle in handles:
-        assert net.trainable_variables == ()
-        handle.remove()
-    assert len(net.trainable_variables) == 4
+    net = connected(snt.Sequential([snt.adapt(child, FREEZE)]))
+    again, other = snt.adapt(net, FREEZE), snt.adapt(net, snt.custom_getters.stop_gradient)
+    assert [each.trainable_variables for each in (net, again, other)] == [()] * 3
+    assert len(child.trainable_variables) == 4
 
 
 def test_a_getter_that_fails_freezes_nothing():
     net = mixed()
     with pytest.raises(ZeroDivisionError):
-        snt.add_getter(net, {snt.Linear: lambda *args, **kwargs: 1 / 0, ...: FREEZE})
+        snt.adapt(net, {snt.Linear: lambda *args, **kwargs: 1 / 0, ...: FREEZE})
     assert len(net.trainable_variables) == 4
 
 
