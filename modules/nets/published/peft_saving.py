@@ -1,16 +1,14 @@
 """Writing an adapter in PEFT's files."""
 
 import json
-import os
 from collections.abc import Collection
 
 import numpy as np
-import tensorflow as tf
 
 from ... import errors
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from ...checkpoints import write_weights
+from ...checkpoints import staging, storage, write_weights
 from ...util import variables_by_path
 from ..architectures import BERT, GPT2, ResNet
 from . import peft_format
@@ -18,6 +16,8 @@ from .families import HEAD
 from .loading import require_eager
 from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, Weight
 from .repository import Json, Location
+
+_TENSORS = f"{STEM}.safetensors"
 
 
 @tf_functions.hidden_from_autograph
@@ -30,7 +30,8 @@ def save_peft(
 ) -> None:
     """Writes the model's LoRA or DoRA adapter as a folder that PEFT and `from_peft` read.
 
-    Batch norms are written too, since their statistics move while an adapter trains.
+    Batch norms are written too, since their statistics move while an adapter trains. If the save
+    fails, an earlier adapter in the folder stays as it was.
 
     Args:
         model: A `GPT2`, `Llama`, `BERT` or `ResNet` with `lora` on some of its weights.
@@ -76,15 +77,50 @@ def save_peft(
     if not factors_only:
         _refuse_other_trainable_weights(model, written_scopes=norms)
 
-    folder = os.path.expanduser(folder)
-    path, text = os.path.join(folder, CONFIG), json.dumps(config, indent=2) + "\n"
-    tf.io.gfile.makedirs(folder)
-    # A save that is cut short must not leave new factors beside a config with another scale.
-    if tf.io.gfile.exists(path) and tf.io.read_file(path) != text:
-        tf.io.gfile.remove(path)
-    write_weights(os.path.join(folder, f"{STEM}.safetensors"), tensors, metadata={"format": "pt"})
-    tf.io.write_file(path + ".new", text)
-    tf.io.gfile.rename(path + ".new", path, overwrite=True)
+    with storage.plain_errors(f"Cannot write {folder}"):
+        _write(storage.address(folder), (json.dumps(config, indent=2) + "\n").encode(), tensors)
+
+
+def _write(folder: str, config: bytes, tensors: dict[str, np.ndarray]) -> None:
+    """Writes both files in a scratch folder, and then moves them into `folder`.
+
+    Two files cannot be replaced in one step. The old config leaves first and the new one comes
+    last, so a process that is killed in between leaves a folder that does not load, and never
+    factors beside a config with another scale. If the config stays the same, one move is enough.
+    """
+    with staging.scratch_folder(storage.join(folder, STEM)) as scratch:
+        new, old = staging.subfolder(scratch, "new"), staging.subfolder(scratch, "old")
+        write_weights(storage.join(new, _TENSORS), tensors, metadata={"format": "pt"})
+        if _has_content(storage.join(folder, CONFIG), config):
+            storage.move(storage.join(new, _TENSORS), storage.join(folder, _TENSORS))
+            return
+        with storage.open_file(storage.join(new, CONFIG), "wb") as stream:
+            stream.write(config)
+        present = [x for x in (CONFIG, _TENSORS) if storage.is_file(storage.join(folder, x))]
+        leaving = [(name, folder, old) for name in present]
+        _move_all_or_none([*leaving, (_TENSORS, new, folder), (CONFIG, new, folder)])
+
+
+def _has_content(path: str, content: bytes) -> bool:
+    if not storage.is_file(path):
+        return False
+    with storage.open_file(path, "rb") as stream:
+        return stream.read() == content
+
+
+def _move_all_or_none(moves: list[tuple[str, str, str]]) -> None:
+    """Moves each named file from one folder to another. After an error it moves them all back."""
+    started = []
+    try:
+        for name, source, target in moves:
+            started.append((name, source, target))
+            storage.move(storage.join(source, name), storage.join(target, name))
+    except BaseException:
+        for name, source, target in reversed(started):
+            # The last move may or may not have happened, as after a KeyboardInterrupt.
+            if name not in storage.names_in(source):
+                storage.move(storage.join(target, name), storage.join(source, name))
+        raise
 
 
 def _check_getters(model: AbstractModule, weight: Weight) -> None:
