@@ -40,7 +40,7 @@ def adam_steps(model, *inputs):
 @in_both_halves
 def test_lora_on_a_half_precision_model_takes_adams_step(dtype):
     model = text_model(dtype=dtype)
-    snt.add_getter(model, {".*/attention/": getters.lora(2), ...: getters.non_trainable})
+    model = snt.adapt(model, {".*/attention/": getters.lora(2), ...: getters.non_trainable})
     steps = [step for name, step in adam_steps(model, IDS).items() if "lora_b" in name]
     assert_allclose(steps, [1] * 4, rtol=0.05)
     assert {x.dtype for x in model.non_trainable_variables if x.shape.rank == 2} == {dtype}
@@ -105,11 +105,11 @@ def test_a_checkpoint_with_half_precision_factors_can_be_converted(tmp_path):
     assert_allclose(new(x), saved(x), atol=2e-3)
 
 
-def test_load_peft_does_not_round_the_factors(tmp_path):
+def test_from_peft_does_not_round_the_factors(tmp_path):
     tuned, half = text_model(), text_model(dtype=tf.bfloat16)
-    snt.add_getter(tuned, {".*/attention/": getters.lora(2), ...: getters.non_trainable})
+    tuned = snt.adapt(tuned, {".*/attention/": getters.lora(2), ...: getters.non_trainable})
     snt.nets.save_peft(tuned, tmp_path)
-    snt.nets.load_peft(half, tmp_path)
+    half = snt.nets.from_peft(half, tmp_path)
     for loaded, saved in zip(half.trainable_variables, tuned.trainable_variables, strict=True):
         assert_array_equal(loaded, saved)
 
@@ -146,18 +146,18 @@ def test_fit_and_a_sessions_optimizer_are_refused_too():
 def test_mixed_precision_makes_a_half_precision_model_trainable(dtype):
     model = text_model(dtype=dtype)
     before, paths = model(IDS), list(snt.variables_by_path(model))
-    snt.add_getter(model, getters.mixed_precision())
+    model = snt.adapt(model, getters.mixed_precision())
     assert_array_equal(model(IDS), before)
     assert list(snt.variables_by_path(model)) == paths
     assert_allclose(list(adam_steps(model, IDS).values()), [1] * len(paths), rtol=0.05)
 
 
-def test_a_stack_gets_float32_copies_and_gives_them_back():
+def test_a_stack_gets_float32_copies_and_its_base_stays():
     stack, x = snt.LayerStack(lambda: snt.Linear(3), 2), np.float16(X)
     before = stack(x)
-    with snt.add_getter(stack, getters.mixed_precision()):
-        assert_array_equal(stack(x), before)
-        assert_allclose(list(adam_steps(stack, x).values()), [1, 1], rtol=0.05)
+    adapted = snt.adapt(stack, getters.mixed_precision())
+    assert_array_equal(adapted(x), before)
+    assert_allclose(list(adam_steps(adapted, x).values()), [1, 1], rtol=0.05)
     assert_array_equal(stack(x), before)
 
 
@@ -165,7 +165,7 @@ def test_float32_copies_keep_regularizers_and_constraints(mode):
     constrained = getters.override_args(constraint=tf.abs, regularizer=tf.nn.l2_loss)
     linear = snt.Linear(2, use_bias=False, custom_getter=constrained)
     before = mode.run(linear, np.float16(X))
-    snt.add_getter(linear, getters.mixed_precision())
+    linear = snt.adapt(linear, getters.mixed_precision())
     assert_array_equal(mode.run(linear, np.float16(X)), before)
     (w,) = linear.trainable_variables
     assert (w.dtype.base_dtype, w.constraint) == (tf.float32, tf.abs)
@@ -269,10 +269,9 @@ def test_they_start_again_in_a_copy_and_on_every_replica(saved, strategy):
     with strategy.scope():
         mirrored = snt.Linear(4, use_bias=False, custom_getter=getters.prune(0.5))
         mirrored(tf.eye(4))
-    attached = snt.Linear(4, use_bias=False)
-    attached(tf.eye(4))
-    snt.add_getter(attached, getters.prune(0.5))
-    copied = pickle.loads(pickle.dumps(attached))
+    base = snt.Linear(4, use_bias=False)
+    base(tf.eye(4))
+    copied = pickle.loads(pickle.dumps(snt.adapt(base, getters.prune(0.5))))
     for model in mirrored, copied:
         tf.train.Checkpoint(model=model).restore(saved)
     on_replicas = strategy.experimental_local_results(strategy.run(lambda: mirrored(tf.eye(4))))
@@ -282,7 +281,7 @@ def test_they_start_again_in_a_copy_and_on_every_replica(saved, strategy):
 def test_they_start_again_in_each_layer_of_a_stack(tmp_path):
     trained, model = (snt.LayerStack(lambda: snt.Linear(4), 2) for _ in range(2))
     trained(tf.eye(4)), model(tf.eye(4))
-    snt.add_getter(model, getters.running_average())
+    model = snt.adapt(model, getters.running_average())
     path = tf.train.Checkpoint(model=filled(trained)).save(tmp_path / "run")
     tf.train.Checkpoint(model=model).restore(path)
     assert_allclose(evaluated(model), trained(tf.eye(4)), atol=1e-6)
@@ -361,10 +360,10 @@ def test_keras_says_whether_lora_trains():
 
 @pytest.mark.slow
 def test_a_language_model_evaluates_and_generates_without_dropout():
-    with_dropout, without = text_model(), text_model()
-    for model, rate in (with_dropout, 0.5), (without, 0):
-        snt.add_getter(model, {".*/attention/": getters.lora(2, dropout=rate)})
-        filled(model)
+    with_dropout, without = (
+        filled(snt.adapt(text_model(), {".*/attention/": getters.lora(2, dropout=rate)}))
+        for rate in (0.5, 0)
+    )
     assert_allclose(with_dropout(IDS, is_training=False), without(IDS), atol=1e-6)
     assert np.abs(with_dropout(IDS, is_training=True) - without(IDS)).max() > 0.01
     with getters.training():
@@ -372,10 +371,13 @@ def test_a_language_model_evaluates_and_generates_without_dropout():
     assert_array_equal(tokens, snt.nets.generate(without, IDS, 6))
 
 
-def test_a_lora_from_an_older_file_drops_unless_it_is_told_not_to():
+def test_a_lora_from_an_older_file_drops_unless_it_is_told_not_to(monkeypatch):
     lora = getters.lora(1, dropout=0.5)
     del vars(lora)["trains_by_default"]
-    layer = snt.Linear(1, use_bias=False, custom_getter=pickle.loads(pickle.dumps(lora)))
+    with monkeypatch.context() as patch:
+        patch.setattr("sestet._core.pickling.VERSION", 1)
+        older = pickle.dumps(lora)
+    layer = snt.Linear(1, use_bias=False, custom_getter=pickle.loads(older))
     layer(ONES)
     for variable, value in zip(layer.variables, [0.0, 1.0, 1.0], strict=True):
         variable.assign(tf.fill(variable.shape, value))

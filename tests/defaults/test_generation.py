@@ -80,7 +80,7 @@ def test_a_published_model_stops_at_its_end_with_an_adapter_too(tmp_path):
     expected = np.where(np.cumsum(endless == stop, 1) > 0, stop, endless)
     assert (expected != endless).any()
     model = from_pretrained(published.copy("llama", tmp_path, eos_token_id=stop))
-    snt.nets.load_peft(model, published.RECORDED / "llama_lora")
+    model = snt.nets.from_peft(model, published.RECORDED / "llama_lora")
     assert_array_equal(generate(model, recorded["ids"][:1], 12), expected)
 
 

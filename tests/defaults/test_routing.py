@@ -57,8 +57,7 @@ def test_a_numbered_key_picks_its_own_number_only(in_key, in_name):
 
 def test_all_users_of_keys_stop_at_the_end_of_a_number(tmp_path):
     model = deep()
-    with snt.add_getter(model, {"linear_1": getters.non_trainable}):
-        assert frozen_layers(model) == {"linear_1"}
+    assert frozen_layers(snt.adapt(model, {"linear_1": getters.non_trainable})) == {"linear_1"}
 
     with tf.GradientTape() as tape, snt.use_getter({"linear_1": getters.stop_gradient}):
         outputs = model(X)

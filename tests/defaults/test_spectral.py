@@ -101,11 +101,11 @@ def test_the_vector_follows_a_weight_that_is_loaded_without_it(mode):
     np.testing.assert_allclose(step(EYE), flipped / 2, atol=1e-4)
 
 
-def test_a_getter_that_is_attached_later_starts_from_the_present_weight():
+def test_a_getter_that_is_added_later_starts_from_the_present_weight():
     linear = snt.Linear(32, False)
     linear(EYE)
     linear.w.assign(W)
-    snt.add_getter(linear, getters.spectral_norm(update=False))
+    linear = snt.adapt(linear, getters.spectral_norm(update=False))
     np.testing.assert_allclose(linear(EYE), W / 2, atol=1e-4)
 
 

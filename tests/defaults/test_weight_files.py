@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import sestet as snt
 from sestet.checkpoints import open_weights, write_weights
 from sestet.custom_getters import lora, non_trainable, quantize
-from sestet.nets import from_pretrained, load_peft, save_peft
+from sestet.nets import from_peft, from_pretrained, save_peft
 from tests.checkpoints.helpers import connected, values
 from tests.defaults.support import filled, normal, text_model
 from tests.published import support as published
@@ -156,9 +156,7 @@ def test_a_key_that_a_format_cannot_hold_spoils_no_file(file, key, tmp_path):
 
 def test_save_peft_loses_no_trained_weight(tmp_path):
     base = text_model()
-    model, twin = copy.deepcopy(base), copy.deepcopy(base)
-    for each in model, twin:
-        snt.add_getter(each, {".*/attention/": lora(2)})
+    model, twin = (snt.adapt(copy.deepcopy(base), {".*/attention/": lora(2)}) for _ in range(2))
     save_peft(model, tmp_path, factors_only=True)
     files = {each: each.read_bytes() for each in tmp_path.iterdir()}
     train(model)
@@ -170,8 +168,7 @@ def test_save_peft_loses_no_trained_weight(tmp_path):
     assert_array_equal(twin(IDS), model(IDS))
     save_peft(model, tmp_path, factors_only=True)
     expected = {key: x for key, x in values(model).items() if "_lora_" in key} | values(base)
-    load_peft(base, tmp_path)
-    assert_equal(values(base), expected)
+    assert_equal(values(from_peft(base, tmp_path)), expected)
 
 
 def resnet():
@@ -183,7 +180,7 @@ def resnet():
 def tuned_resnet(folder, images, rest=non_trainable):
     """Saves an adapter that has been trained on `images`, and returns what it gives."""
     model = resnet()
-    snt.add_getter(model, {".*/conv/": lora(2), ".*/norm/": rest, ...: non_trainable})
+    model = snt.adapt(model, {".*/conv/": lora(2), ".*/norm/": rest, ...: non_trainable})
     train(model)
     model(images, is_training=True)
     save_peft(model, folder)
@@ -197,26 +194,24 @@ def test_each_adapter_keeps_what_its_batch_norms_learned_and_the_base_keeps_its_
         "trained": tuned_resnet(tmp_path / "trained", -IMAGES, lambda get, *a, **k: get(*a, **k)),
     }
     model = resnet()
-    evaluate = tf.function(lambda: model(IMAGES, is_training=False))
-    base, expected[None] = values(model), evaluate()
-    handles = [load_peft(model, tmp_path / name, name=name) for name in ("frozen", "trained")]
-    for name in "frozen", None, "trained":
-        snt.switch_getter(model, name)
-        assert_allclose(evaluate(), expected[name], atol=1e-5)
-        assert_allclose(model(IMAGES, is_training=False), expected[name], atol=1e-5)
-    assert all("_lora_" in each.name for each in model.trainable_variables)
+    evaluate = tf.function(lambda module: module(IMAGES, is_training=False))
+    base, expected[None] = values(model), evaluate(model)
+    models = {name: from_peft(model, tmp_path / name) for name in ("frozen", "trained")}
+    for name, each in {**models, None: model}.items():
+        assert_allclose(evaluate(each), expected[name], atol=1e-5)
+        assert_allclose(each(IMAGES, is_training=False), expected[name], atol=1e-5)
+    assert all("_lora_" in each.name for each in models["trained"].trainable_variables)
 
-    model(IMAGES, is_training=True)
-    assert np.abs(evaluate() - expected["trained"]).max() > 1e-3
-    for handle in handles:
-        handle.remove()
+    models["trained"](IMAGES, is_training=True)
+    assert np.abs(evaluate(models["trained"]) - expected["trained"]).max() > 1e-3
+    assert_allclose(evaluate(models["frozen"]), expected["frozen"], atol=1e-5)
     assert_equal(values(model), base)
     assert len(model.trainable_variables) == len(resnet().trainable_variables)
 
 
 def test_a_model_with_the_statistics_of_an_adapter_can_be_copied_and_saved_again(tmp_path):
     expected, model = tuned_resnet(tmp_path / "first", IMAGES), resnet()
-    load_peft(model, tmp_path / "first")
+    model = from_peft(model, tmp_path / "first")
     for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         assert_allclose(twin(IMAGES, is_training=False), expected, atol=1e-5)
     save_peft(model, tmp_path / "second")
@@ -228,56 +223,55 @@ def test_a_model_with_the_statistics_of_an_adapter_can_be_copied_and_saved_again
 def test_statistics_that_never_moved_replace_nothing(tmp_path):
     model = resnet()
     expected = model(IMAGES, is_training=False)
-    with snt.add_getter(model, {".*/conv/": lora(2), ...: non_trainable}):
-        train(model)
-        save_peft(model, tmp_path)
-    with load_peft(model, tmp_path).bypassed():
-        assert_array_equal(model(IMAGES, is_training=False), expected)
+    tuned = snt.adapt(model, {".*/conv/": lora(2), ...: non_trainable})
+    train(tuned)
+    save_peft(tuned, tmp_path)
+    loaded = values(from_peft(model, tmp_path))
+    assert_equal({key: x for key, x in loaded.items() if "_lora_" not in key}, values(model))
+    assert_array_equal(model(IMAGES, is_training=False), expected)
 
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
 def test_files_keep_the_factors_of_a_half_precision_model_exact(dtype, tmp_path):
-    model = text_model(dtype=dtype)
+    base = text_model(dtype=dtype)
     routes = {".*/attention/": lora(2), ...: non_trainable}
-    with snt.add_getter(model, routes):
-        train(model)
-        expected = values(model)
-        save_peft(model, tmp_path)
-        path = snt.save_weights(model, tmp_path / "factors.npz", select="_lora_")
+    tuned, model = snt.adapt(base, routes), snt.adapt(base, routes)
+    train(tuned)
+    expected = values(tuned)
+    save_peft(tuned, tmp_path)
+    path = snt.save_weights(tuned, tmp_path / "factors.npz", select="_lora_")
     factors = {key: value for key, value in expected.items() if "_lora_" in key}
     assert {each.dtype.name for each in factors.values()} == {"float32"}
-    with load_peft(model, tmp_path):
-        assert_equal(values(model), expected)
-    with snt.add_getter(model, routes):
-        snt.load_weights(model, path)
-        assert_equal(values(model), expected)
-        rounded = {key: value.astype(dtype.as_numpy_dtype) for key, value in expected.items()}
-        snt.load_weights(model, write_weights(tmp_path / "half.safetensors", rounded))
-        for key in factors:
-            assert_array_equal(values(model)[key], np.float32(rounded[key]), strict=True)
+    assert_equal(values(from_peft(base, tmp_path)), expected)
+    snt.load_weights(model, path)
+    assert_equal(values(model), expected)
+    rounded = {key: value.astype(dtype.as_numpy_dtype) for key, value in expected.items()}
+    snt.load_weights(model, write_weights(tmp_path / "half.safetensors", rounded))
+    for key in factors:
+        assert_array_equal(values(model)[key], np.float32(rounded[key]), strict=True)
 
 
-def test_dora_is_read_against_the_base_and_not_against_the_adapter_that_it_replaces():
-    model = from_pretrained(published.RECORDED / "llama_stretched")
-    snt.add_getter(model, {".*/attention/": lora(2), ...: non_trainable}, name="first")
-    train(model)
-    load_peft(model, published.RECORDED / "llama_dora", name="second")
-    published.assert_gives_answers(model, "llama_dora")
+def test_dora_is_read_against_the_base_and_not_against_another_adapter_on_it():
+    base = from_pretrained(published.RECORDED / "llama_stretched")
+    other = snt.adapt(base, {".*/attention/": lora(2), ...: non_trainable})
+    train(other)
+    published.assert_gives_answers(from_peft(base, published.RECORDED / "llama_dora"), "llama_dora")
 
 
 def test_a_changed_weight_in_an_adapter_is_not_dropped_on_a_quantised_base(tmp_path):
     model = from_pretrained(published.RECORDED / "llama")
     kernel = values(model)["block_0/attention/query/w"].T
     key = "base_model.model.model.layers.0.self_attn.q_proj.base_layer.weight"
-    snt.add_getter(model, {"block_": quantize(4)})
+    model = snt.adapt(model, {"block_": quantize(4)})
 
     def adapter_with(weight):
         folder, more = published.copy("llama_lora", tmp_path), {key: np.ascontiguousarray(weight)}
         return published.change_tensors(folder, lambda tensors: tensors | more)
 
     with pytest.raises(snt.NotSupportedError, match="other values"):
-        load_peft(model, adapter_with(-kernel))
-    assert load_peft(model, adapter_with(kernel)).is_enabled
+        from_peft(model, adapter_with(-kernel))
+    adapted = from_peft(model, adapter_with(kernel))
+    assert_equal(values(adapted), values(from_peft(model, published.RECORDED / "llama_lora")))
 
 
 def test_the_error_for_a_file_without_spectral_norm_names_both_arguments(tmp_path):

@@ -84,6 +84,6 @@ def test_a_weight_that_is_adapted_in_one_use_of_two_is_not_merged():
     model = built(snt.Module(build))
     v = shake(model)
     with pytest.raises(ValueError, match="tied/w"):
-        snt.merge_lora(model)
+        snt.merged(model)
     w = v["tied/w"]
     close(model(X), X @ (w + v["tied/w_lora_a"] @ v["tied/w_lora_b"]) @ w)

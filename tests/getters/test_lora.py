@@ -18,10 +18,6 @@ def default_session(mode):
     return mode.session.as_default() if mode.session else contextlib.nullcontext()
 
 
-def merge(mode, module):
-    mode.run(lambda: [snt.merge_lora(module)])
-
-
 def test_load_then_merge_then_load_into_a_plain_model(mode, tmp_path):
     base, adapted = Zoo(), Zoo(custom_getter=LORA)
     run_base, run_adapted = mode.compile(base), mode.compile(adapted)
@@ -36,12 +32,12 @@ def test_load_then_merge_then_load_into_a_plain_model(mode, tmp_path):
 
     randomise(mode, adapted)
     expected = run_adapted(X)
-    merge_again = mode.compile(lambda: [snt.merge_lora(adapted)])
-    for _ in range(2):
-        merge_again()
-        assert_all_close(run_adapted(X), expected)
+    plain = snt.merged(adapted)
+    for model in plain, snt.merged(plain):
+        assert_all_close(mode.run(model, X), expected)
+    assert_all_close(run_adapted(X), expected)
     with default_session(mode):
-        snt.load_weights(base, snt.save_weights(adapted, tmp_path / "merged"))
+        snt.load_weights(base, snt.save_weights(plain, tmp_path / "merged"))
     assert_all_close(run_base(X), expected)
 
 
@@ -78,20 +74,21 @@ def test_merging_under_a_chain_with_partitions(mode, chained):
     step(rows)
     randomise(mode, linear)
     expected = step(rows)
-    merge(mode, linear)
-    assert not mode.evaluate(by_key(linear)["w_lora_b"]).any()
-    assert_all_close(step(rows), expected, 1e-2 if half else 1e-5)
+    plain = snt.merged(linear)
+    assert list(snt.variables_by_path(plain)) == ["b/part_0", "b/part_1", "w/part_0", "w/part_1"]
+    assert_all_close(mode.run(plain, rows), expected, 1e-2 if half else 1e-5)
 
 
 @in_modes("eager")
-def test_a_merge_that_would_change_the_output_is_refused_whole(mode):
+def test_lora_on_top_of_another_getter_is_merged(mode):
     routes = {"linear_0/w": LORA, "linear_1/w": getters.chain(getters.spectral_norm(), LORA)}
     mlp = snt.nets.MLP([4, 2], custom_getter=routes)
     mlp(ROWS)
     values = randomise(mode, mlp)
-    with pytest.raises(ValueError, match=r"\['mlp/linear_1/w'\].*chain\(lora"):
-        snt.merge_lora(mlp)
+    plain = snt.merged(mlp)
     assert_all_close(mlp.variables, values.values(), 1e-6)
+    with getters.evaluating():
+        assert_all_close(plain(ROWS), mlp(ROWS))
 
 
 @in_modes("eager")
@@ -102,8 +99,8 @@ def test_merging_a_copy_with_a_shared_child_after_call_with(mode):
     values = randomise(mode, shared)
     w = values["w"] + values["w_lora_a"] @ values["w_lora_b"]
     snt.call_with(shared, {"w": tf.eye(3)}, ROWS)
-    copied = copy.deepcopy(model)
-    snt.merge_lora(copied)
+    copied = snt.merged(copy.deepcopy(model))
+    assert copied.layers[0] is copied.layers[1].layers[0]
     np.testing.assert_allclose(by_key(copied.layers[0])["w"], w, atol=1e-6)
     assert_all_close(shared.variables, values.values(), 1e-6)
 
@@ -119,11 +116,10 @@ def test_a_file_with_one_factor_of_two_is_refused(tmp_path):
 def test_misuse():
     linear = snt.Linear(2)
     with pytest.raises(TypeError, match="takes a module"):
-        snt.merge_lora([linear])
+        snt.merged([linear])
     with pytest.raises(snt.NotConnectedError):
-        snt.merge_lora(linear)
+        snt.merged(linear)
     linear(ROWS)
-    with pytest.raises(ValueError, match="no LoRA factors"):
-        snt.merge_lora(linear)
+    np.testing.assert_array_equal(snt.merged(linear)(ROWS), linear(ROWS))
     with pytest.raises(ValueError, match="two getters"):
         snt.Linear(2, custom_getter=getters.chain(LORA, LORA))(ROWS)

@@ -1,4 +1,4 @@
-"""Each getter against NumPy, alone and in each pair: constructed, attached, saved and exported."""
+"""Each getter against NumPy, alone and in each pair: constructed, adapted, saved and exported."""
 
 import itertools
 
@@ -93,27 +93,28 @@ def test_alone_and_in_each_pair(mode_name, tmp_path):
 
 def check(mode, chains, tmp_path):
     constructed = model_of(chains, {f"{name}/": chained(each) for name, each in chains.items()})
-    attached, plain = model_of(chains), model_of(chains)
-    run_constructed, run_attached, run_plain = map(mode.compile, (constructed, attached, plain))
-    for model in constructed, attached, plain:
+    adapted, plain = model_of(chains), model_of(chains)
+    run_constructed, run_plain = map(mode.compile, (constructed, plain))
+    for model in constructed, adapted, plain:
         model(tf.constant(X))
     values = shake(constructed, mode=mode)
     expected = [in_numpy(name, each, values) for name, each in chains.items()]
     close(run_constructed(X), expected, 1e-4)
 
-    # An average that is attached first has the weight too, which a later getter may freeze.
+    # An average that is added first has the weight too, which a later getter may freeze.
     cuts = {name: 2 if each[0] == "average" else 1 for name, each in chains.items()}
-    snt.add_getter(attached, {f"{k}/": chained(each[: cuts[k]]) for k, each in chains.items()})
-    snt.add_getter(attached, {f"{k}/": chained(each[cuts[k] :]) for k, each in chains.items()})
-    assert trainable_paths(attached) == trainable_paths(constructed)
+    adapted = snt.adapt(adapted, {f"{k}/": chained(each[: cuts[k]]) for k, each in chains.items()})
+    adapted = snt.adapt(adapted, {f"{k}/": chained(each[cuts[k] :]) for k, each in chains.items()})
+    run_adapted = mode.compile(adapted)
+    assert trainable_paths(adapted) == trainable_paths(constructed)
     mode.evaluate([])
     with in_session(mode):
         path = snt.save_weights(constructed, tmp_path / "constructed.safetensors")
-        assert snt.load_weights(attached, path) == []
-        close(run_attached(X), expected, 1e-4)
+        assert snt.load_weights(adapted, path) == []
+        close(run_adapted(X), expected, 1e-4)
         with getters.evaluating():
-            snt.load_weights(plain, mode.evaluate(snt.effective_weights(attached)))
+            snt.load_weights(plain, mode.evaluate(snt.effective_weights(adapted)))
         close(run_plain(X), expected, 1e-4)
         shake(constructed, mode=mode, seed=2)
-        snt.load_weights(constructed, snt.save_weights(attached, tmp_path / "attached"))
+        snt.load_weights(constructed, snt.save_weights(adapted, tmp_path / "adapted"))
         close(run_constructed(X), expected, 1e-4)

@@ -76,8 +76,7 @@ def test_getters_follow_the_output_axes():
     before, (_, a, b) = adapted(), adapted.variables
     expected = before + a @ b.assign(tf.range(6.0)[None])
     np.testing.assert_allclose(adapted(), expected, atol=1e-6)
-    snt.merge_lora(adapted)
-    np.testing.assert_allclose(adapted(), expected, atol=1e-6)
+    np.testing.assert_allclose(snt.merged(adapted)(), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(("axis", "shapes"), [(-1, [(2,), (3,)]), (None, [(5,), (2, 3)])])

@@ -29,8 +29,8 @@ def test_every_use_of_a_selector_agrees(selector, chosen, tmp_path):
     assert set(trainable_paths(network(frozen))) == EVERYTHING - chosen
 
     model = network()
-    with snt.add_getter(model, {selector: getters.stop_gradient, ...: getters.non_trainable}):
-        assert set(trainable_paths(model)) == chosen
+    adapted = snt.adapt(model, {selector: getters.stop_gradient, ...: getters.non_trainable})
+    assert set(trainable_paths(adapted)) == chosen
 
     with tf.GradientTape() as tape, snt.use_getter({selector: getters.stop_gradient}):
         outputs = model(X)

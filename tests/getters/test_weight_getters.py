@@ -298,9 +298,12 @@ def test_mirrored_strategy(wrap):
     np.testing.assert_allclose(p["w_length"], [np.linalg.norm(p["w"])], rtol=1e-5)
     p["w_lora_b"].assign([[1.0], [2.0]])
     w = lora_in_numpy(p["w"].numpy(), {key: v.numpy() for key, v in p.items()}, "w")
-    snt.merge_lora(linear)
-    assert_all_close(p["w"].values, [w, w])
-    assert_all_close(step().values, [w / np.linalg.norm(w)] * 2, 2e-3)
+    expected = [w / np.linalg.norm(w)] * 2
+    assert_all_close(step().values, expected, 2e-3)
+    plain = snt.merged(linear)
+    assert_all_close(by_key(plain)["w"].values, expected, 2e-3)
+    step = wrap(lambda: strategy.run(lambda: plain(tf.eye(3, dtype=tf.float16))))
+    assert_all_close(step().values, expected, 2e-3)
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])

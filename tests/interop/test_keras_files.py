@@ -257,36 +257,35 @@ def test_routes_and_a_registered_getter_survive(tmp_path):
 
 
 @pytest.mark.parametrize("getter", [getters.stop_gradient, getters.lora(1)], ids=["bare", "lora"])
-def test_an_attached_getter_is_not_dropped(getter, tmp_path):
+def test_the_getter_of_an_adapted_module_is_not_dropped(getter, tmp_path):
     child = snt.Linear(2)
-    model = model_of(snt.Sequential([child]))
-    with snt.add_getter(child, getter):
-        for store in lambda: reloaded(model, tmp_path), lambda: keras.models.clone_model(model):
-            with pytest.raises(NotImplementedError, match="add_getter has attached"):
-                store()
-    assert_survives(model, tmp_path)
+    base = model_of(snt.Sequential([child]))
+    model = model_of(snt.Sequential([snt.adapt(child, getter)]))
+    for store in lambda: reloaded(model, tmp_path), lambda: keras.models.clone_model(model):
+        with pytest.raises(NotImplementedError, match="adapt"):
+            store()
+    assert_survives(base, tmp_path)
 
 
-def test_a_built_model_follows_an_attached_getter(tmp_path):
+def test_an_adapted_module_trains_in_a_model_of_its_own_and_the_base_stays(tmp_path):
     adapter = getters.chain(getters.quantize(8), getters.lora(1), getters.weight_norm())
-    late, early = snt.nets.MLP([4, 4]), snt.nets.MLP([4, 4])
-    model = model_of(late)
+    trained, fresh = snt.nets.MLP([4, 4]), snt.nets.MLP([4, 4])
+    base = model_of(trained)
+    base.compile("sgd", "mse")
+    base.train_on_batch(X, X)
+    before, weights = base.predict_on_batch(X), [id(w.value) for w in base.weights]
+    adapted = snt.adapt(trained, adapter)
+    model = model_of(adapted)
+    assert {id(w.value) for w in model.weights} == set(map(id, adapted.variables))
+    assert [id(w.value) for w in model.trainable_weights] == [*map(id, adapted.trainable_variables)]
     model.compile("sgd", "mse")
-    model.train_on_batch(X, X)
-    before, weights = model.predict_on_batch(X), [id(w.value) for w in model.weights]
-    with snt.add_getter(late, adapter):
-        assert {id(w.value) for w in model.weights} == set(map(id, late.variables))
-        assert [id(w.value) for w in model.trainable_weights] == [
-            *map(id, late.trainable_variables)
-        ]
-        model.compile("sgd", "mse")
-        assert model.train_on_batch(X, X) > model.test_on_batch(X, X)
-        model.save_weights(tmp_path / "adapted.weights.h5")
-        early(X), snt.add_getter(early, adapter)
-        (twin := model_of(early)).load_weights(tmp_path / "adapted.weights.h5")
-        np.testing.assert_allclose(twin(X), model.predict_on_batch(X), atol=1e-6)
-    assert [id(w.value) for w in model.trainable_weights] == weights
-    np.testing.assert_array_equal(model.predict_on_batch(X), before)
+    assert model.train_on_batch(X, X) > model.test_on_batch(X, X)
+    model.save_weights(tmp_path / "adapted.weights.h5")
+    fresh(X)
+    (twin := model_of(snt.adapt(fresh, adapter))).load_weights(tmp_path / "adapted.weights.h5")
+    np.testing.assert_allclose(twin(X), model.predict_on_batch(X), atol=1e-6)
+    assert [id(w.value) for w in base.trainable_weights] == weights
+    np.testing.assert_array_equal(base.predict_on_batch(X), before)
 
 
 @pytest.mark.parametrize("kind", ["restore_initializer", "store getter", "store"])

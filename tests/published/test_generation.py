@@ -44,24 +44,23 @@ def test_padded_prompts_get_the_tokens_of_transformers_and_end_at_a_stop_token(n
 
 
 @pytest.mark.slow
-def test_it_follows_getters_that_come_and_go_and_keeps_no_model_alive():
+def test_it_tells_an_adapted_model_from_its_base_and_keeps_no_model_alive():
     model, ids = from_pretrained(RECORDED / "llama_linear"), answers("llama")["ids"]
     before = generate(model, ids, 4)
-    handle = snt.add_getter(model, snt.custom_getters.lora(2, dropout=0.5))
-    for i, factor in enumerate(model.trainable_variables):
+    adapted = snt.adapt(model, snt.custom_getters.lora(2, dropout=0.5))
+    for i, factor in enumerate(adapted.trainable_variables):
         factor.assign(np.random.default_rng(i).normal(size=factor.shape))
     with snt.custom_getters.evaluating():
-        expected = one_at_a_time(model, ids, 4)
+        expected = one_at_a_time(adapted, ids, 4)
     assert (expected != before.numpy()).any()
-    np.testing.assert_array_equal(generate(model, ids, 4), expected)
-    handle.remove()
+    np.testing.assert_array_equal(generate(adapted, ids, 4), expected)
     np.testing.assert_array_equal(generate(model, ids, 4), before)
     restored = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(one_at_a_time(restored, ids, 4), before)
-    alive = weakref.ref(model)
-    del model, handle
+    alive = weakref.ref(model), weakref.ref(adapted)
+    del model, adapted
     gc.collect()
-    assert alive() is None
+    assert [each() for each in alive] == [None, None]
 
 
 @pytest.mark.slow

@@ -159,7 +159,7 @@ def test_an_adapter_beside_the_model_is_not_passed_over(tmp_path):
     with pytest.raises(ValueError, match=r"beside a model.*ignore=\['adapter_config.json'\]"):
         from_pretrained(tmp_path)
     model = from_pretrained(tmp_path, ignore=["adapter_config.json"])
-    snt.nets.load_peft(model, tmp_path)
+    model = snt.nets.from_peft(model, tmp_path)
     assert_gives_answers(model, "gpt2_lora")
 
 
