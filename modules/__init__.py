@@ -7,8 +7,8 @@ from . import batched, custom_getters, nest
 from ._core.connections import SONNET_COLLECTION_NAME, observe_connections
 from ._core.pickling import _unpickle as _unpickle
 from ._core.seeds import next_seed, use_seed
-from ._core.selection import select
 from ._core.state import set_state
+from ._getters.selection import select
 from .adapting.adapt import adapt
 from .adapting.merging import merged
 from .adapting.stored_adapters import stored_adapters

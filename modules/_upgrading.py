@@ -32,7 +32,9 @@ def upgraded(blank: Picklable | HasScope, stored: Fields) -> Fields:
         _drop_kept_weights(blank, fields)
         return fields
     if blank.kind == "usage":
-        _upgrade_usage(fields)
+        _upgrade_record(fields)
+    elif blank.kind == "module scope":
+        fields["record"] = fields.pop("usage")
     elif blank.kind == "variable":
         fields.pop("lora", None)
         for part in fields["parts"] if fields.get("is_frozen") else ():
@@ -40,15 +42,15 @@ def upgraded(blank: Picklable | HasScope, stored: Fields) -> Fields:
     return {**_ADDED.get(blank.kind, {}), **fields}
 
 
-def _upgrade_usage(fields: Fields) -> None:
+def _upgrade_record(fields: Fields) -> None:
     """Makes a module with attached getters an adapted one."""
     for name in "getters_changed", "has_all_requests":
         fields.pop(name, None)
     fields["stored_links"] = fields.pop("links", ())
     with_switches = fields.get("attached", {})
     fields["attached"] = {name: tuple(x for _, x in pairs) for name, pairs in with_switches.items()}
-    if "asked" not in fields:
-        fields.update(asked={}, lacks_requests=bool(fields["variables"]))
+    fields["lacks_requests"] = "asked" not in fields and bool(fields["variables"])
+    fields["requests"] = fields.pop("asked", {})
 
 
 def as_it_was(value: _Value) -> _Value:
@@ -89,7 +91,9 @@ def _drop_kept_weights(module: Any, attributes: Fields) -> None:
     if not (weight_attributes := getattr(module, "_weight_attributes", None)):
         return
     is_ours = type(module)._build.__module__.split(".")[0] == __name__.split(".")[0]
-    has_requests = bool(getattr(getattr(attributes["_module_scope"], "usage", None), "asked", None))
+    has_requests = bool(
+        getattr(getattr(attributes["_module_scope"], "record", None), "requests", None)
+    )
     for attribute in weight_attributes.values():
         if (is_ours and has_requests) or attributes.get(attribute.name) is None:
             attributes.pop(attribute.name, None)

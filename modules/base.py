@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import tensorflow as tf
 
 from . import errors, initializers, util
-from ._core import (
-    context,
-    fast_path,
-    meta_graph,
-    naming,
-    roles,
-    signatures,
-    state,
-    training,
-)
+from ._core import context, fast_path, naming, roles, signatures, state, training
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from ._core.hints import (
     Argument,
@@ -37,7 +28,7 @@ from ._core.scope import ModuleScope
 from ._core.signatures import Construction, DocumentedCall, assignable
 from ._core.variables import Owned, owned_by, stored_variables
 from ._getters.routing import PrefixRoutes, check_custom_getter
-from ._storing import tracking
+from ._storing import meta_graph, tracking
 from .template import GraphFunction, Template
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -262,7 +253,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             initializer = initializers.zeros if initializer is None else initializer
         options["trainable"], options["regularizer"] = trainable, regularizer
         running = context.current().scope
-        if running is not None and running.usage is scope.usage:
+        if running is not None and running.record is scope.record:
             return scope.add_variable(name, shape, dtype, initializer, declared, options)
         self._check_same_graph()
         with scope.visit(self):
@@ -307,7 +298,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         graph, scope = tf_graphs.outermost_graph(), self._initialized_scope()
         if graph is self._graph:
             return
-        used = stored_variables(scope.usage)
+        used = stored_variables(scope.record)
         if self._graph is not None or any(stored.graph is not graph for stored in used):
             raise errors.DifferentGraphError(
                 f"{scope.name} was first used {'in another graph' if self._graph else 'eagerly'}, "
@@ -460,7 +451,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             return tuple(v for v, _, _ in self.__weights() if id(v) in members)
         if collection == _KEYS.TRAINABLE_VARIABLES:
             return tuple(v for v, trainable, _ in self.__weights() if trainable)
-        used = stored_variables(self._initialized_scope().usage)
+        used = stored_variables(self._initialized_scope().record)
         stored = {id(part): each.is_in(collection) for each in used for part in each.parts}
         is_global = collection == _KEYS.GLOBAL_VARIABLES
         return tuple(v for v, _, _ in self.__weights() if stored.get(id(v), is_global))

@@ -13,13 +13,14 @@ from typing import Any, TypeAlias, TypeVar
 import tensorflow as tf
 import wrapt
 
-from ._core import naming, selection, variables
+from ._core import naming, variables
 from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
 from ._core.private_tf import tf_functions, tf_graphs, tf_variables
 from ._core.private_tf.tf_scopes import VariableScope
 from ._core.scope import ModuleScope, store_of, variables_in_graph
 from ._core.store_scope import StoreScope
+from ._getters import selection
 from ._getters.routing import Router
 from ._storing.tracking import ScopeOwner
 

@@ -5,21 +5,23 @@ from collections.abc import Hashable
 
 from . import naming
 from .context import Call
-from .holdings import held_by, usage_of
+from .holdings import held_by, record_of
 from .private_tf import frames, tf_graphs, tf_scopes
-from .store import Store, Usage
+from .store import ModuleRecord, Store
 
 Lines = tuple[frames.SourceLine, ...]
 
 # For each `tf.function` that was traced inside a call: the children that it constructed. Its Python
 # does not run in every call, and may run twice in one, so they cannot go by the call's counters.
-_of_functions: weakref.WeakKeyDictionary[object, dict[Hashable, Usage]] = (
+_of_functions: weakref.WeakKeyDictionary[object, dict[Hashable, ModuleRecord]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-def usage_for(call: Call, name: str, unique: bool, store: Store | None, lines: Lines) -> Usage:
-    """The usage of a module that is being constructed, which has its full name.
+def record_for(
+    call: Call, name: str, unique: bool, store: Store | None, lines: Lines
+) -> ModuleRecord:
+    """The record of a module that is being constructed, which has its full name.
 
     Args:
         call: The running call.
@@ -30,29 +32,31 @@ def usage_for(call: Call, name: str, unique: bool, store: Store | None, lines: L
     """
     if call.scope is None:
         full_name = tf_scopes.claim_name(name, unique)
-        return call.rules.policy.choose(full_name, lambda: Usage(store or Store(), full_name))
+        return call.rules.policy.choose(
+            full_name, lambda: ModuleRecord(store or Store(), full_name)
+        )
     graphs = tf_graphs.graphs_of_function()
     function = None if call.graph in graphs else frames.function_being_traced(graphs[0])
     if function is None:
-        return _child(call, call.scope.usage, name, unique, store, lines)
+        return _child(call, call.scope.record, name, unique, store, lines)
     known = _of_functions.setdefault(function, {})
     stem = naming.join(tf_scopes.current_scope().name, name)
-    key = call.scope.usage.id, stem, call.count((graphs[0], stem))
+    key = call.scope.record.id, stem, call.count((graphs[0], stem))
     if key not in known:
-        known[key] = _child(call, call.scope.usage, name, unique, store, lines)
+        known[key] = _child(call, call.scope.record, name, unique, store, lines)
     return known[key]
 
 
-def in_place_of(call: Call, scope_name: str, store: Store) -> Usage:
-    """The usage of an object that shares a variable scope, and so claims no name."""
-    usage = Usage(store, scope_name)
+def in_place_of(call: Call, scope_name: str, store: Store) -> ModuleRecord:
+    """The record of an object that shares a variable scope, and so claims no name."""
+    record = ModuleRecord(store, scope_name)
     key = call.method, scope_name, call.count(scope_name)
-    return call.scope.usage.children.setdefault(key, usage) if call.scope else usage
+    return call.scope.record.children.setdefault(key, record) if call.scope else record
 
 
 def _child(
-    call: Call, parent: Usage, name: str, unique: bool, store: Store | None, lines: Lines
-) -> Usage:
+    call: Call, parent: ModuleRecord, name: str, unique: bool, store: Store | None, lines: Lines
+) -> ModuleRecord:
     """Children go by their order of construction, but for those that earlier calls have kept."""
     # The same line may be reached in another way than before, so take the longest known start.
     places = [(call.method, name, lines[:length]) for length in range(len(lines), 0, -1)]
@@ -62,7 +66,7 @@ def _child(
         key = call.method, full_name, call.count(full_name)
         child = parent.children.get(key)
         if child is None:
-            child = Usage(store or parent.store, full_name)
+            child = ModuleRecord(store or parent.store, full_name)
             child.born_at = lines
             parent.last_born.update(dict.fromkeys(places, child.id))
             return parent.children.setdefault(key, child)
@@ -72,9 +76,9 @@ def _child(
             return child
 
 
-def _is_kept(child: Usage, call: Call) -> bool:
+def _is_kept(child: ModuleRecord, call: Call) -> bool:
     if any(child in known.values() for known in list(_of_functions.values())):
         return True
     owners = (each.owner for each in call.stack() if each.owner is not None)
     held = (each.value for owner in owners for each in held_by(owner, in_functions=True))
-    return any(usage_of(value) is child for value in held)
+    return any(record_of(value) is child for value in held)

@@ -10,18 +10,18 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from .. import errors
-from .asked import Asked
 from .private_tf import frames, patches, tf_functions, tf_graphs, tf_scopes, tf_tapes
 from .private_tf.tf_scopes import VariableScope
+from .recorded_request import RecordedRequest
 from .rules import DIRECT, Assign, Rerun, Rules, unrepeatable_effect
-from .store import Maker, StoredVariable, Usage
+from .store import Maker, ModuleRecord, StoredVariable
 
 
 class Scope(tf_scopes.Listener, Protocol):
     """What a call needs of its `ModuleScope`."""
 
     name: str
-    usage: Usage
+    record: ModuleRecord
 
     def conclude(self, call: "Call", error: BaseException | None) -> None:
         """Runs after a call that was first, failed, met something new, or has pending writes."""
@@ -40,7 +40,7 @@ class Call:
         fixes_variables: If it succeeds, the calls after it are later calls.
         is_later_call: The first call is over, so there may be no new trainable variables.
         is_bookkeeping: The library is making or assigning a variable, and has accounted for it.
-        has_news: The call has met a module or variable for the first time.
+        has_new_dependency: The call has met a module or variable for the first time.
         writes: In graph mode, the assignments of `set_state` that nothing would run yet.
     """
 
@@ -50,9 +50,11 @@ class Call:
     )
     # Most calls leave these as they are, and are quicker for not setting them.
     request: Any = None  # The `Request` that a function getter is answering.
-    asking: Asked | None = None  # The module's own request, while the getters are answering it.
+    answering: RecordedRequest | None = (
+        None  # The module's own request, while the getters are answering it.
+    )
     visit = 0  # Numbers the times that a scope is entered outside any call, as by a constructor.
-    is_first = fixes_variables = is_bookkeeping = has_news = False
+    is_first = fixes_variables = is_bookkeeping = has_new_dependency = False
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
     start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
     auto_reuse_scopes: tuple[str, ...] = ()  # Those that it has opened with `reuse=AUTO_REUSE`.
@@ -81,7 +83,7 @@ class Call:
     @property
     def maker(self) -> Maker | None:
         """Which code of which module is running."""
-        return (self.scope.usage.id, self.method, self.visit) if self.scope else None
+        return (self.scope.record.id, self.method, self.visit) if self.scope else None
 
     def count(self, event: Hashable) -> int:
         """Notes `event`, and returns how often this call has seen it before."""
@@ -105,16 +107,20 @@ class Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _thread.call = self._interrupted
         tf_scopes.leave(self._saved)
-        if (self.is_first or self.has_news or self.writes or error is not None) and self.scope:
+        if (
+            self.is_first or self.has_new_dependency or self.writes or error is not None
+        ) and self.scope:
             self.awaiting = None  # The list may hold this call, which would be a cycle.
             self.scope.conclude(self, error)
 
-    def note_news(self, caller: Usage, news: Usage | StoredVariable) -> None:
+    def note_new_dependency(
+        self, caller: ModuleRecord, new_dependency: ModuleRecord | StoredVariable
+    ) -> None:
         """Lets checkpoints that were restored early fill in what `caller` has just met."""
-        self.has_news = True
+        self.has_new_dependency = True
         for call in self._restoring():
             with self.bookkeeping():
-                call.owner._resume_restore(call.counts, caller, news)
+                call.owner._resume_restore(call.counts, caller, new_dependency)
 
     def _restoring(self) -> list["Call"]:
         """The running calls whose modules await children. Each call finds that out only once."""

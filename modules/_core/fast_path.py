@@ -1,7 +1,7 @@
 """When a call may skip the general path, because nothing could tell the difference.
 
 There are two fast paths. `add_variable` takes a variable that the module already has straight from
-its usage, and a recurrent core may take a whole sequence at once, which subclasses do not inherit.
+its record, and a recurrent core may take a whole sequence at once, which subclasses do not inherit.
 """
 
 from typing import Any
@@ -14,16 +14,18 @@ from .private_tf import tf_scopes
 from .request import are_deterministic
 from .rules import DIRECT
 from .scope import ModuleScope
-from .store import Usage
+from .store import ModuleRecord
 from .store_scope import StoreScope, chain_for
 
 
-def _reads_directly(scope: tf_scopes.VariableScope, usage: Usage, call: context.Call) -> bool:
+def _reads_directly(
+    scope: tf_scopes.VariableScope, record: ModuleRecord, call: context.Call
+) -> bool:
     return type(scope) is StoreScope and not (
         scope.getter.changes_reads
-        or usage.attached
+        or record.attached
         or call.rules.change_reads
-        or usage.lacks_requests
+        or record.lacks_requests
     )
 
 
@@ -40,8 +42,8 @@ def may_read_once(module: Any) -> bool:
     rules = call.rules
     if rules.interceptors or rules.policy is not DIRECT or not _is_plain(module, call):
         return False
-    usage, of_scope = scope.usage, scope.variable_scope.getter.getters
-    chains = (chain_for(name, usage, of_scope) for name in ("", *usage.attached))
+    record, of_scope = scope.record, scope.variable_scope.getter.getters
+    chains = (chain_for(name, record, of_scope) for name in ("", *record.attached))
     is_deterministic = are_deterministic(getter for chain in chains for getter in chain)
     return is_deterministic is True or bool(rules.reads and rules.reads.shares_all())
 
@@ -50,12 +52,12 @@ def known_variable(
     scope: ModuleScope, name: str, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> tf.Variable | None:
     """What `add_variable` would return, if that takes no getter and no check; otherwise None."""
-    call, usage = context.current(), scope.usage
-    is_running = call.scope is not None and call.scope.usage is usage
+    call, record = context.current(), scope.record
+    is_running = call.scope is not None and call.scope.record is record
     variable_scope = call.scope_state.current_scope if is_running else scope.variable_scope
-    if not _reads_directly(variable_scope, usage, call):
+    if not _reads_directly(variable_scope, record, call):
         return None
-    stored = usage.variables.get(f"{variable_scope.name}/{name}")
+    stored = record.variables.get(f"{variable_scope.name}/{name}")
     if (
         stored is None
         or stored.dtype is not (variable_scope.dtype if dtype is None else dtype)
@@ -67,5 +69,5 @@ def known_variable(
         if stored.graph is not None or not tf.executing_eagerly():
             return None
         scope.note_use(call)
-    is_own = (is_running and call.is_later_call) or (stored.maker and stored.maker[0] == usage.id)
+    is_own = (is_running and call.is_later_call) or (stored.maker and stored.maker[0] == record.id)
     return stored.readable if is_own else None

@@ -12,7 +12,7 @@ import tensorflow as tf
 import wrapt
 
 from .private_tf import keras_state, tf_functions, tf_variables
-from .store import Usage
+from .store import ModuleRecord
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 _OWN_ATTRIBUTES = ("_AbstractModule__", "_module_scope", "_awaited_keys")
@@ -29,10 +29,10 @@ class HasScope:
         return True
 
 
-def usage_of(value: object) -> Usage | None:
-    """The usage of a module, or of a template that has a scope."""
+def record_of(value: object) -> ModuleRecord | None:
+    """The record of a module, or of a template that has a scope."""
     scope = value._module_scope if isinstance(value, HasScope) else None
-    return scope and scope.usage
+    return scope and scope.record
 
 
 class Held(NamedTuple):
@@ -46,7 +46,9 @@ class Held(NamedTuple):
 
 
 def held_by(
-    owner: object, enter: Callable[[Usage], bool] = lambda _: False, in_functions: bool = False
+    owner: object,
+    enter: Callable[[ModuleRecord], bool] = lambda _: False,
+    in_functions: bool = False,
 ) -> Iterator[Held]:
     """All that `owner` holds, nearest first, and indirect paths last.
 
@@ -83,7 +85,7 @@ def held_by(
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             below = indirect if isinstance(value, collections.deque) else queue
             below.extend((f"{path}[{key}]", x) for key, x in items if type(x) not in ATOMS)
-        elif (usage := usage_of(value)) and enter(usage):
+        elif (record := record_of(value)) and enter(record):
             add_attributes(value, path + ".", queue)
         elif isinstance(value, tf_variables.Trackable) and not isinstance(
             value, tf.types.experimental.Callable
@@ -134,15 +136,15 @@ def is_foreign_layer(value: object) -> bool:
     return not isinstance(value, HasScope) and hasattr(type(value), "non_trainable_variables")
 
 
-def note_running_keras_layer(usage: Usage) -> None:
+def note_running_keras_layer(record: ModuleRecord) -> None:
     """Remembers the Keras layer, if any, that has just made a variable in the module's call."""
     if (layer := keras_state.running_layer()) is not None:
-        usage.keras_layers += (weakref.ref(layer),)
+        record.keras_layers += (weakref.ref(layer),)
 
 
-def keras_layers_built_in(usage: Usage) -> list[Any]:
+def keras_layers_built_in(record: ModuleRecord) -> list[Any]:
     """The Keras layers whose variables a module has adopted. No attribute need lead to them."""
-    alive = (layer for each in usage.keras_layers if (layer := each()) is not None)
+    alive = (layer for each in record.keras_layers if (layer := each()) is not None)
     return list({id(layer): layer for layer in alive}.values())
 
 

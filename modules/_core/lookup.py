@@ -52,7 +52,7 @@ def get(store: Store, create: Getter, request: Request) -> Weight:
                 helped.variables[name] = stored
     if call.scope is not None:
         call.count(_counter_key(name))
-        _note(call, name if call.scope.usage.store is store else stored.created, stored)
+        _note(call, name if call.scope.record.store is store else stored.created, stored)
     call.rules.policy.note_request(request, stored)
     return call.rules.policy.read(stored)
 
@@ -63,9 +63,9 @@ def _counter_key(name: str) -> Hashable:
 
 
 def _note(call: Call, key: str | int, stored: StoredVariable) -> None:
-    if call.scope is not None and call.scope.usage.variables.get(key) is not stored:
-        call.scope.usage.variables[key] = stored
-        call.note_news(call.scope.usage, stored)
+    if call.scope is not None and call.scope.record.variables.get(key) is not stored:
+        call.scope.record.variables[key] = stored
+        call.note_new_dependency(call.scope.record, stored)
 
 
 def _can_share(
@@ -210,8 +210,8 @@ def watch_creation(next_creator: Callable[..., tf.Variable], **kwargs: Any) -> t
             name = naming.join(call.scope.name, name.rpartition("/")[2])
             stored = StoredVariable(name, variable, call.maker, None, kwargs.get("collections"))
             stored.is_adopted = True
-            call.scope.usage.store.add(stored)
-            holdings.note_running_keras_layer(call.scope.usage)
+            call.scope.record.store.add(stored)
+            holdings.note_running_keras_layer(call.scope.record)
             _note(call, stored.created, stored)
     return variable
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import tensorflow as tf
 
 from . import context, roles
-from .asked import Note
 from .hints import Argument, Weight
 from .private_tf import tf_graphs
+from .recorded_request import GetterRecord
 from .roles import Role
 from .store import StoredVariable
 
@@ -36,7 +36,7 @@ def are_deterministic(getters: Iterable[ChainGetter]) -> bool | None:
 def stored_variable(name: str) -> StoredVariable | None:
     """The variable of this full name in the running module's store, if there is one."""
     scope = context.current().scope
-    return scope.usage.store.variables.get(name) if scope else None
+    return scope.record.store.variables.get(name) if scope else None
 
 
 def _has_no_store(request: "Request") -> Weight:
@@ -161,8 +161,10 @@ class Request(NamedTuple):
         call = context.current()
         # The getter of a `use_getter` block in a later call is no lasting part of the module.
         is_brief = call.is_later_call and not all(each.is_lent for each in call.rules.getters)
-        if call.asking is not None and not is_brief:
-            call.asking.notes[self.name, kind] = Note(kind, settings, tuple(companions), details)
+        if call.answering is not None and not is_brief:
+            call.answering.notes[self.name, kind] = GetterRecord(
+                kind, settings, tuple(companions), details
+            )
 
     def name_scope(self, effect: str) -> contextlib.AbstractContextManager[object]:
         """Groups a getter's ops with the variable. TensorFlow would leave them at the top level."""

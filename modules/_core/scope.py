@@ -24,7 +24,7 @@ from .private_tf import frames, tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
 from .rules import ADAPTING
-from .store import ScopeNode, Store, Usage, clock
+from .store import ModuleRecord, ScopeNode, Store, clock
 from .store_scope import StoreGetter, StoreScope, watch_opening
 
 _MOST_LINES = 8  # Of the stack, to tell apart the places where a call constructs children.
@@ -34,7 +34,7 @@ class ModuleScope(Picklable, kind="module scope"):
     """A variable scope, what was used in it, and which of its methods have had a first call.
 
     Args:
-        usage: The module's usage, which has the scope's name and its store.
+        record: The module's record, which has the scope's name and its store.
         like: The scope to take the initializer, getter and other settings from.
         location: Where the user defined the module, for error messages.
     """
@@ -43,8 +43,8 @@ class ModuleScope(Picklable, kind="module scope"):
     watch_creation = staticmethod(lookup.watch_creation)
     watch_opening = staticmethod(watch_opening)
 
-    def __init__(self, usage: Usage, like: VariableScope, location: str = "") -> None:
-        self.usage, self.name, self.location = usage, usage.scope_name, location
+    def __init__(self, record: ModuleRecord, like: VariableScope, location: str = "") -> None:
+        self.record, self.name, self.location = record, record.scope_name, location
         self.finished: set[str] = set()
         self.num_visits = 0
         around, getter, reuse = context.current(), like.custom_getter, like.reuse
@@ -54,7 +54,7 @@ class ModuleScope(Picklable, kind="module scope"):
         if not is_in_store and around.scope is None and tf_graphs.outermost_graph() is None:
             reuse = False  # A new store has nothing to share.
         if not is_in_store:
-            getter = StoreGetter(usage.store, None, beneath=getter)
+            getter = StoreGetter(record.store, None, beneath=getter)
         name_scope = like.original_name_scope if self.name == like.name else naming.leaf(self.name)
         settings = StoreScope.settings_of(like)
         self.variable_scope = StoreScope(self.name, reuse, getter, name_scope, **settings)
@@ -64,14 +64,14 @@ class ModuleScope(Picklable, kind="module scope"):
         """A new scope within the current one."""
         call, like = context.current(), tf_scopes.current_scope()
         lines = frames.users_lines(1 if call.scope is None else _MOST_LINES)
-        usage = children.usage_for(call, name, unique, store_of(like), lines)
-        return cls(usage, like, location or naming.location(lines))
+        record = children.record_for(call, name, unique, store_of(like), lines)
+        return cls(record, like, location or naming.location(lines))
 
     @classmethod
     def sharing(cls, scope: VariableScope) -> "ModuleScope":
         """One for a variable scope that exists, for the methods of an object that is no module."""
         around = context.current().scope
-        store = store_of(scope) or (around.usage.store if around else Store())
+        store = store_of(scope) or (around.record.store if around else Store())
         return cls(children.in_place_of(context.current(), scope.name, store), scope)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class ModuleScope(Picklable, kind="module scope"):
     @property
     def node(self) -> ScopeNode:
         """This scope's part of the store."""
-        return self.usage.store.node(self.name)
+        return self.record.store.node(self.name)
 
     def call(self, parent: Call, owner: HasScope | None, method: str, reuse: Reuse = None) -> Call:
         """One call of `method`, to enter. Its first success fixes its variables, unless `reuse`."""
@@ -91,12 +91,12 @@ class ModuleScope(Picklable, kind="module scope"):
         variable_scope = self.variable_scope.copy(reuse or not is_first)
         call = self._new_call(parent, owner, method, variable_scope)
         call.is_later_call = self.is_born_later or not is_first
-        self.usage.run = parent.scope.usage.run if parent.scope else next(clock)
+        self.record.run = parent.scope.record.run if parent.scope else next(clock)
         if owner is None or owner._graph is not None:
             call.start = tf_graphs.start_of_call()
         if is_first:
             call.is_first, call.fixes_variables = True, not reuse
-            self.usage.store.first_calls.append(self.usage)
+            self.record.store.first_calls.append(self.record)
         return call
 
     def run(
@@ -120,7 +120,7 @@ class ModuleScope(Picklable, kind="module scope"):
         scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
         around = context.current()
         call = self._new_call(around, owner, "", scope)
-        if around.scope is not None and around.scope.usage is self.usage:  # Part of that call.
+        if around.scope is not None and around.scope.record is self.record:  # Part of that call.
             call.method, call.visit, call.counts = around.method, around.visit, around.counts
             call.is_later_call, call.start = around.is_later_call, around.start
         else:
@@ -131,7 +131,7 @@ class ModuleScope(Picklable, kind="module scope"):
     def _new_call(
         self, parent: Call, owner: HasScope | None, method: str, variable_scope: VariableScope
     ) -> Call:
-        if parent.scope is not None or self.usage.store.first_calls:
+        if parent.scope is not None or self.record.store.first_calls:
             self.note_use(parent)
         if parent.rules.change_reads:
             parent.rules.policy.entering(owner)
@@ -139,17 +139,17 @@ class ModuleScope(Picklable, kind="module scope"):
 
     def conclude(self, call: Call, error: BaseException | None) -> None:
         """Runs after a call that was first, failed, met something new, or has pending writes."""
-        usage = self.usage
+        record = self.record
         if call.is_first:
-            usage.store.first_calls.remove(usage)
+            record.store.first_calls.remove(record)
         if isinstance(error, Exception):
             self._annotate(error)
         if call.writes and call.parent is not None and call.counts is call.parent.counts:
             call.parent.writes += call.writes  # A visit has no outputs to run them with.
-        if call.has_news and call.parent is not None:
-            call.parent.has_news = True
-            if usage.callees or any(each.is_adopted for each in usage.variables.values()):
-                variables.note_held(usage)
+        if call.has_new_dependency and call.parent is not None:
+            call.parent.has_new_dependency = True
+            if record.callees or any(each.is_adopted for each in record.variables.values()):
+                variables.note_held(record)
         if error is None and call.fixes_variables:
             if self.unchecked is not None and call.owner is not None:
                 call.owner._check_getter(call.method)  # If it raises, the next call is first again.
@@ -157,14 +157,14 @@ class ModuleScope(Picklable, kind="module scope"):
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""
-        usage, caller = self.usage, call.scope.usage if call.scope else None
-        if caller is None and usage.store.first_calls:
-            caller = usage.store.module_around(self.name)
-        if caller is not None and caller is not usage:
-            caller.last_called[usage] = caller.run
-            if usage not in caller.callees:
-                caller.callees[usage] = next(clock)
-                call.note_news(caller, usage)
+        record, caller = self.record, call.scope.record if call.scope else None
+        if caller is None and record.store.first_calls:
+            caller = record.store.module_around(self.name)
+        if caller is not None and caller is not record:
+            caller.last_called[record] = caller.run
+            if record not in caller.callees:
+                caller.callees[record] = next(clock)
+                call.note_new_dependency(caller, record)
 
     def add_variable(
         self,

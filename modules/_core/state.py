@@ -80,7 +80,7 @@ def find(name: str) -> StoredVariable:
             f"The state {name!r} can only be set while its module is running: in _build, or in a "
             "method with @snt.reuse_variables. Elsewhere, assign to the variable."
         )
-    known = scope.usage.store.variables
+    known = scope.record.store.variables
     for scope_name in (tf_scopes.current_scope().name, scope.name):
         if stored := known.get(naming.join(scope_name, name)):
             return stored

@@ -11,15 +11,15 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from . import half_precision, naming
-from .asked import Asked
 from .frozen import FrozenVariable
 from .hints import DTypeLike, Regularizer, ShapeLike
 from .pickling import Picklable
 from .private_tf import tf_graphs, tf_variables
+from .recorded_request import RecordedRequest
 from .roles import Role
 
 # Equal for calls that run the same code of the same module: a retry, another thread's call, or
-# that of a child which `_build` has constructed again. It is (usage's id, method, visit's number).
+# that of a child which `_build` has constructed again. It is (record's id, method, visit's number).
 Maker: TypeAlias = tuple[int, str, int]
 
 ALIAS = "~"  # Starts a node's second key. No scope or variable name has this character.
@@ -181,7 +181,7 @@ class Store(Picklable, kind="store"):
     def __init__(self) -> None:
         self.variables: dict[str, StoredVariable] = {}
         self.nodes: dict[str, ScopeNode] = {}
-        self.first_calls: list[Usage] = []  # The modules that are in one now, in any thread.
+        self.first_calls: list[ModuleRecord] = []  # The modules that are in one now, in any thread.
         self.lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -223,16 +223,16 @@ class Store(Picklable, kind="store"):
         holder.members = {key: each for key, each in holder.members.items() if id(each) not in gone}
         del self.variables[stored.name]
 
-    def module_around(self, name: str) -> "Usage | None":
+    def module_around(self, name: str) -> "ModuleRecord | None":
         """The innermost module above `name` that is in its first call, for its helper threads."""
         running = reversed(self.first_calls)
         return next((each for each in running if naming.relative(name, each.scope_name)), None)
 
 
-class Usage(Picklable, kind="usage"):
+class ModuleRecord(Picklable, kind="usage"):
     """What one module has used so far: the variables that it read and the modules that it called.
 
-    A child that `_build` constructs again in every call takes over the usage of the one before.
+    A child that `_build` constructs again in every call takes over the record of the one before.
 
     Attributes:
         variables: By full name; one that the store has under no name, by its time of creation.
@@ -247,7 +247,7 @@ class Usage(Picklable, kind="usage"):
         kept_module: The module, if it was constructed in a call and has to outlive that.
         keras_layers: Weak references to the Keras layers that have made variables in its calls.
         notes: What a getter wants kept for as long as the module. It is not copied.
-        asked: Its requests, by name and by the kinds of the getters in the scope.
+        requests: Its requests, by name and by the kinds of the getters in the scope.
         classes: The names that select it: those of its class, and of the module it was made in.
         attached: The getters that `adapt` has given each of its weights, by full name.
         frozen: The variables in its attributes that `adapt` has frozen.
@@ -262,21 +262,21 @@ class Usage(Picklable, kind="usage"):
     frozen: tuple[tf.Variable, ...] = ()
     is_merged = False
     stored_links: tuple[Any, ...] = ()
-    lacks_requests = False  # It is from a pickle that is older than `asked`.
+    lacks_requests = False  # It is from a pickle that is older than `requests`.
 
     def __init__(self, store: Store, scope_name: str) -> None:
         self.store, self.scope_name, self.id = store, scope_name, next(clock)
         self.variables: dict[str | int, StoredVariable] = {}
-        self.callees: dict[Usage, int] = {}
-        self.last_called: dict[Usage, int] = {}
+        self.callees: dict[ModuleRecord, int] = {}
+        self.last_called: dict[ModuleRecord, int] = {}
         self.run = 0
-        self.held: list[Usage | StoredVariable] = []
-        self.children: dict[Hashable, Usage] = {}
+        self.held: list[ModuleRecord | StoredVariable] = []
+        self.children: dict[Hashable, ModuleRecord] = {}
         self.born_at: tuple[tuple[str, int], ...] = ()
         self.last_born: dict[Hashable, int] = {}
         self.module: Callable[[], object] = _nothing
         self.notes: dict[Hashable, object] = {}
-        self.asked: dict[tuple[str, tuple[str, ...]], Asked] = {}
+        self.requests: dict[tuple[str, tuple[str, ...]], RecordedRequest] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         left_out = "module", "kept_module", "keras_layers", "notes"
@@ -292,7 +292,7 @@ class Usage(Picklable, kind="usage"):
         if self.born_at:
             self.kept_module = self.module()
 
-    def lies_in(self, outer: "Usage") -> bool:
+    def lies_in(self, outer: "ModuleRecord") -> bool:
         """Whether this module's scope is that of `outer`, or lies below it."""
         below = naming.relative(self.scope_name + "/", outer.scope_name) is not None
         return below and self.store is outer.store

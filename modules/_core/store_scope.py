@@ -9,21 +9,21 @@ from typing import Any
 import tensorflow as tf
 
 from . import context, function_getters, lookup, naming
-from .asked import Asked
 from .context import Call
 from .fingerprints import Memo, fingerprint
 from .hints import Argument, Getter, Reuse, Weight
 from .pickling import Picklable
 from .private_tf import tf_scopes
 from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope
+from .recorded_request import RecordedRequest
 from .request import ChainGetter, Request, are_deterministic
 from .roles import Role
 from .rules import WITHOUT_DROPOUT
-from .store import Store, Usage
+from .store import ModuleRecord, Store
 
 
 def chain_for(
-    name: str, usage: Usage | None, of_scope: Sequence[ChainGetter]
+    name: str, record: ModuleRecord | None, of_scope: Sequence[ChainGetter]
 ) -> tuple[ChainGetter, ...]:
     """All the getters of one weight, the nearest to the variable first.
 
@@ -31,9 +31,9 @@ def chain_for(
     and last those that `adapt` has given the module.
     """
     of_blocks = context.current().rules.getters
-    if usage is None:
+    if record is None:
         return *of_blocks, *of_scope
-    return *of_blocks, *(() if usage.is_merged else of_scope), *usage.attached.get(name, ())
+    return *of_blocks, *(() if record.is_merged else of_scope), *record.attached.get(name, ())
 
 
 def get_variable(name: str, role: Role | None, given: dict[str, Any], **fields: bool) -> Weight:
@@ -87,30 +87,30 @@ class StoreGetter(Picklable, kind="store getter"):
         """Sends a request down its chain, and records it. `create` makes what the store lacks."""
         call = context.current()
         # While a module's request is being answered, any other comes from one of the getters.
-        usage = call.scope.usage if call.scope is not None and call.asking is None else None
+        record = call.scope.record if call.scope is not None and call.answering is None else None
         request = request._replace(
-            getters=chain_for(request.name, usage, self.getters),
+            getters=chain_for(request.name, record, self.getters),
             end=functools.partial(lookup.get, self.store, create),
         )
-        if usage is None:
+        if record is None:
             return request.pass_on()
 
         key = request.name, self._kinds()
-        asked = usage.asked.get(key)
-        if asked is None or call.is_first:
-            asked = Asked(request.name, request.known_role, request.options)
-            asked.is_from_constructor = not (call.method or key in usage.asked)
-        call.asking = asked
+        recorded = record.requests.get(key)
+        if recorded is None or call.is_first:
+            recorded = RecordedRequest(request.name, request.known_role, request.options)
+            recorded.is_from_constructor = not (call.method or key in record.requests)
+        call.answering = recorded
         try:
             is_shared = call.rules.reads is not None and request.getters
-            weight = _shared(request, asked, usage, call) if is_shared else request.pass_on()
+            weight = _shared(request, recorded, record, call) if is_shared else request.pass_on()
         finally:
-            call.asking = None
-        usage.asked[key], asked.getter = asked, self
+            call.answering = None
+        record.requests[key], recorded.getter = recorded, self
         if call.method:
-            asked.is_from_constructor = False
+            recorded.is_from_constructor = False
         if call.rules.getters and any(each.is_lent for each in call.rules.getters):
-            asked.is_lent = True
+            recorded.is_lent = True
         return weight
 
     def _kinds(self) -> tuple[str, ...]:
@@ -129,9 +129,11 @@ def chain_fingerprint(getters: Sequence[ChainGetter], memo: Memo) -> Hashable:
     return tuple(fingerprint(each, memo) for each in getters if not _is_inert(each))
 
 
-def _shared(request: Request, asked: Asked, usage: Usage, call: Call) -> Weight:
+def _shared(
+    request: Request, recorded: RecordedRequest, record: ModuleRecord, call: Call
+) -> Weight:
     """The getters' answer, or the one that they gave earlier in a block with shared reads."""
-    if asked.guessed_role.kind == "state":
+    if recorded.guessed_role.kind == "state":
         return request.pass_on()
     rules = call.rules
     # An unroll looks at the getters anew each time, in case a step has changed an attribute.
@@ -142,7 +144,7 @@ def _shared(request: Request, asked: Asked, usage: Usage, call: Call) -> Weight:
     # Training and evaluation share no answer. A call that says neither goes with training, unless
     # a getter behaves otherwise there.
     mode = None if rules.is_training is True else rules.training_key(), is_deterministic
-    key = usage, request.name, request.options.get("dtype"), chain, switches, blocks, mode
+    key = record, request.name, request.options.get("dtype"), chain, switches, blocks, mode
     return rules.reads.answer(request.name, key, is_deterministic, request.pass_on)
 
 

@@ -23,21 +23,21 @@ import tensorflow as tf
 
 from . import holdings, naming
 from .hints import Regularizer
-from .holdings import HasScope, held_by, is_foreign_layer, plain, usage_of, variables_in
+from .holdings import HasScope, held_by, is_foreign_layer, plain, record_of, variables_in
 from .private_tf import keras_state, tf_variables
-from .store import ALIAS, Members, ScopeNode, StoredVariable, Usage
+from .store import ALIAS, Members, ModuleRecord, ScopeNode, StoredVariable
 
 _NAMED_AFTER_ANOTHER = re.compile(r"([^/]+?)(_transpose|_clone)+(_\d+)?/")
 
 
-def used_by(usage: Usage) -> list[Usage]:
-    """`usage`, and those of all that its module calls, directly or not."""
-    found = _reachable(usage)
-    return _reachable(usage) if _drop_replaced(found) else found
+def used_by(record: ModuleRecord) -> list[ModuleRecord]:
+    """`record`, and those of all that its module calls, directly or not."""
+    found = _reachable(record)
+    return _reachable(record) if _drop_replaced(found) else found
 
 
-def _reachable(usage: Usage) -> list[Usage]:
-    found, seen = [usage], {usage}
+def _reachable(record: ModuleRecord) -> list[ModuleRecord]:
+    found, seen = [record], {record}
     for each in found:
         fresh = [callee for callee in list(each.callees) if callee not in seen]
         seen.update(fresh)
@@ -45,54 +45,54 @@ def _reachable(usage: Usage) -> list[Usage]:
     return found
 
 
-def note_held(usage: Usage) -> None:
+def note_held(record: ModuleRecord) -> None:
     """Notes what a module holds after a call, so that its replacement can be noticed."""
     # A child that a call constructs may be kept by one call and not by the next.
-    constructed = {child for key, child in usage.children.items() if key[0]}  # type: ignore[index]
-    usage.held = [*{*usage.held, *_held_now(usage)} - constructed]
+    constructed = {child for key, child in record.children.items() if key[0]}  # type: ignore[index]
+    record.held = [*{*record.held, *_held_now(record)} - constructed]
 
 
-def _held_now(usage: Usage) -> Iterator[Usage | StoredVariable]:
-    adopted = {id(each.value): each for each in usage.variables.values() if each.is_adopted}
-    for _, value, _ in held_by(usage.module()) if usage.module() is not None else ():
-        if held := usage_of(value):
+def _held_now(record: ModuleRecord) -> Iterator[ModuleRecord | StoredVariable]:
+    adopted = {id(each.value): each for each in record.variables.values() if each.is_adopted}
+    for _, value, _ in held_by(record.module()) if record.module() is not None else ():
+        if held := record_of(value):
             yield held
         elif adopted:
             yield from (adopted[id(v)] for v in variables_in(value) if id(v) in adopted)
 
 
-def _drop_replaced(usages: list[Usage]) -> bool:
+def _drop_replaced(records: list[ModuleRecord]) -> bool:
     """Forgets what was held in an attribute, is not now, and was not used in the latest call."""
     skipped = [
-        (usage, callee)
-        for usage in usages
-        for callee, latest in list(usage.last_called.items())
-        if latest != usage.run
+        (record, callee)
+        for record in records
+        for callee, latest in list(record.last_called.items())
+        if latest != record.run
     ]
-    holders = [usage for usage in usages if usage.held and usage.module() is not None]
+    holders = [record for record in records if record.held and record.module() is not None]
     if not skipped:
         holders = [u for u in holders if any(isinstance(x, StoredVariable) for x in u.held)]
-    now = {usage: set(_held_now(usage)) for usage in holders}
-    gone = {each for usage in holders for each in usage.held if each not in now[usage]}
+    now = {record: set(_held_now(record)) for record in holders}
+    gone = {each for record in holders for each in record.held if each not in now[record]}
     dropped = [
         (u, callee) for u, callee in skipped if callee in gone and callee not in now.get(u, ())
     ]
-    for usage, callee in dropped:
-        del usage.callees[callee], usage.last_called[callee]
+    for record, callee in dropped:
+        del record.callees[callee], record.last_called[callee]
     forgotten = {x for x in gone if isinstance(x, StoredVariable)} | {x for _, x in dropped}
-    for usage in holders if forgotten else ():
-        usage.held = [each for each in usage.held if each not in forgotten or each in now[usage]]
-        usage.variables = {k: v for k, v in usage.variables.items() if v not in forgotten}
+    for record in holders if forgotten else ():
+        record.held = [each for each in record.held if each not in forgotten or each in now[record]]
+        record.variables = {k: v for k, v in record.variables.items() if v not in forgotten}
     return bool(dropped)
 
 
-def stored_variables(usage: Usage) -> list[StoredVariable]:
+def stored_variables(record: ModuleRecord) -> list[StoredVariable]:
     """All that a module has read or made, in its own calls and in those within them."""
-    return _stored_in(used_by(usage))
+    return _stored_in(used_by(record))
 
 
-def _stored_in(usages: list[Usage]) -> list[StoredVariable]:
-    stored = (each for usage in usages for each in list(usage.variables.values()))
+def _stored_in(records: list[ModuleRecord]) -> list[StoredVariable]:
+    stored = (each for record in records for each in list(record.variables.values()))
     return list({id(each.value): each for each in stored}.values())
 
 
@@ -106,45 +106,45 @@ class Owned(NamedTuple):
 
 def owned_by(owner: HasScope) -> list[Owned]:
     """All the variables of a module, in order of name."""
-    usages = used_by(owner._module_scope.usage)
-    in_stores = _stored_in(usages)
+    records = used_by(owner._module_scope.record)
+    in_stores = _stored_in(records)
     found = {
         id(part): Owned(part, part.trainable, stored.regularizer)
         for stored in in_stores
         for part in stored.parts
     }
     # Only the layer knows that a variable which the module has adopted is frozen or regularized.
-    for layer in (each for usage in usages for each in holdings.keras_layers_built_in(usage)):
+    for layer in (each for record in records for each in holdings.keras_layers_built_in(record)):
         found.update({id(x.variable): x for x in _weights(layer, found) if id(x.variable) in found})
-    for _, held, _ in held_by(owner, set(usages).__contains__):
+    for _, held, _ in held_by(owner, set(records).__contains__):
         if isinstance(held, tf.Variable):
             # Old programs hand variables such as the global step to modules that do not own them.
             if owner._graph is None:
                 found.setdefault(id(held), Owned(held, held.trainable, None))
         elif is_foreign_layer(held):
             found.update({id(each.variable): each for each in _weights(held, found)})
-    if any(x.is_frozen for x in in_stores) or any(x.attached or x.frozen for x in usages):
-        found.update({key: found[key]._replace(trainable=False) for key in _frozen(usages, found)})
+    if any(x.is_frozen for x in in_stores) or any(x.attached or x.frozen for x in records):
+        found.update({key: found[key]._replace(trainable=False) for key in _frozen(records, found)})
     for each in found.values():
         keras_state.suit_optimizers(each.variable)
     return sorted(found.values(), key=lambda each: each.variable.name)
 
 
-def _frozen(usages: list[Usage], among: Collection[int]) -> set[int]:
+def _frozen(records: list[ModuleRecord], among: Collection[int]) -> set[int]:
     """The ids of the variables that `adapt` has frozen in each of the modules that use them."""
     frozen, trained = set[int](), set[int]()
-    for usage in usages:
-        own = set(map(id, usage.frozen))
-        for stored in list(usage.variables.values()):
+    for record in records:
+        own = set(map(id, record.frozen))
+        for stored in list(record.variables.values()):
             (own if stored.is_frozen else trained).update(map(id, stored.parts))
         frozen |= own
-        trained |= set(map(id, in_attributes(usage))) - own
+        trained |= set(map(id, in_attributes(record))) - own
     return (frozen - trained).intersection(among)
 
 
-def in_attributes(usage: Usage) -> list[tf.Variable]:
+def in_attributes(record: ModuleRecord) -> list[tf.Variable]:
     """The variables that a module holds itself or in Keras layers, and not through a child."""
-    module = usage.module()
+    module = record.module()
     held = () if module is None else held_by(module)
     return [variable for each in held for variable in variables_in(each.value)]
 
@@ -163,44 +163,50 @@ def _weights(layer: Any, known: dict[int, Owned]) -> Iterator[Owned]:
 
 def keras_layers(owner: HasScope) -> list[Any]:
     """The Keras layers that a module holds, encloses in a function or has built, to any depth."""
-    usages = used_by(owner._module_scope.usage)
+    records = used_by(owner._module_scope.record)
     found = [each.value for each in held_by(owner, lambda _: True, in_functions=True)]
-    found += [layer for usage in usages for layer in holdings.keras_layers_built_in(usage)]
+    found += [layer for record in records for layer in holdings.keras_layers_built_in(record)]
     layers = (
         x for each in found if keras_state.is_layer(each) for x in keras_state.layers_in(each)
     )
     return list({id(layer): layer for layer in layers}.values())
 
 
-class Elsewhere:
+class ExternalChildren:
     """A module's children whose keys start with `@`. It can follow a call that adds to them."""
 
     def __init__(self, owner: HasScope) -> None:
         scope = owner._module_scope
-        usage: Usage = scope.usage
-        self._usage = usage
+        record: ModuleRecord = scope.record
+        self._record = record
         self._own = {id(part) for stored in scope.node.walk() for part in stored.parts}
-        held = held_by(owner, lambda other: other.lies_in(usage))
+        held = held_by(owner, lambda other: other.lies_in(record))
         outside = [each for each in held if id(each.value) not in self._own]
         self.children: dict[str, Any] = {f"@{each.path}": each.value for each in outside}
-        self._held = {usage_of(each.value) for each in outside if not each.is_indirect}
-        self._roots = {usage: usage}  # For each usage met, the one whose node has its variables.
-        self._numbered: list[tuple[int, Usage]] = []  # With the time of the first call.
+        self._held = {record_of(each.value) for each in outside if not each.is_indirect}
+        self._roots = {record: record}  # For each record met, the one whose node has its variables.
+        self._numbered: list[tuple[int, ModuleRecord]] = []  # With the time of the first call.
         self._first_moved = 0  # From here on, `_numbered` is not in `children` yet.
         self.has_skipped = False  # One of them was not used in its caller's latest call.
-        self._follow(usage)
+        self._follow(record)
 
-    def take_in(self, caller: Usage, news: Usage | StoredVariable) -> list[str]:
+    def take_in(
+        self, caller: ModuleRecord, new_dependency: ModuleRecord | StoredVariable
+    ) -> list[str]:
         """Notes what `caller` has just used for the first time, and returns the new keys."""
         size = len(self.children)
-        if caller in self._roots and isinstance(news, StoredVariable):
-            if naming.relative(news.name, self._usage.scope_name) is None:
-                self._add_variable(self._roots[caller], news)
-        elif caller in self._roots and isinstance(news, Usage) and self._add_callee(caller, news):
-            self._follow(news)
+        if caller in self._roots and isinstance(new_dependency, StoredVariable):
+            if naming.relative(new_dependency.name, self._record.scope_name) is None:
+                self._add_variable(self._roots[caller], new_dependency)
+        elif (
+            caller in self._roots
+            and isinstance(new_dependency, ModuleRecord)
+            and self._add_callee(caller, new_dependency)
+        ):
+            self._follow(new_dependency)
         return list(itertools.islice(reversed(self.children), len(self.children) - size))
 
-    def _follow(self, start: Usage) -> None:
+    def _follow(self, start: ModuleRecord) -> None:
         pending = [start]
         while pending:
             caller = pending.pop()
@@ -211,18 +217,18 @@ class Elsewhere:
             self.children[f"@{index}"] = callee.store.node(callee.scope_name)
         self._first_moved = len(self._numbered)
 
-    def _add_variable(self, root: Usage, stored: StoredVariable) -> None:
+    def _add_variable(self, root: ModuleRecord, stored: StoredVariable) -> None:
         if naming.relative(stored.name, root.scope_name) is None:
             for index, part in enumerate(stored.parts):
                 if id(part) not in self._own:
                     self.children[f"@/{stored.name}" + (f":{index}" if index else "")] = part
 
-    def _add_callee(self, caller: Usage, callee: Usage) -> bool:
+    def _add_callee(self, caller: ModuleRecord, callee: ModuleRecord) -> bool:
         """Whether `callee` is new here."""
         if callee in self._roots or callee in self._held:
             return False
         self.has_skipped |= caller.last_called[callee] != caller.run
-        around = (self._usage, self._roots[caller])
+        around = (self._record, self._roots[caller])
         self._roots[callee] = next((each for each in around if callee.lies_in(each)), callee)
         if self._roots[callee] is callee:
             index = bisect.bisect(self._numbered, caller.callees[callee], key=lambda pair: pair[0])
@@ -231,11 +237,11 @@ class Elsewhere:
         return True
 
 
-def from_elsewhere(owner: HasScope) -> dict[str, Any]:
+def external_children(owner: HasScope) -> dict[str, Any]:
     """A module's children whose keys start with `@`, less those that were replaced."""
-    found = Elsewhere(owner)
-    if found.has_skipped and _drop_replaced(_reachable(owner._module_scope.usage)):
-        found = Elsewhere(owner)
+    found = ExternalChildren(owner)
+    if found.has_skipped and _drop_replaced(_reachable(owner._module_scope.record)):
+        found = ExternalChildren(owner)
     return found.children
 
 
@@ -243,18 +249,18 @@ def ways_to_children(owner: HasScope) -> dict[ScopeNode, "Way"]:
     """The way to the scope of each module from elsewhere that a module has, to any depth."""
     found, pending = {owner._module_scope.node: Way()}, [owner]
     for holder in pending:
-        for key, child in Elsewhere(holder).children.items():
-            node = child._module_scope.node if usage_of(child) else child
+        for key, child in ExternalChildren(holder).children.items():
+            node = child._module_scope.node if record_of(child) else child
             if isinstance(node, ScopeNode) and node not in found:
                 found[node] = found[holder._module_scope.node].on(key)
-                pending += [child] if usage_of(child) else []
+                pending += [child] if record_of(child) else []
     return found
 
 
 def children_of(owner: HasScope) -> dict[str, Any]:
     """A module's children in a checkpoint."""
     scope = owner._module_scope
-    return {**scope.node.members, **from_elsewhere(owner)} if scope else {}
+    return {**scope.node.members, **external_children(owner)} if scope else {}
 
 
 class Way(NamedTuple):
@@ -277,7 +283,7 @@ def ways_to_variables(owner: HasScope, nearest: bool = False) -> list[tuple[Way,
     shortest, as the order of weights in a Keras file does.
     """
     unplaced = {id(each.variable) for each in owned_by(owner)}
-    adopted = {id(x.value) for x in stored_variables(owner._module_scope.usage) if x.is_adopted}
+    adopted = {id(x.value) for x in stored_variables(owner._module_scope.record) if x.is_adopted}
     found, visited = [], set()
     first: collections.deque[tuple[Way, Any]] = collections.deque([(Way(), owner)])
     last: collections.deque[tuple[Way, Any]] = collections.deque()
@@ -318,9 +324,9 @@ def by_path(owner: HasScope) -> dict[str, tf.Variable]:
     found: dict[str, tf.Variable] = {}
     # `transpose()` and `clone()` name their result after a module that may come from elsewhere.
     origins = {
-        naming.leaf(usage.scope_name): _plain(key).replace("/", "_")
-        for key, child in from_elsewhere(owner).items()
-        if (usage := usage_of(child))
+        naming.leaf(record.scope_name): _plain(key).replace("/", "_")
+        for key, child in external_children(owner).items()
+        if (record := record_of(child))
     }
     for (key, path, _), variable in sorted(ways_to_variables(owner), key=lambda x: x[0].detours):
         derived = _NAMED_AFTER_ANOTHER.match(key)

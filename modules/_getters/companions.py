@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from .._core import context, lookup, rereading, state
+from .._core import context, lookup, state
 from .._core.half_precision import wide_type
 from .._core.hints import Argument, ShapeLike, Weight
-from .._core.lazy import LazyWeight
 from .._core.private_tf import tf_variables
 from .._core.request import Request, stored_variable
 from .._core.store import StoredVariable
+from . import rereading
+from .lazy import LazyWeight
 
 # A getter's state is the same on all replicas, whatever the weight is, and may first appear in a
 # later call.
@@ -74,12 +75,12 @@ def start_from(
 def _follow(name: str, start: Callable[[], tf.Tensor]) -> None:
     """Notes that the variable `name` starts from a weight. In a `Restart`, sets it to `start()`."""
     call = context.current()
-    if call.asking is None or call.scope is None:
+    if call.answering is None or call.scope is None:
         return
-    if name not in call.asking.followers:
-        call.asking.followers |= {name}
+    if name not in call.answering.followers:
+        call.answering.followers |= {name}
     for switch in call.rules.switches:
         if isinstance(switch, Restart):
-            stored = call.scope.usage.variables.get(name)
+            stored = call.scope.record.variables.get(name)
             if stored in switch.stale:
                 state.update([stored], lambda: [start()], ())

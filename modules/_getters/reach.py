@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence
 from .._core import holdings, naming, roles, variables
 from .._core.hints import Getter
 from .._core.holdings import HasScope
-from .._core.selection import Selector
-from .._core.store import Usage
+from .._core.store import ModuleRecord
 from .routing import Router
+from .selection import Selector
 
 _MOST_NAMES = 5
 _LIBRARY = __name__.partition(".")[0] + "."
@@ -23,22 +23,22 @@ def watch(getter: Getter) -> Getter:
     return getter
 
 
-def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[str]) -> bool:
+def check(getter: Getter, record: ModuleRecord, owner: HasScope, finished: Collection[str]) -> bool:
     """Looks at what a module's calls so far have made of the getter that it was constructed with.
 
     Args:
         getter: The module's `custom_getter`.
-        usage: What the module has used.
+        record: What the module has used.
         owner: The module.
         finished: Its methods that have had their first call.
 
     Returns:
         Whether all keys have matched. If not, a later first call may still give them a variable.
     """
-    missed = _out_of_reach(usage, owner)
+    missed = _out_of_reach(record, owner)
     if meant := [x for x in missed if is_meant(getter, x) and owner._getter_is_meant_for(x)]:
         raise ValueError(
-            f"The custom_getter of {usage.scope_name} does not reach {listed(meant)}. It reaches "
+            f"The custom_getter of {record.scope_name} does not reach {listed(meant)}. It reaches "
             "what add_variable or get_variable makes in the module's scope, and so no Keras layer "
             "or tf.Variable. For a child that was constructed elsewhere, or to freeze any of these "
             "with non_trainable, use snt.adapt instead. To leave these weights as they are, "
@@ -48,9 +48,9 @@ def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[st
     if not isinstance(getter, Router):
         return True
     unused = getter.unused_keys()
-    uncalled = _uncalled_children(usage, owner) if unused else []
+    uncalled = _uncalled_children(record, owner) if unused else []
     if lost := [key for key in unused if not any(_may_fit(key, child) for child in uncalled)]:
-        complaint = f"In the custom_getter of {usage.scope_name}, {getter.complaint(lost)}"
+        complaint = f"In the custom_getter of {record.scope_name}, {getter.complaint(lost)}"
         if not (methods := _uncalled_methods(owner, finished)):
             raise ValueError(
                 f"{complaint} Correct the key, or remove it. If it is for weights that only some "
@@ -63,20 +63,20 @@ def check(getter: Getter, usage: Usage, owner: HasScope, finished: Collection[st
     return not unused
 
 
-def _uncalled_children(root: Usage, owner: HasScope) -> list[Usage]:
+def _uncalled_children(root: ModuleRecord, owner: HasScope) -> list[ModuleRecord]:
     """The modules in the scope of `owner` that it holds and has not called."""
-    held: list[Usage] = []
+    held: list[ModuleRecord] = []
 
-    def note(usage: Usage) -> bool:
-        held.append(usage)
+    def note(record: ModuleRecord) -> bool:
+        held.append(record)
         return True
 
     list(holdings.held_by(owner, note, in_functions=True))
     called = set(variables.used_by(root))
-    return [usage for usage in held if usage.lies_in(root) and usage not in called]
+    return [record for record in held if record.lies_in(root) and record not in called]
 
 
-def _may_fit(key: Selector, child: Usage) -> bool:
+def _may_fit(key: Selector, child: ModuleRecord) -> bool:
     """Whether a key may be meant for a module that has not made its variables yet."""
     any_role = dataclasses.replace(key, roles=())
     is_named = key.shorten(child.scope_name) in key.pattern.pattern
@@ -103,16 +103,16 @@ def is_meant(getter: object, path: str) -> bool:
     return any(selector.picks(path, role) for selector, _ in getter.routes)
 
 
-def _out_of_reach(root: Usage, owner: HasScope) -> list[str]:
+def _out_of_reach(root: ModuleRecord, owner: HasScope) -> list[str]:
     """The paths of the trainable variables that no getter has seen."""
     seen: set[int] = set()
-    for usage in variables.used_by(root):
+    for record in variables.used_by(root):
         has_getter = any(
-            x.is_lent or (x.getter and x.getter.changes_reads) for x in usage.asked.values()
+            x.is_lent or (x.getter and x.getter.changes_reads) for x in record.requests.values()
         )
-        for stored in usage.variables.values():
-            is_inside = usage.lies_in(root) or naming.relative(stored.name, root.scope_name)
-            if not stored.is_adopted and (has_getter or is_inside or usage.attached):
+        for stored in record.variables.values():
+            is_inside = record.lies_in(root) or naming.relative(stored.name, root.scope_name)
+            if not stored.is_adopted and (has_getter or is_inside or record.attached):
                 seen.update(map(id, stored.parts))
     missed = {id(v) for v, trainable, _ in variables.owned_by(owner) if trainable} - seen
     return (

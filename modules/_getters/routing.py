@@ -9,7 +9,7 @@ from .._core.function_getters import for_chain
 from .._core.hints import Getter, Weight
 from .._core.pickling import Picklable
 from .._core.request import ChainGetter, Request, are_deterministic
-from .._core.selection import Selector, as_selector
+from .selection import Selector, as_selector
 from .weight_getter import WeightGetter
 
 
@@ -100,7 +100,7 @@ class Router(WeightGetter, kind="router"):
             # A scope's getter must answer alike whoever calls its module.
             depth = None if callable(self.routes[0][0].relative_to) else 1
             calls = list(context.current().stack())[:depth]
-            classes.update(*(call.scope.usage.classes for call in calls if call.scope))
+            classes.update(*(call.scope.record.classes for call in calls if call.scope))
         chosen = self.route([request.name], role, classes)
         return (request.through(chosen) if chosen else request).pass_on()
 

@@ -10,12 +10,12 @@ import tensorflow as tf
 from .. import errors
 from .._core import holdings, pickling, variables
 from .._core.holdings import HasScope
-from .._core.lazy import LazyWeight
 from .._core.private_tf import tf_variables
-from .._core.store import StoredVariable, Usage
+from .._core.store import ModuleRecord, StoredVariable
+from .._getters.lazy import LazyWeight
 from .functions import FunctionCopies, Memo
 
-_RECORD = "_sestet"  # The key of the library's own part of a pickled module.
+_OURS = "_sestet"  # The key of the library's own part of a pickled module.
 
 
 class _Checked:
@@ -50,27 +50,27 @@ def deep_copy(owner: HasScope, memo: Memo) -> HasScope:
 def get_state(owner: HasScope) -> dict[str, Any]:
     """A module's attributes, and one versioned record of what the library keeps about it."""
     attributes = _without_tensors_of_calls(attributes_of(owner))
-    record: dict[str, Any] = {"version": pickling.VERSION}
+    ours: dict[str, Any] = {"version": pickling.VERSION}
     if owner._module_scope is not None and id(owner) not in _being_pickled:
         records, modules = _inside_out(owner, "pickled")
         mark = _Checked()
         _being_pickled.update(dict.fromkeys(map(id, modules), mark))
-        record["inside_out"] = mark, records, modules
+        ours["inside_out"] = mark, records, modules
     held = (each.value for each in holdings.held_by(owner, in_functions=True))
-    record["keras"] = [(x, holdings.variables_in(x)) for x in held if _is_keras_layer(x)]
-    record["scope"] = attributes.pop("_module_scope", None)
-    return {_RECORD: record, **attributes}
+    ours["keras"] = [(x, holdings.variables_in(x)) for x in held if _is_keras_layer(x)]
+    ours["scope"] = attributes.pop("_module_scope", None)
+    return {_OURS: ours, **attributes}
 
 
 def set_state(owner: HasScope, state: dict[str, Any]) -> None:
     """The inverse of `get_state`."""
     attributes = dict(state)
-    record = attributes.pop(_RECORD)
-    pickling.check_version(record["version"])
-    attributes["_module_scope"] = record["scope"]
-    if record["version"] == 1:
+    ours = attributes.pop(_OURS)
+    pickling.check_version(ours["version"])
+    attributes["_module_scope"] = ours["scope"]
+    if ours["version"] == 1:
         attributes = pickling.upgrading().upgraded(owner, attributes)
-    for layer, storage in record["keras"]:
+    for layer, storage in ours["keras"]:
         _set_storage(layer, storage)
     set_attributes(owner, attributes)
 
@@ -95,8 +95,8 @@ def _is_of_one_call(value: object) -> bool:
 def set_attributes(owner: HasScope, attributes: dict[str, Any]) -> None:
     """Fills an empty copy of a module."""
     vars(owner).update(attributes)
-    if usage := holdings.usage_of(owner):
-        usage.module = weakref.ref(owner)
+    if record := holdings.record_of(owner):
+        record.module = weakref.ref(owner)
 
 
 def _state_within(owner: HasScope) -> list[object]:
@@ -116,23 +116,30 @@ def _inside_out(owner: HasScope, verb: str) -> tuple[list[object], list[object]]
             "use snt.copy_variables, or save its weights with tf.train.Checkpoint."
         )
     held = check_holds_all(owner)
-    modules = [usage.module() for usage in reversed(held)]
-    return innermost_first(variables.used_by(scope.usage)), modules
+    modules = [record.module() for record in reversed(held)]
+    return innermost_first(variables.used_by(scope.record)), modules
 
 
-def innermost_first(used: list[Usage]) -> list[object]:
+def innermost_first(used: list[ModuleRecord]) -> list[object]:
     """The records of these modules, in an order in which copying them does not recurse deeply."""
-    nodes = [usage.store.node(usage.scope_name) for usage in used]
+    nodes = [record.store.node(record.scope_name) for record in used]
     return [*nodes[::-1], *used[::-1]]
 
 
-def check_holds_all(owner: HasScope) -> list[Usage]:
+def check_holds_all(owner: HasScope) -> list[ModuleRecord]:
     """Refuses a module whose copy would go on using its variables. Returns the modules it holds."""
-    scope, held = owner._module_scope, list[Usage]()
-    within = list(holdings.held_by(owner, lambda usage: not held.append(usage), in_functions=True))  # type: ignore[func-returns-value]
-    used = variables.used_by(scope.usage)
+    scope, held = owner._module_scope, list[ModuleRecord]()
+
+    def note(record: ModuleRecord) -> bool:
+        held.append(record)
+        return True
+
+    within = list(holdings.held_by(owner, note, in_functions=True))
+    used = variables.used_by(scope.record)
     functions = [getattr(type(owner), "_build", None), *(each.value for each in within)]
-    unheld = [x for usage in not_held(used, {scope.usage, *held}) for x in usage.variables.values()]
+    unheld = [
+        x for record in not_held(used, {scope.record, *held}) for x in record.variables.values()
+    ]
     if shared := unheld + _reached_as_globals(used, functions):
         raise errors.NotSupportedError(
             f"A copy of {scope.name} would share {shared[0].name!r} with it, because it calls that "
@@ -141,17 +148,17 @@ def check_holds_all(owner: HasScope) -> list[Usage]:
     return held
 
 
-def not_held(used: list[Usage], held: set[Any]) -> list[Usage]:
+def not_held(used: list[ModuleRecord], held: set[Any]) -> list[ModuleRecord]:
     """Those of `used` that are not among `held`, nor constructed in the call or scope of one."""
-    for usage in used:  # A caller comes before its callees.
-        if usage in held:
-            held.update(usage.children.values(), (x for x in usage.callees if x.lies_in(usage)))
-    return [usage for usage in used if usage not in held]
+    for record in used:  # A caller comes before its callees.
+        if record in held:
+            held.update(record.children.values(), (x for x in record.callees if x.lies_in(record)))
+    return [record for record in used if record not in held]
 
 
-def _reached_as_globals(used: list[Usage], functions: list[object]) -> list[StoredVariable]:
+def _reached_as_globals(used: list[ModuleRecord], functions: list[object]) -> list[StoredVariable]:
     """The variables of Keras layers and the like that `functions` name without enclosing them."""
-    adopted = {id(x.value): x for usage in used for x in usage.variables.values() if x.is_adopted}
+    adopted = {id(x.value): x for record in used for x in record.variables.values() if x.is_adopted}
     plain = (each for each in functions if adopted and isinstance(each, types.FunctionType))
     named = (each.__globals__.get(name) for each in plain for name in each.__code__.co_names)
     return [

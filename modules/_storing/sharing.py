@@ -15,19 +15,19 @@ import tensorflow as tf
 import wrapt
 
 from .._core import holdings, variables
-from .._core.asked import Asked
 from .._core.connections import History
 from .._core.holdings import HasScope
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_functions
+from .._core.recorded_request import RecordedRequest
 from .._core.signatures import Construction
-from .._core.store import Store, StoredVariable, Usage
+from .._core.store import ModuleRecord, Store, StoredVariable
 from . import copying
 from .functions import FunctionCopies
 
 Value = TypeVar("Value")
 
-_ALWAYS_COPIED = Store, StoredVariable, Asked, History, Construction
+_ALWAYS_COPIED = Store, StoredVariable, RecordedRequest, History, Construction
 _CONTAINERS = list, tuple, set, dict, collections.deque
 _PLAIN_CONTAINERS = *_CONTAINERS, collections.OrderedDict, collections.defaultdict
 # These may refer to a whole program, and a module is not called through them.
@@ -50,21 +50,21 @@ class SharingCopy:
     """
 
     def __init__(self, module: HasScope, replacements: Mapping[int, Any] | None = None) -> None:
-        used, replacements = variables.used_by(module._module_scope.usage), replacements or {}
-        self._stores = {usage.store for usage in used}
+        used, replacements = variables.used_by(module._module_scope.record), replacements or {}
+        self._stores = {record.store for record in used}
         self._variable_ids = {id(each.variable) for each in variables.owned_by(module)}
         found, copied = self._search(module, replacements)
         modules = [each for each in copied if self._is_module_to_copy(each)]
-        self.unheld = copying.not_held(used, set(map(holdings.usage_of, modules)))
+        self.unheld = copying.not_held(used, set(map(holdings.record_of, modules)))
 
         copied_ids = set(map(id, copied))
         shared = (x for x in found if id(x) not in copied_ids and type(x) not in _PLAIN_CONTAINERS)
         self._memo = {**{id(each): each for each in (*shared, *self.unheld)}, **replacements}
         FunctionCopies(self._memo).state.update(copied_ids)
-        own = [usage for usage in used if usage not in self.unheld]
+        own = [record for record in used if record not in self.unheld]
         self._copy(copied, copying.innermost_first(own))
-        for usage in own:
-            self._copy_what_pickles_lack(usage)
+        for record in own:
+            self._copy_what_pickles_lack(record)
 
     def of(self, value: Value) -> Value:
         """What the copy has in the place of the module, or of a record or object within it."""
@@ -73,8 +73,8 @@ class SharingCopy:
     def _is_module_to_copy(self, value: object) -> bool:
         if not issubclass(type(value), HasScope):  # `isinstance` would see through `remat`.
             return False
-        usage = holdings.usage_of(value)
-        return usage is None or usage.store in self._stores
+        record = holdings.record_of(value)
+        return record is None or record.store in self._stores
 
     def _search(self, module: HasScope, replaced: Mapping[int, Any]) -> tuple[list[Any], list[Any]]:
         """All objects within the module, nearest first, and those that have to be copied."""
@@ -104,11 +104,13 @@ class SharingCopy:
             return holdings.parts_of_function(value)
         if isinstance(value, HasScope):
             return copying.attributes_of(value).values() if self._is_module_to_copy(value) else ()
-        if isinstance(value, Usage):
+        if isinstance(value, ModuleRecord):
             layers = holdings.keras_layers_built_in(value)
             return *value.__getstate__().values(), value.kept_module, *layers
         if isinstance(value, Picklable):
-            return *value.__getstate__().values(), value.getter if type(value) is Asked else None
+            return *value.__getstate__().values(), value.getter if type(
+                value
+            ) is RecordedRequest else None
         if isinstance(value, _NOT_SEARCHED):
             return ()
         items = list(value.items()) if isinstance(value, dict) else []
@@ -141,12 +143,12 @@ class SharingCopy:
             if base is not object:
                 base.__init__(twin, self.of(base(each)))
 
-    def _copy_what_pickles_lack(self, usage: Usage) -> None:
-        twin, layers = self.of(usage), holdings.keras_layers_built_in(usage)
-        twin.kept_module = self.of(usage.kept_module)
+    def _copy_what_pickles_lack(self, record: ModuleRecord) -> None:
+        twin, layers = self.of(record), holdings.keras_layers_built_in(record)
+        twin.kept_module = self.of(record.kept_module)
         twin.keras_layers = tuple(map(weakref.ref, self.of(layers)))
-        for key, asked in twin.asked.items():
-            asked.getter = self.of(usage.asked[key].getter)
+        for key, request in twin.requests.items():
+            request.getter = self.of(record.requests[key].getter)
 
 
 def _is_copied_by_hand(value: object) -> bool:

@@ -7,19 +7,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, selection, variables
+from .._core import context, variables
 from .._core.hints import CustomGetter
 from .._core.holdings import HasScope
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_restoring, tf_variables
 from .._core.scope import ModuleScope
-from .._core.store import StoredVariable, Usage
-from .._getters import reach
+from .._core.store import ModuleRecord, StoredVariable
+from .._getters import reach, selection
 from .._getters.routing import PrefixRoutes, Router
 from . import copying
 
 # Each is told when a checkpoint's restore reaches a module, before any variable gets its value.
-restore_listeners: list[Callable[[Usage, tf_restoring.Restore], None]] = []
+restore_listeners: list[Callable[[ModuleRecord, tf_restoring.Restore], None]] = []
 
 
 class ScopeOwner(HasScope, tf_variables.AutoTrackable):
@@ -42,11 +42,11 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
         if custom_getter is not None:
             scope.variable_scope.put_on_top(custom_getter)
             scope.unchecked = None if may_miss else reach.watch(custom_getter)
-        self._module_scope, scope.usage.module = scope, weakref.ref(self)
-        scope.usage.classes = selection.class_names(type(self))
+        self._module_scope, scope.record.module = scope, weakref.ref(self)
+        scope.record.classes = selection.class_names(type(self))
         around = context.current().scope
-        if around is not None and scope.usage.lies_in(around.usage):
-            scope.usage.classes |= around.usage.classes
+        if around is not None and scope.record.lies_in(around.record):
+            scope.record.classes |= around.record.classes
 
     def _check_getter(self, method: str) -> None:
         """After a first call of `method`, raises if the module's getter has missed a weight."""
@@ -57,7 +57,7 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
             return
         finished = {*scope.finished, method}
         is_lenient = getattr(self, "_is_lenient", False)
-        if is_lenient or reach.check(scope.unchecked, scope.usage, self, finished):
+        if is_lenient or reach.check(scope.unchecked, scope.record, self, finished):
             scope.unchecked = None
 
     def _trackable_children(
@@ -92,28 +92,31 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
         self._self_update_uid = number
         if self._module_scope is not None:
             for listener in restore_listeners:
-                listener(self._module_scope.usage, tf_restoring.Restore.numbered(number))
+                listener(self._module_scope.record, tf_restoring.Restore.numbered(number))
 
     def _name_based_attribute_restore(self, checkpoint: object) -> None:
         if self._module_scope is not None:
             self._module_scope.node._name_based_attribute_restore(checkpoint)
 
     def _resume_restore(
-        self, of_call: dict[Hashable, Any], caller: Usage, news: Usage | StoredVariable
+        self,
+        of_call: dict[Hashable, Any],
+        caller: ModuleRecord,
+        new_dependency: ModuleRecord | StoredVariable,
     ) -> None:
-        """Restores the awaited children that `news` brings. `of_call` lasts as long as the call."""
+        """Restores the awaited children that a dependency brings. `of_call` ends with the call."""
         awaited = self.__dict__["_awaited_keys"]
         if not awaited:
             return
-        found, is_stale = of_call.get(variables.Elsewhere, (None, True))
+        found, is_stale = of_call.get(variables.ExternalChildren, (None, True))
         if is_stale:
-            found = variables.Elsewhere(self)
+            found = variables.ExternalChildren(self)
             arrived = awaited & found.children.keys()
             # The call may yet set an attribute that is awaited, which only a new search would see.
             is_stale = any(not re.fullmatch(r"@(\d+|/.*)", key) for key in awaited - arrived)
-            of_call[variables.Elsewhere] = found, is_stale
+            of_call[variables.ExternalChildren] = found, is_stale
         else:
-            arrived = awaited.intersection(found.take_in(caller, news))
+            arrived = awaited.intersection(found.take_in(caller, new_dependency))
         awaited -= arrived
         for key in sorted(arrived):
             tf_variables.restore_awaited(self, key, found.children[key])
@@ -134,7 +137,7 @@ class UsedVariables(Picklable, Sequence[tf.Variable], kind="used variables"):
     def __iter__(self) -> Iterator[tf.Variable]:
         owner = self._owner()
         if owner is not None and owner._module_scope is not None:
-            used = variables.stored_variables(owner._module_scope.usage)
+            used = variables.stored_variables(owner._module_scope.record)
             stored = {id(part) for each in used for part in each.parts}
             owned = variables.owned_by(owner)
             trained = {id(each.variable) for each in owned if each.trainable}

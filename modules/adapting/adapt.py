@@ -6,20 +6,20 @@ from typing import NamedTuple, TypeVar
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, naming, rereading, roles, selection, variables
-from .._core.asked import Asked
+from .._core import context, naming, roles, variables
 from .._core.function_getters import FunctionGetter
 from .._core.hints import Getter
+from .._core.recorded_request import RecordedRequest
 from .._core.request import ChainGetter
 from .._core.rules import DIRECT
-from .._core.selection import Key
-from .._core.store import Usage
-from .._getters import reach, routing
+from .._core.store import ModuleRecord
+from .._getters import reach, rereading, routing, selection
+from .._getters.selection import Key
 from .._storing.sharing import SharingCopy
 from ..base import AbstractModule
 from ..custom_getters import non_trainable
 from ..transforms import held_weights
-from ..transforms.each_weight import Place, checked_usage, paths_of_weights, place_of
+from ..transforms.each_weight import Address, address_of, checked_record, paths_of_weights
 from . import first_read
 
 Model = TypeVar("Model", bound=AbstractModule)
@@ -56,58 +56,60 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     routing.check_custom_getter(getter_or_dict, "adapt")
     routes, to_freeze = _plan(model, getter_or_dict)
     copy = SharingCopy(model)
-    if unheld := [usage for usage in copy.unheld if usage in routes]:
+    if unheld := [record for record in copy.unheld if record in routes]:
         raise errors.NotSupportedError(
             f"adapt cannot give a getter to {unheld[0].scope_name}, which {model.scope_name} calls "
             "without holding it, as through a global name. Keep that module in an attribute or a "
             "closure, or select the other weights with a dict."
         )
     for original, getters in routes.items():
-        usage = copy.of(original)
-        longer = {name: (*usage.attached.get(name, ()), each) for name, each in getters.items()}
-        usage.attached = {**usage.attached, **longer}
+        record = copy.of(original)
+        longer = {name: (*record.attached.get(name, ()), each) for name, each in getters.items()}
+        record.attached = {**record.attached, **longer}
     adapted = copy.of(model)
-    for usage in set(variables.used_by(adapted._initialized_scope().usage)) - set(copy.unheld):
-        usage.stored_links = ()
-    names = {copy.of(usage): getters.keys() for usage, getters in routes.items()}
+    for record in set(variables.used_by(adapted._initialized_scope().record)) - set(copy.unheld):
+        record.stored_links = ()
+    names = {copy.of(record): getters.keys() for record, getters in routes.items()}
     return first_read.read_weights(adapted, names, to_freeze, shared=copy.unheld)
 
 
-def check_may_copy(model: AbstractModule, caller: str) -> Usage:
+def check_may_copy(model: AbstractModule, caller: str) -> ModuleRecord:
     """Refuses what is no connected module, and a call in which no variable can be made."""
-    usage = checked_usage(model, caller)
+    record = checked_record(model, caller)
     if tf.inside_function() or context.current().rules.policy is not DIRECT:
         raise errors.NotSupportedError(
             f"{caller} makes a module and its variables, so it cannot run inside a tf.function or "
             f"a transform. Call it on {model.scope_name} before, or use snt.use_getter."
         )
-    return usage
+    return record
 
 
 class _Plan(NamedTuple):
-    routes: dict[Usage, dict[str, ChainGetter]]  # By module, and by the full name of a weight.
+    routes: dict[
+        ModuleRecord, dict[str, ChainGetter]
+    ]  # By module, and by the full name of a weight.
     to_freeze: list[tf.Variable]  # Weights that no getter reaches, but `non_trainable` selects.
 
 
 def _plan(model: AbstractModule, given: Getter | Mapping[Key, Getter]) -> _Plan:
-    root, paths = model._initialized_scope().usage, paths_of_weights(model)
+    root, paths = model._initialized_scope().record, paths_of_weights(model)
     router = routing.Router(given if isinstance(given, Mapping) else {...: given}, "")
     reach.watch(router)
     around = selection.classes_around(root)
-    requests = [(usage, x) for usage in around for x in rereading.requests_of(usage)]
-    in_reach = [(usage, x) for usage, x in requests if not held_weights.is_kept(usage, x)]
-    classes: dict[Place, frozenset[str]] = {}
-    for usage, asked in in_reach:
-        place = place_of(usage, asked)
-        classes[place] = classes.get(place, around[usage]) | around[usage]
+    requests = [(record, x) for record in around for x in rereading.requests_of(record)]
+    in_reach = [(record, x) for record, x in requests if not held_weights.is_kept(record, x)]
+    classes: dict[Address, frozenset[str]] = {}
+    for record, request in in_reach:
+        address = address_of(record, request)
+        classes[address] = classes.get(address, around[record]) | around[record]
 
-    routes: dict[Usage, dict[str, ChainGetter]] = {}
-    for usage, asked in in_reach:
-        place, role = place_of(usage, asked), asked.guessed_role.kind
-        names = paths[place], naming.relative(asked.name, root.scope_name) or asked.name
-        if getter := router.route(names, role, classes[place]):
-            _check_not_interleaved(usage, asked, role)
-            routes.setdefault(usage, {})[asked.name] = getter
+    routes: dict[ModuleRecord, dict[str, ChainGetter]] = {}
+    for record, request in in_reach:
+        address, role = address_of(record, request), request.guessed_role.kind
+        names = paths[address], naming.relative(request.name, root.scope_name) or request.name
+        if getter := router.route(names, role, classes[address]):
+            _check_not_interleaved(record, request, role)
+            routes.setdefault(record, {})[request.name] = getter
 
     to_freeze = _to_freeze(model, router)
     if unused := router.unused_keys():
@@ -139,12 +141,12 @@ def _to_freeze(model: AbstractModule, router: routing.Router) -> list[tf.Variabl
     return to_freeze
 
 
-def _check_not_interleaved(usage: Usage, asked: Asked, role: str) -> None:
-    stored = usage.variables.get(asked.name)
-    finds_its_rows = getattr(usage.module(), "_partition_strategy", None) is not None
+def _check_not_interleaved(record: ModuleRecord, request: RecordedRequest, role: str) -> None:
+    stored = record.variables.get(request.name)
+    finds_its_rows = getattr(record.module(), "_partition_strategy", None) is not None
     if role == "embedding" and stored is not None and len(stored.parts) > 1 and not finds_its_rows:
         raise errors.NotSupportedError(
-            f"{asked.name!r} is a partitioned table, whose parts may take the ids in turn, and a "
-            "getter would join them in another order. Route the getter past it, or use snt.Embed "
+            f"{request.name!r} is a partitioned table, whose parts may take the ids in turn, and "
+            "a getter would join them in another order. Route the getter past it, or use snt.Embed "
             "with a partition_strategy."
         )

@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from .._core import context, half_precision, rereading, variables
-from .._core.asked import Asked
+from .._core import context, half_precision, variables
 from .._core.hints import Initializer, ShapeLike, Weight
 from .._core.private_tf import tf_graphs, tf_variables
+from .._core.recorded_request import RecordedRequest
 from .._core.request import Request
 from .._core.rules import ADAPTING, WITHOUT_DROPOUT
-from .._core.store import Store, StoredVariable, Usage, clock
+from .._core.store import ModuleRecord, Store, StoredVariable, clock
+from .._getters import rereading
 from ..base import AbstractModule
-from ..transforms.each_weight import Layers, for_each_weight, place_of
+from ..transforms.each_weight import Layers, address_of, for_each_weight
 from . import own_variables
 
 Model = TypeVar("Model", bound=AbstractModule)
@@ -26,9 +27,9 @@ Model = TypeVar("Model", bound=AbstractModule)
 
 def read_weights(
     model: Model,
-    names: Mapping[Usage, Collection[str]],
+    names: Mapping[ModuleRecord, Collection[str]],
     to_freeze: Collection[tf.Variable] = (),
-    shared: Collection[Usage] = (),
+    shared: Collection[ModuleRecord] = (),
 ) -> Model:
     """Finishes a copy whose getters have changed, and returns it or a further copy.
 
@@ -38,11 +39,11 @@ def read_weights(
         to_freeze: Variables to freeze that no getter reaches.
         shared: The modules that are not the copy's own, and have to stay as they are.
     """
-    root, policy = model._initialized_scope().usage, _FirstRead()
+    root, policy = model._initialized_scope().record, _FirstRead()
 
-    def read(usage: Usage, asked: Asked, layers: Layers) -> None:
-        if asked.name in names.get(usage, ()):
-            policy.read_weight(usage, asked)
+    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
+        if request.name in names.get(record, ()):
+            policy.read_weight(record, request)
 
     rules = {"getters": (), "seeds": None, "reads": None, "observers": (), "interceptors": ()}
     with (
@@ -50,24 +51,24 @@ def read_weights(
         context.isolated(policy=policy, switches=(ADAPTING, WITHOUT_DROPOUT), **rules),
     ):
         for_each_weight(root, read, first_layers_only=True)
-    _freeze([usage for usage in variables.used_by(root) if usage not in shared], to_freeze)
+    _freeze([record for record in variables.used_by(root) if record not in shared], to_freeze)
     return own_variables.without(model, policy.replaced)
 
 
-def _freeze(usages: list[Usage], out_of_reach: Collection[tf.Variable]) -> None:
+def _freeze(records: list[ModuleRecord], out_of_reach: Collection[tf.Variable]) -> None:
     """Freezes those variables, and has each module note the frozen ones among its attributes."""
     frozen = set(map(id, out_of_reach))
-    for stored in (each for usage in usages for each in usage.variables.values()):
+    for stored in (each for record in records for each in record.variables.values()):
         if id(stored.parts[0]) in frozen:
             stored.set_frozen(True)
         elif stored.is_frozen:
             frozen.update(map(id, stored.parts))
-    for usage in usages if frozen else ():
-        own = frozen.union(map(id, usage.frozen))
-        usage.frozen = tuple(each for each in variables.in_attributes(usage) if id(each) in own)
+    for record in records if frozen else ():
+        own = frozen.union(map(id, record.frozen))
+        record.frozen = tuple(each for each in variables.in_attributes(record) if id(each) in own)
 
 
-class _FirstRead(rereading.Look):
+class _FirstRead(rereading.ReadOnlyPolicy):
     """The policy of that read.
 
     Attributes:
@@ -79,13 +80,13 @@ class _FirstRead(rereading.Look):
         self.replaced: list[StoredVariable] = []
         self._were_read: set[StoredVariable] = set()
 
-    def read_weight(self, usage: Usage, asked: Asked) -> None:
+    def read_weight(self, record: ModuleRecord, request: RecordedRequest) -> None:
         """Reads one weight."""
-        self._store, name = place_of(usage, asked)
-        self._may_freeze = asked.options.get("trainable") is not False
-        weight, start, asked.notes = self._store.variables.get(name), next(clock), {}
+        self._store, name = address_of(record, request)
+        self._may_freeze = request.options.get("trainable") is not False
+        weight, start, request.notes = self._store.variables.get(name), next(clock), {}
         self._were_read.clear()
-        rereading.ask_again(usage, asked, True, initializer=weight and _values_of(weight))
+        rereading.ask_again(record, request, True, initializer=weight and _values_of(weight))
         # A getter such as Bayes by backprop uses its own variables in place of the weight.
         has_made_some = any(each.created > start for each in self._were_read)
         if has_made_some and weight is not None and weight not in self._were_read:

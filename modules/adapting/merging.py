@@ -5,16 +5,17 @@ import contextlib
 import tensorflow as tf
 
 from .. import errors
-from .._core import half_precision, rereading, variables
-from .._core.asked import Asked
+from .._core import half_precision, variables
 from .._core.hints import DTypeLike, ShapeLike
 from .._core.private_tf import tf_variables
-from .._core.store import Store, StoredVariable, Usage
+from .._core.recorded_request import RecordedRequest
+from .._core.store import ModuleRecord, Store, StoredVariable
+from .._getters import rereading
 from .._storing import copying
 from ..base import AbstractModule
 from ..initializers import PartitionInfo
 from ..transforms import held_weights
-from ..transforms.each_weight import EffectiveWeight, Place, place_of, read_effective
+from ..transforms.each_weight import Address, EffectiveWeight, address_of, read_effective
 from . import own_variables
 from .adapt import Model, check_may_copy
 
@@ -46,17 +47,17 @@ def merged(model: Model) -> Model:
         }
         copy = own_variables.copy_with_own(model, as_they_are.values() if is_eager else ())
         removed: dict[StoredVariable, Store] = {}
-        made: dict[Place, StoredVariable] = {}
-        for usage in used:
-            leaving = [x for x in usage.variables.values() if id(x.parts[0]) not in as_they_are]
-            removed.update(dict.fromkeys(copy.of(leaving), copy.of(usage.store)))
-            for asked in usage.asked.values():
-                if not held_weights.is_kept(usage, asked):
-                    place = place_of(usage, asked)
-                    if place not in made:
-                        made[place] = _stored_weight(model, usage, asked, weights[place])
-                    copy.of(usage).variables[asked.name] = made[place]
-            _forget_getters(copy.of(usage))
+        made: dict[Address, StoredVariable] = {}
+        for record in used:
+            leaving = [x for x in record.variables.values() if id(x.parts[0]) not in as_they_are]
+            removed.update(dict.fromkeys(copy.of(leaving), copy.of(record.store)))
+            for request in record.requests.values():
+                if not held_weights.is_kept(record, request):
+                    address = address_of(record, request)
+                    if address not in made:
+                        made[address] = _stored_weight(model, record, request, weights[address])
+                    copy.of(record).variables[request.name] = made[address]
+            _forget_getters(copy.of(record))
     for stored, store in removed.items():
         if store.variables.get(stored.name) is stored:
             store.remove(stored)
@@ -65,26 +66,25 @@ def merged(model: Model) -> Model:
     return own_variables.without(copy.of(model), removed)
 
 
-def _forget_getters(usage: Usage) -> None:
-    usage.is_merged, usage.attached, usage.frozen, usage.stored_links = True, {}, (), ()
-    for asked in usage.asked.values():
-        asked.notes, asked.followers, asked.is_lent = {}, frozenset(), False
-    for stored in usage.variables.values():
+def _forget_getters(record: ModuleRecord) -> None:
+    record.is_merged, record.attached, record.frozen, record.stored_links = True, {}, (), ()
+    for request in record.requests.values():
+        request.notes, request.followers, request.is_lent = {}, frozenset(), False
+    for stored in record.variables.values():
         stored.set_frozen(False)
 
 
 def _stored_weight(
-    model: AbstractModule, usage: Usage, asked: Asked, weight: EffectiveWeight
+    model: AbstractModule, record: ModuleRecord, request: RecordedRequest, weight: EffectiveWeight
 ) -> StoredVariable:
     """A new variable, as the module would have made it without getters, that starts as `weight`."""
     value, shape = weight.value, weight.value.shape[len(weight.layers) :]
-    if value.dtype != asked.options["dtype"] or not shape.is_compatible_with(
-        asked.options["shape"]
-    ):
+    wanted_type, wanted_shape = request.options["dtype"], request.options["shape"]
+    if value.dtype != wanted_type or not shape.is_compatible_with(wanted_shape):
         raise errors.NotSupportedError(
-            f"{model.scope_name} cannot be merged: it asks for {asked.name!r} as "
-            f"{asked.options['dtype']} of shape {asked.options['shape']}, and its getters give "
-            f"{value.dtype.name} of shape {shape}. Have them give what is asked for."
+            f"{model.scope_name} cannot be merged: it asks for {request.name!r} as {wanted_type} "
+            f"of shape {wanted_shape}, and its getters give {value.dtype.name} of shape {shape}. "
+            "Have them give what is asked for."
         )
 
     def initialize(
@@ -92,9 +92,9 @@ def _stored_weight(
     ) -> tf.Tensor:
         return own_variables.part_of(value, shape, partition_info)
 
-    options = {**asked.options, "shape": value.shape, "dtype": value.dtype}
+    options = {**request.options, "shape": value.shape, "dtype": value.dtype}
     options = {"trainable": True, **options, "initializer": initialize}
-    store, name = place_of(usage, asked)
+    store, name = address_of(record, request)
     old = store.variables.get(name)
     if old is not None:
         options["constraint"] = half_precision.asked_constraint(old.parts[0])
@@ -104,10 +104,10 @@ def _stored_weight(
     stored = StoredVariable(
         name,
         own_variables.create(name, options),
-        old.maker if old else (usage.id, "", 0),
+        old.maker if old else (record.id, "", 0),
         old.regularizer if old else None,
         options.get("collections"),
-        asked.role,
+        request.role,
     )
     stored.layers, stored.dealt_parts = weight.layers, old.dealt_parts if old else 1
     return stored

@@ -22,7 +22,7 @@ Model = TypeVar("Model", bound=AbstractModule)
 @contextlib.contextmanager
 def placed_like(model: AbstractModule) -> Iterator[None]:
     """A block whose new variables are in the model's graph, and distributed as its weights are."""
-    stored = variables.stored_variables(model._initialized_scope().usage)
+    stored = variables.stored_variables(model._initialized_scope().record)
     strategy = next(filter(None, (tf_variables.strategy_of(x.parts[0]) for x in stored)), None)
     with tf_graphs.inside(model.graph), contextlib.ExitStack() as entered:
         if strategy is not None and not tf.distribute.has_strategy():
@@ -55,12 +55,12 @@ def without(model: Model, removed: Collection[StoredVariable]) -> Model:
     """Has a new module forget variables that have left its stores. It may be copied for that."""
     parts = {id(part): part for stored in removed for part in stored.parts}
     _note_in_graph(parts.values())
-    usages, gone = variables.used_by(model._initialized_scope().usage), set(removed)
-    for usage in usages:
-        if not gone.isdisjoint(usage.variables.values()):
-            usage.variables = {key: x for key, x in usage.variables.items() if x not in gone}
+    records, gone = variables.used_by(model._initialized_scope().record), set(removed)
+    for record in records:
+        if not gone.isdisjoint(record.variables.values()):
+            record.variables = {key: x for key, x in record.variables.items() if x not in gone}
     # A user's module may keep the weights of its last call in attributes.
-    if parts and any(id(each) in parts for x in usages for each in variables.in_attributes(x)):
+    if parts and any(id(each) in parts for x in records for each in variables.in_attributes(x)):
         return SharingCopy(model, dict.fromkeys(parts)).of(model)
     return model
 

@@ -74,8 +74,8 @@ def stored_adapters(model: Model) -> dict[str | int | None, Model]:
 
 
 def _links_of(model: AbstractModule) -> list[_Link]:
-    used = variables.used_by(model._initialized_scope().usage)
-    return sorted((x for usage in used for x in usage.stored_links), key=lambda x: x.switch)
+    used = variables.used_by(model._initialized_scope().record)
+    return sorted((x for record in used for x in record.stored_links), key=lambda x: x.switch)
 
 
 def _with(model: Model, switches: set[int]) -> Model:
@@ -93,15 +93,15 @@ def _with(model: Model, switches: set[int]) -> Model:
             store.add(stored)
             removed.discard(stored)
 
-    used = variables.used_by(model._initialized_scope().usage)
-    for usage in used:
+    used = variables.used_by(model._initialized_scope().record)
+    for record in used:
         attached: dict[str, tuple[ChainGetter, ...]] = {}
-        for link in (each for each in usage.stored_links if each.switch in switches):
+        for link in (each for each in record.stored_links if each.switch in switches):
             for name, getter in link.getters.items():
                 attached[name] = (*attached.get(name, ()), getter)
-        usage.attached, usage.stored_links, usage.frozen = attached, (), ()
-    for store in {usage.store for usage in used}:
+        record.attached, record.stored_links, record.frozen = attached, (), ()
+    for store in {record.store for record in used}:
         for stored in store.variables.values():
             stored.set_frozen(False)
-    names = {usage: {asked.name for asked in usage.asked.values()} for usage in used}
+    names = {record: {request.name for request in record.requests.values()} for record in used}
     return own_variables.without(first_read.read_weights(model, names), removed)

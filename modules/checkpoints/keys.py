@@ -84,7 +84,7 @@ def whole_variables(module: AbstractModule) -> list[WholeVariable]:
     if not isinstance(module, AbstractModule):
         raise TypeError(f"Weights are loaded into and saved from a module, but got {module!r}.")
     local = {id(v) for v in module.get_all_variables(tf.compat.v1.GraphKeys.LOCAL_VARIABLES)}
-    all_stored = variables.stored_variables(module._initialized_scope().usage)
+    all_stored = variables.stored_variables(module._initialized_scope().record)
     stored_by_part = {id(part): stored for stored in all_stored for part in stored.parts}
     found: dict[Hashable, WholeVariable] = {}
     for path, variable in variables.by_path(module).items():

@@ -110,7 +110,7 @@ def load_weights(
     if added and not (session and session.graph.finalized):
         stale = [each.stored for getter in added for each in getter.companions if each.stored]
         with tf_graphs.inside(module.graph):
-            ops = restart(module._initialized_scope().usage, stale)
+            ops = restart(module._initialized_scope().record, stale)
         if session:
             session.run(ops)
 

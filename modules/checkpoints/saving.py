@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from .._core import selection
 from .._core.private_tf import tf_variables
+from .._getters import selection
 from ..base import AbstractModule
 from . import files, finding, storage
 from .formats import safetensors

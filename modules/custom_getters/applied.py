@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from .._core import variables
-from .._core.asked import Note
 from .._core.hints import TensorLike
 from .._core.private_tf import tf_graphs
+from .._core.recorded_request import GetterRecord
 from .._core.store import StoredVariable
 from ..base import AbstractModule
 from .pruning import mask_of
@@ -43,18 +43,18 @@ class Applied(NamedTuple):
 
 def applied_to(module: AbstractModule) -> dict[StoredVariable, list[Applied]]:
     """The getters of each weight that has any, the nearest to the variable first."""
-    used = variables.used_by(module._initialized_scope().usage)
-    notes: dict[StoredVariable, dict[str, tuple[Note, list[StoredVariable]]]] = {}
-    for usage in used:
-        by_name = {each.name: each for each in usage.variables.values() if not each.is_adopted}
+    used = variables.used_by(module._initialized_scope().record)
+    notes: dict[StoredVariable, dict[str, tuple[GetterRecord, list[StoredVariable]]]] = {}
+    for record in used:
+        by_name = {each.name: each for each in record.variables.values() if not each.is_adopted}
         for (name, kind), note in (
-            x for asked in usage.asked.values() for x in asked.notes.items()
+            x for request in record.requests.values() for x in request.notes.items()
         ):
             if name in by_name:
                 companions = [by_name[each] for each in note.companions if each in by_name]
                 notes.setdefault(by_name[name], {})[kind] = note, companions
 
-    def applied(weight: StoredVariable, note: Note, own: list[StoredVariable]) -> Applied:
+    def applied(weight: StoredVariable, note: GetterRecord, own: list[StoredVariable]) -> Applied:
         # What other getters keep for its variables, such as averages, comes and goes with those.
         theirs = (x for each in own for _, kept in notes.get(each, {}).values() for x in kept)
         plain = Applied(note.kind, note.settings, (*own, *theirs))
@@ -64,11 +64,11 @@ def applied_to(module: AbstractModule) -> dict[StoredVariable, list[Applied]]:
     return {w: [applied(w, *each) for each in by_kind.values()] for w, by_kind in notes.items()}
 
 
-def _lora(weight: StoredVariable, note: Note, *factors: StoredVariable) -> Fields:
+def _lora(weight: StoredVariable, note: GetterRecord, *factors: StoredVariable) -> Fields:
     return {"is_optional": True, "zero_when_idle": factors[1] if len(factors) == 2 else None}
 
 
-def _quantize(integers: StoredVariable, note: Note, scales: StoredVariable) -> Fields:
+def _quantize(integers: StoredVariable, note: GetterRecord, scales: StoredVariable) -> Fields:
     encoding = Encoding(*note.details["form"])
     return {
         "is_optional": True,
@@ -77,12 +77,12 @@ def _quantize(integers: StoredVariable, note: Note, scales: StoredVariable) -> F
     }
 
 
-def _prune(weight: StoredVariable, note: Note, mask: StoredVariable) -> Fields:
+def _prune(weight: StoredVariable, note: GetterRecord, mask: StoredVariable) -> Fields:
     from_plain = _by_layer(lambda w: [mask_of(w, note.details["sparsity"])], weight, [mask])
     return {"is_optional": True, "from_plain": from_plain}
 
 
-def _running_average(weight: StoredVariable, note: Note, average: StoredVariable) -> Fields:
+def _running_average(weight: StoredVariable, note: GetterRecord, average: StoredVariable) -> Fields:
     from_plain = _by_layer(lambda w: [tf.cast(w, average.dtype)], weight, [average])
     return {"is_optional": True, "from_plain": from_plain}
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from .._core import noise
 from .._core.hints import Flag, Weight
-from .._core.lazy import LazyWeight
+from .._getters.lazy import LazyWeight
 from .matrices import MatrixView, widened
 
 

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from .._core.half_precision import HALF_TYPES
 from .._core.hints import Getter, Weight
-from .._core.lazy import LazyWeight
 from .._core.request import Request
+from .._getters.lazy import LazyWeight
 from .._getters.weight_getter import WeightGetter
 
 

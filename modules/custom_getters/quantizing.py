@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, lookup, roles, virtual
+from .._core import context, lookup, roles
 from .._core.hints import Argument, Getter, ShapeLike, Weight
-from .._core.lazy import LazyWeight
 from .._core.request import Request, stored_variable
 from .._core.rules import ADAPTING
+from .._getters.lazy import LazyWeight
 from .._getters.weight_getter import WeightGetter
+from ..transforms import virtual_variables
 from .matrices import MatrixView
 
 _LARGEST_BLOCK = {8: 64, 4: 32}
@@ -185,7 +186,7 @@ def _starts(request: Request, encoding: Encoding) -> tuple[dict[str, Argument], 
         given = lookup.for_new_variable(start)
         like = encoding.shape if given is None or callable(given) else None
         floats = {"shape": like, "dtype": request.dtype, "initializer": given}
-        levels, scales = encoding.encode(virtual.initial_value(request.name, floats))
+        levels, scales = encoding.encode(virtual_variables.initial_value(request.name, floats))
         waiting.append(scales)
         return levels
 

@@ -9,18 +9,19 @@ from collections.abc import Iterable, Sequence
 
 import tensorflow as tf
 
-from .._core import context, rereading, variables
-from .._core.asked import Asked
+from .._core import context, variables
 from .._core.hints import Weight
 from .._core.private_tf import tf_restoring
+from .._core.recorded_request import RecordedRequest
 from .._core.rules import WITHOUT_DROPOUT, Assign
-from .._core.store import StoredVariable, Usage
+from .._core.store import ModuleRecord, StoredVariable
+from .._getters import rereading
 from .._getters.companions import Restart
 from .._storing import tracking
 from ..transforms.each_weight import Layers, for_each_weight
 
 
-class _Restarting(rereading.Look):
+class _Restarting(rereading.ReadOnlyPolicy):
     """Lets only the writes to stale variables through, and orders the reads after them."""
 
     def __init__(self, stale: frozenset[StoredVariable]) -> None:
@@ -41,13 +42,13 @@ class _Restarting(rereading.Look):
         return []
 
 
-def restart(root: Usage, stale: Iterable[StoredVariable]) -> list[tf.Operation]:
+def restart(root: ModuleRecord, stale: Iterable[StoredVariable]) -> list[tf.Operation]:
     """Starts those of `stale` that follow a weight from it again. In graph mode, gives the ops."""
     switch = Restart(frozenset(stale))
 
-    def read(usage: Usage, asked: Asked, layers: Layers) -> None:
-        if not switch.stale.isdisjoint(_followers(usage, asked)):
-            rereading.ask_again(usage, asked)
+    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
+        if not switch.stale.isdisjoint(_followers(record, request)):
+            rereading.ask_again(record, request)
 
     policy = _Restarting(switch.stale)
     rules = {"getters": (), "seeds": None, "reads": None, "observers": (), "interceptors": ()}
@@ -56,28 +57,28 @@ def restart(root: Usage, stale: Iterable[StoredVariable]) -> list[tf.Operation]:
     return [op for ops in policy.writes.values() for op in ops]
 
 
-def _followers(usage: Usage, asked: Asked) -> list[StoredVariable]:
-    return [usage.variables[name] for name in asked.followers if name in usage.variables]
+def _followers(record: ModuleRecord, request: RecordedRequest) -> list[StoredVariable]:
+    return [record.variables[name] for name in request.followers if name in record.variables]
 
 
-def _left_behind(root: Usage, restore: tf_restoring.Restore) -> Iterable[StoredVariable]:
+def _left_behind(root: ModuleRecord, restore: tf_restoring.Restore) -> Iterable[StoredVariable]:
     """The followers that have no value in the checkpoint, although their weight has."""
-    for usage in variables.used_by(root):
-        restored = [x.name for x in usage.variables.values() if restore.covers(x.parts[0])]
-        for asked in usage.asked.values():
+    for record in variables.used_by(root):
+        restored = [x.name for x in record.variables.values() if restore.covers(x.parts[0])]
+        for request in record.requests.values():
             # A Bayesian weight has only variables whose names go on from its own.
-            if any(f"{name}/".startswith(f"{asked.name}/") for name in restored):
-                yield from (x for x in _followers(usage, asked) if x.name not in restored)
+            if any(f"{name}/".startswith(f"{request.name}/") for name in restored):
+                yield from (x for x in _followers(record, request) if x.name not in restored)
 
 
-def _watch(root: Usage, restore: tf_restoring.Restore) -> None:
+def _watch(root: ModuleRecord, restore: tf_restoring.Restore) -> None:
     """Has a restore that has reached a module end with the restart that the module needs."""
     used = variables.used_by(root)
-    with_followers = [x for x in used if any(asked.followers for asked in x.asked.values())]
+    with_followers = [x for x in used if any(request.followers for request in x.requests.values())]
     if not with_followers:
         return
     restore.notes.setdefault(__name__, weakref.WeakSet()).add(root)
-    stored = (each for usage in with_followers for each in usage.variables.values())
+    stored = (each for record in with_followers for each in record.variables.values())
     restore.after([part for each in stored for part in each.parts], _finish)
 
 

@@ -262,7 +262,7 @@ class ModuleLayer(keras.layers.Layer):
         args, kwargs = tf.nest.map_structure(self._spec, (args, kwargs))
         # Under a mixed policy, the module would store its weights in the narrow type of its inputs.
         self._casts_weights = self.compute_dtype != self.variable_dtype and all(
-            each.dtype != self.compute_dtype for each in variables.stored_variables(scope.usage)
+            each.dtype != self.compute_dtype for each in variables.stored_variables(scope.record)
         )
         with keras_state.outside_stateless_scope(), tf.init_scope():
             if "_build" not in scope.finished:  # Another method may have connected it.

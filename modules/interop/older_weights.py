@@ -55,8 +55,8 @@ def _shapes(arrays: Iterable[Any]) -> list[tuple[int, ...]]:
 def _codebooks_and_averages(module: AbstractModule) -> set[int]:
     """The ids of those variables. Only a `VectorQuantizerEMA` has all three names in one scope."""
     found: set[int] = set()
-    for usage in variables.used_by(module._initialized_scope().usage):
-        own = [usage.variables.get(naming.join(usage.scope_name, x)) for x in _OF_A_QUANTIZER]
+    for record in variables.used_by(module._initialized_scope().record):
+        own = [record.variables.get(naming.join(record.scope_name, x)) for x in _OF_A_QUANTIZER]
         if all(own):
             found.update(id(part) for stored in own if stored for part in stored.parts)
     return found

@@ -13,9 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._core import holdings, pickling, selection
+from .._core import holdings, pickling
 from .._core.function_getters import FunctionGetter
 from .._core.hints import Argument
+from .._getters import selection
 from .._getters.routing import PrefixRoutes
 from ..base import AbstractModule
 from ..custom_getters import WeightGetter
@@ -199,7 +200,7 @@ class _Writer:
         for name, given in module.get_config().items():
             now = vars(module).get(name, given)
             is_plain = type(now) is type(given) and type(now) in _SCALARS and name != "name"
-            is_module = holdings.usage_of(now) and holdings.usage_of(given)
+            is_module = holdings.record_of(now) and holdings.record_of(given)
             if now != given if is_plain else is_module and now is not given:
                 raise refusal(
                     self._owner,

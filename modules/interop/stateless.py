@@ -38,7 +38,7 @@ def in_scope(
             scope.add_update((target, value))
 
     virtuals: dict[StoredVariable, Virtual] = {}
-    for stored in variables.stored_variables(module._initialized_scope().usage):
+    for stored in variables.stored_variables(module._initialized_scope().record):
         if not stored.is_adopted:
             description = Description.of(stored.value, stored.value.shape)
             start = value_of(stored.value)
@@ -56,7 +56,7 @@ def in_scope(
 
 
 def _check_all_are_reached(module: AbstractModule, of_keras_layers: set[int]) -> None:
-    stored = variables.stored_variables(module._initialized_scope().usage)
+    stored = variables.stored_variables(module._initialized_scope().record)
     problem = f"stateless_call cannot put values in the place of {module.scope_name}'s"
     if split := [each.name for each in stored if not isinstance(each.value, tf.Variable)]:
         raise errors.NotSupportedError(

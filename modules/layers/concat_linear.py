@@ -79,7 +79,7 @@ class ConcatLinear(WeightedModule):
     def _has_weights_beyond(self, count: int) -> bool:
         """Asks the store, since a layer that its parent makes anew remembers no earlier call."""
         scope = self._initialized_scope()
-        return naming.join(scope.name, f"linear_{count}/w") in scope.usage.store.variables
+        return naming.join(scope.name, f"linear_{count}/w") in scope.record.store.variables
 
     def _linear(self, use_bias: bool) -> Linear:
         options: dict[str, Any] = {

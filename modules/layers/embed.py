@@ -211,7 +211,7 @@ class Embed(WeightedModule):
 
     def _stored(self) -> StoredVariable | None:
         scope = self._initialized_scope()
-        return scope.usage.store.variables.get(naming.join(scope.name, self.EMBEDDINGS))
+        return scope.record.store.variables.get(naming.join(scope.name, self.EMBEDDINGS))
 
     @property
     def vocab_size(self) -> int:

@@ -94,7 +94,7 @@ def _ignores_masks(module: object) -> bool:
 
 
 def _holds_keras(layer: Layer) -> bool:
-    held = holdings.held_by(layer, lambda _: True) if holdings.usage_of(layer) else ()
+    held = holdings.held_by(layer, lambda _: True) if holdings.record_of(layer) else ()
     return any(keywords.is_keras(each.value) for each in held)
 
 

@@ -12,7 +12,7 @@ from ..base import AbstractModule
 
 def keep(module: AbstractModule, attribute: str, value: object) -> None:
     """Sets an attribute of `module`, and notes that this thread has set it to `value`."""
-    notes = module._initialized_scope().usage.notes  # Copies and pickles leave these out.
+    notes = module._initialized_scope().record.notes  # Copies and pickles leave these out.
     by_thread = notes.get(keep) or notes.setdefault(keep, threading.local())
     setattr(by_thread, attribute, value)
     setattr(module, attribute, value)
@@ -20,5 +20,5 @@ def keep(module: AbstractModule, attribute: str, value: object) -> None:
 
 def read(module: AbstractModule, attribute: str) -> Any:
     """What this thread last kept in an attribute. If it has kept nothing, the attribute itself."""
-    by_thread = module._initialized_scope().usage.notes.get(keep)
+    by_thread = module._initialized_scope().record.notes.get(keep)
     return getattr(by_thread, attribute, getattr(module, attribute))

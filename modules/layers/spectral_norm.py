@@ -9,12 +9,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, selection
+from .._core import context
 from .._core.hints import Argument, Layer, Nest, Weight
 from .._core.private_tf import tf_graphs
 from .._core.request import Request
-from .._core.selection import Selection, Selector
 from .._core.variables import stored_variables
+from .._getters import selection
+from .._getters.selection import Selection, Selector
 from .._getters.weight_getter import WeightGetter
 from ..base import AbstractModule
 from ..custom_getters.context import Context
@@ -66,7 +67,7 @@ def _picks(selector: Selector, request: Request) -> bool:
     if not callable(selector.relative_to):
         return selector.picks(request.name)
     running = context.current().scope
-    classes = running.usage.classes if running else ()
+    classes = running.record.classes if running else ()
     role = request.role.kind
     return role in ("kernel", "embedding") and selector.picks(request.name, role, classes)
 
@@ -163,8 +164,8 @@ class SpectralNormWrapper(AbstractModule):
             block = self._iterating if enable_power_iteration else self._not_iterating
         with block:
             outputs = self._module(*args, **kwargs)
-        if not (self._picked or self._initialized_scope().usage.is_merged):
-            found = [each.name for each in stored_variables(self._initialized_scope().usage)]
+        if not (self._picked or self._initialized_scope().record.is_merged):
+            found = [each.name for each in stored_variables(self._initialized_scope().record)]
             raise ValueError(
                 f"{self.scope_name} has nothing to normalise: no variable in its scope matches "
                 f"{self._selector!r}. The module uses {found}. Select weights "

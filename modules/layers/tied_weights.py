@@ -10,11 +10,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, naming, rereading
+from .._core import context, naming
 from .._core.hints import Weight
-from .._core.lazy import LazyWeight
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_graphs, tf_variables
+from .._getters import rereading
+from .._getters.lazy import LazyWeight
 from ..base import AbstractModule
 from ..transforms.cached_tensors import DRY_RUN
 
@@ -33,21 +34,21 @@ def present_weight(module: AbstractModule, key: str) -> Weight | None:
     if (weight := _of_running_call(module, key)) is not None:
         return weight
     scope = module._initialized_scope()
-    usage, name = scope.usage, naming.join(scope.name, key)
-    asked = next((each for each in list(usage.asked.values()) if each.name == name), None)
-    if asked is None:
+    record, name = scope.record, naming.join(scope.name, key)
+    request = next((each for each in list(record.requests.values()) if each.name == name), None)
+    if request is None:
         return None
     if (weight := _of_last_call_in_graph(module, key)) is not None:
         return weight
     in_program = context.current().scope is not None or tf.inside_function()
     with tf_graphs.inside(module._graph), rereading.looking(with_dropout=in_program):
-        weight = rereading.ask_again(usage, asked)
+        weight = rereading.ask_again(record, request)
         return weight.dense() if isinstance(weight, LazyWeight) and not in_program else weight
 
 
 def _entry(module: AbstractModule, key: str) -> Hashable:
-    """Identifies a weight. A child that `_build` constructs anew in each call keeps its usage."""
-    return module._initialized_scope().usage, key
+    """Identifies a weight. A child that `_build` constructs anew in each call keeps its record."""
+    return module._initialized_scope().record, key
 
 
 def _of_running_call(module: AbstractModule, key: str) -> Weight | None:

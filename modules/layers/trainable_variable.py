@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .. import initializers
 from .._core.hints import CustomGetter, Weight
-from .._core.lazy import LazyWeight
+from .._getters.lazy import LazyWeight
 from . import checks
 from .tied_weights import WeightAttribute
 from .weighted import ByKey, WeightedModule

@@ -20,10 +20,10 @@ class Wrapper(AbstractModule):
 
     @property
     def _lends_getter(self) -> bool:  # type: ignore[override]
-        return self._custom_getter is not None and not self._initialized_scope().usage.is_merged
+        return self._custom_getter is not None and not self._initialized_scope().record.is_merged
 
     def _lending_getter(self) -> contextlib.AbstractContextManager[None]:
-        self._initialized_scope().usage.keep_module()
+        self._initialized_scope().record.keep_module()
         return applying(_Lent(self))
 
 
@@ -58,7 +58,7 @@ class _Lent(BlockGetter):
         for call in context.current().stack():
             scope = call.scope
             if scope is not None and (below := naming.relative(name, scope.name)):
-                path = self._paths.get(scope.usage.store.node(scope.name))
+                path = self._paths.get(scope.record.store.node(scope.name))
                 if path is not None:
                     return naming.join(path, below)
         return None

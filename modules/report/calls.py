@@ -78,7 +78,7 @@ class ModuleCall:
         """Equal for calls that would look alike."""
         shapes = describe(self.inputs), describe(self.outputs)
         children = tuple(child.pattern() for child in self.children)
-        return self.module._module_scope.usage, shapes, tuple(self.weights), children
+        return self.module._module_scope.record, shapes, tuple(self.weights), children
 
     def loops_within(self, parent: "ModuleCall") -> bool:
         """Whether a loop of TensorFlow's lies between `parent` and this call."""

@@ -5,11 +5,11 @@ import functools
 import tensorflow as tf
 
 from .. import base
-from .._core import virtual
 from .._core.hints import CustomGetter, Flag, Nest, Size, TensorLike, Weight
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
 from ..layers.weighted import ByKey
+from ..transforms import virtual_variables
 from ..util import scope_of
 from . import arguments
 from .arguments import State
@@ -43,7 +43,7 @@ class IndexedStatsBatchNorm(base.AbstractModule):
             # Only one branch runs, but the first call must make the statistics of every step.
             for norm in self._norms:
                 norm(inputs, is_training=False, test_local_stats=True)
-        return virtual.switch_case(index, branches)
+        return virtual_variables.switch_case(index, branches)
 
 
 class BatchNormLSTM(DenseLSTM):

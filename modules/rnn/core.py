@@ -9,7 +9,7 @@ from .. import base
 from .._core import context
 from .._core.hints import Nest, Size
 from .._core.private_tf import tf_graphs
-from .._core.store import Usage
+from .._core.store import ModuleRecord
 from ..layers.trainable_variable import TrainableVariable
 from . import initial_state as states
 from .arguments import State
@@ -105,7 +105,7 @@ def learned_state(
         with core._initial_state_scope(name):
             rows = states.learned_rows(*options)
             if call.scope is not None:
-                _key_by_order(rows, alias, call.scope.usage, call.method)
+                _key_by_order(rows, alias, call.scope.record, call.method)
             return states.tile_rows([row() for row in rows], batch_size, sizes)
 
     # No module or collection would hold new variables here, and a loop would never train them.
@@ -124,7 +124,7 @@ def learned_state(
 
 
 def _key_by_order(
-    rows: Iterable[base.AbstractModule], alias: str, usage: Usage, method: str
+    rows: Iterable[base.AbstractModule], alias: str, record: ModuleRecord, method: str
 ) -> None:
     """Gives `rows` checkpoint keys by order.
 
@@ -132,6 +132,6 @@ def _key_by_order(
     """
     prefix = "" if method in ("", "_build") else f"{method}:"
     with tf.init_scope(), context.current().bookkeeping():  # A deferred restore may assign here.
-        node = usage.store.node(usage.scope_name)
+        node = record.store.node(record.scope_name)
         for row in rows:
             node.add_alias(prefix + alias, row._initialized_scope().node)

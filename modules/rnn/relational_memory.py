@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import selection, variables
+from .._core import variables
 from .._core.hints import CustomGetter, DTypeLike, Nest, Size, TensorLike
 from .._core.store import StoredVariable
+from .._getters import selection
 from ..initializers import PartitionInfo
 from ..layers import keras_masks, last_call
 from ..layers.linear import Linear
@@ -56,9 +57,9 @@ def initial_memories(module: base.AbstractModule) -> list[StoredVariable]:
     """
     return [
         stored
-        for usage in variables.used_by(module._initialized_scope().usage)
-        if selection.class_names(InitialMemory) <= usage.classes
-        if (stored := usage.variables.get(f"{usage.scope_name}/w"))
+        for record in variables.used_by(module._initialized_scope().record)
+        if selection.class_names(InitialMemory) <= record.classes
+        if (stored := record.variables.get(f"{record.scope_name}/w"))
     ]
 
 

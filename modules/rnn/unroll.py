@@ -7,12 +7,13 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base, template
-from .._core import seeds, virtual
+from .._core import seeds
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
+from .._getters import shared_reads
 from ..layers import keras_masks
-from ..transforms import shared_reads
+from ..transforms import virtual_variables
 from . import recurrence
 from . import whole_sequence as whole
 from .arguments import State
@@ -288,7 +289,7 @@ class Unroll:
             sinks = [sink.write(time, y) for sink, y in zip(sinks, _leaves(outputs), strict=True)]
             return time + 1, sinks, list(map(_shaped_like, _leaves(new), old))
 
-        _, sinks, flat_state = virtual.while_loop(
+        _, sinks, flat_state = virtual_variables.while_loop(
             lambda time, *_: time < size,
             body,
             (start, sinks, flat_state),

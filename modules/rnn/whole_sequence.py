@@ -58,7 +58,7 @@ def _weights(core: Layer) -> Iterator[tf.Variable]:
     for layer in getattr(core, "_cores", ()):
         yield from _weights(layer)
     if isinstance(core, AbstractModule):
-        for stored in core._initialized_scope().usage.variables.values():
+        for stored in core._initialized_scope().record.variables.values():
             yield from stored.parts
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._core.hints import Argument, Layer, Nest, TensorLike
-from .._core.selection import Selection
+from .._getters.selection import Selection
 from ..custom_getters import spectral
 from ..layers import spectral_norm as wrappers
 from .base import AbstractModule

@@ -79,7 +79,7 @@ class _Substitute(Policy):
 
 def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[StoredVariable, str]:
     """The variable that each key stands for, as a path or else as a name."""
-    owner, used = module.scope_name, variables.stored_variables(module._initialized_scope().usage)
+    owner, used = module.scope_name, variables.stored_variables(module._initialized_scope().record)
     by_name: dict[str, list[StoredVariable]] = {}
     for stored in used:
         by_name.setdefault(naming.relative(stored.name, owner) or stored.name, []).append(stored)

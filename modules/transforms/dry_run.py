@@ -79,13 +79,13 @@ class DryRun(Policy):
         """After a failed trace, undoes the first calls whose variables never got a value."""
         unset = []
         for module, _, _ in self._modules.values() if tf.executing_eagerly() else ():
-            usage = module._initialized_scope().usage
-            for name, stored in list(usage.variables.items()):
+            record = module._initialized_scope().record
+            for name, stored in list(record.variables.items()):
                 if name == stored.name and not all(part.is_initialized() for part in stored.parts):
                     unset.append(stored.name)
-                    del usage.variables[name]
-                    if usage.store.variables.get(stored.name) is stored:
-                        usage.store.remove(stored)
+                    del record.variables[name]
+                    if record.store.variables.get(stored.name) is stored:
+                        record.store.remove(stored)
         for module, was_connected, finished in self._modules.values() if unset else ():
             module._initialized_scope().finished = finished
             module._is_connected = was_connected

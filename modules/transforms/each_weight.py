@@ -7,51 +7,54 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from .._core import context, fingerprints, naming, rereading, state, store_scope, variables
-from .._core.asked import Asked
+from .._core import context, fingerprints, naming, state, store_scope, variables
 from .._core.hints import Weight
 from .._core.private_tf import tf_functions, tf_graphs, tf_variables
-from .._core.store import Store, StoredVariable, Usage
+from .._core.recorded_request import RecordedRequest
+from .._core.store import ModuleRecord, Store, StoredVariable
+from .._getters import rereading
 from ..base import AbstractModule
 from .layer_stack import LayerStack
 
 Layers = tuple[int, ...]  # The number of a layer in each `LayerStack` around a weight.
-Act = Callable[[Usage, Asked, Layers], object]
-Place = tuple[Store, str]  # Where a weight is: its store, and its full name.
+Act = Callable[[ModuleRecord, RecordedRequest, Layers], object]
+Address = tuple[Store, str]  # Where a weight is: its store, and its full name.
 
 
-def checked_usage(module: object, caller: str) -> Usage:
-    """The usage of a connected module."""
+def checked_record(module: object, caller: str) -> ModuleRecord:
+    """The record of a connected module."""
     if not isinstance(module, AbstractModule):
         raise TypeError(f"{caller} takes a module, but got {module!r}.")
     module._ensure_is_connected()
-    return module._initialized_scope().usage
+    return module._initialized_scope().record
 
 
-def for_each_weight(root: Usage, act: Act, first_layers_only: bool = False) -> None:
+def for_each_weight(root: ModuleRecord, act: Act, first_layers_only: bool = False) -> None:
     """Calls `act` for each request, with the wrappers' getters and stacks' policies in force."""
     seen: set[Hashable] = set()
     given = context.current().rules.getters
 
-    def visit(usage: Usage, lenders: tuple[Usage, ...], around: dict[Usage, int]) -> None:
-        layers = tuple(index for stack, index in around.items() if usage.lies_in(stack))
-        if (usage, lenders, layers) in seen or usage in lenders:
+    def visit(
+        record: ModuleRecord, lenders: tuple[ModuleRecord, ...], around: dict[ModuleRecord, int]
+    ) -> None:
+        layers = tuple(index for stack, index in around.items() if record.lies_in(stack))
+        if (record, lenders, layers) in seen or record in lenders:
             return
-        seen.add((usage, lenders, layers))
-        module = usage.module()
+        seen.add((record, lenders, layers))
+        module = record.module()
         with contextlib.ExitStack() as entered:
             if getattr(module, "_lends_getter", False):
                 entered.enter_context(module._lending_getter())  # type: ignore[attr-defined]
-                lenders += (usage,)
-            entered.enter_context(rereading.visit(usage))
-            for asked in rereading.requests_of(usage):
-                is_past_wrapper = lenders and not asked.is_lent
+                lenders += (record,)
+            entered.enter_context(rereading.visit(record))
+            for request in rereading.requests_of(record):
+                is_past_wrapper = lenders and not request.is_lent
                 with context.changed(**({"getters": given} if is_past_wrapper else {})):
-                    act(usage, asked, layers)
+                    act(record, request, layers)
 
             def callees(index: int | None = None) -> None:
-                for callee in list(usage.callees):
-                    visit(callee, lenders, around if index is None else {**around, usage: index})
+                for callee in list(record.callees):
+                    visit(callee, lenders, around if index is None else {**around, record: index})
 
             if isinstance(module, LayerStack):
                 _in_each_layer(module, callees, 1 if first_layers_only else module.num_layers)
@@ -74,31 +77,31 @@ def _in_each_layer(stack: LayerStack, act: Callable[[int], None], count: int) ->
         state.update([stored], lambda values=values: [tf.stack(values)], ())  # type: ignore[misc]
 
 
-def place_of(usage: Usage, asked: Asked) -> Place:
+def address_of(record: ModuleRecord, request: RecordedRequest) -> Address:
     """Where a request ends."""
-    return asked.getter.store if asked.getter else usage.store, asked.name
+    return request.getter.store if request.getter else record.store, request.name
 
 
-def paths_of_weights(module: AbstractModule) -> dict[Place, str]:
+def paths_of_weights(module: AbstractModule) -> dict[Address, str]:
     """The path of each weight, whole, whether or not a variable has its name."""
     by_id = {id(variable): path for path, variable in variables.by_path(module).items()}
-    found: dict[Place, str] = {}
-    for usage in variables.used_by(module._initialized_scope().usage):
+    found: dict[Address, str] = {}
+    for record in variables.used_by(module._initialized_scope().record):
         own = {
             stored.name: _of_whole(by_id[id(stored.parts[0])], stored.parts[0])
-            for stored in usage.variables.values()
+            for stored in record.variables.values()
             if not stored.is_adopted and id(stored.parts[0]) in by_id
         }
-        for asked in rereading.requests_of(usage):
+        for request in rereading.requests_of(record):
             # A Bayesian weight has only variables whose names go on from its own.
             stems = (
-                path.removesuffix(name[len(asked.name) :])
+                path.removesuffix(name[len(request.name) :])
                 for name, path in own.items()
-                if name.startswith(asked.name)
+                if name.startswith(request.name)
             )
-            last_resort = naming.relative(asked.name, module.scope_name) or asked.name
+            last_resort = naming.relative(request.name, module.scope_name) or request.name
             found.setdefault(
-                place_of(usage, asked), own.get(asked.name) or next(stems, last_resort)
+                address_of(record, request), own.get(request.name) or next(stems, last_resort)
             )
     return found
 
@@ -123,20 +126,20 @@ def effective_weights(module: AbstractModule) -> dict[str, tf.Tensor]:
     >>> {path: tuple(value.shape) for path, value in snt.effective_weights(linear).items()}
     {'b': (2,), 'w': (3, 2)}
     """
-    checked_usage(module, "effective_weights")
+    checked_record(module, "effective_weights")
     paths, found = paths_of_weights(module), dict[str, tf.Tensor]()
     with tf_graphs.inside(module.graph), tf.name_scope("effective_weights"):
         weights, others = read_effective(module)
-        for place, (value, _) in weights.items():
+        for address, (value, _) in weights.items():
             # Two places have one path if the module holds both a model and an adapted copy of it.
-            known = found.setdefault(paths[place], value)
-            if known is not value and not _are_equal(known, value):
-                _refuse_two_values(module, paths[place])
-        used = variables.stored_variables(module._initialized_scope().usage)
+            first = found.setdefault(paths[address], value)
+            if first is not value and not _are_equal(first, value):
+                _refuse_two_values(module, paths[address])
+        used = variables.stored_variables(module._initialized_scope().record)
         stored = {id(each.value): each for each in used}
         for path, variable in others.items():
-            record = stored.get(id(variable))
-            found.setdefault(path, state.value_of(record) if record else variable.read_value())
+            known = stored.get(id(variable))
+            found.setdefault(path, state.value_of(known) if known else variable.read_value())
     return dict(sorted(found.items()))
 
 
@@ -149,26 +152,26 @@ class EffectiveWeight(NamedTuple):
 
 def read_effective(
     module: AbstractModule,
-) -> tuple[dict[Place, EffectiveWeight], dict[str, tf.Variable]]:
+) -> tuple[dict[Address, EffectiveWeight], dict[str, tf.Variable]]:
     """The weights that the module asks for, and by path the variables that no getter has read."""
-    root, rows = module._initialized_scope().usage, dict[Place, dict[Layers, tf.Tensor]]()
-    chains: dict[Place, Hashable] = {}
+    root, rows = module._initialized_scope().record, dict[Address, dict[Layers, tf.Tensor]]()
+    chains: dict[Address, Hashable] = {}
     memo: fingerprints.Memo = {}
 
-    def read(usage: Usage, asked: Asked, layers: Layers) -> None:
-        place = place_of(usage, asked)
-        weight = tf.convert_to_tensor(rereading.ask_again(usage, asked))
-        getters = store_scope.chain_for(asked.name, usage, asked.getter.getters)
+    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
+        address = address_of(record, request)
+        weight = tf.convert_to_tensor(rereading.ask_again(record, request))
+        getters = store_scope.chain_for(request.name, record, request.getter.getters)
         chain = store_scope.chain_fingerprint(getters, memo)
-        known = rows.setdefault(place, {}).setdefault(layers, weight)
-        if chains.setdefault(place, chain) != chain and not _are_equal(known, weight):
-            _refuse_two_values(module, paths_of_weights(module)[place])
+        known = rows.setdefault(address, {}).setdefault(layers, weight)
+        if chains.setdefault(address, chain) != chain and not _are_equal(known, weight):
+            _refuse_two_values(module, paths_of_weights(module)[address])
 
     with rereading.looking(), _watching_reads() as read_variables:
         for_each_weight(root, read)
     accounted = {id(part) for each in (*read_variables, *_companions(root)) for part in each.parts}
     others = {path: v for path, v in variables.by_path(module).items() if id(v) not in accounted}
-    return {place: _stacked(values) for place, values in rows.items()}, others
+    return {address: _stacked(values) for address, values in rows.items()}, others
 
 
 def _refuse_two_values(module: AbstractModule, path: str) -> NoReturn:
@@ -183,15 +186,15 @@ def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:
     return tf.executing_eagerly() and np.array_equal(first, second, equal_nan=True)
 
 
-def _companions(root: Usage) -> Iterator[StoredVariable]:
+def _companions(root: ModuleRecord) -> Iterator[StoredVariable]:
     """The variables of the library's getters, of which one that is switched off reads none."""
-    for usage in variables.used_by(root):
-        notes = (note for asked in usage.asked.values() for note in asked.notes.values())
+    for record in variables.used_by(root):
+        notes = (note for request in record.requests.values() for note in request.notes.values())
         names = {name for note in notes for name in note.companions}
-        yield from (each for each in usage.variables.values() if each.name in names)
+        yield from (each for each in record.variables.values() if each.name in names)
 
 
-class _Watching(rereading.Look):
+class _Watching(rereading.ReadOnlyPolicy):
     def __init__(self) -> None:
         super().__init__()
         self.read_variables: set[StoredVariable] = set()

@@ -6,16 +6,17 @@ module's `trainable_variables`.
 
 import tensorflow as tf
 
-from .._core import holdings, rereading, variables
-from .._core.asked import Asked
-from .._core.store import Usage
+from .._core import holdings, variables
+from .._core.recorded_request import RecordedRequest
+from .._core.store import ModuleRecord
+from .._getters import rereading
 from ..base import AbstractModule
 
 
-def is_kept(usage: Usage, asked: Asked) -> bool:
+def is_kept(record: ModuleRecord, request: RecordedRequest) -> bool:
     """Whether a module got the variable in its constructor, and has it in an attribute."""
-    stored, module = usage.variables.get(asked.name), usage.module()
-    if not asked.is_from_constructor or stored is None or module is None:
+    stored, module = record.variables.get(request.name), record.module()
+    if not request.is_from_constructor or stored is None or module is None:
         return False
     return any(each.value is stored.value for each in holdings.held_by(module))
 
@@ -40,12 +41,12 @@ def trainable_ids(module: AbstractModule) -> set[int]:
 
 def _reached_ids(module: AbstractModule) -> set[int]:
     reached: set[int] = set()
-    for usage in variables.used_by(module._initialized_scope().usage):
-        requests = rereading.requests_of(usage)
-        in_calls = {asked.name for asked in requests if not is_kept(usage, asked)}
+    for record in variables.used_by(module._initialized_scope().record):
+        requests = rereading.requests_of(record)
+        in_calls = {request.name for request in requests if not is_kept(record, request)}
         # A variable that the module has not asked for at all is a getter's own.
-        kept = {asked.name for asked in requests} - in_calls
-        for stored in usage.variables.values() if in_calls else ():
+        kept = {request.name for request in requests} - in_calls
+        for stored in record.variables.values() if in_calls else ():
             if not stored.is_adopted and stored.name not in kept:
                 reached.update(map(id, stored.parts))
     return reached

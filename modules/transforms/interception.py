@@ -9,10 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, naming, selection, variables
+from .._core import context, naming, variables
 from .._core.hints import Argument, Layer, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
 from .._core.rules import Interceptor
+from .._getters import selection
 from ..base import AbstractModule
 from .dry_run import check_is_module
 
@@ -118,7 +119,7 @@ def collect_activations(
 
 
 def _picks(selector: selection.Selector, path: str, module: AbstractModule) -> bool:
-    own = list(module._initialized_scope().usage.variables.values()) if selector.roles else []
+    own = list(module._initialized_scope().record.variables.values()) if selector.roles else []
     roles = {selection.role_of(each.parts[0], each) for each in own} or {""}
     return any(selector.picks(path, role, selection.class_names(type(module))) for role in roles)
 
@@ -160,5 +161,5 @@ def _paths(root: AbstractModule, modules: list[AbstractModule]) -> list[str]:
         above, _, leaf = scope_name.rpartition("/")
         return naming.join(path(store, above), leaf) if scope_name else ""
 
-    usages = [module._initialized_scope().usage for module in modules]
-    return [path(usage.store, usage.scope_name) for usage in usages]
+    records = [module._initialized_scope().record for module in modules]
+    return [path(record.store, record.scope_name) for record in records]

@@ -5,13 +5,14 @@ from itertools import starmap
 
 import tensorflow as tf
 
-from .._core import context, holdings, seeds, state, virtual
+from .._core import context, holdings, seeds, state
 from .._core.hints import Argument, CustomGetter, Layer, Nest
 from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
 from .._core.store import StoredVariable
 from ..base import AbstractModule, Module
 from ..util import scope_of
 from . import remat as recomputation
+from . import virtual_variables
 from .slicing import OneLayer
 
 Tensors = list[tf.Tensor]
@@ -57,7 +58,7 @@ class LayerStack(AbstractModule):
         if isinstance(num_layers, bool) or not hasattr(num_layers, "__index__") or num_layers < 1:
             raise ValueError(f"{name}: num_layers must be 1 or more, but got {num_layers!r}.")
         super().__init__(name=name, custom_getter=custom_getter)
-        self._initialized_scope().usage.keep_module()
+        self._initialized_scope().record.keep_module()
         self._num_layers, self._remat = int(num_layers), remat
         with scope_of(self), self._one_layer(0, {}).running():
             self._layer = self._checked_layer(make_layer())
@@ -67,11 +68,12 @@ class LayerStack(AbstractModule):
             raise TypeError(
                 f"{self.scope_name}: make_layer must return a layer, but gave {layer!r}."
             )
-        usage = holdings.usage_of(layer)
-        if usage and not usage.lies_in(self._initialized_scope().usage):
+        record = holdings.record_of(layer)
+        if record and not record.lies_in(self._initialized_scope().record):
             raise ValueError(
-                f"{self.scope_name}: make_layer returned {usage.scope_name}, which was constructed "
-                "elsewhere, so all layers would share its weights. Construct it in make_layer."
+                f"{self.scope_name}: make_layer returned {record.scope_name}, which was "
+                "constructed elsewhere, so all layers would share its weights. Construct it in "
+                "make_layer."
             )
         return layer if isinstance(layer, AbstractModule) else Module(layer, name="layer")
 
@@ -116,7 +118,7 @@ class LayerStack(AbstractModule):
         )
 
     def _one_layer(self, index: int | tf.Tensor, slices: Slices) -> OneLayer:
-        return OneLayer(self._initialized_scope().usage, self._num_layers, index, slices)
+        return OneLayer(self._initialized_scope().record, self._num_layers, index, slices)
 
     def _like(self, old: Tensors, outputs: Nest) -> Tensors:
         """The tensors of `outputs`, with the static shapes of those that the layer was given."""
@@ -193,7 +195,7 @@ def _in_while_loop(
         sinks = [sink.write(index, written[key]) for sink, key in zip(sinks, moved, strict=True)]
         return index + 1, outputs, sinks
 
-    _, outputs, sinks = virtual.while_loop(
+    _, outputs, sinks = virtual_variables.while_loop(
         lambda index, *_: index < count,
         body,
         (tf.constant(1), outputs, sinks),

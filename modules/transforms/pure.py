@@ -15,10 +15,11 @@ from .._core.hints import Argument, Layer, Nest, TensorLike, Weight
 from .._core.private_tf import patches, tf_functions, tf_graphs, tf_tapes, tf_variables
 from .._core.rules import Policy, unrepeatable_effect
 from .._core.store import StoredVariable
-from .._core.virtual import Description, Start, Virtual
+from .._core.virtual import Description, Virtual
 from ..base import Module
-from . import undo
+from . import undo, virtual_variables
 from .sampling import Sampler, seeding_python
+from .virtual_variables import Start
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 Identity: TypeAlias = tuple[str, int]  # A variable's full name, and how many before it had that.
@@ -180,7 +181,7 @@ class _Run(Policy):
         with (
             context.isolated(policy=self, unroll=None, sequence=None),
             undo.undoing() as self._undo,
-            tf.variable_creator_scope(virtual.creator(self._make)),
+            tf.variable_creator_scope(virtual_variables.creator(self._make)),
             self.resumed(),
             tf_tapes.each_op(self._check_op),
         ):
@@ -193,7 +194,7 @@ class _Run(Policy):
             return tf.nest.map_structure(_as_tensor, outputs), self._by_key(bypassed)
 
     def _by_key(self, read: list[tf.Variable]) -> dict[str, Virtual]:
-        used = variables.stored_variables(self._root._initialized_scope().usage)
+        used = variables.stored_variables(self._root._initialized_scope().record)
         records = {id(part): each for each in used if not each.is_adopted for part in each.parts}
         found, bypassed = {}, set(map(id, read))
         for path, variable in variables.by_path(self._root).items():
@@ -234,7 +235,7 @@ class _Run(Policy):
             )
 
     def create(self, name: str, request: dict[str, Any]) -> Weight:
-        return virtual.get_variable(name, {**request, "partitioner": None}, self._make)
+        return virtual_variables.get_variable(name, {**request, "partitioner": None}, self._make)
 
     def target(self, stored: StoredVariable) -> StoredVariable:
         if id(stored.value) in self.identities:
@@ -254,8 +255,8 @@ class _Run(Policy):
         return self._virtuals
 
     def entering(self, module: object) -> None:
-        usage = holdings.usage_of(module)
-        if usage and usage.store is not self._root._initialized_scope().usage.store:
+        record = holdings.record_of(module)
+        if record and record.store is not self._root._initialized_scope().record.store:
             self._undo.keep(module)
 
     def resumed(self) -> contextlib.AbstractContextManager[None]:

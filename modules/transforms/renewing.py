@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from .._core import context, rereading, variables
-from .._core.asked import Asked
+from .._core import context, variables
 from .._core.hints import Argument
 from .._core.private_tf import tf_graphs
+from .._core.recorded_request import RecordedRequest
 from .._core.rules import WITHOUT_DROPOUT, Assign
-from .._core.store import StoredVariable, Usage
+from .._core.store import ModuleRecord, StoredVariable
+from .._getters import rereading
 from ..base import AbstractModule
-from .each_weight import Layers, checked_usage, for_each_weight, place_of
+from .each_weight import Layers, address_of, checked_record, for_each_weight
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ def in_force(kind: str) -> Renewal | None:
     return next((x for x in switches if isinstance(x, Renewal) and x.kind == kind), None)
 
 
-class _Renewing(rereading.Look):
+class _Renewing(rereading.ReadOnlyPolicy):
     """Lets the first write to each of the renewal's variables through, and no other."""
 
     def __init__(self, suffix: str) -> None:
@@ -50,17 +51,19 @@ class _Renewing(rereading.Look):
 
 def renew(module: AbstractModule, renewal: Renewal, caller: str) -> tf.Operation | None:
     """Reads each weight that has such a getter, with the switch on. In graph mode, gives the op."""
-    root, done = checked_usage(module, caller), set()
+    root, done = checked_record(module, caller), set()
 
-    def has_getter(asked: Asked) -> bool:
-        return any(kind == renewal.kind for _, kind in asked.notes)
+    def has_getter(request: RecordedRequest) -> bool:
+        return any(kind == renewal.kind for _, kind in request.notes)
 
-    def read(usage: Usage, asked: Asked, layers: Layers) -> None:
-        if has_getter(asked) and (key := (place_of(usage, asked), layers)) not in done:
+    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
+        if has_getter(request) and (key := (address_of(record, request), layers)) not in done:
             done.add(key)
-            rereading.ask_again(usage, asked)
+            rereading.ask_again(record, request)
 
-    if not any(has_getter(x) for usage in variables.used_by(root) for x in usage.asked.values()):
+    if not any(
+        has_getter(x) for record in variables.used_by(root) for x in record.requests.values()
+    ):
         raise ValueError(
             f"{caller}: no weight of {module.scope_name} has custom_getters.{renewal.kind}. Give "
             "it to the constructor or to snt.adapt."

@@ -16,8 +16,9 @@ from .._core.hints import Argument, Weight
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_graphs, tf_tapes, tf_variables
 from .._core.rules import Assign, Policy, Value
-from .._core.store import StoredVariable, Usage
+from .._core.store import ModuleRecord, StoredVariable
 from .._core.virtual import Description, Virtual
+from . import virtual_variables
 
 _BY_ROW = ("regularizer", "constraint")
 
@@ -28,7 +29,7 @@ class OneLayer(Policy):
     Writes stay here, for the stack to collect.
 
     Args:
-        stack: The usage of the stack.
+        stack: The record of the stack.
         count: The number of layers.
         index: This layer's number.
         slices: The rows that the stack has cut out already.
@@ -36,7 +37,7 @@ class OneLayer(Policy):
 
     def __init__(
         self,
-        stack: Usage,
+        stack: ModuleRecord,
         count: int,
         index: int | tf.Tensor,
         slices: dict[StoredVariable, tf.Tensor],
@@ -145,7 +146,7 @@ class OneLayer(Policy):
 
     def _owns(self, name: str) -> bool:
         scope = context.current().scope
-        is_ours = scope is not None and scope.usage.store is self._stack.store
+        is_ours = scope is not None and scope.record.store is self._stack.store
         return is_ours and naming.relative(name, self._stack.scope_name) is not None
 
     def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
@@ -178,7 +179,7 @@ class OneLayer(Policy):
             for index in range(self._count):
                 self._index, self._rows, self._is_initializing = index, {}, True
                 one = {**request, "initializer": lookup.for_new_variable(start)}
-                rows.append(virtual.initial_value(name, one))
+                rows.append(virtual_variables.initial_value(name, one))
         finally:
             self._index, self._rows, self._is_initializing = before
         if not is_from_numpy:  # The initializer's own draws do not count.

@@ -5,13 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, variables, virtual
+from .._core import context, variables
 from .._core.hints import Argument, Weight
 from .._core.private_tf import tf_functions, tf_graphs
 from .._core.rules import Policy
-from .._core.virtual import Description, Start, Virtual
+from .._core.virtual import Description, Virtual
 from ..base import AbstractModule
-from . import dry_run, undo
+from . import dry_run, undo, virtual_variables
+from .virtual_variables import Start
 
 
 @tf_functions.hidden_from_autograph
@@ -43,7 +44,7 @@ def variable_specs(
             policy = _ShapesOnly(context.current().rules.policy, kept)
             with (
                 context.changed(policy=policy, observers=()),
-                tf.variable_creator_scope(virtual.creator(policy.make)),
+                tf.variable_creator_scope(virtual_variables.creator(policy.make)),
             ):
                 module(*args, **options)
             for path, variable in variables.by_path(module).items():
@@ -70,7 +71,7 @@ class _ShapesOnly(Policy):
         return _Unmoving(description, value, self._home, "variable_specs")
 
     def create(self, name: str, request: dict[str, Any]) -> Weight:
-        return virtual.get_variable(name, request, self.make)
+        return virtual_variables.get_variable(name, request, self.make)
 
     def entering(self, module: object) -> None:
         super().entering(module)

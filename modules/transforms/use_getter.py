@@ -5,15 +5,15 @@ import dataclasses
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 
-from .._core import context, function_getters, naming, selection
+from .._core import context, function_getters, naming
 from .._core.connections import ConnectedSubGraph, may_miss_calls, observe_connections
 from .._core.fingerprints import Comparable, Same
 from .._core.hints import Getter, Weight
 from .._core.request import ChainGetter, Request
-from .._core.selection import Key, Selector
-from .._core.store import Usage
-from .._getters import reach, routing
-from . import held_weights, shared_reads
+from .._core.store import ModuleRecord
+from .._getters import reach, routing, selection, shared_reads
+from .._getters.selection import Key, Selector
+from . import held_weights
 
 
 class _Matches:
@@ -92,7 +92,7 @@ class BlockGetter(Comparable):
         self.getter: ChainGetter
         self._identity: Hashable
         self._matches: _Matches | None = None
-        self._called: weakref.WeakSet[Usage] = weakref.WeakSet()
+        self._called: weakref.WeakSet[ModuleRecord] = weakref.WeakSet()
         if isinstance(given, Mapping):
             self.getter = routing.Router(given, self.relative_name)
             self._identity = tuple((pattern, Same(getter)) for pattern, getter in given.items())
@@ -100,8 +100,8 @@ class BlockGetter(Comparable):
             self.getter, self._identity = function_getters.for_chain(given), Same(given)
 
     def _answer(self, request: Request) -> Weight:
-        if self._matches is not None and (usage := self._outermost_module()):
-            self._called.add(usage)
+        if self._matches is not None and (record := self._outermost_module()):
+            self._called.add(record)
         return self.getter._answer(request._replace(is_name_positional=False))
 
     def _is_deterministic(self) -> bool | None:
@@ -139,11 +139,11 @@ class BlockGetter(Comparable):
 
     def checking_reach(self) -> contextlib.AbstractContextManager[None]:
         """A block in which a module's call fails if the getter selects a weight that it misses."""
-        checked: weakref.WeakSet[Usage] = weakref.WeakSet()
+        checked: weakref.WeakSet[ModuleRecord] = weakref.WeakSet()
 
         def check(call: ConnectedSubGraph) -> None:
-            module, usage = call.module, call.module._module_scope.usage
-            if usage in checked or context.current().depth > self._depth:
+            module, record = call.module, call.module._module_scope.record
+            if record in checked or context.current().depth > self._depth:
                 return
             missed = held_weights.trainable_out_of_reach(module)
             if meant := [path for path in missed if reach.is_meant(self.getter, path)]:
@@ -153,29 +153,29 @@ class BlockGetter(Comparable):
                     "tf.Variable, or are kept from the constructor. To leave them as they are, "
                     "select the other weights with a dict, as in {snt.AbstractModule: getter}."
                 )
-            checked.add(usage)
+            checked.add(record)
 
         return observe_connections(may_miss_calls(check))
 
-    def _outermost_module(self) -> Usage | None:
+    def _outermost_module(self) -> ModuleRecord | None:
         """The outermost module called in the block, or else the one around the block."""
-        usages = [call.scope.usage for call in context.current().stack() if call.scope]
-        return usages[-self._depth - 1 :][0] if usages else None
+        records = [call.scope.record for call in context.current().stack() if call.scope]
+        return records[-self._depth - 1 :][0] if records else None
 
     def _outermost_scope(self) -> str:
-        usage = self._outermost_module()
-        return usage.scope_name if usage else ""
+        record = self._outermost_module()
+        return record.scope_name if record else ""
 
     def relative_name(self, name: str) -> str:
         """What the patterns of a dict are held against."""
         return naming.relative(name, self._outermost_scope()) or name
 
 
-def _has_variable(root: Usage, key: Selector) -> bool:
+def _has_variable(root: ModuleRecord, key: Selector) -> bool:
     """Whether `key` selects one of the variables that a module has asked for in any call."""
     key = dataclasses.replace(key, relative_to=root.scope_name)
     return any(
-        key.picks(asked.name, asked.guessed_role.kind, classes)
-        for usage, classes in selection.classes_around(root).items()
-        for asked in usage.asked.values()
+        key.picks(request.name, request.guessed_role.kind, classes)
+        for record, classes in selection.classes_around(root).items()
+        for request in record.requests.values()
     )

@@ -135,7 +135,7 @@ class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
         call = context.current()
         loop = call.rules.unroll
         if self.hoist and loop is not None and loop.is_in_reach():
-            return loop.shared_seed((call.scope and call.scope.usage.store, weight.name))
+            return loop.shared_seed((call.scope and call.scope.record.store, weight.name))
         # In a graph with a seed, TensorFlow gives the branches of all uses the same random ops.
         has_branches = not isinstance(weight.recipe.mode, str)
         return seeds.next_seed() if call.rules.seeds is not None or has_branches else None
@@ -157,7 +157,7 @@ class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
             )
         if not call.is_later_call:
             weight.prior()  # The prior's variables have to be made in the module's first call.
-        account, seed = ledger.accounts.of(weight, call.scope.usage), self._seed(weight)
+        account, seed = ledger.accounts.of(weight, call.scope.record), self._seed(weight)
         charge = functools.partial(account.charge, weight, variables, self.fresh, seed)
         if not (self.fresh and call.rules.policy.is_rerun):
             seed = charge() if self.fresh else call.rules.policy.choose(account, charge)

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from ..._core import context, hints, replicas, seeds
 from ..._core.private_tf import tf_functions, tf_graphs
-from ..._core.store import Usage
+from ..._core.store import ModuleRecord
 from .weight import VariableMetadata, Weight
 
 
@@ -73,15 +73,15 @@ class _Accounts:
         self._lock = threading.Lock()
         self._grew = False
 
-    def of(self, weight: Weight, usage: Usage) -> Account:
-        """The account of a weight that the module of `usage` is reading."""
-        key = id(usage.store), weight.name
+    def of(self, weight: Weight, record: ModuleRecord) -> Account:
+        """The account of a weight that the module of `record` is reading."""
+        key = id(record.store), weight.name
         with self._lock:
             account = self._open.get(key)
             if account is None:
                 account = self._open[key] = Account(weight)
                 self._grew = True
-        usage.notes[Account, weight.name] = account
+        record.notes[Account, weight.name] = account
         return account
 
     def all(self) -> list[Account]:

@@ -89,9 +89,9 @@ class VectorQuantizerEMA(Quantizer):
     def _give_accumulators_a_fixed_key(self) -> None:
         """Keeps the module's name, which accumulator names repeat, out of `Checkpoint` keys."""
         scope = self._initialized_scope()
-        node, nodes = scope.node, scope.usage.store.nodes
+        node, nodes = scope.node, scope.record.store.nodes
         if "accumulators" not in node.members:
-            inner = scope.usage.store.node(f"{scope.name}/{scope.name}")
+            inner = scope.record.store.node(f"{scope.name}/{scope.name}")
             outer = nodes[f"{scope.name}/{scope.name.partition('/')[0]}"]
             node.members = {key: each for key, each in node.members.items() if each is not outer}
             node.add("accumulators", inner)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .hints import Argument, DTypeLike, ShapeLike, TensorLike, Weight
-from .private_tf import tf_dispatch, tf_graphs
+from .._core.hints import Argument, DTypeLike, ShapeLike, TensorLike, Weight
+from .._core.private_tf import tf_dispatch, tf_graphs
 
 
 class LazyWeight(tf_dispatch.TensorLike):

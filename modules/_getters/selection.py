@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from . import naming, roles, variables
-from .fingerprints import Comparable
-from .holdings import HasScope
-from .pickling import Picklable
-from .private_tf import tf_variables
-from .store import StoredVariable, Usage
+from .._core import naming, roles, variables
+from .._core.fingerprints import Comparable
+from .._core.holdings import HasScope
+from .._core.pickling import Picklable
+from .._core.private_tf import tf_variables
+from .._core.store import ModuleRecord, StoredVariable
 
 _names_of_classes: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.WeakKeyDictionary()
 
@@ -161,8 +161,8 @@ def selected(
 
     The parts of a partitioned variable go together, by the path of the whole.
     """
-    selector, usage = from_argument(select), owner._module_scope.usage
-    classes = _classes_by_variable(usage)
+    selector, record = from_argument(select), owner._module_scope.record
+    classes = _classes_by_variable(record)
     stored_by_part = {id(part): each for each in classes if each for part in each.parts}
     chosen = {}
     for path, variable in by_path.items():
@@ -171,7 +171,7 @@ def selected(
         if selector.picks(whole_path, role_of(variable, stored), classes[stored]):
             chosen[path] = variable
     if not chosen:
-        what = f"variable of {usage.scope_name}"
+        what = f"variable of {record.scope_name}"
         raise ValueError(f"select={selector.complaint(by_path, what)}")
     return chosen
 
@@ -207,9 +207,9 @@ def class_names(cls: type) -> frozenset[str]:
     return _names_of_classes[cls]
 
 
-def classes_around(root: Usage) -> dict[Usage, frozenset[str]]:
+def classes_around(root: ModuleRecord) -> dict[ModuleRecord, frozenset[str]]:
     """For each module that `root` uses, the classes of the modules on the ways to it."""
-    found = {usage: usage.classes for usage in variables.used_by(root)}
+    found = {record: record.classes for record in variables.used_by(root)}
     pending = list(found)
     for caller in pending:
         for callee in caller.callees:
@@ -219,10 +219,10 @@ def classes_around(root: Usage) -> dict[Usage, frozenset[str]]:
     return found
 
 
-def _classes_by_variable(root: Usage) -> dict[StoredVariable | None, frozenset[str]]:
+def _classes_by_variable(root: ModuleRecord) -> dict[StoredVariable | None, frozenset[str]]:
     """The same for each variable that those modules use."""
     found: dict[StoredVariable | None, frozenset[str]] = {None: root.classes}
-    for usage, around in classes_around(root).items():
-        for stored in usage.variables.values():
+    for record, around in classes_around(root).items():
+        for stored in record.variables.values():
             found[stored] = found.get(stored, around) | around
     return found

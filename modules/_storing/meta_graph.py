@@ -11,9 +11,9 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from .. import errors
-from . import naming
-from .connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, ModuleInfo
-from .private_tf import tf_graphs
+from .._core import naming
+from .._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, ModuleInfo
+from .._core.private_tf import tf_graphs
 
 # Fields in the order of their numbers; `*` marks a repeated one. On the wire a map is a list of
 # entries, and reading it as one keeps the order of a named tuple's fields.

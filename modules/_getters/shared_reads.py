@@ -11,10 +11,10 @@ from .. import errors
 from .._core import context, replicas, virtual
 from .._core.fingerprints import Memo
 from .._core.hints import Weight
-from .._core.lazy import LazyWeight
 from .._core.private_tf import tf_graphs, tf_tapes
 from .._core.rules import Policy, unrepeatable_effect
 from .._core.store import StoredVariable
+from .lazy import LazyWeight
 
 
 class _Answer(NamedTuple):

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from .. import errors
-from . import context, lookup, naming, seeds, store_scope
-from .asked import Asked
-from .context import Call
-from .hints import Argument, Weight
-from .private_tf import tf_graphs, tf_scopes, tf_variables
-from .rules import WITHOUT_DROPOUT, Assign, Policy
-from .store import StoredVariable, Usage
-from .store_scope import StoreScope, watch_opening
-from .virtual import Description, Virtual
+from .._core import context, lookup, naming, seeds, store_scope
+from .._core.context import Call
+from .._core.hints import Argument, Weight
+from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
+from .._core.recorded_request import RecordedRequest
+from .._core.rules import WITHOUT_DROPOUT, Assign, Policy
+from .._core.store import ModuleRecord, StoredVariable
+from .._core.store_scope import StoreScope, watch_opening
+from .._core.virtual import Description, Virtual
 
 
-class Look(Policy):
+class ReadOnlyPolicy(Policy):
     """Reads as the policy around it does, and drops all writes."""
 
     keeps_weights = is_rerun = True
@@ -32,12 +32,12 @@ class Look(Policy):
         return []
 
 
-class _LookAtCopies(Look):
+class _ReadsCopies(ReadOnlyPolicy):
     """Hands a getter copies of its own state, in case it calls `assign` itself."""
 
     def read(self, stored: StoredVariable) -> Weight:
-        weight, asked = super().read(stored), context.current().asking
-        is_getters_own = asked is not None and asked.name != stored.name
+        weight, request = super().read(stored), context.current().answering
+        is_getters_own = request is not None and request.name != stored.name
         if not (is_getters_own and isinstance(weight, tf.Variable)) or weight.trainable:
             return weight
         description = Description.of(weight, weight.shape)
@@ -49,7 +49,7 @@ def looking(with_dropout: bool = False) -> contextlib.AbstractContextManager[Non
     rules, stream = context.current().rules, seeds.in_force()
     switches = rules.switches if with_dropout else (*rules.switches, WITHOUT_DROPOUT)
     same_seeds = stream and stream.bookmark()()
-    return context.changed(policy=_LookAtCopies(), switches=switches, seeds=same_seeds)
+    return context.changed(policy=_ReadsCopies(), switches=switches, seeds=same_seeds)
 
 
 class _Revisited:
@@ -58,42 +58,44 @@ class _Revisited:
     watch_creation = staticmethod(lookup.watch_creation)
     watch_opening = staticmethod(watch_opening)
 
-    def __init__(self, usage: Usage) -> None:
-        self.usage, self.name = usage, usage.scope_name
+    def __init__(self, record: ModuleRecord) -> None:
+        self.record, self.name = record, record.scope_name
 
     def conclude(self, call: Call, error: BaseException | None) -> None:
         pass
 
 
-def visit(usage: Usage, scope: tf_scopes.VariableScope | None = None) -> Call:
+def visit(record: ModuleRecord, scope: tf_scopes.VariableScope | None = None) -> Call:
     """A call to enter, in which the getters take a module to be running."""
-    return Call(context.current(), _Revisited(usage), None, "", scope or tf_scopes.current_scope())
+    return Call(context.current(), _Revisited(record), None, "", scope or tf_scopes.current_scope())
 
 
-def requests_of(usage: Usage) -> list[Asked]:
+def requests_of(record: ModuleRecord) -> list[RecordedRequest]:
     """All that a module has asked for."""
-    if usage.lacks_requests and not usage.asked:
-        raise _needs_a_call(usage)
-    return list(usage.asked.values())
+    if record.lacks_requests and not record.requests:
+        raise _needs_a_call(record)
+    return list(record.requests.values())
 
 
-def _needs_a_call(usage: Usage) -> Exception:
+def _needs_a_call(record: ModuleRecord) -> Exception:
     return errors.NotConnectedError(
-        f"{usage.scope_name} was copied or unpickled, and only a call shows which getters it has. "
+        f"{record.scope_name} was copied or unpickled, and only a call shows which getters it has. "
         "Call the model once first."
     )
 
 
-def ask_again(usage: Usage, asked: Asked, may_create: bool = False, **more: Argument) -> Weight:
+def ask_again(
+    record: ModuleRecord, request: RecordedRequest, may_create: bool = False, **more: Argument
+) -> Weight:
     """What the getters answer now."""
-    if asked.getter is None:
-        raise _needs_a_call(usage)
-    scope_name, _, leaf = asked.name.rpartition("/")
-    scope = StoreScope(scope_name, tf.compat.v1.AUTO_REUSE, asked.getter, naming.leaf(scope_name))
-    options = {**asked.options, "dtype": tf.as_dtype(asked.options["dtype"]), **more}
-    with visit(usage, scope) as call:
+    if request.getter is None:
+        raise _needs_a_call(record)
+    scope_name, _, leaf = request.name.rpartition("/")
+    scope = StoreScope(scope_name, tf.compat.v1.AUTO_REUSE, request.getter, naming.leaf(scope_name))
+    options = {**request.options, "dtype": tf.as_dtype(request.options["dtype"]), **more}
+    with visit(record, scope) as call:
         call.is_later_call = not may_create
-        return store_scope.get_variable(leaf, asked.role, options, may_share=True)
+        return store_scope.get_variable(leaf, request.role, options, may_share=True)
 
 
 @contextlib.contextmanager
@@ -104,6 +106,6 @@ def first_values() -> Iterator[None]:
         yield
 
 
-class _FirstValues(Look):
+class _FirstValues(ReadOnlyPolicy):
     def read(self, stored: StoredVariable) -> Weight:
         return tf_variables.first_value(self.target(stored).value)

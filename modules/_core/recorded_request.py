@@ -14,7 +14,7 @@ from .roles import Role
 _KEPT = ("trainable", "collections", "use_resource", "synchronization", "aggregation")
 
 
-class Note(NamedTuple):
+class GetterRecord(NamedTuple):
     """What a getter says of itself, when it changes what a weight's stored numbers mean."""
 
     kind: str
@@ -23,7 +23,7 @@ class Note(NamedTuple):
     details: dict[str, Any]  # What else it takes to load a weight into it.
 
 
-class Asked(Picklable, kind="asked"):
+class RecordedRequest(Picklable, kind="asked"):
     """One weight, as one module asks one scope's getters for it.
 
     Attributes:
@@ -43,7 +43,7 @@ class Asked(Picklable, kind="asked"):
     def __init__(self, name: str, role: Role | None, request: Mapping[str, Argument]) -> None:
         self.name, self.role = name, role
         self.getter: Any = None
-        self.notes: dict[tuple[str, str], Note] = {}
+        self.notes: dict[tuple[str, str], GetterRecord] = {}
         shape, dtype, start = map(request.get, ("shape", "dtype", "initializer"))
         if start is not None and not callable(start):
             start = start if hasattr(start, "dtype") else tf.constant(start)
@@ -72,5 +72,5 @@ class Asked(Picklable, kind="asked"):
         }
 
     def _set_fields(self, fields: dict[str, Any]) -> None:
-        notes = {key: Note(*note) for key, note in fields["notes"].items()}
+        notes = {key: GetterRecord(*note) for key, note in fields["notes"].items()}
         vars(self).update(fields, role=fields["role"] and Role(*fields["role"]), notes=notes)
