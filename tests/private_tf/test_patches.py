@@ -237,7 +237,8 @@ def averaged(size):
 
 
 def has_patched_variables(module):
-    return any("_restore_from_tensors" in vars(each) for each in module.variables)
+    methods = {"_restore_from_tensors", "_gather_saveables_for_checkpoint"}
+    return any(methods & vars(each).keys() for each in module.variables)
 
 
 def saved(module, path):
@@ -250,6 +251,16 @@ def test_a_restore_leaves_no_method_on_a_variable(tmp_path, use_bias):
     layer, source = averaged(3), snt.Linear(3, use_bias=use_bias)
     tf.train.Checkpoint(model=layer).read(saved(source, tmp_path / "a")).expect_partial()
     np.testing.assert_array_equal(layer.w, source.w)
+    assert not has_patched_variables(layer)
+
+
+def test_a_restore_on_replicas_restarts_the_average_and_leaves_no_method(tmp_path, strategy):
+    with strategy.scope():
+        layer = averaged(3)
+    source = snt.Linear(3)
+    tf.train.Checkpoint(model=layer).read(saved(source, tmp_path / "a")).expect_partial()
+    with snt.custom_getters.evaluating():
+        np.testing.assert_allclose(layer(X), source(X), rtol=1e-6)
     assert not has_patched_variables(layer)
 
 

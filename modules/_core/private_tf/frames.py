@@ -14,11 +14,11 @@ from types import CellType, CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
-from tensorflow.python.ops.variable_scope import VariableScope
 
 from . import required
 
 SourceLine: TypeAlias = tuple[str, int]
+VariableScope: TypeAlias = tf.compat.v1.VariableScope
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _TENSORFLOW_FOLDER = os.path.dirname(tf.__file__) + os.sep
@@ -33,8 +33,12 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 def _calls_of(path: str, *variables: str, top: FrameType | None = None) -> Iterator[FrameType]:
     """The running calls of a function that must have these local variables, innermost first."""
-    code, frame = required.code_of(path, *variables), top or sys._getframe(1)
-    return (each for each in _outwards(frame) if each.f_code is code)
+    code = required.code_of(path, *variables)
+    frame: FrameType | None = top or sys._getframe(1)
+    while frame is not None:
+        if frame.f_code is code:
+            yield frame
+        frame = frame.f_back
 
 
 def _is_in_library(frame: FrameType) -> bool:

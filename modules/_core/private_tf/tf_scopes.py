@@ -12,10 +12,10 @@ from typing import Any, Protocol, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.ops import variable_scope
-from tensorflow.python.ops.variable_scope import VariableScope as VariableScope
 
 from . import frames
 from .frames import OpenedScope as OpenedScope
+from .frames import VariableScope as VariableScope
 
 Saved: TypeAlias = tuple[tf.Graph, list[Any], Any, VariableScope, dict[str, int]]
 
