@@ -1,7 +1,10 @@
 """Custom getters, which change how any module reads its variables."""
 
 from .._getters.weight_getter import WeightGetter, WeightRequest
-from . import bayes_by_backprop
+from . import (
+    bayes_by_backprop,
+    restarting,  # noqa: F401  Importing it makes averages and masks follow a restore.
+)
 from .averaging import running_average
 from .chaining import chain
 from .context import Context

@@ -4,6 +4,8 @@ import concurrent.futures
 import contextlib
 import functools
 import gc
+import subprocess
+import sys
 import threading
 import types
 
@@ -14,6 +16,7 @@ from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.ops import gen_random_ops, gen_stateless_random_ops_v2
 
 import sestet as snt
+from tests.processes import environment
 
 X = np.ones([1, 2], np.float32)
 PATIENCE = 60  # Seconds. Only a hang should reach it.
@@ -262,6 +265,21 @@ def test_a_restore_on_replicas_restarts_the_average_and_leaves_no_method(tmp_pat
     with snt.custom_getters.evaluating():
         np.testing.assert_allclose(layer(X), source(X), rtol=1e-6)
     assert not has_patched_variables(layer)
+
+
+@pytest.mark.slow
+def test_the_restart_needs_no_import_but_that_of_sestet(tmp_path):
+    path = saved(snt.Linear(1, initializers={"w": tf.ones_initializer()}), tmp_path / "a")
+    program = f"""
+import sestet as snt, tensorflow as tf
+layer = snt.Linear(1, custom_getter=snt.custom_getters.running_average())
+layer(tf.ones([1, 2]))
+tf.train.Checkpoint(model=layer).read({path!r}).expect_partial()
+with snt.custom_getters.evaluating():
+    print(layer(tf.ones([1, 2])).numpy().item())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment(), text=True)
+    assert float(printed) == 2
 
 
 def test_a_restore_that_fails_leaves_no_method_on_a_variable(tmp_path):

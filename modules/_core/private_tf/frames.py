@@ -18,7 +18,6 @@ import tensorflow as tf
 from . import required
 
 SourceLine: TypeAlias = tuple[str, int]
-VariableScope: TypeAlias = tf.compat.v1.VariableScope
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _TENSORFLOW_FOLDER = os.path.dirname(tf.__file__) + os.sep
@@ -151,7 +150,7 @@ def is_in_get_variable() -> bool:
 class OpenedScope(NamedTuple):
     """A `variable_scope` block that is being entered, and the arguments that it was given."""
 
-    scope: VariableScope
+    scope: tf.compat.v1.VariableScope
     reuse: object
     getter: Callable[..., Any] | None
     outer_getter: Callable[..., Any] | None
@@ -204,7 +203,7 @@ class RecomputeGrad(NamedTuple):
 
     function: CellType  # Holds the user's function, which the second pass will call again.
     kwargs: dict[str, Any]  # Both passes call it with this same dict.
-    variable_scope: VariableScope
+    variable_scope: tf.compat.v1.VariableScope
 
 
 def running_recompute_grads() -> Iterator[RecomputeGrad]:

@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 import tensorflow as tf
+from tensorflow.compat.v1 import VariableScope as VariableScope
 from tensorflow.python.ops import variable_scope
 
 from . import frames
 from .frames import OpenedScope as OpenedScope
-from .frames import VariableScope as VariableScope
 
 Saved: TypeAlias = tuple[tf.Graph, list[Any], Any, VariableScope, dict[str, int]]
 
