@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         help="run an unchanged Sonnet 1 program",
-        record="sestet run (program.py | notebook.ipynb | -m module) [arguments ...]",
+        usage="sestet run (program.py | notebook.ipynb | -m module) [arguments ...]",
     )
     run.add_argument("-m", dest="as_module", action="store_true", help="the program is a module")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")
