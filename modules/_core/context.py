@@ -1,4 +1,4 @@
-"""The call record: all that surrounds the running code, and how to enter it again later."""
+"""The running call of each thread, the blocks that change its rules, and running it again later."""
 
 import contextlib
 import copy
@@ -24,7 +24,7 @@ class Scope(tf_scopes.Listener, Protocol):
     record: ModuleRecord
 
     def conclude(self, call: "Call", error: BaseException | None) -> None:
-        """Runs after a call that was first, failed, met something new, or has pending writes."""
+        """Runs after a first call, a failed one, or one with a new dependency or pending writes."""
 
 
 class Call:
@@ -40,7 +40,7 @@ class Call:
         fixes_variables: If it succeeds, the calls after it are later calls.
         is_later_call: The first call is over, so there may be no new trainable variables.
         is_bookkeeping: The library is making or assigning a variable, and has accounted for it.
-        has_new_dependency: The call has met a module or variable for the first time.
+        has_new_dependency: The call has used a module or variable for the first time.
         writes: In graph mode, the assignments of `set_state` that nothing would run yet.
     """
 
@@ -116,14 +116,14 @@ class Call:
     def note_new_dependency(
         self, caller: ModuleRecord, new_dependency: ModuleRecord | StoredVariable
     ) -> None:
-        """Lets checkpoints that were restored early fill in what `caller` has just met."""
+        """Lets a checkpoint that was read earlier restore what `caller` has just begun to use."""
         self.has_new_dependency = True
         for call in self._restoring():
             with self.bookkeeping():
                 call.owner._resume_restore(call.counts, caller, new_dependency)
 
     def _restoring(self) -> list["Call"]:
-        """The running calls whose modules await children. Each call finds that out only once."""
+        """The running calls whose modules have children still to be restored. It is cached."""
         if self.awaiting is None:
             self.awaiting = []
             for call in self.stack():
@@ -178,7 +178,7 @@ _thread = _Thread()
 
 
 def current() -> Call:
-    """The record of the running code."""
+    """The innermost running call of this thread."""
     if tf_tapes.are_stopped():  # As they are in the first pass of a `tf.recompute_grad`.
         patches.join_recompute_grads(_for_recompute_grad)
     return _thread.call
@@ -218,19 +218,19 @@ def switched_on(switch: Hashable) -> Iterator[None]:
 
 
 def open_block(call: Call, **changes: Any) -> None:
-    """The first half of `changed`, for an object that is a context manager itself."""
+    """Enters a block as `changed` does, for an object that is a context manager itself."""
     _blocks.open()
     call.rules = dataclasses.replace(call.rules, **changes)
 
 
 def close_block(call: Call, **changes: Any) -> None:
-    """The second half of `changed`."""
+    """Leaves the block that `open_block` entered, and sets these rules back."""
     call.rules = dataclasses.replace(call.rules, **changes)
     _blocks.close()
 
 
 class Snapshot:
-    """The record as it is now, so that the code which runs next can be run again later."""
+    """The running call as it is now, so that the code which runs next can be run again later."""
 
     def __init__(self, variable_scope: VariableScope | None = None) -> None:
         self.call = _thread.call

@@ -1,7 +1,7 @@
 """Adapters between a `Request` and functions that take the arguments of `get_variable`.
 
 Those arguments have no place for a role or the other fields of a request. So while such a function
-runs, the request waits in the call record, and the function's own request inherits them.
+runs, the request waits in the running `Call`, and the function's own request inherits them.
 """
 
 import functools

@@ -26,7 +26,7 @@ class Policy:
     """
 
     keeps_weights = False  # Whether `read` gives the values that the policy around it would.
-    # Whether the code runs again, or only for a look at the weights. It then writes nothing.
+    # Whether the code runs a second time, or only to read the weights. It then writes nothing.
     is_rerun = False
 
     def __init__(self, outer: "Policy | None") -> None:
@@ -44,7 +44,7 @@ class Policy:
         return self.outer.stored_as(name, request) if self.outer else request
 
     def create(self, name: str, request: dict[str, Any]) -> Weight | None:
-        """What the store gets in place of a new variable, if that is not to be a real one."""
+        """Makes a new variable in its own way, or returns None to have TensorFlow make it."""
         return self.outer.create(name, request) if self.outer else None
 
     def target(self, stored: StoredVariable) -> StoredVariable:
@@ -97,7 +97,7 @@ class Rerun(Policy):
         self._attributes: dict[int, tuple[object, dict[str, Any]]] = {}
 
     def entering(self, module: object) -> None:
-        """Notes the module's attributes, since `_build` may set them, as `Linear` does its `w`."""
+        """Notes the module's attributes, since `_build` may set them again."""
         self._attributes.setdefault(id(module), (module, dict(getattr(module, "__dict__", ()))))
 
     @contextlib.contextmanager

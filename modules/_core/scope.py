@@ -27,7 +27,7 @@ from .rules import ADAPTING
 from .store import ModuleRecord, ScopeNode, Store, clock
 from .store_scope import StoreGetter, StoreScope, watch_opening
 
-_MOST_LINES = 8  # Of the stack, to tell apart the places where a call constructs children.
+_MOST_LINES = 8  # How many lines of the stack identify the place where a child is constructed.
 
 
 class ModuleScope(Picklable, kind="module scope"):
@@ -39,7 +39,7 @@ class ModuleScope(Picklable, kind="module scope"):
         location: Where the user defined the module, for error messages.
     """
 
-    unchecked: Getter | None = None  # The module's own getter, until all of its keys have matched.
+    unchecked: Getter | None = None  # The module's getter, while a key of it has matched nothing.
     watch_creation = staticmethod(lookup.watch_creation)
     watch_opening = staticmethod(watch_opening)
 
@@ -69,7 +69,7 @@ class ModuleScope(Picklable, kind="module scope"):
 
     @classmethod
     def sharing(cls, scope: VariableScope) -> "ModuleScope":
-        """One for a variable scope that exists, for the methods of an object that is no module."""
+        """A `ModuleScope` around an existing variable scope, for an object that is not a module."""
         around = context.current().scope
         store = store_of(scope) or (around.record.store if around else Store())
         return cls(children.in_place_of(context.current(), scope.name, store), scope)
@@ -86,7 +86,11 @@ class ModuleScope(Picklable, kind="module scope"):
         return self.record.store.node(self.name)
 
     def call(self, parent: Call, owner: HasScope | None, method: str, reuse: Reuse = None) -> Call:
-        """One call of `method`, to enter. Its first success fixes its variables, unless `reuse`."""
+        """A `Call` of `method`, for the caller to enter.
+
+        After the first call that succeeds, the method can make no more trainable variables, unless
+        `reuse` is given.
+        """
         is_first = method not in self.finished
         variable_scope = self.variable_scope.copy(reuse or not is_first)
         call = self._new_call(parent, owner, method, variable_scope)
@@ -116,7 +120,7 @@ class ModuleScope(Picklable, kind="module scope"):
             return state.run_writes(call, (args, kwargs), outputs) if call.writes else outputs
 
     def visit(self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True) -> Call:
-        """A record to enter for work outside a call, such as a constructor's."""
+        """A `Call` to enter for work outside `_build`, such as a constructor's."""
         scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
         around = context.current()
         call = self._new_call(around, owner, "", scope)
@@ -138,7 +142,7 @@ class ModuleScope(Picklable, kind="module scope"):
         return Call(parent, self, owner, method, variable_scope)
 
     def conclude(self, call: Call, error: BaseException | None) -> None:
-        """Runs after a call that was first, failed, met something new, or has pending writes."""
+        """Runs after a first call, a failed one, or one with a new dependency or pending writes."""
         record = self.record
         if call.is_first:
             record.store.first_calls.remove(record)

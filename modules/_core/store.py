@@ -18,23 +18,23 @@ from .private_tf import tf_graphs, tf_variables
 from .recorded_request import RecordedRequest
 from .roles import Role
 
-# Equal for calls that run the same code of the same module: a retry, another thread's call, or
-# that of a child which `_build` has constructed again. It is (record's id, method, visit's number).
+# Who made a variable: the id of the module's record, the method, and the number of the visit. It is
+# equal for a retry, for another thread's call, and for a child that `_build` has constructed again.
 Maker: TypeAlias = tuple[int, str, int]
 
 ALIAS = "~"  # Starts a node's second key. No scope or variable name has this character.
 _KEYS = tf.compat.v1.GraphKeys
 
-# It starts from the time, so that its numbers also come after those in an earlier pickle.
+# Gives increasing ids. It starts at the time, so that they exceed those in any earlier pickle.
 clock = itertools.count(time.time_ns())
 
 
 class StoredVariable(Picklable, kind="variable"):
-    """A whole or partitioned variable, with what a graph's collections would know about it."""
+    """A whole or partitioned variable, with its collections, regularizer and role."""
 
     is_adopted = False  # It was made with `tf.Variable`, as a Keras layer's is.
     is_frozen = False  # `adapt` has frozen it in this model. Others may still train the variable.
-    dealt_parts = 1  # For a table of embeddings: to how many parts its ids are dealt in turn.
+    dealt_parts = 1  # For an embedding whose id i lies in part i % n, that n.
     layers: tuple[int, ...] = ()  # In a `LayerStack`, the sizes of its leading axes.
 
     def __init__(
@@ -44,7 +44,7 @@ class StoredVariable(Picklable, kind="variable"):
         maker: Maker | None = None,
         regularizer: Regularizer | None = None,
         collections: Iterable[str] | None = None,
-        role: Role | None = None,  # Only a declared one.
+        role: Role | None = None,  # None unless the module has declared it.
     ) -> None:
         if not isinstance(value, tf.Variable) and tf_graphs.outermost_graph() is None:
             value = tf_variables.EagerPartitionedVariable.like(value)
@@ -154,7 +154,7 @@ class ScopeNode(Picklable, Members, kind="scope node"):
         super()._set_fields(fields)
 
     def add_alias(self, name: str, node: "ScopeNode") -> None:
-        """Gives a node below this one a second key, for where its path depends on other names."""
+        """Gives a node below this one a second checkpoint key, which no other name affects."""
         if not any(key.startswith(ALIAS) and node is each for key, each in self.members.items()):
             self.add(ALIAS + name, node)
 
@@ -181,7 +181,7 @@ class Store(Picklable, kind="store"):
     def __init__(self) -> None:
         self.variables: dict[str, StoredVariable] = {}
         self.nodes: dict[str, ScopeNode] = {}
-        self.first_calls: list[ModuleRecord] = []  # The modules that are in one now, in any thread.
+        self.first_calls: list[ModuleRecord] = []  # Modules in their first call, in any thread.
         self.lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -237,7 +237,7 @@ class ModuleRecord(Picklable, kind="usage"):
     Attributes:
         variables: By full name; one that the store has under no name, by its time of creation.
         callees: The time of each one's first call.
-        run: The time of the outermost call that the module last ran in.
+        run: The `clock` at the start of the outermost call that the module last ran in.
         last_called: For each callee, the same for its latest call by this module.
         held: The modules and adopted variables that the module has had in its attributes.
         children: The modules that were constructed in its calls.
@@ -288,7 +288,7 @@ class ModuleRecord(Picklable, kind="usage"):
         self.store.variables.update(by_name)  # Some may lie outside the module's scope.
 
     def keep_module(self) -> None:
-        """Keeps a module that was constructed in a call, and that changes how its children read."""
+        """Keeps a wrapper or stack that a call has constructed, which `for_each_weight` needs."""
         if self.born_at:
             self.kept_module = self.module()
 

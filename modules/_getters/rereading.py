@@ -41,10 +41,10 @@ class _ReadsCopies(ReadOnlyPolicy):
         if not (is_getters_own and isinstance(weight, tf.Variable)) or weight.trainable:
             return weight
         description = Description.of(weight, weight.shape)
-        return Virtual(description, weight.read_value(), tf_graphs.here(), "a look at the weights")
+        return Virtual(description, weight.read_value(), tf_graphs.here(), "a read outside a call")
 
 
-def looking(with_dropout: bool = False) -> contextlib.AbstractContextManager[None]:
+def read_only(with_dropout: bool = False) -> contextlib.AbstractContextManager[None]:
     """A block in which getters move no state, and use up no seeds."""
     rules, stream = context.current().rules, seeds.in_force()
     switches = rules.switches if with_dropout else (*rules.switches, WITHOUT_DROPOUT)

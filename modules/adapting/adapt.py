@@ -70,7 +70,8 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     for record in set(variables.used_by(adapted._initialized_scope().record)) - set(copy.unheld):
         record.stored_links = ()
     names = {copy.of(record): getters.keys() for record, getters in routes.items()}
-    return first_read.read_weights(adapted, names, to_freeze, shared=copy.unheld)
+    first_read.read_weights(adapted, names, to_freeze, shared=copy.unheld)
+    return adapted
 
 
 def check_may_copy(model: AbstractModule, caller: str) -> ModuleRecord:

@@ -6,7 +6,7 @@ Nothing else refers to the module yet, so nothing can see it half done.
 
 import itertools
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -20,18 +20,16 @@ from .._core.store import ModuleRecord, Store, StoredVariable, clock
 from .._getters import rereading
 from ..base import AbstractModule
 from ..transforms.each_weight import Layers, address_of, for_each_weight
-from . import own_variables
-
-Model = TypeVar("Model", bound=AbstractModule)
+from . import kept_weights, own_variables
 
 
 def read_weights(
-    model: Model,
+    model: AbstractModule,
     names: Mapping[ModuleRecord, Collection[str]],
     to_freeze: Collection[tf.Variable] = (),
     shared: Collection[ModuleRecord] = (),
-) -> Model:
-    """Finishes a copy whose getters have changed, and returns it or a further copy.
+) -> None:
+    """Finishes a copy whose getters have changed.
 
     Args:
         model: The copy.
@@ -51,8 +49,10 @@ def read_weights(
         context.isolated(policy=policy, switches=(ADAPTING, WITHOUT_DROPOUT), **rules),
     ):
         for_each_weight(root, read, first_layers_only=True)
-    _freeze([record for record in variables.used_by(root) if record not in shared], to_freeze)
-    return own_variables.without(model, policy.replaced)
+    own = [record for record in variables.used_by(root) if record not in shared]
+    own_variables.forget(own, policy.replaced)
+    kept_weights.replace(own, policy.stand_ins)
+    _freeze(own, to_freeze)
 
 
 def _freeze(records: list[ModuleRecord], out_of_reach: Collection[tf.Variable]) -> None:
@@ -73,11 +73,13 @@ class _FirstRead(rereading.ReadOnlyPolicy):
 
     Attributes:
         replaced: The variables that the module no longer uses.
+        stand_ins: By the id of each weight that was read, what an attribute is to have instead.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.replaced: list[StoredVariable] = []
+        self.stand_ins: dict[int, kept_weights.AskedAtEachUse] = {}
         self._were_read: set[StoredVariable] = set()
 
     def read_weight(self, record: ModuleRecord, request: RecordedRequest) -> None:
@@ -86,6 +88,8 @@ class _FirstRead(rereading.ReadOnlyPolicy):
         self._may_freeze = request.options.get("trainable") is not False
         weight, start, request.notes = self._store.variables.get(name), next(clock), {}
         self._were_read.clear()
+        if weight is not None and request.guessed_role.kind != "state":
+            self.stand_ins[id(weight.value)] = kept_weights.AskedAtEachUse(record, request)
         rereading.ask_again(record, request, True, initializer=weight and _values_of(weight))
         # A getter such as Bayes by backprop uses its own variables in place of the weight.
         has_made_some = any(each.created > start for each in self._were_read)

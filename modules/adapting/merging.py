@@ -16,7 +16,7 @@ from ..base import AbstractModule
 from ..initializers import PartitionInfo
 from ..transforms import held_weights
 from ..transforms.each_weight import Address, EffectiveWeight, address_of, read_effective
-from . import own_variables
+from . import kept_weights, own_variables
 from .adapt import Model, check_may_copy
 
 
@@ -63,7 +63,11 @@ def merged(model: Model) -> Model:
             store.remove(stored)
     for (store, _), stored in made.items():
         copy.of(store).add(stored)
-    return own_variables.without(copy.of(model), removed)
+    own_variables.forget(copy.of(used), removed)
+    by_address = {(copy.of(store), name): stored.value for (store, name), stored in made.items()}
+    successors = {id(x.value): by_address.get((store, x.name)) for x, store in removed.items()}
+    kept_weights.replace(copy.of(used), successors)
+    return copy.of(model)
 
 
 def _forget_getters(record: ModuleRecord) -> None:

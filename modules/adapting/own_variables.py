@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,12 +11,10 @@ from .._core import variables
 from .._core.hints import ShapeLike, Weight
 from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
 from .._core.rules import ADAPTING
-from .._core.store import StoredVariable
+from .._core.store import ModuleRecord, StoredVariable
 from .._storing.sharing import SharingCopy
 from ..base import AbstractModule
 from ..initializers import PartitionInfo
-
-Model = TypeVar("Model", bound=AbstractModule)
 
 
 @contextlib.contextmanager
@@ -51,18 +49,12 @@ def _note_in_graph(unshared: Iterable[tf.Variable]) -> None:
             tf_graphs.notes(graph).setdefault(ADAPTING, set()).add(id(variable))
 
 
-def without(model: Model, removed: Collection[StoredVariable]) -> Model:
-    """Has a new module forget variables that have left its stores. It may be copied for that."""
-    parts = {id(part): part for stored in removed for part in stored.parts}
-    _note_in_graph(parts.values())
-    records, gone = variables.used_by(model._initialized_scope().record), set(removed)
+def forget(records: Iterable[ModuleRecord], removed: Collection[StoredVariable]) -> None:
+    """Has new modules forget variables that have left their stores."""
+    _note_in_graph(part for stored in removed for part in stored.parts)
+    gone = set(removed)
     for record in records:
-        if not gone.isdisjoint(record.variables.values()):
-            record.variables = {key: x for key, x in record.variables.items() if x not in gone}
-    # A user's module may keep the weights of its last call in attributes.
-    if parts and any(id(each) in parts for x in records for each in variables.in_attributes(x)):
-        return SharingCopy(model, dict.fromkeys(parts)).of(model)
-    return model
+        record.variables = {key: x for key, x in record.variables.items() if x not in gone}
 
 
 def copy_with_own(model: AbstractModule, originals: Iterable[tf.Variable]) -> SharingCopy:

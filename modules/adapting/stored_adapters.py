@@ -104,4 +104,6 @@ def _with(model: Model, switches: set[int]) -> Model:
         for stored in store.variables.values():
             stored.set_frozen(False)
     names = {record: {request.name for request in record.requests.values()} for record in used}
-    return own_variables.without(first_read.read_weights(model, names), removed)
+    own_variables.forget(used, removed)
+    first_read.read_weights(model, names)
+    return model

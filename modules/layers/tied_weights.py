@@ -41,7 +41,7 @@ def present_weight(module: AbstractModule, key: str) -> Weight | None:
     if (weight := _of_last_call_in_graph(module, key)) is not None:
         return weight
     in_program = context.current().scope is not None or tf.inside_function()
-    with tf_graphs.inside(module._graph), rereading.looking(with_dropout=in_program):
+    with tf_graphs.inside(module._graph), rereading.read_only(with_dropout=in_program):
         weight = rereading.ask_again(record, request)
         return weight.dense() if isinstance(weight, LazyWeight) and not in_program else weight
 

@@ -167,7 +167,7 @@ def read_effective(
         if chains.setdefault(address, chain) != chain and not _are_equal(known, weight):
             _refuse_two_values(module, paths_of_weights(module)[address])
 
-    with rereading.looking(), _watching_reads() as read_variables:
+    with rereading.read_only(), _watching_reads() as read_variables:
         for_each_weight(root, read)
     accounted = {id(part) for each in (*read_variables, *_companions(root)) for part in each.parts}
     others = {path: v for path, v in variables.by_path(module).items() if id(v) not in accounted}

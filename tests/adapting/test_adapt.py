@@ -59,7 +59,7 @@ class Family(snt.AbstractModule):
     def __init__(self, given):
         super().__init__()
         self.given = given
-        with self._enter_variable_scope():
+        with snt.scope_of(self):
             self.own = snt.Linear(3, name="own")
 
     def _build(self, x):

@@ -1,7 +1,9 @@
 """However a model holds a child, the adapted model calls the adapted child."""
 
+import copy
 import dataclasses
 import functools
+import pickle
 import threading
 import types
 
@@ -11,7 +13,16 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from tests.getters.helpers import X, built, close, doubled, getters, trainable_paths
+from tests.getters.helpers import (
+    X,
+    built,
+    close,
+    doubled,
+    getters,
+    gradients,
+    shake,
+    trainable_paths,
+)
 
 
 @dataclasses.dataclass
@@ -70,7 +81,7 @@ WAYS = {
 class Holder(snt.AbstractModule):
     def __init__(self, hold):
         super().__init__()
-        with self._enter_variable_scope():
+        with snt.scope_of(self):
             self.call = hold(snt.Linear(2, use_bias=False))
 
     def _build(self, x):
@@ -80,18 +91,48 @@ class Holder(snt.AbstractModule):
 @pytest.mark.parametrize("hold", WAYS.values(), ids=WAYS)
 def test_a_child_is_adapted_however_it_is_held(hold):
     base = Holder(hold)
-    if hold is traced or hold is WAYS["tf.function in an object"]:
-        with tf.name_scope("eagerly"):  # A trace that is used again does not show its modules.
-            tf.config.run_functions_eagerly(True)
-            try:
-                built(base)
-            finally:
-                tf.config.run_functions_eagerly(False)
+    tf.config.run_functions_eagerly(True)  # A trace that is used again does not show its modules.
+    try:
+        built(base)
+    finally:
+        tf.config.run_functions_eagerly(False)
     before = built(base)(X)
     model = snt.adapt(base, doubled)
     close(model(X), 2 * before)
     close(base(X), before)
     assert len(model.variables) == 1
+
+
+class AsksOnce(snt.AbstractModule):
+    def __init__(self):
+        super().__init__()
+        self.kept = {}
+
+    def _build(self, x):
+        if not self.kept:
+            self.kept["weights"] = (self.add_variable("w", [3, 2]),)
+        return x @ self.kept["weights"][0]
+
+    def decode(self, y):
+        return tf.matmul(y, self.kept["weights"][0], transpose_b=True)
+
+
+@pytest.mark.parametrize("getter", [getters.lora(2), getters.weight_norm(), getters.quantize(4)])
+def test_a_weight_that_is_kept_in_an_attribute_goes_through_the_getter(getter):
+    base = built(AsksOnce())
+    before, model = base(X), snt.adapt(base, getter)
+    shake(model, "w_")
+    w = snt.effective_weights(model)["w"].numpy()
+    assert not np.allclose(w, base.variables[0])
+    for each in model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), snt.merged(model):
+        close(each.decode(X[:, :2]), X[:, :2] @ w.T)
+        close(tf.function(each)(X), X @ w)
+        assert all(np.any(x) for x in gradients(lambda f=each: f(X), each.trainable_variables))
+    close(snt.adapt(model, doubled)(X), 2 * X @ w)
+    close(base(X), before)
+    plain = snt.merged(base)
+    shake(plain)
+    close(plain(X), X @ plain.variables[0])
 
 
 def test_arrays_and_other_objects_are_shared_and_lists_are_not():
