@@ -114,7 +114,9 @@ class _FirstRead(rereading.ReadOnlyPolicy):
             constraint = half_precision.asked_constraint(stored.parts[0])
             trainable = request["trainable"] and not stored.is_frozen
             kept = {"regularizer": stored.regularizer, "constraint": constraint}
-            return {**request, **kept, "trainable": trainable}
+            # An older getter, such as `override_args`, may have put in another initializer.
+            start = _values_of(stored, by_layer=False)
+            return {**request, **kept, "trainable": trainable, "initializer": start}
         return request
 
     def create(self, name: str, request: dict[str, Any]) -> Weight | None:
@@ -129,7 +131,7 @@ class _FirstRead(rereading.ReadOnlyPolicy):
             stored.set_frozen(True)
 
 
-def _values_of(stored: StoredVariable) -> Initializer | None:
+def _values_of(stored: StoredVariable, by_layer: bool = True) -> Initializer | None:
     """Starts what replaces a variable from its value. A stack calls it for each layer in turn."""
     if not stored.dtype.is_floating:
         return None
@@ -139,7 +141,7 @@ def _values_of(stored: StoredVariable) -> Initializer | None:
         shape: ShapeLike, dtype: tf.DType = stored.dtype, partition_info: Any = None
     ) -> tf.Tensor:
         whole = tf.cast(tf_variables.first_value(stored.value), dtype)
-        whole = whole[next(layers)] if stored.layers else whole
+        whole = whole[next(layers)] if by_layer and stored.layers else whole
         return own_variables.part_of(whole, shape, partition_info)
 
     return initialize

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 from .. import errors
 from .._core import context, lookup, roles
 from .._core.hints import Argument, Getter, ShapeLike, Weight
-from .._core.request import Request, stored_variable
+from .._core.request import Answer, Request, stored_variable
 from .._core.rules import ADAPTING
 from .._getters.lazy import LazyWeight
 from .._getters.weight_getter import WeightGetter
@@ -144,7 +145,14 @@ class _Quantize(WeightGetter, kind="quantize"):
             raise errors.NotSupportedError(
                 f"quantize needs a module or template to keep the integers of {request.name!r}."
             )
-        return request._replace(decoder=self._decode).read(self.kind)
+        decoder: Answer = self._decode
+        if context.is_switched_on(ADAPTING) and stored_variable(request.name) is not None:
+            decoder = functools.partial(self._decode_from, request.options.get("initializer"))
+        return request._replace(decoder=decoder).read(self.kind)
+
+    def _decode_from(self, start: Argument, request: Request) -> Weight:
+        """Starts from the weight that `adapt` gives, whichever initializer an older getter sets."""
+        return self._decode(request._replace(options={**request.options, "initializer": start}))
 
     def _decode(self, request: Request) -> Weight:
         """Stands between all getters and the store."""

@@ -66,3 +66,17 @@ def test_the_average_moves_only_when_it_is_told_to():
             close(run(X), X @ average)
         update()
         average = 0.75 * average + 0.25 * w.numpy()
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+@pytest.mark.parametrize("getter", [getters.quantize(8), getters.mixed_precision()], ids=repr)
+def test_a_trained_weight_is_not_started_again_by_the_models_own_getter(getter, stacked):
+    def layer():
+        ones = getters.override_args(initializer=tf.ones_initializer())
+        return snt.Linear(2, use_bias=False, custom_getter=ones)
+
+    model, x = snt.LayerStack(layer, 2) if stacked else layer(), tf.eye(2, dtype=tf.float16)
+    model(x)
+    (w,) = model.variables
+    w.assign(np.arange(w.shape.num_elements()).reshape(w.shape))
+    np.testing.assert_allclose(snt.adapt(model, getter)(x), model(x), rtol=0.02)
