@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import sestet as snt
-from tests.conformance import results, transformed, wrappers
+from tests.conformance import adapted, results, transformed, wrappers
 from tests.conformance.results import Result, arrays, assert_same, reference, tensors
 
 
@@ -155,7 +155,7 @@ CHECKS = {
         check.__name__: check
         for check in (
             *(jacobian, second_derivatives, forward_mode, pickled, summary, round_trip),
-            *(variable_specs, transformed.transform, transformed.layer_stack),
+            *(variable_specs, transformed.transform, transformed.layer_stack, adapted.merged),
         )
     },
 }

@@ -70,6 +70,41 @@ def call_with(wrapped):
     return call
 
 
+def adapt_unchanged(module, reads):
+    """An adapted copy whose getter changes no value, and adds the names that it sees to `reads`."""
+
+    def getter(get, name, **kwargs):
+        # `BatchNormLSTM` has statistics for each step, and an eager call reads those of one.
+        if not name.endswith(("/moving_mean", "/moving_variance")):
+            reads.add(name)
+        weight = get(name, **kwargs)
+        # LoRA's weight stays lazy: computed in full, it would draw another dropout mask.
+        return tf.identity(weight) if isinstance(weight, tf.Variable) else weight
+
+    return snt.adapt(module, {snt.AbstractModule: getter})
+
+
+def adapt(wrapped):
+    """The call is copied with a module around it, whose own weight gives any call one to adapt."""
+
+    def build(inputs):
+        tf.compat.v1.get_variable("spare", [], trainable=False)
+        return wrapped.call(inputs)
+
+    holder, reads = snt.Module(build, name="holder"), set()
+    holder(wrapped.example)
+    adapted = adapt_unchanged(holder, reads)
+    selected = set(reads)
+    reads.clear()
+
+    def call(inputs):
+        outputs = adapted(inputs)
+        assert reads >= selected, f"The original ran, and not the copy: {selected - reads}"
+        return outputs
+
+    return call
+
+
 def _going_on(call, module, /, *args, **kwargs):
     return call(*args, **kwargs)
 
@@ -110,6 +145,6 @@ def cond(wrapped):
 
 
 STACKABLE = [
-    *(vectorized_map, remat, use_getter, call_with, intercept),
+    *(vectorized_map, remat, use_getter, call_with, intercept, adapt),
     *(inner_function, while_loop, cond),
 ]
