@@ -6,6 +6,7 @@ runs, the request waits in the running `Call`, and the function's own request in
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from .request import ChainGetter, Request
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_FILES_OF_GETTERS = __name__.partition(".")[0] + r"(\.sonnet1)?\.custom_getters\b"
 _POSITIONAL = (
     *("shape", "dtype", "initializer", "regularizer", "reuse", "trainable", "collections"),
     *("caching_device", "partitioner", "validate_shape", "use_resource", "constraint"),
@@ -121,6 +123,10 @@ class FunctionGetter(Comparable, Picklable, kind="user's getter"):
 
 def for_chain(getter: Getter) -> ChainGetter:
     """Any getter, in the form that a chain holds."""
+    is_ours = inspect.isfunction(getter) and re.match(_FILES_OF_GETTERS, getter.__module__ or "")
+    if is_ours and not hasattr(getter, "is_deterministic_getter"):
+        name = getter.__name__
+        raise TypeError(f"{name} makes a getter, and is not one itself. Call it: {name}(...).")
     takes_requests = getattr(type(getter), "_takes_requests", False)
     return getter if takes_requests else FunctionGetter(getter)  # type: ignore[return-value]
 

@@ -400,6 +400,8 @@ def test_misuse():
             snt.adapt(*arguments)
     with pytest.raises(ValueError, match=r"'liner_0/w' matches no variable.*\['linear_0/w'"):
         snt.adapt(model, {"liner_0/w": LORA, "linear_1/": LORA})
+    with pytest.raises(TypeError, match=r"Call it: lora\(\.\.\.\)"):
+        snt.adapt(model, getters.lora)
     with pytest.raises(ValueError, match="adapt the base model for a second adapter"):
         snt.adapt(snt.adapt(model, LORA), LORA)
 

@@ -88,8 +88,8 @@ class Quantizer(AbstractModule):
         encodings = tf.one_hot(indices, self._num_embeddings, dtype=wide)
         match = self._after_update(Match(vectors, codes, indices, encodings), is_training)
         vectors, codes, indices, encodings = match
-        record = tf.reduce_mean(encodings, 0)
-        entropy = -tf.reduce_sum(record * tf.math.log(record + 1e-10))
+        usage = tf.reduce_mean(encodings, 0)
+        entropy = -tf.reduce_sum(usage * tf.math.log(usage + 1e-10))
 
         commitment = tf.reduce_mean(tf.square(vectors - tf.stop_gradient(codes)))
         loss = like(self._commitment_cost, commitment) * commitment
