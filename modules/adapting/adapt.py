@@ -29,9 +29,8 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     """A new module of the same class that shares the variables of `model`, and has one more getter.
 
     The getter acts on all weights that the model uses, as it has seen them so far. Its variables
-    are made at once. What it freezes gets no gradient from the new module, and is not among its
-    `trainable_variables`. `model` stays as it is. Of all getters, only `non_trainable` reaches a
-    Keras layer or a bare `tf.Variable`.
+    are made at once. What it freezes is not among the new module's `trainable_variables`. `model`
+    stays as it is. Of all getters, only `non_trainable` reaches a Keras layer or a `tf.Variable`.
 
     Args:
         model: A module that has been called.

@@ -14,10 +14,11 @@ from .._core import context, half_precision, variables
 from .._core.hints import Initializer, ShapeLike, Weight
 from .._core.private_tf import tf_graphs, tf_variables
 from .._core.recorded_request import RecordedRequest
-from .._core.request import Request
+from .._core.request import Request, stored_variable
 from .._core.rules import ADAPTING, WITHOUT_DROPOUT
 from .._core.store import ModuleRecord, Store, StoredVariable, clock
 from .._getters import rereading
+from .._getters.weight_getter import WeightGetter
 from ..base import AbstractModule
 from ..transforms.each_weight import Layers, address_of, for_each_weight
 from . import kept_weights, own_variables
@@ -90,7 +91,10 @@ class _FirstRead(rereading.ReadOnlyPolicy):
         self._were_read.clear()
         if weight is not None and request.guessed_role.kind != "state":
             self.stand_ins[id(weight.value)] = kept_weights.AskedAtEachUse(record, request)
+        attached, getters = record.attached, record.attached.get(name, ())
+        record.attached = {name: (*getters[:-1], _KeepsInitializers(), *getters[-1:])}
         rereading.ask_again(record, request, True, initializer=weight and _values_of(weight))
+        record.attached = attached
         # A getter such as Bayes by backprop uses its own variables in place of the weight.
         has_made_some = any(each.created > start for each in self._were_read)
         if has_made_some and weight is not None and weight not in self._were_read:
@@ -129,6 +133,24 @@ class _FirstRead(rereading.ReadOnlyPolicy):
         self._were_read.add(stored)
         if self._may_freeze and stored.is_trainable and not request.is_trainable:
             stored.set_frozen(True)
+
+
+class _KeepsInitializers(WeightGetter):
+    """Stands beneath the new getter, and has its variables start from what it says.
+
+    An older getter, such as `restore_initializer`, would otherwise give them the initializer that
+    it has for the model's weights, and so change the model's outputs.
+    """
+
+    def _answer(self, request: Request) -> Weight:
+        def end(last: Request) -> Weight:
+            if last.name == request.name and last.dtype == request.dtype:
+                start = {key: request.options.get(key) for key in ("shape", "initializer")}
+                last = last._replace(options={**last.options, **start})
+            return request.end(last)
+
+        is_new = stored_variable(request.name) is None
+        return (request._replace(end=end) if is_new else request).pass_on()
 
 
 def _values_of(stored: StoredVariable, by_layer: bool = True) -> Initializer | None:

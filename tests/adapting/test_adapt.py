@@ -244,6 +244,13 @@ def test_weight_norm_on_a_trained_adapter_keeps_the_output():
     close(snt.adapt(model, getters.weight_norm())(X), model(X))
 
 
+@pytest.mark.parametrize("getter", [LORA, getters.weight_norm()], ids=repr)
+def test_an_older_getter_does_not_choose_the_start_of_the_new_variables(getter):
+    base = mlp(custom_getter=getters.override_args(initializer=tf.ones_initializer()))
+    shake(base)
+    close(snt.adapt(base, getter)(X), base(X))
+
+
 def test_a_bayesian_weight_starts_from_the_trained_one():
     base, bayes = mlp(), getters.bayes_by_backprop
     shake(base)

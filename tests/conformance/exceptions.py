@@ -123,12 +123,6 @@ LIMITS = [
         "What changes a stored weight in a call then changes the merged one, adapter included.",
     ),
     Limit(
-        "merged",
-        ("custom_getters.restore_initializer",),
-        "not compatible with expected shape",
-        "`restore_initializer` looks for a new getter's variables in its checkpoint too.",
-    ),
-    Limit(
         "pickled",
         ("Linear (partitioned)",),
         "Can't (pickle|get) local object",
