@@ -19,6 +19,7 @@ from ._core.pickling import Picklable
 from ._core.private_tf import tf_functions, tf_graphs, tf_variables
 from ._core.private_tf.tf_scopes import VariableScope
 from ._core.scope import ModuleScope, store_of, variables_in_graph
+from ._core.store import unshared_in
 from ._core.store_scope import StoreScope
 from ._getters import selection
 from ._getters.routing import Router
@@ -384,11 +385,14 @@ def get_normalized_variable_map(
     skip = len(naming.join(base, ""))
     found: dict[str, Any] = {}
     for variable in get_variables_in_scope(scope_or_module, collection):
-        whole = tf_variables.partitioned_name(variable) if group_sliced_variables else None
-        if whole is None:
-            found[naming.without_index(variable.name)[skip:]] = variable
+        whole, graph = tf_variables.partitioned_name(variable), tf_variables.graph_of(variable)
+        name = naming.without_index(variable.name)
+        # The op of a variable that `adapt` or `merged` has made may have a suffix in its name.
+        meant = unshared_in(graph).get(id(variable)) if graph else None
+        if whole is not None and group_sliced_variables:
+            found.setdefault((meant or whole)[skip:], []).append(variable)
         else:
-            found.setdefault(whole[skip:], []).append(variable)
+            found[(name if whole else meant or name)[skip:]] = variable
     return found
 
 

@@ -41,9 +41,6 @@ def _without_gradient(value: tf.Tensor) -> tf.Tensor:
     return value if tf.executing_eagerly() else tf.stop_gradient(value)
 
 
-_FORWARDED = (
-    *("assign", "assign_add", "assign_sub", "initial_value", "initializer", "eval"),
-    *("scatter_update", "scatter_add", "scatter_sub", "scatter_nd_update", "_as_graph_element"),
-)
-for _name in _FORWARDED:
+_WRITES = (name for name in dir(tf.Variable) if "assign" in name or "scatter" in name)
+for _name in *_WRITES, "initial_value", "initializer", "eval", "_as_graph_element":
     setattr(FrozenVariable, _name, property(operator.attrgetter(f"_variable.{_name}")))

@@ -101,10 +101,8 @@ class FunctionGetter(Comparable, Picklable, kind="user's getter"):
         return self.name
 
     def _answer(self, request: Request) -> Weight:
-        rest, options = (
-            NextGetter(request, None if self.is_inert else self.name),
-            {**request.options},
-        )
+        rest = NextGetter(request, None if self.is_inert else self.name)
+        options = dict(request.options)
         if not self.takes_constraint:
             options.pop("constraint", None)
         if request.is_name_positional:

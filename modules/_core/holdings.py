@@ -157,4 +157,9 @@ def variables_in(value: Any) -> list[tf.Variable]:
     """The variables of a held object that is no module of ours."""
     if isinstance(value, tf.Variable):
         return [value]
-    return [plain(variable) for variable in value.variables] if is_foreign_layer(value) else []
+    return [plain(each) for each in variables_of_layer(value)] if is_foreign_layer(value) else []
+
+
+def variables_of_layer(layer: Any) -> list[Any]:
+    """Those of a Keras layer or `tf.Module`, without the stand-ins of an adapted child."""
+    return [each for each in layer.variables if not isinstance(each, tf_variables.StandIn)]

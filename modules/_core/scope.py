@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .. import errors
 from . import children, context, lookup, naming, state, store_scope, training, variables
 from .context import Call
 from .hints import (
@@ -23,8 +24,7 @@ from .pickling import Picklable
 from .private_tf import frames, tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
-from .rules import ADAPTING
-from .store import ModuleRecord, ScopeNode, Store, clock
+from .store import ModuleRecord, ScopeNode, Store, clock, unshared_in
 from .store_scope import StoreGetter, StoreScope, watch_opening
 
 _MOST_LINES = 8  # How many lines of the stack identify the place where a child is constructed.
@@ -165,8 +165,11 @@ class ModuleScope(Picklable, kind="module scope"):
         if caller is None and record.store.first_calls:
             caller = record.store.module_around(self.name)
         if caller is not None and caller is not record:
+            is_new = record not in caller.callees
+            if is_new and caller.original is not None:
+                _check_is_not_the_original(record, caller)
             caller.last_called[record] = caller.run
-            if record not in caller.callees:
+            if is_new:
                 caller.callees[record] = next(clock)
                 call.note_new_dependency(caller, record)
 
@@ -189,15 +192,11 @@ class ModuleScope(Picklable, kind="module scope"):
         """The variables of `collection` whose names lie in this scope, oldest first."""
         if graph is None:
             return self.node.variables_in(collection)
-        members = variables_in_graph(graph, self.name, collection)
-        if (adapted := tf_graphs.notes(graph).get(ADAPTING)) is None:
-            return members
-        # An adapted module has the scope name of its base, so names no longer tell whose a variable
-        # is. `adapted` has the ids of those that `adapt` and `merged` have made or replaced.
         own = {id(part): stored for stored in self.node.walk() for part in stored.parts}
-        left_out = adapted - own.keys()
+        left_out = unshared_in(graph).keys() - own.keys()
         if collection == tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES:
             left_out |= {key for key, stored in own.items() if stored.is_frozen}
+        members = variables_in_graph(graph, self.name, collection)
         return tuple(member for member in members if id(member) not in left_out)
 
     def _annotate(self, error: Exception) -> None:
@@ -214,6 +213,15 @@ class ModuleScope(Picklable, kind="module scope"):
             error.args = (line,)
         else:
             error.__notes__ = [*getattr(error, "__notes__", ()), line]
+
+
+def _check_is_not_the_original(callee: ModuleRecord, caller: ModuleRecord) -> None:
+    if any(each.original is not None and each.original() is callee for each in caller.callees):
+        raise errors.NotSupportedError(
+            f"{caller.scope_name} is an adapted or merged module, but calls the "
+            f"{callee.scope_name} of its base and not its own copy, as through a global name or a "
+            "weak reference. Call that child through the attribute that holds it."
+        )
 
 
 def store_of(scope: VariableScope) -> Store | None:

@@ -215,7 +215,9 @@ class Store(Picklable, kind="store"):
                     self.node(stored.name).add(f"part_{index}", part)
 
     def remove(self, stored: StoredVariable) -> None:
-        """Forgets a variable, so that it can be made again."""
+        """Forgets a variable, if it has it, so that the variable can be made again."""
+        if self.variables.get(stored.name) is not stored:
+            return
         node = self.node(stored.name.rpartition("/")[0])
         node.variables.remove(stored)
         holder = node if isinstance(stored.value, tf.Variable) else self.node(stored.name)
@@ -252,6 +254,8 @@ class ModuleRecord(Picklable, kind="usage"):
         attached: The getters that `adapt` has given each of its weights, by full name.
         frozen: The variables in its attributes that `adapt` has frozen.
         is_merged: Its variables hold the effective weights, so its own getters are passed by.
+        original: In a copy that `adapt` or `merged` has made, gives the record that was copied.
+        has_copies: `adapt` or `merged` was given its module, so a copy may have taken its place.
         stored_links: Its part of the adapters in a pickle of Sestet 0.1. See `stored_adapters`.
     """
 
@@ -260,7 +264,8 @@ class ModuleRecord(Picklable, kind="usage"):
     keras_layers: tuple[Callable[[], Any], ...] = ()
     attached: Mapping[str, tuple[Any, ...]] = types.MappingProxyType({})
     frozen: tuple[tf.Variable, ...] = ()
-    is_merged = False
+    is_merged = has_copies = False
+    original: Callable[[], object] | None = None
     stored_links: tuple[Any, ...] = ()
     lacks_requests = False  # It is from a pickle that is older than `requests`.
 
@@ -279,7 +284,7 @@ class ModuleRecord(Picklable, kind="usage"):
         self.requests: dict[tuple[str, tuple[str, ...]], RecordedRequest] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        left_out = "module", "kept_module", "keras_layers", "notes"
+        left_out = "module", "kept_module", "keras_layers", "notes", "original"
         return {key: value for key, value in vars(self).items() if key not in left_out}
 
     def _set_fields(self, fields: dict[str, Any]) -> None:
@@ -296,6 +301,14 @@ class ModuleRecord(Picklable, kind="usage"):
         """Whether this module's scope is that of `outer`, or lies below it."""
         below = naming.relative(self.scope_name + "/", outer.scope_name) is not None
         return below and self.store is outer.store
+
+
+def unshared_in(graph: tf.Graph) -> dict[int, str]:
+    """By id, the names of the variables that only some copies of a module have in this graph.
+
+    A copy has the scope name of its base, so the name of an op does not tell whose it is.
+    """
+    return tf_graphs.notes(graph).setdefault(unshared_in, {})
 
 
 def _nothing() -> None:

@@ -33,6 +33,8 @@ _NAMED_AFTER_ANOTHER = re.compile(r"([^/]+?)(_transpose|_clone)+(_\d+)?/")
 def used_by(record: ModuleRecord) -> list[ModuleRecord]:
     """`record`, and those of all that its module calls, directly or not."""
     found = _reachable(record)
+    if _follow_copies(found):
+        found = _reachable(record)
     return _reachable(record) if _drop_replaced(found) else found
 
 
@@ -59,6 +61,22 @@ def _held_now(record: ModuleRecord) -> Iterator[ModuleRecord | StoredVariable]:
             yield held
         elif adopted:
             yield from (adopted[id(v)] for v in variables_in(value) if id(v) in adopted)
+
+
+def _follow_copies(records: list[ModuleRecord]) -> bool:
+    """Notices `parent.child = snt.adapt(parent.child, ...)` at once, and not at the next call."""
+    has_changed = False
+    for holder in records:
+        copied = [x for x in holder.held if isinstance(x, ModuleRecord) and x.has_copies]
+        now = [x for x in _held_now(holder) if isinstance(x, ModuleRecord)] if copied else []
+        for old in (each for each in copied if each in holder.callees and each not in now):
+            # A copy keeps the id of its record.
+            if new := next((x for x in now if x.id == old.id and x not in holder.callees), None):
+                holder.callees[new] = holder.callees.pop(old)
+                holder.last_called[new] = holder.last_called.pop(old)
+                holder.held = [new if each is old else each for each in holder.held]
+                has_changed = True
+    return has_changed
 
 
 def _drop_replaced(records: list[ModuleRecord]) -> bool:
@@ -152,7 +170,7 @@ def in_attributes(record: ModuleRecord) -> list[tf.Variable]:
 def _weights(layer: Any, known: dict[int, Owned]) -> Iterator[Owned]:
     """The variables of a Keras layer or `tf.Module`."""
     trainable = {id(variable) for variable in layer.trainable_variables}
-    for variable in layer.variables:
+    for variable in holdings.variables_of_layer(layer):
         value, regularizer = plain(variable), getattr(variable, "regularizer", None)
         if regularizer is None and id(value) in known:
             regularizer = known[id(value)].regularizer
@@ -273,7 +291,9 @@ class Way(NamedTuple):
     def on(self, step: str) -> "Way":
         """This way, one step further."""
         detours = self.detours + step.startswith(("@", ALIAS))
-        return Way(naming.join(self.key, step), naming.join(self.path, _plain(step)), detours)
+        return Way(
+            naming.join(self.key, step), naming.join(self.path, plain_spelling(step)), detours
+        )
 
 
 def ways_to_variables(owner: HasScope, nearest: bool = False) -> list[tuple[Way, tf.Variable]]:
@@ -295,7 +315,7 @@ def ways_to_variables(owner: HasScope, nearest: bool = False) -> list[tuple[Way,
         if id(value) in unplaced:
             found.append((way, value))
         elif is_foreign_layer(value):
-            names = map(str, range(len(value.variables))) if nearest else _names_in(value)
+            names = map(str, range(len(variables_in(value)))) if nearest else _names_in(value)
             queue.extend(zip(map(way.on, names), variables_in(value), strict=True))
         elif isinstance(value, HasScope | Members):
             children = children_of(value) if isinstance(value, HasScope) else value.members
@@ -311,9 +331,9 @@ def _names_in(layer: Any) -> list[str]:
     """A name for each variable of a Keras layer or `tf.Module`; failing that, its number."""
     if isinstance(layer, tf.Module):
         paths = tf_variables.attribute_paths(layer)
-        names = [paths.get(id(variable), "") for variable in layer.variables]
+        names = [paths.get(id(variable), "") for variable in holdings.variables_of_layer(layer)]
     else:
-        names = [variable.name for variable in layer.variables]
+        names = [variable.name for variable in holdings.variables_of_layer(layer)]
     return (
         names if "" not in names and len({*names}) == len(names) else [*map(str, range(len(names)))]
     )
@@ -324,7 +344,7 @@ def by_path(owner: HasScope) -> dict[str, tf.Variable]:
     found: dict[str, tf.Variable] = {}
     # `transpose()` and `clone()` name their result after a module that may come from elsewhere.
     origins = {
-        naming.leaf(record.scope_name): _plain(key).replace("/", "_")
+        naming.leaf(record.scope_name): plain_spelling(key).replace("/", "_")
         for key, child in external_children(owner).items()
         if (record := record_of(child))
     }
@@ -336,7 +356,8 @@ def by_path(owner: HasScope) -> dict[str, tf.Variable]:
     return dict(sorted(found.items()))
 
 
-def _plain(key: str) -> str:
+def plain_spelling(key: str) -> str:
+    """A checkpoint's key as a part of a path. See the table at the top of this file."""
     if key.startswith(ALIAS):
         return key[1:]
     if key.startswith("@") and not key.startswith("@/"):

@@ -115,9 +115,17 @@ def _inside_out(owner: HasScope, verb: str) -> tuple[list[object], list[object]]
             f"{scope.name} can only be {verb} eagerly. Construct a second module, call it, and "
             "use snt.copy_variables, or save its weights with tf.train.Checkpoint."
         )
-    held = check_holds_all(owner)
+    held: list[ModuleRecord] = []
+
+    def note(record: ModuleRecord) -> bool:
+        held.append(record)
+        return True
+
+    list(holdings.held_by(owner, note, in_functions=True))
+    used = variables.used_by(scope.record)
+    check_shares_nothing(owner, not_held(used, {scope.record, *held}))
     modules = [record.module() for record in reversed(held)]
-    return innermost_first(variables.used_by(scope.record)), modules
+    return innermost_first(used), modules
 
 
 def innermost_first(used: list[ModuleRecord]) -> list[object]:
@@ -126,26 +134,16 @@ def innermost_first(used: list[ModuleRecord]) -> list[object]:
     return [*nodes[::-1], *used[::-1]]
 
 
-def check_holds_all(owner: HasScope) -> list[ModuleRecord]:
-    """Refuses a module whose copy would go on using its variables. Returns the modules it holds."""
-    scope, held = owner._module_scope, list[ModuleRecord]()
-
-    def note(record: ModuleRecord) -> bool:
-        held.append(record)
-        return True
-
-    within = list(holdings.held_by(owner, note, in_functions=True))
-    used = variables.used_by(scope.record)
+def check_shares_nothing(owner: HasScope, unheld: list[ModuleRecord]) -> None:
+    """Refuses a module whose copy would go on using its variables, such as those of `unheld`."""
+    scope, within = owner._module_scope, holdings.held_by(owner, lambda _: True, in_functions=True)
     functions = [getattr(type(owner), "_build", None), *(each.value for each in within)]
-    unheld = [
-        x for record in not_held(used, {scope.record, *held}) for x in record.variables.values()
-    ]
-    if shared := unheld + _reached_as_globals(used, functions):
+    shared = [stored for record in unheld for stored in record.variables.values()]
+    if shared := shared + _reached_as_globals(variables.used_by(scope.record), functions):
         raise errors.NotSupportedError(
             f"A copy of {scope.name} would share {shared[0].name!r} with it, because it calls that "
             "variable's module without holding it. Keep that module in an attribute."
         )
-    return held
 
 
 def not_held(used: list[ModuleRecord], held: set[Any]) -> list[ModuleRecord]:

@@ -8,20 +8,21 @@ import collections
 import copy
 import types
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeVar
 
 import tensorflow as tf
 import wrapt
 
-from .._core import holdings, variables
+from .._core import holdings, naming, variables
 from .._core.connections import History
+from .._core.frozen import FrozenVariable
 from .._core.holdings import HasScope
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_functions
 from .._core.recorded_request import RecordedRequest
 from .._core.signatures import Construction
-from .._core.store import ModuleRecord, Store, StoredVariable
+from .._core.store import ModuleRecord, ScopeNode, Store, StoredVariable
 from . import copying
 from .functions import FunctionCopies
 
@@ -43,28 +44,42 @@ class SharingCopy:
     Args:
         module: The module.
         replacements: By the id of a variable, what the copy is to have in its place.
+        stand_ins: The same, but only where the user's attributes and closures have the variable.
+            Each stand-in is copied along with the module.
 
     Attributes:
+        own: The records that are copied.
         unheld: The records of the modules that it calls but does not hold, as through a global
             name. The copy goes on calling those very modules.
     """
 
-    def __init__(self, module: HasScope, replacements: Mapping[int, Any] | None = None) -> None:
-        used, replacements = variables.used_by(module._module_scope.record), replacements or {}
+    def __init__(
+        self,
+        module: HasScope,
+        replacements: Mapping[int, Any] | None = None,
+        stand_ins: Mapping[int, Any] | None = None,
+    ) -> None:
+        parts, replacements, stand_ins = (
+            parts_of(module).values(),
+            replacements or {},
+            stand_ins or {},
+        )
+        used = records_of(parts)
         self._stores = {record.store for record in used}
-        self._variable_ids = {id(each.variable) for each in variables.owned_by(module)}
-        found, copied = self._search(module, replacements)
+        self._variable_ids = {id(x.variable) for each in parts for x in variables.owned_by(each)}
+        found, copied = self._search(module, replacements, stand_ins)
         modules = [each for each in copied if self._is_module_to_copy(each)]
         self.unheld = copying.not_held(used, set(map(holdings.record_of, modules)))
+        self.own = [record for record in used if record not in self.unheld]
 
         copied_ids = set(map(id, copied))
         shared = (x for x in found if id(x) not in copied_ids and type(x) not in _PLAIN_CONTAINERS)
         self._memo = {**{id(each): each for each in (*shared, *self.unheld)}, **replacements}
-        FunctionCopies(self._memo).state.update(copied_ids)
-        own = [record for record in used if record not in self.unheld]
-        self._copy(copied, copying.innermost_first(own))
-        for record in own:
+        FunctionCopies(self._memo).state.update(copied_ids, stand_ins)
+        self._copy(copied, stand_ins)
+        for record in self.own:
             self._copy_what_pickles_lack(record)
+        module._module_scope.record.has_copies = True
 
     def of(self, value: Value) -> Value:
         """What the copy has in the place of the module, or of a record or object within it."""
@@ -76,7 +91,9 @@ class SharingCopy:
         record = holdings.record_of(value)
         return record is None or record.store in self._stores
 
-    def _search(self, module: HasScope, replaced: Mapping[int, Any]) -> tuple[list[Any], list[Any]]:
+    def _search(
+        self, module: HasScope, replaced: Container[int], stood_in_for: Container[int]
+    ) -> tuple[list[Any], list[Any]]:
         """All objects within the module, nearest first, and those that have to be copied."""
         found: list[Any] = [module]
         holders: dict[int, list[object]] = {id(module): []}
@@ -86,12 +103,11 @@ class SharingCopy:
                     if id(part) not in holders:
                         found.append(part)
                     holders.setdefault(id(part), []).append(value)
-        pending = [each for each in found if id(each) in replaced or self._must_be_copied(each)]
-        to_copy = set(map(id, pending))
-        for value in pending:
-            fresh = {id(each): each for each in holders[id(value)] if id(each) not in to_copy}
-            to_copy.update(fresh)
-            pending += fresh.values()
+        essential = [each for each in found if id(each) in replaced or self._must_be_copied(each)]
+        to_copy = _leading_to(essential, holders, lambda _: True)
+        # An optimizer, a checkpoint or a Keras variable has to keep the variable itself.
+        weights = [each for each in found if id(each) in stood_in_for]
+        to_copy |= _leading_to(weights, holders, _may_hold_a_stand_in) - set(map(id, weights))
         return found, [each for each in found if id(each) in to_copy and id(each) not in replaced]
 
     def _must_be_copied(self, value: Any) -> bool:
@@ -107,10 +123,10 @@ class SharingCopy:
         if isinstance(value, ModuleRecord):
             layers = holdings.keras_layers_built_in(value)
             return *value.__getstate__().values(), value.kept_module, *layers
+        if isinstance(value, RecordedRequest):
+            return vars(value).copy().values()
         if isinstance(value, Picklable):
-            return *value.__getstate__().values(), value.getter if type(
-                value
-            ) is RecordedRequest else None
+            return value.__getstate__().values()
         if isinstance(value, _NOT_SEARCHED):
             return ()
         items = list(value.items()) if isinstance(value, dict) else []
@@ -118,7 +134,7 @@ class SharingCopy:
         fields = list(holdings.fields_of(value).values())
         return *members, *(item for _, item in items), *fields, *holdings.parts_of_function(value)
 
-    def _copy(self, copied: list[Any], records: list[object]) -> None:
+    def _copy(self, copied: list[Any], stand_ins: Mapping[int, Any]) -> None:
         """Makes empty copies first and fills them afterwards, since they refer to each other.
 
         `deepcopy` is left the rest. It would keep a function as it is, and would rebuild a Keras
@@ -131,7 +147,9 @@ class SharingCopy:
         for each in copied:
             if isinstance(each, tf.types.experimental.Callable):
                 functions.redirect(each)
-        self.of(records)
+        self.of(copying.innermost_first(self.own))
+        self.of([each for each in copied if isinstance(each, StoredVariable | ScopeNode)])
+        self._memo.update(self.of(dict(stand_ins)))  # The stores have the variables by now.
         for fill in fills:
             fill()
         for each in by_hand:
@@ -145,10 +163,57 @@ class SharingCopy:
 
     def _copy_what_pickles_lack(self, record: ModuleRecord) -> None:
         twin, layers = self.of(record), holdings.keras_layers_built_in(record)
+        twin.original = weakref.ref(record)
         twin.kept_module = self.of(record.kept_module)
         twin.keras_layers = tuple(map(weakref.ref, self.of(layers)))
         for key, request in twin.requests.items():
             request.getter = self.of(record.requests[key].getter)
+
+
+def parts_of(module: HasScope) -> dict[str, Any]:
+    """By path, a module and the modules that it holds but that only its plain methods call."""
+    root = module._module_scope.record
+    parts, used, pending = {"": module}, set(variables.used_by(root)), [("", module)]
+    seen = {root}
+    for prefix, holder in pending:
+        for path, child, _ in holdings.held_by(holder):
+            record = holdings.record_of(child)
+            if record is None or record in seen:
+                continue
+            seen.add(record)
+            within = [] if record in used else variables.used_by(record)
+            if root in within or (record not in used and root.lies_in(record)):
+                continue  # A reference back to a parent.
+            path = naming.join(prefix, variables.plain_spelling(f"@{path}"))
+            pending.append((path, child))
+            if getattr(child, "is_connected", False) and within:
+                parts[path] = child
+                used.update(within)
+    return parts
+
+
+def records_of(modules: Iterable[HasScope]) -> list[ModuleRecord]:
+    """The records of these modules and of all that they call. A caller comes before its callees."""
+    records = (x for each in modules for x in variables.used_by(each._module_scope.record))
+    return list(dict.fromkeys(records))
+
+
+def _leading_to(
+    targets: list[Any], holders: Mapping[int, list[Any]], may_pass: Callable[[Any], bool]
+) -> set[int]:
+    """The ids of `targets`, and of the objects from which a way leads to one of them."""
+    found, pending = set(map(id, targets)), list(targets)
+    for value in pending:
+        for holder in holders[id(value)]:
+            if id(holder) not in found and may_pass(holder):
+                found.add(id(holder))
+                pending.append(holder)
+    return found
+
+
+def _may_hold_a_stand_in(value: object) -> bool:
+    is_foreign = type(value).__module__.startswith(("keras.", "tensorflow."))
+    return not (is_foreign or isinstance(value, Picklable)) or isinstance(value, FrozenVariable)
 
 
 def _is_copied_by_hand(value: object) -> bool:

@@ -1,12 +1,12 @@
 """`adapt`: a new module that shares a model's variables, and reads them through more getters."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, naming, roles, variables
+from .._core import context, naming, roles
 from .._core.function_getters import FunctionGetter
 from .._core.hints import Getter
 from .._core.recorded_request import RecordedRequest
@@ -15,14 +15,15 @@ from .._core.rules import DIRECT
 from .._core.store import ModuleRecord
 from .._getters import reach, rereading, routing, selection
 from .._getters.selection import Key
-from .._storing.sharing import SharingCopy
+from .._storing.sharing import SharingCopy, parts_of
 from ..base import AbstractModule
 from ..custom_getters import non_trainable
 from ..transforms import held_weights
 from ..transforms.each_weight import Address, address_of, checked_record, paths_of_weights
-from . import first_read
+from . import first_read, kept_weights
 
 Model = TypeVar("Model", bound=AbstractModule)
+Routes = dict[ModuleRecord, dict[str, ChainGetter]]  # By module, and by a weight's full name.
 
 
 def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
@@ -54,23 +55,23 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
         raise TypeError("adapt takes a getter or a dict of getters, but got None.")
     routing.check_custom_getter(getter_or_dict, "adapt")
     routes, to_freeze = _plan(model, getter_or_dict)
-    copy = SharingCopy(model)
+    routed = [(x, each) for x in routes for each in x.requests.values() if each.name in routes[x]]
+    copy = SharingCopy(model, stand_ins=kept_weights.stand_ins(routed))
     if unheld := [record for record in copy.unheld if record in routes]:
         raise errors.NotSupportedError(
             f"adapt cannot give a getter to {unheld[0].scope_name}, which {model.scope_name} calls "
-            "without holding it, as through a global name. Keep that module in an attribute or a "
-            "closure, or select the other weights with a dict."
+            "without holding it, as through a global name. Call that module through an attribute "
+            "or a closure, or select the other weights with a dict."
         )
     for original, getters in routes.items():
         record = copy.of(original)
         longer = {name: (*record.attached.get(name, ()), each) for name, each in getters.items()}
         record.attached = {**record.attached, **longer}
-    adapted = copy.of(model)
-    for record in set(variables.used_by(adapted._initialized_scope().record)) - set(copy.unheld):
+    for record in copy.of(copy.own):
         record.stored_links = ()
     names = {copy.of(record): getters.keys() for record, getters in routes.items()}
-    first_read.read_weights(adapted, names, to_freeze, shared=copy.unheld)
-    return adapted
+    first_read.read_weights(copy.of(model), copy.of(copy.own), names, to_freeze)
+    return copy.of(model)
 
 
 def check_may_copy(model: AbstractModule, caller: str) -> ModuleRecord:
@@ -84,46 +85,55 @@ def check_may_copy(model: AbstractModule, caller: str) -> ModuleRecord:
     return record
 
 
-class _Plan(NamedTuple):
-    routes: dict[
-        ModuleRecord, dict[str, ChainGetter]
-    ]  # By module, and by the full name of a weight.
-    to_freeze: list[tf.Variable]  # Weights that no getter reaches, but `non_trainable` selects.
-
-
-def _plan(model: AbstractModule, given: Getter | Mapping[Key, Getter]) -> _Plan:
-    root, paths = model._initialized_scope().record, paths_of_weights(model)
+def _plan(
+    model: AbstractModule, given: Getter | Mapping[Key, Getter]
+) -> tuple[Routes, list[tf.Variable]]:
+    """The getter of each weight, and the weights out of reach that `non_trainable` selects."""
     router = routing.Router(given if isinstance(given, Mapping) else {...: given}, "")
     reach.watch(router)
-    around = selection.classes_around(root)
+    routes: Routes = {}
+    to_freeze: list[tf.Variable] = []
+    for prefix, part in parts_of(model).items():
+        routes = {**_routes(model, prefix, part, router), **routes}
+        to_freeze += _to_freeze(prefix, part, router)
+    if unused := router.unused_keys():
+        raise ValueError(f"adapt: in {model.scope_name}, {router.complaint(unused)}")
+    if not (to_freeze or routes):
+        raise ValueError(f"adapt: {model.scope_name} has no weights for it.")
+    return routes, to_freeze
+
+
+def _routes(
+    model: AbstractModule, prefix: str, part: AbstractModule, router: routing.Router
+) -> Routes:
+    """Those for the model itself, or for a `part` of it that lies at the path `prefix`."""
+    root, paths = model._initialized_scope().record, paths_of_weights(part)
+    around = selection.classes_around(part._initialized_scope().record)
     requests = [(record, x) for record in around for x in rereading.requests_of(record)]
     in_reach = [(record, x) for record, x in requests if not held_weights.is_kept(record, x)]
     classes: dict[Address, frozenset[str]] = {}
     for record, request in in_reach:
         address = address_of(record, request)
-        classes[address] = classes.get(address, around[record]) | around[record]
+        classes[address] = classes.get(address, root.classes) | around[record]
 
-    routes: dict[ModuleRecord, dict[str, ChainGetter]] = {}
+    routes: Routes = {}
     for record, request in in_reach:
         address, role = address_of(record, request), request.guessed_role.kind
-        names = paths[address], naming.relative(request.name, root.scope_name) or request.name
-        if getter := router.route(names, role, classes[address]):
+        name = naming.relative(request.name, root.scope_name) or request.name
+        if getter := router.route(
+            [naming.join(prefix, paths[address]), name], role, classes[address]
+        ):
             _check_not_interleaved(record, request, role)
             routes.setdefault(record, {})[request.name] = getter
-
-    to_freeze = _to_freeze(model, router)
-    if unused := router.unused_keys():
-        raise ValueError(f"adapt: in {model.scope_name}, {router.complaint(unused)}")
-    if not (to_freeze or routes):
-        raise ValueError(f"adapt: {model.scope_name} has no weights for it.")
-    return _Plan(routes, to_freeze)
+    return routes
 
 
-def _to_freeze(model: AbstractModule, router: routing.Router) -> list[tf.Variable]:
+def _to_freeze(prefix: str, model: AbstractModule, router: routing.Router) -> list[tf.Variable]:
     """Those weights out of the getters' reach that `non_trainable` takes. Another is refused."""
     trainable = held_weights.trainable_ids(model)
     to_freeze, missed = [], []
     for path, variable in held_weights.out_of_reach(model).items():
+        path = naming.join(prefix, path)
         role = roles.guess(path, variable.trainable, variable.shape.rank).kind
         getter = router.route([path], role, ()) if variable.trainable else None
         if isinstance(getter, FunctionGetter) and getter.getter is non_trainable:

@@ -16,29 +16,30 @@ from .._core.private_tf import tf_graphs, tf_variables
 from .._core.recorded_request import RecordedRequest
 from .._core.request import Request, stored_variable
 from .._core.rules import ADAPTING, WITHOUT_DROPOUT
-from .._core.store import ModuleRecord, Store, StoredVariable, clock
+from .._core.store import ModuleRecord, StoredVariable, clock
 from .._getters import rereading
 from .._getters.weight_getter import WeightGetter
+from .._storing.sharing import parts_of
 from ..base import AbstractModule
 from ..transforms.each_weight import Layers, address_of, for_each_weight
-from . import kept_weights, own_variables
+from . import own_variables
 
 
 def read_weights(
     model: AbstractModule,
+    own: list[ModuleRecord],
     names: Mapping[ModuleRecord, Collection[str]],
     to_freeze: Collection[tf.Variable] = (),
-    shared: Collection[ModuleRecord] = (),
 ) -> None:
     """Finishes a copy whose getters have changed.
 
     Args:
         model: The copy.
+        own: The records that it does not share with its base.
         names: For its modules, the full names of the weights to read.
         to_freeze: Variables to freeze that no getter reaches.
-        shared: The modules that are not the copy's own, and have to stay as they are.
     """
-    root, policy = model._initialized_scope().record, _FirstRead()
+    policy = _FirstRead()
 
     def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
         if request.name in names.get(record, ()):
@@ -49,10 +50,9 @@ def read_weights(
         own_variables.placed_like(model),
         context.isolated(policy=policy, switches=(ADAPTING, WITHOUT_DROPOUT), **rules),
     ):
-        for_each_weight(root, read, first_layers_only=True)
-    own = [record for record in variables.used_by(root) if record not in shared]
+        for part in parts_of(model).values():
+            for_each_weight(part._initialized_scope().record, read, first_layers_only=True)
     own_variables.forget(own, policy.replaced)
-    kept_weights.replace(own, policy.stand_ins)
     _freeze(own, to_freeze)
 
 
@@ -74,13 +74,11 @@ class _FirstRead(rereading.ReadOnlyPolicy):
 
     Attributes:
         replaced: The variables that the module no longer uses.
-        stand_ins: By the id of each weight that was read, what an attribute is to have instead.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.replaced: list[StoredVariable] = []
-        self.stand_ins: dict[int, kept_weights.AskedAtEachUse] = {}
         self._were_read: set[StoredVariable] = set()
 
     def read_weight(self, record: ModuleRecord, request: RecordedRequest) -> None:
@@ -89,8 +87,6 @@ class _FirstRead(rereading.ReadOnlyPolicy):
         self._may_freeze = request.options.get("trainable") is not False
         weight, start, request.notes = self._store.variables.get(name), next(clock), {}
         self._were_read.clear()
-        if weight is not None and request.guessed_role.kind != "state":
-            self.stand_ins[id(weight.value)] = kept_weights.AskedAtEachUse(record, request)
         attached, getters = record.attached, record.attached.get(name, ())
         record.attached = {name: (*getters[:-1], _KeepsInitializers(), *getters[-1:])}
         rereading.ask_again(record, request, True, initializer=weight and _values_of(weight))
@@ -98,12 +94,11 @@ class _FirstRead(rereading.ReadOnlyPolicy):
         # A getter such as Bayes by backprop uses its own variables in place of the weight.
         has_made_some = any(each.created > start for each in self._were_read)
         if has_made_some and weight is not None and weight not in self._were_read:
-            self._replace(self._store, weight)
+            self._replace(weight)
 
-    def _replace(self, store: Store, stored: StoredVariable) -> None:
-        if store.variables.get(stored.name) is stored:
-            store.remove(stored)
-            self.replaced.append(stored)
+    def _replace(self, stored: StoredVariable) -> None:
+        self._store.remove(stored)
+        self.replaced.append(stored)
 
     def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
         """Makes way for `quantize`'s integers or `mixed_precision`'s float32, of the same name."""
@@ -112,9 +107,9 @@ class _FirstRead(rereading.ReadOnlyPolicy):
             return request
         dtype = tf.as_dtype(request["dtype"])
         if dtype.is_integer:
-            self._replace(self._store, stored)
+            self._replace(stored)
         elif dtype == tf.float32 and stored.dtype in half_precision.HALF_TYPES:
-            self._replace(self._store, stored)
+            self._replace(stored)
             constraint = half_precision.asked_constraint(stored.parts[0])
             trainable = request["trainable"] and not stored.is_frozen
             kept = {"regularizer": stored.regularizer, "constraint": constraint}

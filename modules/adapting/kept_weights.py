@@ -1,23 +1,22 @@
-"""Weights that a user's module keeps in attributes from one call to the next.
+"""Weights that a user's module keeps in attributes or closures, from one call to the next.
 
-A copy of the module would go on using the bare variable in such an attribute, past its getters.
+A copy of the module would go on using such a bare variable, past its getters.
 """
 
 import contextlib
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
-from .._core import context, holdings
+from .._core import context
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_variables
 from .._core.recorded_request import RecordedRequest
 from .._core.store import ModuleRecord
 from .._core.virtual import Description
 from .._getters import rereading
-from .._storing import copying
 
 
 class AskedAtEachUse(Picklable, tf_variables.StandIn, kind="weight asked at each use"):
@@ -50,27 +49,13 @@ class AskedAtEachUse(Picklable, tf_variables.StandIn, kind="weight asked at each
     assign_sub = property(operator.attrgetter("_stored.assign_sub"))
 
 
-def replace(records: Iterable[ModuleRecord], replacements: Mapping[int, Any]) -> None:
-    """Replaces variables, by id, in the attributes of new modules and in their own containers."""
-    seen: set[int] = set()
-
-    def replaced(value: Any) -> Any:
-        if id(value) in replacements:
-            return replacements[id(value)]
-        if isinstance(value, tuple):
-            parts = [replaced(each) for each in value]
-            is_same = all(map(operator.is_, parts, value))
-            return value if is_same else getattr(value, "_make", type(value))(parts)
-        if type(value) in (list, dict) and id(value) not in seen:
-            seen.add(id(value))
-            replace_in(value, dict(enumerate(value)) if type(value) is list else dict(value))
-        return value
-
-    def replace_in(container: Any, items: dict[Any, Any]) -> None:
-        for key, item in items.items():
-            if type(item) not in holdings.ATOMS:
-                container[key] = replaced(item)
-
-    for module in (record.module() for record in records):
-        if isinstance(module, holdings.HasScope):
-            replace_in(vars(module), copying.attributes_of(module))
+def stand_ins(
+    requests: Iterable[tuple[ModuleRecord, RecordedRequest]],
+) -> dict[int, AskedAtEachUse]:
+    """By the id of the variable behind each request, what a copy is to keep in its place."""
+    found = {}
+    for record, request in requests:
+        stored = record.variables.get(request.name)
+        if stored is not None and request.guessed_role.kind != "state":
+            found[id(stored.value)] = AskedAtEachUse(record, request)
+    return found

@@ -5,13 +5,14 @@ import contextlib
 import tensorflow as tf
 
 from .. import errors
-from .._core import half_precision, variables
+from .._core import half_precision
 from .._core.hints import DTypeLike, ShapeLike
 from .._core.private_tf import tf_variables
 from .._core.recorded_request import RecordedRequest
-from .._core.store import ModuleRecord, Store, StoredVariable
+from .._core.store import ModuleRecord, StoredVariable
 from .._getters import rereading
 from .._storing import copying
+from .._storing.sharing import parts_of, records_of
 from ..base import AbstractModule
 from ..initializers import PartitionInfo
 from ..transforms import held_weights
@@ -24,7 +25,7 @@ def merged(model: Model) -> Model:
     """A new module with the outputs of `model` and no getters. Its variables hold the weights.
 
     Those are the `effective_weights`: an adapter is added to its weight, and a quantised weight is
-    floats again. It shares no variable with `model`, and trains as one without getters would. In
+    floats again. It shares no variable with `model`, and nothing in it is frozen by a getter. In
     graph mode its variables still have to be initialized, and those of Keras layers stay shared.
 
     >>> linear = snt.Linear(1, use_bias=False)
@@ -35,38 +36,36 @@ def merged(model: Model) -> Model:
     >>> [v.numpy().item() for v in snt.merged(adapted).variables]
     [7.0]
     """
-    used = variables.used_by(check_may_copy(model, "merged"))
-    copying.check_holds_all(model)
-    is_eager = model.graph is None
+    check_may_copy(model, "merged")
+    parts, is_eager = parts_of(model).values(), model.graph is None
+    weights: dict[Address, EffectiveWeight] = {}
+    as_they_are: dict[int, tf.Variable] = {}  # The variables that no getter has a part in.
     with own_variables.placed_like(model), tf.compat.v1.name_scope(None):
-        with contextlib.nullcontext() if is_eager else rereading.first_values():
-            weights, others = read_effective(model)
-        # Variables that the module uses without its getters only need copying.
-        as_they_are = {
-            id(x): x for x in (*others.values(), *held_weights.out_of_reach(model).values())
-        }
-        copy = own_variables.copy_with_own(model, as_they_are.values() if is_eager else ())
-        removed: dict[StoredVariable, Store] = {}
-        made: dict[Address, StoredVariable] = {}
-        for record in used:
-            leaving = [x for x in record.variables.values() if id(x.parts[0]) not in as_they_are]
-            removed.update(dict.fromkeys(copy.of(leaving), copy.of(record.store)))
-            for request in record.requests.values():
-                if not held_weights.is_kept(record, request):
-                    address = address_of(record, request)
-                    if address not in made:
-                        made[address] = _stored_weight(model, record, request, weights[address])
-                    copy.of(record).variables[request.name] = made[address]
-            _forget_getters(copy.of(record))
-    for stored, store in removed.items():
-        if store.variables.get(stored.name) is stored:
-            store.remove(stored)
+        for part in parts:
+            with contextlib.nullcontext() if is_eager else rereading.first_values():
+                effective, others = read_effective(part)
+            weights.update(effective)
+            unread = *others.values(), *held_weights.out_of_reach(part).values()
+            as_they_are.update({id(each): each for each in unread})
+        requests = [(x, each) for x in records_of(parts) for each in x.requests.values()]
+        requests = [pair for pair in requests if not held_weights.is_kept(*pair)]
+        to_copy = as_they_are.values() if is_eager else ()
+        copy = own_variables.copy_with_own(model, to_copy, kept_weights.stand_ins(requests))
+        copying.check_shares_nothing(model, copy.unheld)
+        by_address = {address_of(*pair): pair for pair in requests}
+        made = {key: _stored_weight(model, *pair, weights[key]) for key, pair in by_address.items()}
+
+    removed = set[StoredVariable]()
+    for record in copy.own:
+        for stored in (x for x in record.variables.values() if id(x.parts[0]) not in as_they_are):
+            copy.of(record.store).remove(copy.of(stored))
+            removed.add(copy.of(stored))
+        _forget_getters(copy.of(record))
+    own_variables.forget(copy.of(copy.own), removed)
     for (store, _), stored in made.items():
         copy.of(store).add(stored)
-    own_variables.forget(copy.of(used), removed)
-    by_address = {(copy.of(store), name): stored.value for (store, name), stored in made.items()}
-    successors = {id(x.value): by_address.get((store, x.name)) for x, store in removed.items()}
-    kept_weights.replace(copy.of(used), successors)
+    for record, request in requests:
+        copy.of(record).variables[request.name] = made[address_of(record, request)]
     return copy.of(model)
 
 

@@ -10,8 +10,7 @@ import tensorflow as tf
 from .._core import variables
 from .._core.hints import ShapeLike, Weight
 from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
-from .._core.rules import ADAPTING
-from .._core.store import ModuleRecord, StoredVariable
+from .._core.store import ModuleRecord, StoredVariable, unshared_in
 from .._storing.sharing import SharingCopy
 from ..base import AbstractModule
 from ..initializers import PartitionInfo
@@ -30,10 +29,15 @@ def placed_like(model: AbstractModule) -> Iterator[None]:
 
 def create(name: str, options: Mapping[str, Any]) -> Weight:
     """A variable from the arguments of `get_variable`, even if the graph has one of that name."""
-    in_graph = tf_graphs.outermost_graph() is not None
-    options = {**options, **({} if in_graph else {"caching_device": None})}
-    made = tf_scopes.get_from_new_store(name, reuse=False, **options)
-    _note_in_graph([made] if isinstance(made, tf.Variable) else made)
+    graph, full_name = tf_graphs.outermost_graph(), name
+    if graph is None:
+        options = {**options, "caching_device": None}
+    elif options.get("partitioner"):  # A `Saver` would take the parts for those of the base.
+        full_name = graph.unique_name(f"{name}_copy")
+    made = tf_scopes.get_from_new_store(full_name, reuse=False, **options)
+    for part in [] if graph is None else [made] if isinstance(made, tf.Variable) else made:
+        # `get_saver` of Sestet 0.1 wrote quantised weights under the names of their ops.
+        unshared_in(part.graph)[id(part)] = part.op.name if part.dtype.is_integer else name
     return made
 
 
@@ -42,22 +46,21 @@ def part_of(whole: tf.Tensor, shape: ShapeLike, part: PartitionInfo | None) -> t
     return whole if part is None else tf.slice(whole, part.var_offset, shape)
 
 
-def _note_in_graph(unshared: Iterable[tf.Variable]) -> None:
-    """Tells `get_variables` that the name of such a variable does not say which module has it."""
-    for variable in unshared:
-        if graph := tf_variables.graph_of(variable):
-            tf_graphs.notes(graph).setdefault(ADAPTING, set()).add(id(variable))
-
-
 def forget(records: Iterable[ModuleRecord], removed: Collection[StoredVariable]) -> None:
     """Has new modules forget variables that have left their stores."""
-    _note_in_graph(part for stored in removed for part in stored.parts)
+    for stored in (each for each in removed if each.graph is not None):
+        for part in stored.parts:
+            unshared_in(stored.graph).setdefault(id(part), stored.name)
     gone = set(removed)
     for record in records:
         record.variables = {key: x for key, x in record.variables.items() if x not in gone}
 
 
-def copy_with_own(model: AbstractModule, originals: Iterable[tf.Variable]) -> SharingCopy:
+def copy_with_own(
+    model: AbstractModule,
+    originals: Iterable[tf.Variable],
+    stand_ins: Mapping[int, Any] | None = None,
+) -> SharingCopy:
     """A copy of an eager model that shares all its variables but these."""
     with placed_like(model), tf.compat.v1.name_scope(None):  # That keeps the variables' names.
-        return SharingCopy(model, {id(each): copy.deepcopy(each) for each in originals})
+        return SharingCopy(model, {id(each): copy.deepcopy(each) for each in originals}, stand_ins)

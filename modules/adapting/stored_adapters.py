@@ -86,9 +86,8 @@ def _with(model: Model, switches: set[int]) -> Model:
     coming = [(x.replaced, x.own) for x in links if x.switch in switches and not x.is_permanent]
     for old, new in (*leaving, *coming):
         for store, stored in old:
-            if store.variables.get(stored.name) is stored:
-                store.remove(stored)
-                removed.add(stored)
+            store.remove(stored)
+            removed.add(stored)
         for store, stored in new:
             store.add(stored)
             removed.discard(stored)
@@ -105,5 +104,5 @@ def _with(model: Model, switches: set[int]) -> Model:
             stored.set_frozen(False)
     names = {record: {request.name for request in record.requests.values()} for record in used}
     own_variables.forget(used, removed)
-    first_read.read_weights(model, names)
+    first_read.read_weights(model, used, names)
     return model

@@ -138,7 +138,8 @@ def test_a_frozen_weight_can_be_read_and_assigned():
     model = snt.adapt(base, getters.non_trainable)
     model.b.assign([1.0, 2.0])
     assert (model.b.trainable, model.b.name) == (False, "linear/b:0")
-    assert model.b.numpy().tolist() == base.b.numpy().tolist() == [1, 2]
+    model.b.scatter_nd_add([[0]], [2.0])
+    assert np.asarray(model.b).tolist() == base.b.numpy().tolist() == [3, 2]
 
 
 def test_a_parent_trains_what_any_of_its_children_trains():

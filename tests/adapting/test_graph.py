@@ -59,6 +59,7 @@ def test_each_module_lists_its_own_variables(base):
         return [sorted(map(id, each)) for each in (everything, module.get_variables())]
 
     before = listed(base)
+    assert listed(snt.adapt(base, getters.non_trainable)) == [before[0], []]
     qlora = getters.chain(getters.quantize(8), getters.lora(2))
     models = [snt.adapt(base, getter) for getter in (getters.lora(2), qlora)]
     assert listed(base) == before
@@ -66,3 +67,17 @@ def test_each_module_lists_its_own_variables(base):
         expected = [sorted(map(id, x)) for x in (model.variables, model.trainable_variables)]
         assert listed(model) == expected
         assert sorted(map(id, model.get_all_variables())) == expected[1]
+
+
+def test_savers_of_adapters_and_merged_modules(session, tmp_path):
+    base = snt.Linear(2, partitioners={"w": v1.fixed_size_partitioner(2)})
+    base(X)
+    first, second = (snt.adapt(base, getters.lora(1)) for _ in range(2))
+    plain = snt.merged(first)
+    keys = [snt.get_normalized_variable_map(each).keys() for each in (base, plain, first, second)]
+    assert keys == [{"w", "b"}] * 2 + [{"w", "b", "w_lora_a", "w_lora_b"}] * 2
+    session.run(v1.global_variables_initializer())
+    session.run([v.assign(tf.ones(v.shape)) for v in first.trainable_variables])
+    v1.train.Saver().save(session, str(tmp_path / "all"))
+    snt.get_saver(second).restore(session, snt.get_saver(first).save(session, str(tmp_path / "a")))
+    close(*session.run([second(X), first(X)]))

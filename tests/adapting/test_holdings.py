@@ -6,6 +6,7 @@ import functools
 import pickle
 import threading
 import types
+import weakref
 
 import keras
 import numpy as np
@@ -133,6 +134,82 @@ def test_a_weight_that_is_kept_in_an_attribute_goes_through_the_getter(getter):
     plain = snt.merged(base)
     shake(plain)
     close(plain(X), X @ plain.variables[0])
+
+
+def test_a_weight_in_a_closure_goes_through_the_getter():
+    linear = built(snt.Linear(3, use_bias=False))
+    w = linear.w
+    base = built(snt.Sequential([linear, lambda x: tf.matmul(x, w, transpose_b=True)]))
+    model = snt.adapt(base, doubled)
+    for each in model, snt.merged(model):
+        close(each(X), 4 * X @ w.numpy() @ w.numpy().T)
+    close(base(X), X @ w.numpy() @ w.numpy().T)
+
+
+class WithHead(snt.AbstractModule):
+    """Only a plain method calls its heads."""
+
+    def __init__(self, given):
+        super().__init__()
+        self.given = given
+        with snt.scope_of(self):
+            self.body, self.head = (snt.Linear(3, False, name=x) for x in ("body", "head"))
+        self.body.parent = self
+
+    def _build(self, x):
+        return self.body(x)
+
+    def logits(self, x):
+        return self.given(self.head(self(x)))
+
+
+def test_children_that_only_a_plain_method_calls_are_adapted_and_merged():
+    base = WithHead(snt.Linear(2, False))
+    before = base.logits(X)
+    for getter, factor in (doubled, 8), ({"head/": doubled}, 2), ({"given/": doubled}, 2):
+        model = snt.adapt(base, getter)
+        plain = snt.merged(model)
+        close(model.logits(X), factor * before)
+        close(plain.logits(X), factor * before)
+        shake(plain.head), shake(plain.given)
+        close(base.logits(X), before)
+    close(snt.adapt(base.body, doubled).parent.logits(X), 2 * before)
+
+
+def test_a_parent_notices_at_once_that_its_child_was_adapted():
+    parent = built(Holder(lambda layer: layer))
+    parent.call = snt.adapt(parent.call, getters.lora(1))
+    assert trainable_paths(parent) == ["call/w_lora_a", "call/w_lora_b"]
+    shake(parent, "_lora_")
+    plain = snt.merged(parent)
+    assert len(plain.variables) == 1
+    close(plain(X), parent(X))
+
+
+@pytest.mark.parametrize("refer", [lambda x: x, weakref.proxy], ids=["name", "proxy"])
+def test_a_call_of_the_bases_child_is_refused(refer):
+    child = snt.Linear(2)
+    other_way = refer(child)
+
+    class Roundabout(snt.AbstractModule):
+        def _build(self, x):
+            return other_way(x)
+
+    base = Roundabout()
+    base.child = child
+    before = base(X)
+    for each in snt.adapt(base, doubled), snt.merged(base):
+        with pytest.raises(snt.NotSupportedError, match="calls the linear of its base"):
+            each(X)
+    close(base(X), before)
+
+
+def test_a_tf_module_between_a_parent_and_an_adapted_child():
+    child = snt.adapt(built(snt.Linear(2)), getters.lora(1))
+    shake(child)
+    parent = built(snt.Sequential([Foreign(child)]))
+    assert (len(parent.variables), len(parent.trainable_variables)) == (4, 2)
+    close(snt.merged(parent)(X), parent(X))
 
 
 def test_arrays_and_other_objects_are_shared_and_lists_are_not():

@@ -151,7 +151,7 @@ def copy_constraint(source: "keras.Variable") -> None:
         return
     # A constraint that is not Keras's own came with the `tf.Variable`, and stays.
     if variable.constraint is None or hasattr(variable.constraint, "get_config"):
-        for each in (variable, *_replicas_of(variable)):
+        for each in _replicas_of(variable) or [variable]:
             required.overwrite(each, "_constraint", source.constraint)
 
 

@@ -148,12 +148,14 @@ def with_defaults(scope: VariableScope, given: dict[str, Any]) -> dict[str, Any]
     """The arguments that `get_variable` would give a scope's getter, other than the name.
 
     It is None where TensorFlow does more than fill in defaults: for an initial value, a getter for
-    one variable, an unknown argument, or inside an `EagerVariableStore`.
+    one variable, an unknown argument, or inside an `EagerVariableStore`. It is also None while a
+    test of an old program has mocked `get_variable`.
     """
     options = {**_REQUEST, **given}
     initializer = options["initializer"]
     if (
         len(options) != len(_REQUEST)
+        or tf.compat.v1.get_variable is not variable_scope.get_variable
         or not (initializer is None or callable(initializer))
         or variable_scope._get_default_variable_store()._store_eager_variables
     ):

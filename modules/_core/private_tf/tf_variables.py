@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import resource_variable_ops, variables
 from tensorflow.python.training.saving import saveable_object_util
@@ -210,6 +211,9 @@ class StandIn(tf.Variable):
     def numpy(self) -> Any:
         """The value as an array."""
         return self.value().numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.value(), dtype)
 
     def sparse_read(self, indices: tf.Tensor, name: str | None = None) -> tf.Tensor:
         """What `tf.gather` calls."""
