@@ -120,6 +120,7 @@ def fused_batch_norm(
             mean=mean,
             variance=variance,
             is_training=False,
+            exponential_avg_factor=1.0,  # The default is an int, which takes a slower path.
             **options,
         )[:3]
     return tf.compat.v1.nn.fused_batch_norm(x, *vectors, is_training=is_training, **options)
