@@ -113,6 +113,11 @@ class Call:
             self.awaiting = None  # The list may hold this call, which would be a cycle.
             self.scope.conclude(self, error)
 
+    def note_change_by(self, opener: Scope | None) -> None:
+        """Records that a block of the module `opener` acts on the weight that is being read."""
+        if opener is not None and self.answering is not None:
+            self.answering.changed_by |= {opener.record.id}
+
     def note_new_dependency(
         self, caller: ModuleRecord, new_dependency: ModuleRecord | StoredVariable
     ) -> None:

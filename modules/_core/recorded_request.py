@@ -34,11 +34,16 @@ class RecordedRequest(Picklable, kind="asked"):
         is_from_constructor: No call has been seen to ask for it.
         is_lent: The getter of a wrapper around the module has had it too.
         followers: The full names of the getters' variables that start from the weight.
+        changed_by: The ids of the records of the modules that have put a `use_getter` or a
+            `call_with` between the variable and the getters.
+        of_replaced: The regularizer and constraint of a variable that `adapt` has replaced.
         notes: By the name of a variable and the kind of a getter, nearest to the variable first.
     """
 
     is_from_constructor = is_lent = False
     followers: frozenset[str] = frozenset()
+    changed_by: frozenset[int] = frozenset()
+    of_replaced: tuple[Any, Any] | None = None
 
     def __init__(self, name: str, role: Role | None, request: Mapping[str, Argument]) -> None:
         self.name, self.role = name, role

@@ -59,11 +59,8 @@ class SharingCopy:
         replacements: Mapping[int, Any] | None = None,
         stand_ins: Mapping[int, Any] | None = None,
     ) -> None:
-        parts, replacements, stand_ins = (
-            parts_of(module).values(),
-            replacements or {},
-            stand_ins or {},
-        )
+        replacements, stand_ins = replacements or {}, stand_ins or {}
+        parts = parts_of(module).values()
         used = records_of(parts)
         self._stores = {record.store for record in used}
         self._variable_ids = {id(x.variable) for each in parts for x in variables.owned_by(each)}

@@ -95,6 +95,11 @@ class _FirstRead(rereading.ReadOnlyPolicy):
         has_made_some = any(each.created > start for each in self._were_read)
         if has_made_some and weight is not None and weight not in self._were_read:
             self._replace(weight)
+        if weight is not None and self.replaced[-1:] == [weight]:  # `merged` gives them back.
+            request.of_replaced = (
+                weight.regularizer,
+                half_precision.asked_constraint(weight.parts[0]),
+            )
 
     def _replace(self, stored: StoredVariable) -> None:
         self._store.remove(stored)

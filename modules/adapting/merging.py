@@ -49,6 +49,7 @@ def merged(model: Model) -> Model:
             as_they_are.update({id(each): each for each in unread})
         requests = [(x, each) for x in records_of(parts) for each in x.requests.values()]
         requests = [pair for pair in requests if not held_weights.is_kept(*pair)]
+        _check_nothing_acts_beneath(model, requests, records_of(parts))
         to_copy = as_they_are.values() if is_eager else ()
         copy = own_variables.copy_with_own(model, to_copy, kept_weights.stand_ins(requests))
         copying.check_shares_nothing(model, copy.unheld)
@@ -67,6 +68,24 @@ def merged(model: Model) -> Model:
     for record, request in requests:
         copy.of(record).variables[request.name] = made[address_of(record, request)]
     return copy.of(model)
+
+
+def _check_nothing_acts_beneath(
+    model: AbstractModule,
+    requests: list[tuple[ModuleRecord, RecordedRequest]],
+    records: list[ModuleRecord],
+) -> None:
+    """Such a block would act on the merged weight, where it acted on the stored one alone."""
+    own_ids = {record.id for record in records}
+    for record, request in requests:
+        has_getters = request.getter.changes_reads and not record.is_merged
+        has_getters = has_getters or request.is_lent or request.name in record.attached
+        if has_getters and not own_ids.isdisjoint(request.changed_by):
+            raise errors.NotSupportedError(
+                f"{model.scope_name} cannot be merged: its own code changes {request.name!r} with "
+                "use_getter or call_with before the getters act on it, so no one value would give "
+                "its outputs. Merge the module that is called inside that block."
+            )
 
 
 def _forget_getters(record: ModuleRecord) -> None:
@@ -99,16 +118,16 @@ def _stored_weight(
     options = {"trainable": True, **options, "initializer": initialize}
     store, name = address_of(record, request)
     old = store.variables.get(name)
-    if old is not None:
-        options["constraint"] = half_precision.asked_constraint(old.parts[0])
-        if not isinstance(old.value, tf.Variable):
-            options["partitioner"] = lambda shape, dtype: _partitions(old)
+    of_old = old and (old.regularizer, half_precision.asked_constraint(old.parts[0]))
+    regularizer, options["constraint"] = request.of_replaced or of_old or (None, None)
+    if old is not None and not isinstance(old.value, tf.Variable):
+        options["partitioner"] = lambda shape, dtype: _partitions(old)
     half_precision.guard(name, options, [model])
     stored = StoredVariable(
         name,
         own_variables.create(name, options),
         old.maker if old else (record.id, "", 0),
-        old.regularizer if old else None,
+        regularizer,
         options.get("collections"),
         request.role,
     )

@@ -29,15 +29,17 @@ def placed_like(model: AbstractModule) -> Iterator[None]:
 
 def create(name: str, options: Mapping[str, Any]) -> Weight:
     """A variable from the arguments of `get_variable`, even if the graph has one of that name."""
-    graph, full_name = tf_graphs.outermost_graph(), name
+    graph = tf_graphs.outermost_graph()
     if graph is None:
-        options = {**options, "caching_device": None}
-    elif options.get("partitioner"):  # A `Saver` would take the parts for those of the base.
-        full_name = graph.unique_name(f"{name}_copy")
-    made = tf_scopes.get_from_new_store(full_name, reuse=False, **options)
-    for part in [] if graph is None else [made] if isinstance(made, tf.Variable) else made:
+        return tf_scopes.get_from_new_store(
+            name, reuse=False, **{**options, "caching_device": None}
+        )
+    # A `Saver` would take the parts of a partitioned variable for those of the base's.
+    op_name = graph.unique_name(f"{name}_copy") if options.get("partitioner") else name
+    made = tf_scopes.get_from_new_store(op_name, reuse=False, **options)
+    for part in [made] if isinstance(made, tf.Variable) else made:
         # `get_saver` of Sestet 0.1 wrote quantised weights under the names of their ops.
-        unshared_in(part.graph)[id(part)] = part.op.name if part.dtype.is_integer else name
+        unshared_in(graph)[id(part)] = part.op.name if part.dtype.is_integer else name
     return made
 
 

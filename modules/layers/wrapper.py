@@ -76,6 +76,6 @@ class _RefusesLateFreezing(WeightGetter):
             raise ValueError(
                 f"The getter of {self._scope_name} cannot freeze {weight.name}, which was made "
                 "trainable in an earlier call. Wrap its module before that is first called, and "
-                "load its weights afterwards; or use snt.adapt."
+                "load its weights afterwards; or use snt.adapt, or custom_getters.stop_gradient."
             )
         return weight

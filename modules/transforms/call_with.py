@@ -70,9 +70,12 @@ class _Substitute(Policy):
         super().__init__(outer)
         # By the variable's id, since a model and its adapted copy each have a record of it.
         self._tensors = {id(stored.value): tensor for stored, tensor in tensors.items()}
+        self._opener = context.current().scope
         self.unread = {id(stored.value): stored for stored in tensors}
 
     def read(self, stored: StoredVariable) -> Weight:
+        if id(stored.value) in self._tensors:
+            context.current().note_change_by(self._opener)
         self.unread.pop(id(stored.value), None)
         return self._tensors.get(id(stored.value), super().read(stored))
 

@@ -57,6 +57,7 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
         raise TypeError("use_getter takes a getter or a dict of getters, but got None.")
     routing.check_custom_getter(getter_or_dict, "use_getter")
     block = BlockGetter(getter_or_dict)
+    block.opener = context.current().scope
     with applying(block), block.checking_keys(), block.checking_reach():
         yield
 
@@ -86,6 +87,7 @@ class BlockGetter(Comparable):
     """A getter, or a dict of them, for the modules that are called from here on."""
 
     is_lent = False
+    opener: context.Scope | None = None  # For `use_getter`, the module that it was called in.
 
     def __init__(self, given: Getter | Mapping[Key, Getter]) -> None:
         self._depth = context.current().depth
@@ -102,6 +104,7 @@ class BlockGetter(Comparable):
     def _answer(self, request: Request) -> Weight:
         if self._matches is not None and (record := self._outermost_module()):
             self._called.add(record)
+        context.current().note_change_by(self.opener)
         return self.getter._answer(request._replace(is_name_positional=False))
 
     def _is_deterministic(self) -> bool | None:

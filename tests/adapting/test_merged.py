@@ -12,6 +12,7 @@ from tests.getters.helpers import (
     all_close,
     built,
     close,
+    doubled,
     getters,
     mlp,
     shake,
@@ -83,6 +84,8 @@ def test_it_keeps_regularizers_and_refuses_to_train_in_half_precision():
     base = built(snt.Linear(2, regularizers={"w": tf.nn.l2_loss}))
     plain = snt.merged(snt.adapt(base, getters.lora(1)))
     all_close(snt.regularization_losses(plain), snt.regularization_losses(base))
+    plain = snt.merged(snt.adapt(base, getters.quantize(8)))
+    all_close(snt.regularization_losses(plain), [tf.nn.l2_loss(plain.w)])
 
     half = built(snt.Linear(2, custom_getter=getters.mixed_precision()), tf.cast(X, tf.bfloat16))
     weight = snt.merged(half).w
@@ -96,3 +99,22 @@ def test_a_getter_that_gives_another_shape_is_refused():
 
     with pytest.raises(snt.NotSupportedError, match=r"of shape \(3, 2\).*of shape \(3, 1\)"):
         snt.merged(built(snt.Linear(2, custom_getter=first_column)))
+
+
+def in_use_getter(inner, x):
+    with snt.use_getter(doubled):
+        return inner(x)
+
+
+@pytest.mark.parametrize(
+    "call", [in_use_getter, lambda inner, x: snt.call_with(inner, {"w": tf.ones([3, 2])}, x)]
+)
+def test_a_weight_that_the_model_changes_beneath_its_getters_is_refused(call):
+    inner = built(snt.Linear(2))
+    base = built(snt.Module(lambda x: call(inner, x)))
+    close(snt.merged(base)(X), base(X))
+    with pytest.raises(snt.NotSupportedError, match="use_getter or call_with"):
+        snt.merged(snt.adapt(base, getters.lora(1)))
+    adapted = snt.adapt(inner, getters.lora(1))
+    shake(adapted)
+    close(snt.merged(adapted)(X), adapted(X))

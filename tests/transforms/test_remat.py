@@ -101,7 +101,9 @@ def nested(wrap, x):
 def with_getters(wrap, x):
     chained = getters.chain(getters.lora(2), getters.weight_norm())
     halves = {"w": v1.fixed_size_partitioner(2)}
-    with snt.use_getter(lambda get, *a, **k: 2 * w if (w := get(*a, **k)).shape.rank else w):
+    with snt.use_getter(
+        lambda get, *a, **k: tf.multiply(2.0, w) if (w := get(*a, **k)).shape.rank else w
+    ):
         x = wrap(snt.Linear(3, custom_getter=chained))(x)
         return wrap(snt.Linear(3, partitioners=halves))(x)
 

@@ -60,7 +60,7 @@ def from_pretrained(
     if tf.as_dtype(dtype) not in _FLOATS:
         raise ValueError(
             f"from_pretrained: dtype must be one of {[each.name for each in _FLOATS]}, but got "
-            f"{dtype!r}. For integer weights, attach custom_getters.quantize afterwards."
+            f"{dtype!r}. For integer weights, adapt it with custom_getters.quantize."
         )
     repository = Repository(name_or_folder, revision)
     ignore = [ignore] if isinstance(ignore, str) else ignore
