@@ -111,8 +111,8 @@ class FunctionGetter(Comparable, Picklable, kind="user's getter"):
             return call_for(request, self.getter, getter=rest, name=request.name, **options)
         return call_for(request, self.getter, rest, name=request.name, **options)
 
-    def _is_deterministic(self) -> bool:
-        # A function may count its calls or draw with NumPy, which nothing would show.
+    def is_deterministic(self) -> bool:
+        """False for a user's function, which may count its calls or draw with NumPy."""
         return self.is_inert or hasattr(self.getter, "is_deterministic_getter")
 
     def __repr__(self) -> str:

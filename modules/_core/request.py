@@ -20,7 +20,7 @@ class ChainGetter(Protocol):
     def _answer(self, request: "Request") -> Weight:
         """The weight, which it usually computes from what `request.read` gives."""
 
-    def _is_deterministic(self) -> bool | None:
+    def is_deterministic(self) -> bool | None:
         """Whether the same variables always give the same answer. None if only a run can tell."""
 
 
@@ -28,8 +28,8 @@ Answer: TypeAlias = Callable[["Request"], Weight]
 
 
 def are_deterministic(getters: Iterable[ChainGetter]) -> bool | None:
-    """`_is_deterministic`, for several getters together."""
-    found = {getter._is_deterministic() for getter in getters}
+    """`is_deterministic`, for several getters together."""
+    found = {getter.is_deterministic() for getter in getters}
     return False if False in found else None if None in found else True
 
 

@@ -135,7 +135,7 @@ class BlockGetter(Protocol):
     def _answer(self, request: Any) -> Weight:
         """As for any `ChainGetter`."""
 
-    def _is_deterministic(self) -> bool | None:
+    def is_deterministic(self) -> bool | None:
         """As for any `ChainGetter`."""
 
     def trace_key(self) -> Hashable:

@@ -104,5 +104,6 @@ class Router(WeightGetter, kind="router"):
         chosen = self.route([request.name], role, classes)
         return (request.through(chosen) if chosen else request).pass_on()
 
-    def _is_deterministic(self) -> bool | None:
+    def is_deterministic(self) -> bool | None:
+        """Whether the getters of all routes are."""
         return are_deterministic([*(each for _, each in self.routes), *filter(None, [self.rest])])

@@ -164,6 +164,8 @@ class WeightGetter(Comparable, Picklable):
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__(kind)
+        if "steadiness" in vars(cls):  # It would be ignored, and a random weight drawn only once.
+            raise TypeError(f"{cls.__name__}: rename its method steadiness to is_deterministic.")
         is_users_setting = getattr(cls, "kind", "") != cls._kind_of_class
         cls._kind_of_class, cls._is_the_librarys = kind or cls.__name__, bool(kind)
         if not is_users_setting:
@@ -210,8 +212,12 @@ class WeightGetter(Comparable, Picklable):
         """The attributes that a Keras file stores, if the class is registered with Keras."""
         return self.__getstate__()
 
-    def _is_deterministic(self) -> bool | None:
-        """Whether one answer can serve all steps of an unroll. None if only a run can tell."""
+    def is_deterministic(self) -> bool | None:
+        """Whether one answer can serve all steps of an unroll.
+
+        With None, the first step shows whether it draws or sets state. Return False if it varies in
+        another way, as by drawing with NumPy.
+        """
         return None
 
     def __call__(self, getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:

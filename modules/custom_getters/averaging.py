@@ -43,7 +43,7 @@ class _Average(WeightGetter, kind="running_average"):
     def __init__(self, decay: float) -> None:
         self.decay = decay
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def applies_to(self, request: WeightRequest) -> bool:

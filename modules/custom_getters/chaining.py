@@ -34,7 +34,7 @@ class _Chain(WeightGetter, kind="chain"):
         # Fix the role, so the first getters see a parameter even if a later getter freezes it.
         return request.read(effect=None) if request.is_parameter else request.pass_on()
 
-    def _is_deterministic(self) -> bool | None:
+    def is_deterministic(self) -> bool | None:
         return are_deterministic(self.getters)
 
     def __repr__(self) -> str:

@@ -50,8 +50,8 @@ class Context(WeightGetter, kind="Context"):
         chosen = self._getter if inside else self._default_getter
         return (request if chosen is None else request.through(chosen)).pass_on()
 
-    def _is_deterministic(self) -> bool | None:
-        # Both getters count, since a core may enter the block in some of its steps.
+    def is_deterministic(self) -> bool | None:
+        """Whether both getters are, since a core may enter the block in some of its steps."""
         return are_deterministic(filter(None, [self._getter, self._default_getter]))
 
     def __enter__(self) -> None:

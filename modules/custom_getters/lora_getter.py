@@ -65,7 +65,7 @@ class _Lora(WeightGetter, kind="lora"):
         more = f", dropout={self.dropout}" * bool(self.dropout) + ", dora=True" * self.dora
         return f"lora(rank={self.rank}, alpha={self.alpha}{more})"
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return not self.dropout or self._is_training() is False
 
     def _is_training(self) -> Flag | None:
@@ -101,7 +101,7 @@ class _Lora(WeightGetter, kind="lora"):
             gain = dora_gain(weight, (a, b), scale, view, *growth) if self.dora else None
             dropout = (
                 None
-                if self._is_deterministic()
+                if self.is_deterministic()
                 else Dropout(self.dropout, self._is_training(), request.name)
             )
             adapted = LowRankWeight(weight, (a, b), scale, view, gain, dropout)

@@ -35,7 +35,7 @@ class _Override(WeightGetter, kind="override_args"):
         name = changes.pop("name", request.name)
         return request._replace(name=name, effects=(*request.effects, self.kind)).pass_on(**changes)
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def replaces(self, key: str, value: object) -> bool:

@@ -26,7 +26,7 @@ def mixed_precision() -> Getter:
 
 
 class _MixedPrecision(WeightGetter, kind="mixed_precision"):
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def _answer(self, request: Request) -> Weight:

@@ -63,7 +63,7 @@ class _Prune(WeightGetter, kind="prune"):
     def __init__(self, sparsity: float) -> None:
         self.sparsity = sparsity
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def transform(self, weight: tf.Tensor, request: WeightRequest) -> tf.Tensor:

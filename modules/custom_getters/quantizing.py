@@ -133,7 +133,7 @@ class _QuantizedWeight(LazyWeight):
 class _Quantize(WeightGetter, kind="quantize"):
     bits: int
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def _answer(self, request: Request) -> Weight:

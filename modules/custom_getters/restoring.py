@@ -35,7 +35,7 @@ class _Restore(WeightGetter, kind="restore_initializer"):
     name_fn: Callable[[str], str] | None
     collection: str | None
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def _answer(self, request: Request) -> Weight:

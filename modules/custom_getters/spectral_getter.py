@@ -56,7 +56,7 @@ class SpectralNorm(WeightGetter, kind="spectral_norm"):
     def __post_init__(self) -> None:
         spectral.check_options(self.num_iters, self.eps, self.update, self.start_iters)
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         """True if the vectors stay as they are."""
         return spectral.moves(self.update) is False
 

@@ -39,7 +39,7 @@ def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
 class _WeightNorm(WeightGetter, kind="weight_norm"):
     axis: tuple[int, ...] | None
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return True
 
     def _answer(self, request: Request) -> Weight:

@@ -80,7 +80,7 @@ class _Selected(WeightGetter, kind="selected spectral_norm"):
     norm: SpectralNorm
     picked: set[str] = dataclasses.field(compare=False)
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return False
 
     def _answer(self, request: Request) -> Weight:

@@ -107,8 +107,9 @@ class BlockGetter(Comparable):
         context.current().note_change_by(self.opener)
         return self.getter._answer(request._replace(is_name_positional=False))
 
-    def _is_deterministic(self) -> bool | None:
-        return self.getter._is_deterministic()
+    def is_deterministic(self) -> bool | None:
+        """Whether the block's getter is."""
+        return self.getter.is_deterministic()
 
     def _compared_fields(self) -> dict[str, object]:
         return {"getter": self.getter}

@@ -440,3 +440,8 @@ def test_a_copy_has_all_attributes_of_a_users_getter(cls):
     linear(tf.ones([1, 1]))
     for copied in copy.deepcopy(linear), pickle.loads(pickle.dumps(linear)):
         np.testing.assert_allclose(copied(tf.ones([1, 1])), [[np.log(2)]], rtol=1e-6)
+
+
+def test_a_getter_with_the_former_name_of_is_deterministic_is_refused():
+    with pytest.raises(TypeError, match="is_deterministic"):
+        type("Noisy", (getters.WeightGetter,), {"steadiness": lambda self: False})

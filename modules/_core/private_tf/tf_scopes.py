@@ -12,11 +12,11 @@ from typing import Any, Protocol, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.ops import variable_scope
+from tensorflow.python.ops.variable_scope import VariableScope as VariableScope
 
 from . import frames
 from .frames import OpenedScope as OpenedScope
 
-VariableScope: TypeAlias = tf.compat.v1.VariableScope
 Saved: TypeAlias = tuple[tf.Graph, list[Any], Any, VariableScope, dict[str, int]]
 
 _default_graph = tf.compat.v1.get_default_graph

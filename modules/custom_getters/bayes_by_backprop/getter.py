@@ -96,7 +96,7 @@ class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
     hoist: bool
     float32_variables: bool
 
-    def _is_deterministic(self) -> bool:
+    def is_deterministic(self) -> bool:
         return False
 
     def _answer(self, request: Request) -> hints.Weight:
