@@ -99,6 +99,18 @@ def held_by(
             indirect.extend((path, part) for part in parts_of_function(value))
 
 
+def records_held_by(owner: object) -> list[ModuleRecord]:
+    """The records of all modules that `owner` holds, in closures too, nearest first."""
+    held: list[ModuleRecord] = []
+
+    def note(record: ModuleRecord) -> bool:
+        held.append(record)
+        return True
+
+    list(held_by(owner, note, in_functions=True))
+    return held
+
+
 def is_record(value: object) -> bool:
     """Whether `value` only groups its fields. Any other object may lead to a whole program."""
     kind = type(value)

@@ -10,7 +10,7 @@ from .. import errors
 from . import context, half_precision, holdings, naming
 from .context import Call
 from .hints import DTypeLike, Getter, Initializer, Regularizer, Reuse, ShapeLike, TensorLike, Weight
-from .private_tf import frames, tf_graphs, tf_scopes
+from .private_tf import frames, tf_graphs, tf_scopes, tf_variables
 from .request import Request
 from .store import Store, StoredVariable
 
@@ -176,7 +176,7 @@ def from_value(
         shape: ShapeLike, dtype: DTypeLike = tf.float32, partition_info: Any = None
     ) -> tf.Tensor:
         whole = tf.broadcast_to(tf.constant(value, dtype), full_shape)
-        return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+        return tf_variables.part_of(whole, shape, partition_info)
 
     return full_shape, dtype, initialize
 

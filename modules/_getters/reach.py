@@ -65,13 +65,7 @@ def check(getter: Getter, record: ModuleRecord, owner: HasScope, finished: Colle
 
 def _uncalled_children(root: ModuleRecord, owner: HasScope) -> list[ModuleRecord]:
     """The modules in the scope of `owner` that it holds and has not called."""
-    held: list[ModuleRecord] = []
-
-    def note(record: ModuleRecord) -> bool:
-        held.append(record)
-        return True
-
-    list(holdings.held_by(owner, note, in_functions=True))
+    held = holdings.records_held_by(owner)
     called = set(variables.used_by(root))
     return [record for record in held if record.lies_in(root) and record not in called]
 

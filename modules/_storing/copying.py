@@ -115,13 +115,7 @@ def _inside_out(owner: HasScope, verb: str) -> tuple[list[object], list[object]]
             f"{scope.name} can only be {verb} eagerly. Construct a second module, call it, and "
             "use snt.copy_variables, or save its weights with tf.train.Checkpoint."
         )
-    held: list[ModuleRecord] = []
-
-    def note(record: ModuleRecord) -> bool:
-        held.append(record)
-        return True
-
-    list(holdings.held_by(owner, note, in_functions=True))
+    held = holdings.records_held_by(owner)
     used = variables.used_by(scope.record)
     check_shares_nothing(owner, not_held(used, {scope.record, *held}))
     modules = [record.module() for record in reversed(held)]

@@ -74,15 +74,14 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     return copy.of(model)
 
 
-def check_may_copy(model: AbstractModule, caller: str) -> ModuleRecord:
+def check_may_copy(model: AbstractModule, caller: str) -> None:
     """Refuses what is no connected module, and a call in which no variable can be made."""
-    record = checked_record(model, caller)
+    checked_record(model, caller)
     if tf.inside_function() or context.current().rules.policy is not DIRECT:
         raise errors.NotSupportedError(
             f"{caller} makes a module and its variables, so it cannot run inside a tf.function or "
             f"a transform. Call it on {model.scope_name} before, or use snt.use_getter."
         )
-    return record
 
 
 def _plan(

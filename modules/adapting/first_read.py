@@ -164,6 +164,6 @@ def _values_of(stored: StoredVariable, by_layer: bool = True) -> Initializer | N
     ) -> tf.Tensor:
         whole = tf.cast(tf_variables.first_value(stored.value), dtype)
         whole = whole[next(layers)] if by_layer and stored.layers else whole
-        return own_variables.part_of(whole, shape, partition_info)
+        return tf_variables.part_of(whole, shape, partition_info)
 
     return initialize

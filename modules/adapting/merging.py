@@ -47,9 +47,10 @@ def merged(model: Model) -> Model:
             weights.update(effective)
             unread = *others.values(), *held_weights.out_of_reach(part).values()
             as_they_are.update({id(each): each for each in unread})
-        requests = [(x, each) for x in records_of(parts) for each in x.requests.values()]
+        records = records_of(parts)
+        requests = [(x, each) for x in records for each in x.requests.values()]
         requests = [pair for pair in requests if not held_weights.is_kept(*pair)]
-        _check_nothing_acts_beneath(model, requests, records_of(parts))
+        _check_nothing_acts_beneath(model, requests, records)
         to_copy = as_they_are.values() if is_eager else ()
         copy = own_variables.copy_with_own(model, to_copy, kept_weights.stand_ins(requests))
         copying.check_shares_nothing(model, copy.unheld)
@@ -112,7 +113,7 @@ def _stored_weight(
     def initialize(
         shape: ShapeLike, dtype: DTypeLike, partition_info: PartitionInfo | None = None
     ) -> tf.Tensor:
-        return own_variables.part_of(value, shape, partition_info)
+        return tf_variables.part_of(value, shape, partition_info)
 
     options = {**request.options, "shape": value.shape, "dtype": value.dtype}
     options = {"trainable": True, **options, "initializer": initialize}

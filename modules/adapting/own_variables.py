@@ -8,12 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from .._core import variables
-from .._core.hints import ShapeLike, Weight
+from .._core.hints import Weight
 from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
 from .._core.store import ModuleRecord, StoredVariable, unshared_in
 from .._storing.sharing import SharingCopy
 from ..base import AbstractModule
-from ..initializers import PartitionInfo
 
 
 @contextlib.contextmanager
@@ -41,11 +40,6 @@ def create(name: str, options: Mapping[str, Any]) -> Weight:
         # `get_saver` of Sestet 0.1 wrote quantised weights under the names of their ops.
         unshared_in(graph)[id(part)] = part.op.name if part.dtype.is_integer else name
     return made
-
-
-def part_of(whole: tf.Tensor, shape: ShapeLike, part: PartitionInfo | None) -> tf.Tensor:
-    """What an initializer returns to start a variable, or one of its parts, from `whole`."""
-    return whole if part is None else tf.slice(whole, part.var_offset, shape)
 
 
 def forget(records: Iterable[ModuleRecord], removed: Collection[StoredVariable]) -> None:

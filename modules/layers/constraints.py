@@ -8,7 +8,7 @@ import tensorflow as tf
 from .. import errors, initializers
 from .._core import lookup, runtime_checks
 from .._core.hints import DTypeLike, Initializer, Scalar, TensorLike
-from .._core.private_tf import tf_graphs
+from .._core.private_tf import tf_graphs, tf_variables
 from ..initializers import PartitionInfo
 from ..transforms import gradients
 from .trainable_variable import TrainableVariable
@@ -118,7 +118,7 @@ def _weight_initializer(initializer: Initializer, full_shape: tuple[int, ...]) -
     ) -> tf.Tensor:
         root = tf.sqrt(initializer(full_shape, dtype=dtype))
         whole = root + tf.math.log(-tf.math.expm1(-root))
-        return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+        return tf_variables.part_of(whole, shape, partition_info)
 
     return initialize
 

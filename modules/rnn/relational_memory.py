@@ -10,6 +10,7 @@ import tensorflow as tf
 from .. import base
 from .._core import variables
 from .._core.hints import CustomGetter, DTypeLike, Nest, Size, TensorLike
+from .._core.private_tf import tf_variables
 from .._core.store import StoredVariable
 from .._getters import selection
 from ..initializers import PartitionInfo
@@ -47,7 +48,7 @@ def identity_memory(
     """An initializer: identity matrices in the last two axes, cut or padded with zeros."""
     *batch, slots, width = partition_info.full_shape if partition_info else shape
     whole = tf.cast(tf.eye(slots, width, batch_shape=batch), dtype)
-    return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+    return tf_variables.part_of(whole, shape, partition_info)
 
 
 def initial_memories(module: base.AbstractModule) -> list[StoredVariable]:

@@ -84,8 +84,7 @@ class DryRun(Policy):
                 if name == stored.name and not all(part.is_initialized() for part in stored.parts):
                     unset.append(stored.name)
                     del record.variables[name]
-                    if record.store.variables.get(stored.name) is stored:
-                        record.store.remove(stored)
+                    record.store.remove(stored)
         for module, was_connected, finished in self._modules.values() if unset else ():
             module._initialized_scope().finished = finished
             module._is_connected = was_connected

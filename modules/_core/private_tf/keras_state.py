@@ -127,23 +127,6 @@ def replace_weight(layer: "keras.Layer", old: "keras.Variable", new: "keras.Vari
         weights[:] = [new if each is old else each for each in weights]
 
 
-@contextlib.contextmanager
-def replacing_weights(layer: "keras.Layer") -> Iterator[None]:
-    """Removes a built layer's own weights, and lets it add new ones in the block."""
-    tracker = layer._tracker
-    was_locked = tracker.locked
-    tracker.unlock()
-    for weights in (layer._trainable_variables, layer._non_trainable_variables):
-        weights.clear()
-    for kind in ("trainable_variables", "non_trainable_variables"):
-        tracker.stored_ids[kind].clear()
-    try:
-        yield
-    finally:
-        if was_locked:
-            tracker.lock()
-
-
 def copy_constraint(source: "keras.Variable") -> None:
     """Gives the constraint of a Keras variable to its `tf.Variable`, where optimizers look."""
     variable = source.value

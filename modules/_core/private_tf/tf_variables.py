@@ -91,6 +91,11 @@ def slice_of(variable: tf.Variable) -> tuple[list[int], tuple[slice, ...]]:
     return list(info.full_shape), tuple(slice(start, start + size) for start, size in extents)
 
 
+def part_of(whole: tf.Tensor, shape: Sequence[int], partition_info: Any) -> tf.Tensor:
+    """What an initializer returns to start a variable, or one of its parts, from `whole`."""
+    return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
+
+
 def with_parts(whole: tf.Variable | PartitionedVariable, parts: Sequence[tf.Variable]) -> Any:
     """A copy of `whole` that consists of `parts`. If `whole` is not partitioned, the one part."""
     if isinstance(whole, tf.Variable):
