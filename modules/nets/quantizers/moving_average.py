@@ -26,7 +26,8 @@ class VectorQuantizerEMA(Quantizer):
 
     Under `tf.distribute` the averages are those of the global batch, while the loss and the
     perplexity are each replica's own. The variables are float32 whatever the inputs are, unless
-    the variable scope has another type.
+    the variable scope has another type. They cannot be partitioned, so construct the module outside
+    any variable scope that has a partitioner.
 
     Args:
         embedding_dim: The size of a vector.
