@@ -58,7 +58,17 @@ def _document_call(build: Callable[..., Nest]) -> Callable[..., Nest]:
 class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     """A piece of a network that makes its variables in its first call and shares them after.
 
-    A subclass calls `super().__init__(name=name)` and defines `_build`.
+    A subclass calls `super().__init__(name=name)` and defines `_build`. A first call that raises
+    does not count, so it can be tried again. In graph mode, the variables that the failed call has
+    already made keep their shapes.
+
+    A module's `repr` is the call that constructed it, without default arguments.
+
+    In a graph and in a `tf.function`, each call puts its ops in a name scope of its own, inside
+    that of its caller. TensorBoard's graph view therefore groups the ops by module. The ops of the
+    getters `lora`, `weight_norm`, `spectral_norm` and `mixed_precision` are grouped under their
+    variable's name. Those of your own getter stay at the top level, unless the getter opens a
+    `tf.name_scope` around its arithmetic.
 
     Args:
         custom_getter: A getter for all variables in the module's scope, or a dict from regular
@@ -152,7 +162,16 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
 
     @abc.abstractmethod
     def _build(self, *args: Argument, **kwargs: Argument) -> Nest:
-        """Computes the module's outputs. It runs in the module's scope on every call."""
+        """Computes the module's outputs. It runs in the module's scope on every call.
+
+        A child that is constructed here finds its variables by name. Unnamed children are numbered
+        in order of construction: `linear`, `linear_1`. A child that the first call keeps in an
+        attribute keeps its number too, so `head` below is `linear_1` in every call:
+
+            if self._torso is None:
+                self._torso = snt.Linear(8)
+            head = snt.Linear(1)
+        """
 
     if TYPE_CHECKING:
 
@@ -224,8 +243,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     ) -> Weight:
         """Creates or returns a variable of this module, as its custom getters present it.
 
-        It works in `_build`, in the constructor and in any method. Call it each time that the
-        variable is needed: a getter's result is only good for one call.
+        It works in `_build`, in the constructor and in any method, and the same name always gives
+        the same variable. Call it each time that you need the variable, rather than keeping its
+        result, so that the getters run in every call.
 
         Args:
             name: The variable's name within the module.
@@ -266,6 +286,9 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         self, reuse: Reuse = None, check_same_graph: bool = True
     ) -> Iterator[tf.compat.v1.VariableScope]:
         """Enters the module's scope outside `_build`, to construct children or variables there.
+
+        This is Sonnet 1's name for `snt.scope_of(self)`. Unlike `scope_of`, by default it also ties
+        the module to the current graph.
 
         Args:
             reuse: As for `tf.compat.v1.variable_scope`.
@@ -413,8 +436,17 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
     def variables(self) -> tuple[tf.Variable, ...]:
         """All variables that the module uses, in order of name.
 
-        That includes those of the modules that it calls, wherever they were constructed, and of
-        the Keras layers and `tf.Module`s that it holds.
+        That includes the variables of the modules that it has called, wherever they were
+        constructed. It also includes those of the Keras layers and `tf.Module`s in its attributes,
+        even inside lists, dicts and dataclasses.
+
+        Outside graph mode, a plain `tf.Variable` in an attribute counts too. In graph mode it
+        counts only if it was made in the module's scope, because old programs hand modules
+        variables that they do not own, such as the global step.
+
+        If you replace a child, as in `net.head = snt.Linear(7)`, the old child's variables leave
+        this list after the next call that does not use them. To switch between several heads, keep
+        them all in a list or dict.
         """
         return tuple(weight.variable for weight in self.__weights())
 

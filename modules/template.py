@@ -22,9 +22,13 @@ _scope_lock = threading.Lock()
 class Template(ScopeOwner):
     """Wraps `func` so that its first successful call makes variables and later calls share them.
 
+    It works eagerly, in a `tf.function` and in a graph. Its `variables` are only those in its own
+    scope, oldest first. `snt.Module` wraps a function in the same way and gives a whole module,
+    which `summary`, `save_weights` and `adapt` need.
+
     Args:
         name: The name of the variable scope. It gets a suffix if it is taken.
-        func: A function that gets its variables with `tf.compat.v1.get_variable`.
+        func: A function that constructs modules, or calls `tf.compat.v1.get_variable`.
         create_scope_now: Whether the scope lies in the one that is current now, rather than in
             the one that is current at the first call.
         unique_name: A scope name to use as it is, in place of `name`.

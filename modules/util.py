@@ -93,7 +93,9 @@ def reuse_variables(method: Method) -> Method:
 
 
 def auto_reuse_variables(method: Method) -> Method:
-    """Like `reuse_variables`, but any call makes a variable that is new and shares one that is not.
+    """Like `reuse_variables`, but several methods can have variables in common.
+
+    Any call of the method, first or later, shares the variables that exist and makes the others.
 
     >>> class Tied(snt.AbstractModule):
     ...     @snt.auto_reuse_variables
@@ -278,13 +280,23 @@ def variables_by_path(
 ) -> dict[str, tf.Variable]:
     """All of `module.variables`, under keys that are the same for every module constructed alike.
 
-    A variable in the module's scope goes by its relative name. One of a child from elsewhere goes
-    by the attribute that holds the child, or by the child's number if it is only called.
+    | the variable is | its path | examples |
+    |---|---|---|
+    | in the module's scope | its name, relative to the module | `linear_0/w` |
+    | in a child that was constructed elsewhere | the attributes that lead to it | `layers/0/w` |
+    | in a Keras layer | the same | `dense/kernel` |
+    | in a child that no attribute holds | the child's number, in order of first call | `0/w` |
+    | a learned initial state | under `state` | `state/w`, `state:1/w` |
+    | a part of a partitioned variable | under the name of the whole | `w/part_0` |
+
+    An attribute loses its leading underscore, so `self._torso` gives `torso/w`. If the module's own
+    scope already has a `torso/w`, the attribute's path is `@torso/w`. A child that no attribute
+    holds is one that the module only calls, for example through a closure.
 
     Args:
         module: The module.
         select: A regular expression to search for in the paths, a module class or
-            `snt.select(...)`. Only those variables are returned, and there has to be one.
+            `snt.select(...)`. Only those variables are returned. Selecting none is an error.
 
     >>> net = snt.Sequential([snt.nets.MLP([2], use_bias=False), snt.Linear(1)])
     >>> _ = net(tf.ones([1, 3]))

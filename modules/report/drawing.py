@@ -27,8 +27,15 @@ _MOST_OP_NAMES = 4
 def to_dot(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argument) -> str:
     """Graphviz source that shows modules as nested boxes, and tensors as edges with their shapes.
 
-    The arguments are those of `summary`, and as there, no weight or statistic changes. The module
-    has to work in a `tf.function`. Render the result with `dot -Tsvg`.
+    Write the result to a file, and render that with `dot -Tsvg model.dot -o model.svg`.
+
+    A box is a module call. It is blue if it has weights and white if it has none, and boxes that
+    share their weights have another colour in common. A box says `frozen` if most of its own
+    weights are frozen. Ovals are the ops between the calls. Ops that do not depend on the inputs,
+    such as those of a getter, are left out.
+
+    The arguments and the special cases are those of `summary`, and no weight or statistic changes.
+    Unlike `summary`, this raises the tracing error for a module that only works eagerly.
 
     >>> source = snt.to_dot(snt.nets.MLP([8, 2]), tf.zeros([1, 3]))
     >>> source.startswith("digraph") and "linear_1" in source and "[1, 8]" in source

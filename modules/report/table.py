@@ -17,8 +17,33 @@ from .variable_tables import format_bytes
 def summary(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argument) -> "Summary":
     """The tree of module calls for these inputs, with shapes, weights and their sizes.
 
-    Print the result, or let a notebook show it. No weight or statistic changes; a module that has
-    not been called yet makes its variables.
+    Print the result, or let a notebook show it as HTML. It works eagerly, in a graph and inside a
+    `tf.function`, before or after the module's first call.
+
+    A module's row includes its children, and a shared weight counts once in each row and total. A
+    shape shows its type unless that is float32. The last column has these notes:
+
+    | note | meaning |
+    |---|---|
+    | `shared` | More than one call reads the weight. |
+    | `frozen` | The weight is not trainable. |
+    | `state` | The variable is state, such as a moving statistic or spectral norm's vector. |
+    | `getter: a + b` | The weight is read through these getters; `a` is nearest to the variable. |
+    | `20 calls` | The row stands for a call that repeats 4 times or more, as in `static_unroll`. |
+    | `in a loop` | The row stands for the steps of a `tf.while_loop`, as in `dynamic_unroll`. |
+
+    The call is traced and not run, so no weight or statistic changes, and no update op joins a
+    collection. A module that has not been called yet makes its variables. Some cases are special:
+
+    - A module that only works eagerly, for example because it uses `.numpy()`, is run. Its
+      variables then get their old values back.
+    - If `_build` caches a tensor in an attribute, list or dict, the tensor is removed afterwards.
+      A constant, such as a mask, stays there as its value.
+    - If the module has TensorFlow 1's reference variables, its graph gains some ops under
+      `report/`. Nothing depends on them.
+    - The modules inside a `tf.function` of yours are not shown if that function was traced before.
+      Their weights count towards the module that calls the function.
+    - The weights of a Keras layer or `tf.Module` count towards the module that holds it.
 
     Args:
         module: The module.
