@@ -120,6 +120,11 @@ def clip_gradient(
     A sparse gradient, as from `tf.gather`, is made dense first, so the bounds hold for the sum over
     repeated indices.
 
+    With `tf.vectorized_map`, take the gradient inside the map. Taking it outside is an error,
+    because the map would skip the clipping. The exception is a `tf.function` that was traced before
+    the map got it, if its bounds are Python numbers and it does not come from a SavedModel.
+    Forward-mode differentiation is an error too.
+
     >>> x = tf.Variable([1.0, 5.0])
     >>> with tf.GradientTape() as tape:
     ...     y = snt.clip_gradient(x, -3.0, 3.0) ** 2

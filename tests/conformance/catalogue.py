@@ -1,6 +1,28 @@
 """Every public module and getter, with example inputs.
 
-A key is a name under `snt`, followed by a remark in brackets if that name has several entries.
+A key is a name under `snt`, followed by a remark in brackets if that name has several entries. Some
+entries are modules as users write them: `AbstractModule` is a critic with batch norm and spectral
+norm, and `next_seed` is a module with state. Entries that draw random numbers run under `use_seed`.
+
+`make conformance` runs every check on every entry. `make test-all` runs every mode, but only a
+sample of the wrappers. The checks compare an entry with its own eager run:
+
+- In each mode and under each wrapper, the variable names are the same. Outputs, gradients and
+  updated state agree to 2e-5, or to 2**-6 in bfloat16. For values above 1 that is relative.
+- Second derivatives agree between a trace and an eager run to 2e-4. They also agree with finite
+  differences of the gradients to 2e-2, unless the entry changes or stops gradients on purpose, or
+  is near the kink of a ReLU.
+- After `snt.adapt` with a getter that changes nothing, the results are the same: eagerly, in a
+  graph, in a `tf.function`, under XLA and `MirroredStrategy`, and as a deep copy.
+- If getters can reach the entry's weights, `snt.merged` gives the outputs of the adapted module
+  from variables of its own, and the base module stays as it was.
+- A restored checkpoint gives the same outputs, and so does a SavedModel that runs without Sestet.
+- Under `MirroredStrategy`, on two logical devices, state is updated and stays equal on both.
+- Random trees of modules give the same results under random stacks of wrappers, to 1e-4.
+
+The AlexNets are checked with fewer and narrower layers. Keras names its own variables differently
+in a graph, so only the last part of those names is compared. test_memory.py counts Python's blocks
+of memory over 10,000 calls and 1,000 modules.
 """
 
 from dataclasses import replace

@@ -1,20 +1,24 @@
-"""What an entry cannot do, and why. Each must fail as it says; docs/modes.md shows this list."""
+"""The features that do not work in some mode, and why. Each must fail in the way that is listed.
+
+docs/modes.md has a row for each of `LIMITS`, and names all other checks as ones that always pass.
+"""
 
 import contextlib
 from typing import NamedTuple
 
 import pytest
 
+# Each check, with the words by which docs/modes.md refers to it.
 CHECKS = {
     "graph": "graph and session",
-    "v1": "graph and session, v2 behaviour off",
-    "function": "`tf.function`, with the first call there",
-    "retrace": "a retrace for an unknown batch size",
-    "freed": "a dropped `tf.function` is freed",
+    "v1": "v2 behaviour off",
+    "function": "first called in a `tf.function`",
+    "retrace": "retraced for an unknown batch size",
+    "freed": "dropped `tf.function` is freed",
     "xla": "XLA",
     "mirrored": "`MirroredStrategy`",
     "checkpoint": "`tf.train.Checkpoint`",
-    "saved_model": "SavedModel",
+    "saved_model": "exported as a SavedModel",
     "deepcopy": "`copy.deepcopy`",
 }
 WRAPPERS = {
@@ -28,26 +32,30 @@ WRAPPERS = {
     "intercept": "`snt.intercept`",
     "adapt": "`snt.adapt`",
     "transform": "`snt.transform`",
-    "layer_stack": "a layer of `snt.LayerStack`",
-    "variable_specs": "`snt.variable_specs`, then `snt.build`",
-    "merged": "`snt.adapt` with a getter that changes the result, then `snt.merged`",
-    "inner_function": "an inner `tf.function`",
-    "while_loop": "a while loop",
+    "layer_stack": "`snt.LayerStack`",
+    "variable_specs": "`snt.variable_specs`",
+    "merged": "`snt.merged`",
+    "inner_function": "nested `tf.function`",
+    "while_loop": "`tf.while_loop`",
     "cond": "`tf.cond`",
-    "pickled": "pickle",
-    "summary": "`snt.summary`, then a call",
-    "round_trip": "training a loaded SavedModel",
+    "pickled": "`pickle`",
+    "summary": "`snt.summary`",
+    "round_trip": "trained further after loading",
 }
+TITLES = CHECKS | WRAPPERS
 
 
 class Limit(NamedTuple):
-    check: str
-    entries: tuple
-    error: str  # A regular expression for the failure's message.
-    reason: str
+    feature: str  # What the entries have in common, as a user would say it.
+    entries: tuple  # Keys of the catalogue.
+    errors: dict  # For each check that they fail, a regular expression for the failure's message.
+    outcome: str
+    cure: str
 
 
-MOVING_STATE = (
+CATEGORICAL = ("DenseFeatures (categorical columns)",)
+PARTITIONED = ("Linear (partitioned)",)
+UPDATING_STATE = (
     *("AbstractModule", "BatchNorm", "BatchNormV2", "BatchNormLSTM", "MovingAverage"),
     *("SpectralNormWrapper", "nets.ConvNet2D", "nets.VectorQuantizerEMA"),
     *("custom_getters.chain", "custom_getters.spectral_norm", "next_seed"),
@@ -56,102 +64,104 @@ MOVING_STATE = (
 
 LIMITS = [
     Limit(
-        "xla",
-        ("DenseFeatures (categorical columns)",),
-        "unsupported operations",
-        "XLA has no strings, tables or sparse look-ups. Call it outside the compiled function.",
+        "updating state: batch norm's statistics, spectral norm's vector, moving averages, "
+        "`set_state`",
+        UPDATING_STATE,
+        {"vectorized_map": "cannot move state inside tf.vectorized_map"},
+        "An error, because all examples would write the same variable at once.",
+        "Call the module as for evaluation, with `is_training=False`, or use `tf.map_fn`.",
     ),
     Limit(
-        "mirrored",
-        ("Linear (partitioned)",),
-        r"It has \['linear/b:0', 'linear/w:0'\]",
-        "The strategy ignores partitioners, so the variable is whole.",
-    ),
-    Limit(
-        "vectorized_map",
-        MOVING_STATE,
-        "cannot move state inside tf.vectorized_map",
-        "State cannot move for all examples at once: call the module as for evaluation.",
-    ),
-    Limit(
-        "vectorized_map",
+        "`clip_gradient`",
         ("clip_gradient",),
-        "Take the gradient inside the map",
-        "The map would skip the clipping: take the gradient inside it.",
+        {"vectorized_map": "Take the gradient inside the map"},
+        "An error if you take the gradient outside the map, which would skip the clipping.",
+        "Take the gradient inside the map.",
     ),
     Limit(
-        "forward_mode",
+        "`clip_gradient`",
         ("clip_gradient",),
-        "no meaning in forward mode",
-        "No gradient flows back to be clipped.",
-    ),
-    *(
-        Limit(
-            check,
-            ("DenseFeatures (categorical columns)",),
-            "no entry for: SparseSegmentMeanGrad",
-            "TensorFlow cannot differentiate the gradient of a sparse look-up.",
-        )
-        for check in ("second_derivatives", "forward_mode")
-    ),
-    *(
-        Limit(check, ("Linear (partitioned)",), "'linear/w(:0)?'", "The variable is whole.")
-        for check in ("transform", "layer_stack")
+        {"forward_mode": "no meaning in forward mode"},
+        "An error, because no gradient flows back to be clipped.",
+        "Use a `GradientTape`.",
     ),
     Limit(
-        "layer_stack",
+        "categorical columns in `DenseFeatures`",
+        CATEGORICAL,
+        {"xla": "unsupported operations"},
+        "An error, because XLA has no strings, tables or sparse look-ups.",
+        "Call `DenseFeatures` outside the compiled function.",
+    ),
+    Limit(
+        "categorical columns in `DenseFeatures`",
+        CATEGORICAL,
+        dict.fromkeys(
+            ["second_derivatives", "forward_mode"], "no entry for: SparseSegmentMeanGrad"
+        ),
+        "An error, because TensorFlow cannot differentiate the gradient of a sparse look-up.",
+        "Differentiate with respect to the layer's output instead of its tables.",
+    ),
+    Limit(
+        "partitioned variables",
+        PARTITIONED,
+        {
+            "mirrored": r"It has \['linear/b:0', 'linear/w:0'\]",
+            **dict.fromkeys(["transform", "layer_stack"], "'linear/w(:0)?'"),
+        },
+        "The partitioner is ignored.",
+        "Expect one whole variable, such as `w`, in place of its parts.",
+    ),
+    Limit(
+        "partitioned variables",
+        PARTITIONED,
+        {"pickled": "Can't (pickle|get) local object"},
+        "An error, because TensorFlow's partitioners are local functions.",
+        "Use `cloudpickle`.",
+    ),
+    Limit(
+        "Keras layers, as in `RNNCellWrapper`",
         ("RNNCellWrapper",),
-        "made with tf.Variable",
-        "A Keras layer's variables cannot be stacked.",
+        {"layer_stack": "made with tf.Variable"},
+        "An error, because a Keras layer's variables cannot be stacked.",
+        "Use `snt.Sequential` or `snt.DeepRNN`.",
     ),
     Limit(
-        "layer_stack",
+        "Bayes by backprop",
         ("custom_getters.bayes_by_backprop", "custom_getters.bayes_by_backprop (sampling)"),
-        "KL cost of one layer only",
-        "The KL cost would be one layer's.",
+        {"layer_stack": "KL cost of one layer only"},
+        "An error, because the KL cost would count only one layer.",
+        "Use `snt.Sequential`.",
     ),
     Limit(
-        "merged",
+        "random getters: Bayes by backprop's samples, LoRA's dropout",
         ("custom_getters.bayes_by_backprop (sampling)", "custom_getters.lora (dropout)"),
-        r"\('merged', 0\)",
-        "A merged weight is fixed, and draws nothing.",
+        {"merged": r"\('merged', 0\)"},
+        "The merged weights are fixed, so the noise is gone.",
+        "Keep the unmerged module for training and sampling.",
     ),
     Limit(
-        "merged",
+        "`use_getter` or `call_with` around a call",
         ("use_getter", "call_with"),
-        r"\('merged', [01]\)",
-        "What changes a stored weight in a call then changes the merged one, adapter included.",
-    ),
-    Limit(
-        "pickled",
-        ("Linear (partitioned)",),
-        "Can't (pickle|get) local object",
-        "TensorFlow's partitioners are local functions: use `cloudpickle`.",
+        {"merged": r"\('merged', [01]\)"},
+        "They now change the merged weight, adapter included, instead of only the base weight.",
+        "Use them on the unmerged module.",
     ),
 ]
 
 
 def expectation(name, check):
     """A context in which the check must pass, or else fail in the way that is listed."""
-    assert check in CHECKS | WRAPPERS
+    assert check in TITLES
     for limit in LIMITS:
-        if limit.check == check and name in limit.entries:
-            return pytest.raises(Exception, match=limit.error)
+        if check in limit.errors and name in limit.entries:
+            return pytest.raises(Exception, match=limit.errors[check])
     return contextlib.nullcontext()
 
 
-def support_table():
-    rows = ["| check | passes for | why not |", "|---|---|---|"]
-    for check, title in (CHECKS | WRAPPERS).items():
-        limits = [limit for limit in LIMITS if limit.check == check]
-        names = ", ".join(_as_code(name) for limit in limits for name in limit.entries)
-        reasons = " ".join(limit.reason for limit in limits)
-        rows.append(
-            f"| {title} | all but {names} | {reasons} |" if limits else f"| {title} | all | |"
-        )
+def table_of_limits():
+    """`LIMITS`, as docs/modes.md shows them."""
+    rows = ["| feature | with | what happens | what to do |", "|---|---|---|---|"]
+    for limit in LIMITS:
+        where = ", ".join(TITLES[check] for check in limit.errors)
+        rows.append(f"| {limit.feature} | {where} | {limit.outcome} | {limit.cure} |")
     return "\n".join(rows) + "\n"
-
-
-def _as_code(name):
-    public, space, remark = name.partition(" ")
-    return f"`{public}`{space}{remark}"

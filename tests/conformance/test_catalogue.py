@@ -36,14 +36,25 @@ def test_the_recorded_keys_and_the_exceptions_name_only_entries():
     assert json.loads((FIXTURES / "keys.json").read_text()).keys() == CATALOGUE.keys()
     assert exceptions.WRAPPERS.keys() == wrapped_checks.CHECKS.keys()
     for limit in exceptions.LIMITS:
-        assert limit.check in exceptions.CHECKS | exceptions.WRAPPERS
+        assert limit.errors.keys() <= exceptions.TITLES.keys()
         assert set(limit.entries) <= CATALOGUE.keys()
 
 
-def test_the_docs_have_the_support_table():
+def section_of_the_docs(heading):
     page = (Path(__file__).parents[2] / "docs" / "modes.md").read_text("utf-8")
-    table = exceptions.support_table()
-    assert f"\n\n{table}\n" in page, f"docs/modes.md should have this table:\n\n{table}"
+    return page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def test_the_docs_have_a_row_for_each_exception():
+    table = exceptions.table_of_limits()
+    assert f"\n\n{table}\n" in section_of_the_docs("The exceptions"), f"It should have:\n\n{table}"
+
+
+def test_the_docs_promise_exactly_the_checks_that_have_no_exception():
+    text = " ".join(section_of_the_docs("What always works").split())
+    promised = {check for check, title in exceptions.TITLES.items() if title in text}
+    limited = {check for limit in exceptions.LIMITS for check in limit.errors}
+    assert promised == exceptions.TITLES.keys() - limited
 
 
 class TwoFaced(snt.AbstractModule):
