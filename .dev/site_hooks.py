@@ -33,6 +33,10 @@ def on_files(files, config):
     by_title = collections.defaultdict(list)
     for title, path in _exports(package, "snt"):
         by_title[title].append(f"::: {path}")
+    # `snt.__all__` has some of this package's functions, but not the package with the others.
+    for title, path in _exports(package["checkpoints"], "snt.checkpoints"):
+        if path.rpartition(".")[2] not in package.exports:
+            by_title[title].append(f"::: {path}")
     for title, entries in by_title.items():
         name = re.sub(r"\W+", "_", title.lower())
         pages[f"reference/{name}.md"] = "\n\n".join([f"# {title}", *sorted(entries)])
