@@ -20,10 +20,15 @@ _NOT_IN_OP_NAMES = re.compile(r"[^A-Za-z0-9_.\-/]")
 class TensorFlowBackend(Backend):
     """Creates batched variables that hold tensors, and that gradients pass through.
 
+    Code that XLA has compiled cannot raise errors. There, an example whose stack has overflowed or
+    underflowed reads NaN from then on, and the other examples are unharmed. **Integers and booleans
+    have no NaN**, so such a stack gives wrong values under XLA. To get the error, return the
+    variable from the compiled function and `read()` it outside.
+
     Args:
         safety_checks: Whether overflow, underflow and other mistakes that only show when the ops
-            run raise `tf.errors.InvalidArgumentError`. XLA cannot raise it, so there such an
-            example reads NaN from then on, if its type has that value.
+            run raise `tf.errors.InvalidArgumentError`. Without the checks, an example that
+            overflows loses its oldest value, and one that underflows reads stale values.
 
     >>> full = snt.batched.VariableAllocation.FULL
     >>> x = snt.batched.TensorFlowBackend().create_variable("x", full, (tf.float32, []), 4, 2)

@@ -18,13 +18,21 @@ class VariableAllocation(enum.Enum):
     """
 
     NULL = 0
-    """Nothing: for a result that nobody reads."""
+    """Nothing, for a result that nobody reads. `update`, `push` and `pop` have no effect."""
     TEMPORARY = 1
-    """One value, replaced for all examples at once, and empty at first."""
+    """One value, which is empty at first. The mask is ignored.
+
+    `update` replaces the values of all examples, and `pop` empties the variable. `push` is only
+    allowed while it is empty.
+    """
     REGISTER = 2
-    """One value."""
+    """One value, which starts at zero. `push` and `pop` have no effect."""
     FULL = 3
-    """A stack of values."""
+    """A stack of values, whose top starts at zero.
+
+    `update` sets the top. `push` saves a copy of the top, and `pop` brings back the last saved one.
+    Both copy the whole stack, so keep `max_stack_depth` as small as you can.
+    """
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +50,36 @@ class Variable(abc.ABC):
     """An immutable value, or stack of values, for each example. Backends create them.
 
     `tf.nest` sees it as a structure of arrays whose first axis is the batch, so it can be a loop
-    variable, the state of a recurrent core, or an argument of a `tf.function`.
+    variable, the state of a recurrent core, or an argument or result of a `tf.function`. With
+    `tf.compat.v1.nn.dynamic_rnn`, pass `dtype`, which it cannot infer from a state of mixed types.
+    A function in a SavedModel may use batched variables, but must take and return tensors.
 
     >>> full = snt.batched.VariableAllocation.FULL
     >>> x = snt.batched.NumpyBackend().create_variable("x", full, (np.int32, []), 4, 2)
     >>> x = x.update([1, 2], [True, True]).push([True, True]).update([3, 4], [True, True])
     >>> x.pop([True, False]).read()
     array([1, 4], dtype=int32)
+
+    As the state of a core, this stack tracks the innermost open bracket. A positive input opens a
+    bracket, and a negative one closes it:
+
+    >>> def brackets(inputs, stack):
+    ...     stack = stack.push(inputs > 0).update(inputs, inputs > 0).pop(inputs < 0)
+    ...     return stack.read(), stack
+    >>> start = snt.batched.TensorFlowBackend().create_variable("x", full, (tf.float32, []), 4, 2)
+    >>> sequence = tf.constant([[1.0, 5.0], [2.0, -1.0], [-1.0, 7.0]])  # [time, batch]
+    >>> snt.dynamic_unroll(brackets, sequence, start)[0].numpy().T
+    array([[1., 2., 1.],
+           [5., 0., 7.]], dtype=float32)
+
+    Each error names the variable:
+
+    - `TypeError`: a mask that is not boolean, a value that the variable's type cannot hold, or on
+      TensorFlow a tensor of another type.
+    - `ValueError`: a value or mask of the wrong shape, reading a `NULL` or an empty `TEMPORARY`, or
+      pushing a filled `TEMPORARY`. On NumPy, also the overflow or underflow of a stack.
+    - `tf.errors.InvalidArgumentError`, on TensorFlow: overflow, underflow, and any of the mistakes
+      under `ValueError` that only shows when the graph runs.
     """
 
     __slots__ = ("_parts", "_spec")
@@ -70,7 +101,7 @@ class Variable(abc.ABC):
 
     @property
     def name(self) -> str:
-        """The name in error messages and in the names of ops."""
+        """The name in error messages, and in the names of ops, such as `x_push/...`."""
         return self._spec.name
 
     @hidden_from_autograph

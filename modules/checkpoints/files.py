@@ -53,7 +53,23 @@ ProgressBar.set_lock(tqdm.std.TqdmDefaultWriteLock.th_lock)
 def open_weights(path: PathLike) -> WeightFile:
     """Opens weights as a mapping from keys to arrays, each of which is read when it is asked for.
 
-    It takes the paths that `load_weights` does. Use it in a `with` statement.
+    Use it in a `with` statement. The mapping also has the dicts `shapes`, `dtypes` and `metadata`,
+    which come from the file's headers alone.
+
+    Nothing is unpickled, because that can run code. So PyTorch's `.bin`, `.pt` and `.pth` files are
+    refused, with an error that shows how to convert them to safetensors.
+
+    Args:
+        path: A local path, or a string with any address of `tf.io.gfile`, such as `file://`,
+            `ram://` or `gs://`. It may name:
+
+            - `model.safetensors`, whether that was saved as one file or in shards;
+            - `model.safetensors.index.json`, for the shards that it lists;
+            - `model.npz`, compressed or not;
+            - a TensorFlow checkpoint, by its prefix or by one of its files;
+            - a folder. That stands for the checkpoint that its `checkpoint` state file names, or
+              else for the only weights in it. If the named checkpoint is gone, as after moving the
+              folder, the one of the same name in the folder is used.
     """
     with storage.plain_errors(f"Cannot read {path}"):
         found = finding.resolve(storage.address(path))
@@ -151,7 +167,10 @@ def write(
 
 
 def describe(path: PathLike) -> str:
-    """A table of the names, shapes, types and sizes in a file, with their total and its getters."""
+    """A table of the names, shapes, types and sizes in a file, with their total and its getters.
+
+    The command `sestet inspect PATH` prints it. The weights themselves are not read.
+    """
     rows = [("Name", "Shape", "Type", "Scalars", "Size")]
     with open_weights(path) as file:
         for key, shape in sorted(file.shapes.items()):

@@ -23,15 +23,39 @@ def save_weights(
 ) -> str:
     """Writes the weights of a connected module for `load_weights`, and returns the path.
 
-    It works eagerly or in the default session. The keys are those of `variables_by_path`, and the
-    file records the getters that its numbers depend on. A save that fails or is killed leaves the
-    old weights or the new.
+    It works eagerly or in the default session. The keys are those of `variables_by_path`, so they
+    are the same for every instance. A partitioned variable is stored whole. The file also records
+    the getters that its numbers depend on, with their settings and order. A getter that is a plain
+    function is not recorded.
+
+    **Memory.** Tensors are written one at a time, so the extra memory is that of one or two of the
+    largest. A checkpoint is the exception, because TensorFlow writes each data file from all of its
+    tensors at once. That needs no copies for eager variables on the CPU. From a session or a GPU it
+    does, so there each data file is limited to 64 MiB.
+
+    **Progress.** A save that takes over a second shows a progress bar if standard error is a
+    terminal. The bar counts tensors as they are fetched, so it stands still while TensorFlow writes
+    a checkpoint's data file.
+
+    **Interrupted saves.** A save that fails or is killed leaves either the old weights or the new,
+    and TensorFlow's own reader can still open a checkpoint. The files are written in a folder
+    `.saving-*` beside the target, with permissions from the umask, and replace the old ones when
+    they are complete. If the weights have several files, the new data briefly has a second name: a
+    hard link, or a copy if the file system has no hard links. As with `tf.train.Checkpoint`, the
+    files are not synced to disk, so a loss of power can still damage them.
+
+    **Overlapping saves.** On a local disk under Linux or macOS, two saves to one path take turns,
+    and a load that overlaps a save reads the weights that it opened. The next save into the folder
+    clears what a killed save has left. Elsewhere, a save must not overlap another save or a load of
+    the same path, and only the next save to that path clears the leftovers.
 
     Args:
         module: The module.
-        path: A local path, or any address of `tf.io.gfile`. One that ends in `.safetensors` or
-            `.npz` gets that format. Any other is the prefix of a checkpoint, which TensorFlow 1.15
-            reads too.
+        path: A local path, or a string with any address of `tf.io.gfile`, such as `gs://...`. One
+            that ends in `.safetensors` or `.safetensors.index.json` gets that format. One that ends
+            in `.npz` gets NumPy's, which stores bfloat16 and float8 as float32. Any other is the
+            prefix of a checkpoint, which TensorFlow 1.15 reads too. The `checkpoint` state file of
+            the folder is never changed.
         select: A regular expression to search for in the keys, a module class or `snt.select(...)`.
             Only those variables are written, and loading the file leaves the others alone.
         max_shard_size: The most bytes of tensors in one file, as a number or as in `"2GB"`. A

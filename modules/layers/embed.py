@@ -50,11 +50,23 @@ class Embed(WeightedModule):
             run of them, so row `i` of `embeddings` and of a weight file belongs to id `i`. With
             "mod" the ids are dealt to the parts in turn, and the weights only suit a table with as
             many parts. Stored weights do not say which they are, so a partitioned table needs this
-            argument, unless `densify_gradients` implies "div".
+            argument, unless `densify_gradients` implies "div". Use "div" for a new model, and "mod"
+            for weights that `sestet.sonnet1.Embed` has trained without `densify_gradients`.
 
     >>> embed = snt.Embed(existing_vocab=[[0.0, 1.0], [2.0, 3.0]])
     >>> embed([1, 1, 0]).numpy().tolist()
     [[2.0, 3.0], [2.0, 3.0], [0.0, 1.0]]
+
+    `save_weights` records that a table is "mod", and `load_weights` refuses to load it into a table
+    whose rows have another order. A `tf.train.Checkpoint` has no such record. To convert a "mod"
+    table into a "div" or unpartitioned one, look up every id:
+
+    >>> halves = {"embeddings": tf.compat.v1.fixed_size_partitioner(2)}
+    >>> old, new = snt.Embed(6, 4, partitioners=halves, partition_strategy="mod"), snt.Embed(6, 4)
+    >>> _ = new([0])
+    >>> _ = snt.load_weights(new, {"embeddings": old(tf.range(6)).numpy()})
+    >>> np.array_equal(new([1, 4]), old([1, 4]))
+    True
     """
 
     EMBEDDINGS = "embeddings"

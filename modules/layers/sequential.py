@@ -15,12 +15,40 @@ class Sequential(Wrapper):
     """Calls each of `layers` on what the one before it returned.
 
     A layer that returns a tuple gives the next one several arguments. A keyword argument goes to
-    every layer that takes it, and `is_training` goes to Keras layers as `training`. The layers keep
-    the scopes that they were constructed in.
+    every layer that takes it, and the layers keep the scopes that they were constructed in.
+
+    Keras layers get `is_training` as `training`, unless you pass `training` too. A Keras layer that
+    looks at the flag needs a Python bool, and refuses a symbolic tensor.
 
     >>> net = snt.Sequential([snt.nets.MLP([4, 4], use_dropout=True), tf.nn.relu, snt.Linear(2)])
     >>> net(tf.ones([1, 3]), is_training=False).shape
     TensorShape([1, 2])
+
+    **Keras masks** travel from layer to layer by these rules, which `as_keras_layer` follows too:
+
+    - Your function or `_build` gets the mask if it has a parameter `mask`, unless the caller
+      passes one.
+    - The mask goes on to each output whose shape starts with the mask's axes and has more. If the
+      inputs are a nest with several different masks, none goes on.
+    - It is an error if a layer neither takes the mask nor passes it on, because the padding could
+      count as data.
+
+    The built-in layers find the mask on their input:
+
+    - `MultiHeadAttention`, `AttentiveRead`, `TransformerTower`, `BERT`, `GPT2` and `Llama` do not
+      attend to masked steps.
+    - `MaxPool` and `AvgPool` leave them out, and give their outputs a mask for the shorter
+      sequence.
+    - Batch, group, instance and layer norm leave them out of the statistics.
+    - Convolutions read them as zeros.
+    - `BatchApply` passes the mask to its module if that is or holds a batch norm, or if the mask
+      has more axes than `BatchApply` merges.
+    - `MovingAverage`, `ConvNet2D`, `AlexNet`, `ResNet`, `TransformerXL`, `CompressiveTransformer`,
+      `RelationalMemory` and the quantizers refuse a mask. So do convolutions with mirrored padding,
+      calls with an attention cache, and unrolls without `sequence_length`.
+
+    To remove a mask, put `keras.layers.Lambda(tf.identity)` before the layer. On a layer from
+    `as_keras_layer`, you can also set `supports_masking = False`.
     """
 
     def __init__(

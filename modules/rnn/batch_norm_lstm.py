@@ -55,7 +55,12 @@ class BatchNormLSTM(DenseLSTM):
     >>> outputs.shape
     TensorShape([6, 2, 8])
 
-    Each step in training updates the moving statistics, and evaluation uses them.
+    Each step in training updates the moving statistics, and evaluation uses them. They decay by 0.9
+    at each step. So the statistics that the later steps share mostly reflect the ends of the
+    sequences, including any padding.
+
+    `tf.compat.v1.nn.dynamic_rnn` cannot pass `is_training`. Give it the core that
+    `with_batch_norm_control(is_training)` returns.
 
     Weights: those of `LSTM`, with `gamma_h`, `gamma_x`, `gamma_c` (0.1) and `beta_c` (Glorot
     uniform). The moving statistics lie beside the core's scope, in `batch_norm_h`, `batch_norm_x`

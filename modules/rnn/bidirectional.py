@@ -58,6 +58,8 @@ class BidirectionalRNN(Wrapper):
         backward_order: The order of the backward outputs and states. With `"time"`, entry `t`
             belongs to input `t`, so the final state is the first entry. With `"computation"`, the
             first entry belongs to the last input. The layers above depend on it, so it is required.
+            Use `"time"` for a new model, and `"computation"` for weights from Sonnet 1 or
+            Sestet 0.1.
     """
 
     def __init__(

@@ -19,7 +19,10 @@ class RNNCore(base.AbstractModule):
     """A module that takes one step through a sequence: `outputs, state = core(inputs, state)`.
 
     A subclass defines `_build`, `state_size` and `output_size`. Run it with `dynamic_unroll`, or
-    with `tf.compat.v1.nn.dynamic_rnn`.
+    with `tf.compat.v1.nn.dynamic_rnn` or `static_rnn`. Those two pass no keyword arguments.
+
+    A built-in core whose state is a tuple also accepts the parts stacked in one tensor, such as
+    `[layers, batch, size]` for a `DeepRNN` of GRUs. It still returns a tuple.
 
     >>> class Sum(snt.RNNCore):
     ...     state_size = output_size = tf.TensorShape([3])

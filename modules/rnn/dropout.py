@@ -144,6 +144,9 @@ def lstm_with_zoneout(
     the hidden state with `keep_prob_h`. The test core takes the expected value. Further keywords
     go to `LSTM`.
 
+    The choice is drawn anew at each step, so the state holds no masks. Zoneout only affects the
+    state: a step's output is the LSTM's own.
+
     >>> train_core, test_core = snt.lstm_with_zoneout(8)
     >>> output, state = test_core(tf.ones([2, 5]), test_core.initial_state(2))
     >>> output.shape

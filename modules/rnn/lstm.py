@@ -161,8 +161,9 @@ class LSTM(DenseLSTM):
         projection_size: The size to which the hidden state, and so the output, is projected.
         cell_clip_value: The largest magnitude of the incoming cell.
         output_peephole: Where `w_o_diag * cell` is added: to the output `"gate"`, as in Gers and
-            Schmidhuber (2000), or to the `"cell"` on its way to the output, as in Sonnet 1.
-            Weights that were trained with one are wrong for the other, so there is no default.
+            Schmidhuber (2000), or to the `"cell"` on its way to the output, as in Sonnet 1 and
+            Sestet 0.1. Use `"gate"` for a new model. Weights that were trained with one are wrong
+            for the other, so there is no default.
     """
 
     W_H_PROJECTION = "w_h_projection"

@@ -142,8 +142,9 @@ class RelationalMemory(RNNCore):
     ) -> tf.Tensor:
         """Returns identity matrices, cut or padded with zeros to the memory's width.
 
-        With `trainable`, the memory is learned, and starts at those by default. The arguments are
-        those of `RNNCore.initial_state`.
+        With `trainable`, the memory is learned, and starts at those by default. `load_weights` and
+        Keras also set it to those if a file lacks its variable. The arguments are those of
+        `RNNCore.initial_state`.
         """
         if isinstance(trainable, tf.DType):  # Every other core takes the dtype second.
             dtype, trainable = trainable, dtype is True

@@ -60,7 +60,7 @@ def dynamic_unroll(
     whole_sequence: bool = True,
     **kwargs: Argument,
 ) -> tuple[Nest, State]:
-    """Runs `core` over a sequence, in a graph as a `tf.while_loop`.
+    """Runs `core` over a sequence whose first axis is time.
 
     >>> core = snt.LSTM(8)
     >>> sequence, state = tf.ones([3, 2, 5]), core.initial_state(2)
@@ -68,14 +68,60 @@ def dynamic_unroll(
     >>> outputs.shape, bool(tf.reduce_all(outputs[1:, 1] == 0))
     (TensorShape([3, 2, 8]), True)
 
+    Eagerly the loop runs in Python. In a graph or a `tf.function` it is one `tf.while_loop`, so the
+    number of steps may be unknown. TensorFlow fails on such loops under `tf.vectorized_map` and in
+    forward-mode differentiation. There, if the number of steps is static, the core's ops are copied
+    for each step, as in `static_unroll`.
+
+    **Padding.** The core still computes on the steps past `sequence_length`, so the padding counts
+    in batch statistics. NaN and infinity in the padding are replaced by zeros. If the core is
+    undefined at zero, pad with another finite number. Inputs that have a Keras mask are refused
+    unless you give `sequence_length`.
+
+    **Whole sequences.** For common cores there is a faster path with the same results. It processes
+    the whole sequence in a forward and a backward pass that XLA compiles. XLA compiles once for
+    each batch size and length, with lengths rounded up to a power of two of at least 32. Second
+    derivatives use ordinary ops, and are not faster. The path is taken when all of these hold:
+
+    - The core is a `GRU`; an `LSTM` without peepholes, layer norm, projection or clipping; or a
+      `DeepRNN` of those, `Linear`s and common activations such as `tf.nn.relu`. Subclasses do not
+      qualify.
+    - The core gets no keyword arguments, and runs under no observer, `intercept`, `remat` or
+      `call_with`. Its getters give every step the same weights: they are deterministic, or the call
+      is inside `read_once`.
+    - The sequence is one float32 or float64 tensor, of at least 8 steps or of unknown length.
+    - The call runs eagerly or in a `tf.function`, but not under forward-mode differentiation,
+      `run_functions_eagerly`, or `tf.vectorized_map` with a static number of steps. Graph mode
+      always goes step by step, and so do the float32 functions that `tf.saved_model.save` traces,
+      so that they can run without XLA.
+    - XLA works on the current device and on those of the weights, which one trial compilation for
+      each device finds out. A `tf.function` with no `tf.device` inside also needs XLA on the
+      default device.
+
+    **Gradients of whole sequences.** A function that was traced with the compiled passes can lose
+    their gradient. Taking the gradient then raises an error, which `whole_sequence=False` avoids.
+    That happens when you differentiate:
+
+    - `tf.vectorized_map` of a function that was traced beforehand, or of a sequence of unknown
+      length. The error is a `LookupError`. Gradients that are taken inside the map work.
+    - The Jacobian of such a function or sequence. The same error comes as soon as you take the
+      Jacobian while a tape is recording.
+    - A concrete function that was saved with `experimental_custom_gradients=False`. The error is
+      TensorFlow's own. Save the `tf.function` instead.
+    - A float64 function that was saved with that option. Here `whole_sequence=False` does not help
+      in versions of TensorFlow that give `tf.tanh` a custom gradient in float64.
+
     Args:
-        core: Any callable `(inputs, state, **kwargs) -> (outputs, next_state)`. All steps share
-            the variables of the modules that it constructs, which lie in the scope `unroll`.
+        core: Any callable `(inputs, state, **kwargs) -> (outputs, next_state)`. Inputs, outputs and
+            states may be nests. If a plain function constructs modules, all steps share their
+            variables, which lie in a new scope `unroll`. To share them between two unrolls as well,
+            pass the same `snt.Module(function)` to both.
         input_sequence: A `[time, batch, ...]` tensor or a nest of them, with at least one step.
         initial_state: The state before the first step.
         sequence_length: The length of each sequence in the batch. Past it, the outputs are zero
-            and the state stays. A scalar in the state moves on while any sequence lasts.
-            NaN and infinity in the padding count as zero.
+            and the state stays. A scalar in the state moves on while any sequence lasts. A length
+            below 0 counts as 0, and one above the number of steps as that number, so you can run a
+            long sequence in pieces.
         whole_sequence: Whether a plain LSTM or GRU, or a stack of them, may take all steps at once
             in compiled passes. If False, every core goes step by step.
         **kwargs: Passed to `core` at every step.

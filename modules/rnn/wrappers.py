@@ -200,8 +200,13 @@ class RNNCellWrapper(RNNCore):
     >>> output.shape
     TensorShape([2, 8])
 
-    A `name` among the keywords names the core as well as the cell. A Keras cell gets `is_training`
-    as `training`, and each unroll draws its dropout masks anew.
+    A `name` among the keywords names the core as well as the cell. A Keras cell, which may be
+    `StackedRNNCells`, gets `is_training` as `training`.
+
+    Each unroll draws new masks for a Keras cell's `dropout` and `recurrent_dropout`. It keeps them
+    for all its steps, including those of any unroll inside it. The masks follow `snt.use_seed` or
+    `tf.random.set_seed`, not the cell's `seed`. Each step draws its own masks if you write the loop
+    yourself, or if only the step is a `tf.function`.
     """
 
     def __init__(self, cell_ctor: Callable[..., Any], *args: Argument, **kwargs: Argument) -> None:

@@ -23,7 +23,8 @@ class MultiHeadAttention(WeightedModule):
 
     Its children are the `Linear` modules `query`, `key`, `value` and `output`. Their keys `w` and
     `b` are those of the initializers, partitioners and regularizers. For half-precision inputs the
-    scores and their softmax are float32. A query with nothing to attend to reads zeros.
+    scores and their softmax are float32. A query with nothing to attend to reads zeros, and has
+    finite gradients.
 
     Args:
         num_heads: The number of heads.
@@ -31,10 +32,11 @@ class MultiHeadAttention(WeightedModule):
         output_size: The size of the output; by default that of the input.
         num_key_heads: The number of heads of keys and values, if it is lower. Each then serves a
             run of neighbouring query heads.
-        causal: Whether the query at index `i` sees only the keys up to index `i`.
+        causal: Whether the query at index `i` sees only the keys up to index `i`. A call's `mask`
+            can hide further keys.
         rotary: Turns queries and keys by their positions, pairing feature `i` with feature
-            `i + key_size / 2`. It is True for the base 10,000, or another base, or the
-            `key_size / 2` frequencies themselves.
+            `i + key_size / 2`, as Llama does in the transformers library. It is True for the base
+            10,000, or another base, or the `key_size / 2` frequencies themselves.
         dropout_rate: The share of attention weights to drop in training.
         use_bias: Whether the projections have biases.
         scale: The factor of the scores; by default `1 / sqrt(key_size)`.
@@ -123,6 +125,10 @@ class MultiHeadAttention(WeightedModule):
     ) -> tf.Tensor | tuple[tf.Tensor, AttentionCache]:
         """Maps `[batch, queries, size]` to `[batch, queries, output size]`.
 
+        A mask with two or three axes is refused if its first axis could be the batch. So it is only
+        accepted if that axis has size 1, or if it is `[queries, keys]` and the batch is known to
+        have another size than `queries`.
+
         Args:
             x: What the queries are made from.
             mask: Booleans of shape `[batch, heads, queries, keys]`, True where a query may see a
@@ -132,9 +138,9 @@ class MultiHeadAttention(WeightedModule):
             memory: `[batch, keys, any size]`, to make the keys and values from in place of `x`.
             positions: Those of `x`, for `rotary`, as `[queries]` or `[batch, queries]`. By default
                 they count from 0, or from the cache's lengths. A memory's count from 0.
-            cache: What came before `x`. The keys are then the cache's slots, and the result is
-                the outputs and the extended cache. If that is too small, the call fails, or under
-                XLA gives NaN.
+            cache: What came before `x`. The keys are then the cache's slots, so `mask` needs a
+                column for each slot. The result is the outputs and the extended cache. If the cache
+                is too small, the call fails, or under XLA gives NaN.
             is_training: Whether dropout applies.
         """
         x, owner = self._as_sequences(x, "x"), self.scope_name

@@ -29,7 +29,9 @@ class CompressiveTransformer(ChunkedCore):
     Args:
         core_config: The arguments of `TransformerTower`.
         chunk_size: The steps in one call. With 0, inputs and outputs have no axis for them. Single
-            steps are compressed on every `compression_rate`th call, as each example counts.
+            steps are compressed on every `compression_rate`th call, as each example counts. Make a
+            size above 1 a multiple of `compression_rate`. Otherwise the steps that are left over
+            are not compressed, or in a chunk shorter than the rate, are compressed more than once.
         episodic_memory_size: How many past steps each layer keeps as they are.
         compressed_memory_size: How many compressed slots each layer keeps.
         compression_rate: How many steps go into one slot.

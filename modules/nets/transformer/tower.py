@@ -52,8 +52,9 @@ class TransformerTower(AbstractModule):
         layer_norm: `"input"` normalises before attention and the MLP, `"output"` after their
             residual connections, `"both"` in both places, and None nowhere.
         future_positions: Required with relative positions if not `causal`. `"signed"` gives later
-            steps negative distances, as in XLNet. `"shifted"` gives them position logits of the
-            next query, which mean nothing, but which weights from Sonnet 1 were trained with.
+            steps negative distances, as in XLNet, and is right for a new model. `"shifted"` gives
+            them position logits of the next query, which mean nothing, but which weights from
+            Sonnet 1 and Sestet 0.1 were trained with.
 
     >>> tower = snt.nets.TransformerTower(value_size=4, num_heads=2, num_layers=3)
     >>> outputs, attention = tower(tf.ones([1, 5, 8]), is_training=False)

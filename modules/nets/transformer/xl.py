@@ -89,7 +89,11 @@ class TransformerXL(ChunkedCore):
 
     A layer with a ReLU brings inputs of any size to the tower's width. Gradients pass through the
     state, so stop them where you want them to end. A call needs `is_training`, unless `core_config`
-    has a `dropout_rate` of 0.
+    has a `dropout_rate` of 0. The input layer has dropout only if `core_config` gives that rate.
+
+    Inputs with a Keras mask are refused, because the memory would keep the padding. With
+    `use_relative_positions=False`, positions are counted back from the last step, so a step's
+    output depends on the length of its chunk.
 
     Args:
         core_config: The arguments of `TransformerTower`.
