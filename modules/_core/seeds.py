@@ -143,8 +143,22 @@ def next_seed() -> tf.Tensor:
 def use_seed(seed: int | TensorLike) -> Iterator[None]:
     """Makes the draws of `next_seed` inside the block, and so built-in dropout, depend on `seed`.
 
-    They are the same in every mode, and differ from call to call, from step to step of a loop and
-    from replica to replica. Initial weights are not drawn this way: see `tf.random.set_seed`.
+    The draws differ from call to call, from step to step of a loop and from replica to replica. The
+    block may be inside or outside a `tf.function` or `strategy.run`, and a new seed needs no new
+    trace. Outside such a block, the built-in modules use TensorFlow's stateful random ops.
+
+    A seed gives the same draws in every mode, also through inner `tf.function`s, `dynamic_unroll`,
+    `static_unroll` and `ACTCore`. These are the exceptions:
+
+    - In your own `tf.while_loop`, `tf.cond` or `tf.vectorized_map`, traced code and eager code get
+      different draws from the second step or branch on. To make them agree, enter `use_seed` in the
+      body.
+    - Under XLA, floating-point samplers such as `tf.random.stateless_normal` compute other numbers
+      from the same seed. The built-in modules are not affected.
+    - Initial weights and `tf.nn.dropout` ignore the block, and follow `tf.random.set_seed`.
+    - A draw is refused in a `tf.data` function or a TensorFlow 1 loop inside the block, because
+      every step would get the same numbers. Enter `use_seed` in the body, with a seed that depends
+      on the step.
 
     Args:
         seed: An integer, or an integer tensor or variable of shape `[]` or `[2]`.

@@ -19,9 +19,22 @@ _AVERAGED = (tf.VariableAggregation.NONE, tf.VariableAggregation.MEAN)
 def set_state(name: str, value: TensorLike) -> None:
     """Gives a variable of the running module a new value, as part of the call.
 
-    Unlike `assign`, it passes the getters by, happens once under `remat`, and in graph mode runs
-    whenever the call's outputs do. Under `tf.distribute`, floating-point values are averaged over
-    the replicas, and of other values the first replica's counts.
+    Unlike `assign`, it bypasses the getters, and happens only once under `remat`. Finish using the
+    result of `add_variable` before you call it. Afterwards a plain variable reads as the new value,
+    whereas the result of a getter keeps the old one.
+
+    When the assignment happens depends on where the module runs:
+
+    - Eagerly and in a `tf.function`, it happens at once.
+    - In graph mode it runs whenever the call's outputs do. Within the outermost module call,
+      assignments run in the order of the program. If the call has no outputs, the op goes to the
+      `UPDATE_OPS` collection.
+    - In graph mode it is refused inside a loop or branch of the same `_build`. Choose the value
+      with `tf.where`, or make the body a module of its own. A loop that calls such a module must be
+      a `dynamic_unroll`, or have `parallel_iterations=1`.
+    - Inside `tf.vectorized_map` it is refused, because all examples would write at once.
+    - Under `tf.distribute`, floating-point values are averaged over the replicas. For other dtypes
+      the first replica's value is used.
 
     Args:
         name: The name that the variable was given in `add_variable` or `get_variable`.

@@ -106,8 +106,20 @@ def select(
 ) -> Selector:
     """Picks variables, by path, role or module class.
 
-    The result is a key for a dict of getters, or the `select` of `variables_by_path`,
+    Use the result as a key in a dict of getters, or as the `select` of `variables_by_path`,
     `save_weights` or `collect_activations`. A variable has to meet all conditions that are given.
+    In a dict of getters, the pattern is searched in the same name that a plain key is matched
+    against.
+
+    A variable that was created without a role, as by `get_variable`, gets the first of these that
+    fits:
+
+    - State, if it was asked for with `trainable=False` and is not called `w`, `b`, `w_*`, `b_*`,
+      `beta`, `gamma` or `embeddings`.
+    - Scale, if it is called `gamma`.
+    - Bias, if it is a vector or a scalar, or is called `b`, `bias`, `beta` or `initial_state_N`.
+    - Embedding, if it is called `embeddings`.
+    - Kernel, otherwise.
 
     Args:
         pattern: A regular expression, which may match anywhere in the variable's path. A match

@@ -82,7 +82,8 @@ class WeightRequest:
             suffix: The end of its name.
             shape: Its shape.
             initializer: A function of `(shape, dtype)` or a value; by default zeros.
-            from_weight: In place of that, a function from the weight to the initial value.
+            from_weight: In place of that, a function from the weight to the initial value. It runs
+                again if a `tf.train.Checkpoint` restores the weight without this variable.
             dtype: Its type; by default the weight's. A half-precision variable that is not state is
                 stored in float32, so that optimizers can train it, and is returned in this type.
             is_state: Whether `set_state` writes it. If not, it trains where the weight would have.
@@ -119,7 +120,7 @@ class WeightRequest:
 
     @tf_functions.hidden_from_autograph
     def set_state(self, suffix: str, value: TensorLike) -> None:
-        """Gives one of the getter's variables a new value, once the weight has been computed."""
+        """Assigns to a variable made with `is_state=True`, once the weight has been computed."""
         name = f"{self.name}_{suffix}"
         stored = stored_variable(name) if name in self._companions else None
         if stored is None:
@@ -137,8 +138,12 @@ class WeightGetter(Comparable, Picklable):
     """The base of a getter that computes a weight from the stored one and its own variables.
 
     A subclass defines `transform`. The getter then works in every mode and under every transform,
-    with `adapt`, in weight files and in summaries. If it neither draws nor sets state, an
-    unroll runs it once.
+    with `adapt`, in weight files and in summaries. If the getter has arguments that change what its
+    variables mean, return them from `settings`, so that a weight file with other values is refused.
+
+    `transform` gets a partitioned weight as one whole tensor. The getter's own variables are read
+    through the getters that act before it, as the weight is. If the getter neither draws random
+    numbers nor sets state, `dynamic_unroll` runs it once for the whole sequence.
 
     Attributes:
         freezes: Whether the weights that it applies to stop being trainable.

@@ -29,9 +29,25 @@ Routes = dict[ModuleRecord, dict[str, ChainGetter]]  # By module, and by a weigh
 def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     """A new module of the same class that shares the variables of `model`, and has one more getter.
 
-    The getter acts on all weights that the model uses, as it has seen them so far. Its variables
-    are made at once. What it freezes is not among the new module's `trainable_variables`. `model`
-    stays as it is. Of all getters, only `non_trainable` reaches a Keras layer or a `tf.Variable`.
+    The getter applies to all weights that the model has used so far, in any module that it holds in
+    an attribute or a closure. It acts after the getters that the model already has, and its own
+    variables are created at once. The weights that it freezes are left out of the new module's
+    `trainable_variables`. `model` keeps its outputs, its trainable variables and its traces.
+
+    Before you adapt, call every method that creates variables. A variable that is created later is
+    neither shared nor adapted. Load weights before you adapt, or load them into the new module, so
+    that its masks and averages follow them. `adapt` cannot run inside a `tf.function` or a
+    transform.
+
+    The result can be adapted again, copied and pickled, but not stored in a Keras file.
+
+    `adapt` refuses a getter that selects one of these:
+
+    - The weights of a Keras layer, or a bare `tf.Variable`. Only `non_trainable` reaches them, so
+      route any other getter to the remaining weights.
+    - A module that the model calls through a global name. Call it through an attribute, or route
+      the getter to the remaining weights.
+    - A partitioned embedding. Give the `Embed` a `partition_strategy`.
 
     Args:
         model: A module that has been called.

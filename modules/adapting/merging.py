@@ -24,9 +24,17 @@ from .adapt import Model, check_may_copy
 def merged(model: Model) -> Model:
     """A new module with the outputs of `model` and no getters. Its variables hold the weights.
 
-    Those are the `effective_weights`: an adapter is added to its weight, and a quantised weight is
-    floats again. It shares no variable with `model`, and nothing in it is frozen by a getter. In
-    graph mode its variables still have to be initialized, and those of Keras layers stay shared.
+    The new variables hold the `effective_weights`: an adapter is added to its weight, and a
+    quantised weight becomes floats again. The new module shares no variable with `model`, and
+    nothing in it is frozen by a getter. In graph mode you still have to initialize its variables,
+    and the weights of Keras layers and bare `tf.Variable`s stay shared.
+
+    A half-precision weight rounds the sum, and so loses an adapter's term that is below its
+    precision. In that case keep the adapter, or merge in float32. A model cannot be merged if its
+    own code uses `use_getter` or `call_with` on a weight that also has other getters.
+
+    `repr` and `clone()` use the original constructor's arguments, so a clone has the
+    `custom_getter` that was passed there. For a copy without getters, use `copy.deepcopy`.
 
     >>> linear = snt.Linear(1, use_bias=False)
     >>> _ = linear(tf.ones([1, 1]))

@@ -17,9 +17,14 @@ from .matrices import widened
 def running_average(decay: float = 0.999) -> Getter:
     """Makes a getter that keeps a running average of each trainable weight, to evaluate with.
 
-    The average of `w` is the state `w_average`, in float32 or wider. It starts as `w`, moves at
-    each `snt.update_averages`, and takes the place of `w` inside `evaluating()`. A call with
-    `is_training=False` alone still reads `w`, since gradients may have to flow through it.
+    The average of `w` is the state variable `w_average`, which has the same shape and is float32 or
+    wider. Each `snt.update_averages` updates it. It takes the place of `w` inside `evaluating()`
+    and in `generate`. A call with only `is_training=False` still reads `w`, since gradients may
+    have to flow through it.
+
+    The average starts as `w`, and after `n` updates that starting value still has the weight `decay
+    ** n`. So if you train from random weights, add the getter late with `adapt`, or choose a decay
+    for which `1 / (1 - decay)` is well below the number of steps.
 
     Args:
         decay: The share of the average that each update keeps.

@@ -15,8 +15,8 @@ from .._getters.weight_getter import WeightGetter
 class Context(WeightGetter, kind="Context"):
     """A getter that acts as `getter` inside its own `with` block, in the thread that entered it.
 
-    The block reaches the `tf.function`s and the `strategy.run`s that are called in it, and all
-    copies of the module.
+    The block also applies to all copies of the module, and to the replicas of a `strategy.run` that
+    is called in it. A `tf.function` that is called in the block gets a separate trace.
 
     Args:
         getter: The getter to use inside the block.

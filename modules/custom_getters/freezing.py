@@ -23,6 +23,11 @@ def stop_gradient(getter: Getter, *args: Argument, **kwargs: Argument) -> tf.Ten
 def non_trainable(getter: Getter, *args: Argument, **kwargs: Argument) -> Weight:
     """Makes a variable with `trainable=False`.
 
+    With `snt.adapt` the variable exists already, and is frozen in the new module only. It gets no
+    gradient from that module, and is left out of its `trainable_variables`. `adapt` also applies
+    this getter to the weights of Keras layers and to bare `tf.Variable`s. Those are left out of
+    `trainable_variables`, but still get gradients.
+
     >>> linear = snt.Linear(1, custom_getter=snt.custom_getters.non_trainable)
     >>> _ = linear(tf.ones([1, 3]))
     >>> linear.trainable_variables

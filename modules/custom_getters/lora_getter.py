@@ -23,16 +23,28 @@ _SUFFIXES = ("_lora_a", "_lora_b", "_lora_m")
 def lora(rank: int, alpha: float | None = None, dropout: float = 0.0, dora: bool = False) -> Getter:
     """Makes a getter that freezes a weight `w` and adds `alpha / rank * w_lora_a @ w_lora_b`.
 
-    `w_lora_b` starts at zero, so the first output is the base model's. A kernel is seen as a matrix
-    whose columns are its output axes. Biases and other vectors are frozen and get no factors.
-    Products and look-ups use the factors of a matrix, and only other ops compute the sum. The
-    factors of a half-precision weight are float32.
+    `w_lora_b` starts at zero, so the first output is the base model's. Biases and scales are frozen
+    and get no factors. The variables of other getters are left alone.
+
+    A kernel is treated as a matrix with `n` columns, which are its `output_axes`. For all built-in
+    convolutions the columns are the last axis. `w_lora_b` has the shape `[rank, n]`, and `w_lora_a`
+    has `[m, rank]`, where `m` is the product of the kernel's other sizes. The factors of a
+    half-precision weight are float32.
+
+    `x @ w`, `tf.matmul`, `tf.tensordot`, `tf.gather` and `embedding_lookup` work with the factors
+    and never compute the full sum, in your own code too. Convolutions and all other ops get the
+    sum.
+
+    Dropout acts in a call with `is_training=True`, and inside `training()` unless the call has
+    `is_training=False`. `is_training` may be a boolean tensor. Dropout is always off inside
+    `evaluating()` and in `generate`. A call that says nothing raises a `TypeError`, unless the
+    model's `is_training` defaults to True. An embedding look-up has no inputs to drop, and a
+    convolution drops the same inputs for all examples.
 
     Args:
         rank: The inner size of the two factors.
         alpha: By default `rank`, which leaves the product unscaled.
-        dropout: The share of the term's inputs that is zeroed in training. Each call then has to
-            say whether it trains, with `is_training` or inside `training()` or `evaluating()`.
+        dropout: The fraction of the low-rank term's inputs that is zeroed in training.
         dora: Whether each column of the sum is scaled to the length of `w`'s own plus `w_lora_m`,
             which starts at zero. That is weight-decomposed LoRA, or DoRA.
 

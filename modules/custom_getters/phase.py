@@ -30,8 +30,11 @@ def evaluating() -> Iterator[None]:
     """A block in which getters evaluate, whatever `is_training` the calls inside it pass.
 
     As with `is_training=False`, `lora` drops nothing and `spectral_norm` leaves its vectors as they
-    are. In addition `running_average` gives its averages. Modules go by their own argument, not by
-    the block. A `tf.function` that is called in the block gets a trace of its own.
+    are. In addition, `running_average` gives its averages. Pruning masks apply as always, and Bayes
+    by backprop follows its own sampling mode.
+
+    The block affects only getters: a module's own dropout and batch norm follow its `is_training`
+    argument. A `tf.function` that is called in the block gets a separate trace.
 
     >>> linear = snt.Linear(1, custom_getter=snt.custom_getters.lora(1, dropout=0.5))
     >>> with snt.custom_getters.evaluating():

@@ -12,9 +12,19 @@ from .._getters.weight_getter import WeightGetter
 def mixed_precision() -> Getter:
     """Makes a getter that stores float32, and hands out the float16 or bfloat16 that was asked for.
 
-    Gradients, regularizers and checkpoints see float32. Variables of other types, and state that
-    a module assigns to, are left as they are. Given to `adapt`, it gives the new model float32
-    copies of the half-precision weights, which optimizers can train.
+    Layers ask for weights in the dtype of their input, so cast the input to half precision.
+    Gradients, regularizers and checkpoints see float32. Loss scaling, which float16 usually needs,
+    is left to the optimizer.
+
+    The getter applies to kernels, embeddings, biases and scales, and to the trainable variables of
+    other getters. It leaves state and variables of other dtypes alone. Put it last in a `chain`, so
+    that the other getters compute in float32. With `adapt`, it gives the new model float32 copies
+    of the half-precision weights.
+
+    Without this getter, a trainable half-precision weight has a `constraint` that makes an
+    optimizer's update raise `NotSupportedError`. An update that you write with `assign_sub` is not
+    checked. For a sparse gradient, such as an `Embed` has, the optimizers of `tf.compat.v1.train`
+    report the error as "Cannot use a constraint function on a sparse variable".
 
     >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.mixed_precision())
     >>> linear(tf.ones([1, 3], tf.bfloat16)).dtype

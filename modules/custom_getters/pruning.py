@@ -18,8 +18,9 @@ from ..transforms import renewing
 def prune(sparsity: float) -> Getter:
     """Makes a getter that zeroes the share `sparsity` of each matrix or kernel, smallest first.
 
-    The mask of `w` is the boolean state `w_mask`. It stays as it is until `snt.renew_masks`, and no
-    gradient reaches the numbers that it hides.
+    The mask of `w` is the boolean state variable `w_mask`, which has the same shape. The mask
+    applies in training and in evaluation, and stays fixed until `snt.renew_masks`. The entries that
+    it hides get no gradient.
 
     >>> start = {"w": tf.constant_initializer([[1.0, -4.0], [3.0, 2.0]])}
     >>> linear = snt.Linear(2, initializers=start, custom_getter=snt.custom_getters.prune(0.5))

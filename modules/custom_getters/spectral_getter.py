@@ -24,15 +24,26 @@ def spectral_norm(
 ) -> Getter:
     """Makes a getter that divides each matrix or kernel by its largest singular value.
 
-    Power iteration estimates that from a stored vector: `u0` for `w`, and `x_u0` for any other `x`.
+    A kernel is treated as a matrix with `n` columns, which are its `output_axes`. For all built-in
+    convolutions the columns are the last axis. The gradient flows through the estimated singular
+    value. The result does not depend on the weight's scale, and a weight of zeros stays zero.
+
+    The estimate comes from power iteration, which keeps a non-trainable vector of shape `[1, n]`.
+    The vector of `w` is called `u0`, and that of any other weight `x` is called `x_u0`.
+
+    A new vector gets `start_iters` iterations, so the norm is close to 1 from the first call. It
+    gets them again if a `tf.train.Checkpoint` or `load_weights` restores the weight without the
+    vector. After an `assign` to the weight, the estimate needs some training calls to catch up.
 
     Args:
         num_iters: The number of iterations in each read.
         update_collection: In graph mode, a collection that gets the ops which move the vectors. By
             default, and outside graph mode, they move as part of the call.
         eps: As for `snt.spectral_norm`; only for reproducing Sonnet 1.
-        update: Whether the vectors move. By default they do unless the call, or one around it, has
-            `is_training=False`. Inside `evaluating()` they never do.
+        update: Whether a call updates the vectors. By default it does, unless the call or one
+            around it is given `is_training=False`, or runs in Keras's `predict`. `is_training` may
+            be a tensor. A default of False in a model's signature does not count as given. Inside
+            `evaluating()` the vectors are never updated.
         start_iters: The number of iterations that a new vector gets, from a random start.
 
     >>> linear = snt.Linear(4, custom_getter=snt.custom_getters.spectral_norm())

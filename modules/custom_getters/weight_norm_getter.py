@@ -17,13 +17,19 @@ from .matrices import is_matrix, widened
 def weight_norm(axis: int | Sequence[int] | None = -1) -> Getter:
     """Makes a getter that scales each output unit's weights to a learned length.
 
-    The lengths of `w` are the variable `w_length`. They start as those of `w` itself, so the first
-    output is what it would be without the getter. Only matrices and kernels are changed.
+    The module uses `w * w_length / norm(w)`, with one norm and one entry of the variable `w_length`
+    for each output unit. Only matrices and kernels are changed.
+
+    The lengths start as the norms of `w`, so the first output is what it would be without the
+    getter. The same holds when `w` comes from a `tf.train.Checkpoint` that has no lengths, whether
+    you restore it before or after the first call. A unit whose weights are all zero starts with
+    length 1.
 
     Args:
         axis: The axis or axes that count the output units, or None for each weight's own
             `output_axes`. The default is the same as None, except that it takes the last axis of
-            the built-in transposed and depthwise convolutions.
+            the built-in transposed and depthwise convolutions. Pass None for those, to normalise
+            their true output units.
 
     >>> linear = snt.Linear(2, custom_getter=snt.custom_getters.weight_norm())
     >>> _ = linear(tf.ones([1, 3]))

@@ -34,6 +34,23 @@ def wrap_with_spectral_norm(
 ) -> Callable[..., "SpectralNormWrapper"]:
     """A constructor like `module_class`, whose modules have their weights spectrally normalised.
 
+    The modules normalise their weights as `custom_getters.spectral_norm` does. A call in which no
+    variable is selected raises a `ValueError` that lists the variables.
+
+    Whether a call updates the power iteration's vectors depends on its keyword argument
+    `enable_power_iteration`:
+
+    - By default it updates them, unless an enclosing call has `is_training=False`. You can pass
+      `is_training` to the wrapper itself only if the wrapped module takes that argument.
+    - With True it updates them, whatever `is_training` is.
+    - With False it does not. In graph mode the update ops then go to `pow_iter_collection`, if you
+      gave one, for you to run.
+
+    Inside `custom_getters.evaluating()` the vectors are never updated.
+
+    The wrapper in `sestet.sonnet1` ignores `is_training`, and has the defaults `start_iters=0` and
+    `eps=1e-4`. With that `eps` the estimate is wrong for weights of about 0.01 and less.
+
     Args:
         module_class: The class of the module to wrap.
         sn_kwargs: `num_iters`, `eps` and `start_iters`, as for `custom_getters.spectral_norm`.

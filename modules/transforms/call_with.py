@@ -19,8 +19,9 @@ def call_with(
 ) -> Nest:
     """Calls a connected module with tensors in place of some of its variables.
 
-    The result is differentiable in the tensors, to any order. The module's getters see them as
-    they would the variables.
+    The result is differentiable with respect to the tensors, to any order. The module's getters see
+    the tensors as they would see the variables. A `tf.function` inside the module is traced again
+    for each `call_with`.
 
     Args:
         module: The module, or a method of it, such as `coder.encode`.

@@ -22,9 +22,12 @@ from .dry_run import check_is_module
 def intercept(fn: Callable[..., Nest]) -> Iterator[None]:
     """Sends every module call in the block through `fn(call, module, *args, **kwargs)`.
 
-    `call(*args, **kwargs)` goes on to the module, whose children come through `fn` in turn. What
-    `fn` returns is the call's result. Modules that `fn` calls itself do not come back to it. Of
-    nested blocks, the outermost has the first turn.
+    `call(*args, **kwargs)` runs the module, whose children go through `fn` in turn. What `fn`
+    returns is the call's result. Modules that `fn` calls itself are not intercepted, and neither
+    are a module's other methods. If blocks are nested, the outermost `fn` runs first.
+
+    Fast paths are off in the block, so `fn` sees every child. A `tf.function` is traced again for
+    each `fn`, and `fn` then runs only during that trace.
 
     >>> def halve_linears(call, module, *args, **kwargs):
     ...     outputs = call(*args, **kwargs)
@@ -77,6 +80,9 @@ def collect_activations(
 
     The keys are paths, as in `variables_by_path`, in the order in which the calls returned. The
     second call of a module has `:1` after its path, the third `:2`.
+
+    If the module runs in a `tf.function`, a loop or a branch, enter the block inside it, because
+    tensors cannot leave it. `remat` has no effect in the block.
 
     Args:
         module: The module whose calls in the block are looked into.

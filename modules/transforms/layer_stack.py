@@ -23,7 +23,16 @@ class LayerStack(AbstractModule):
     """Runs independently initialised copies of a layer in turn, as one loop.
 
     Each variable is stored once, with a leading axis for the layer, and the size of a trace does
-    not depend on the depth. The layer and its getters see one copy's weights and state.
+    not depend on the depth. Each copy has its own state and dropout masks. The layer and its
+    getters, initializers, regularizers and constraints see one copy's weights. A module that was
+    constructed outside `make_layer` is shared by all copies.
+
+    Initial values must come from an initializer. A value that was drawn beforehand would make all
+    copies start the same, and is refused. Keras layers, `tf.Variable` and Bayes by backprop are
+    refused inside the layer too, and partitioners are ignored.
+
+    The loop is unrolled under `intercept`, `tf.vectorized_map` and forward-mode differentiation. It
+    is also unrolled with `remat=True` in a graph that uses TensorFlow 1's control flow.
 
     Args:
         make_layer: Constructs the layer, a module or a function. It is called once.

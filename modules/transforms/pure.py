@@ -33,8 +33,30 @@ _CURES = {
 def transform(f: Layer) -> "Transformed":
     """Turns a function that constructs and calls modules into the pure pair `init` and `apply`.
 
-    Neither makes or changes a variable. Weights and state go in and out as flat dicts of tensors,
-    under the keys that `snt.Module(f)` has in a weight file.
+    Neither function creates or changes a variable. Weights and state go in and out as flat dicts of
+    tensors, under the keys that `snt.Module(f)` has in a weight file.
+
+    `init(seed, *args, **kwargs)` returns `(params, state)`. `state` has the variables that are not
+    trainable, and those that the call assigns to.
+
+    `apply(params, state, seed, *args, **kwargs)` returns `(outputs, new_state)`. The seed may be
+    None if the call draws no random numbers. A missing key, an unknown key, or a wrong shape or
+    dtype raises an error that names the key. A key that `init` has returned never counts as
+    unknown, so evaluation may use fewer weights than training.
+
+    Inside `f`, these rules hold:
+
+    - `assign` and `set_state` write to the new state. They are refused inside a loop, a branch or
+      an inner `tf.function`, except in `dynamic_unroll` and `LayerStack`.
+    - Initializers follow the seed. So do `tf.nn.dropout`, and `normal`, `uniform`,
+      `truncated_normal`, `categorical` and `shuffle` of `tf.random`. Other stateful random ops are
+      refused.
+    - An initial value that is drawn with NumPy follows the seed too, if the seed's value is known
+      in Python.
+    - For a module that was constructed outside `f`, `init` returns the current values, and the
+      module is left unchanged. Such a module is refused if it keeps a variable instead of asking
+      for it in each call, as a Keras layer does.
+    - A partitioned variable is one whole tensor.
 
     >>> model = snt.transform(lambda x: snt.Linear(1)(x))
     >>> params, state = model.init(0, tf.ones([1, 2]))

@@ -23,10 +23,44 @@ _memory = heap.Watch()
 
 
 def remat(f: Function) -> Function:
-    """`f`, but keeping no activations: the backward pass runs it again to get them.
+    """Wraps `f` so that the backward pass recomputes its activations instead of storing them.
 
-    That trades one more forward pass for memory. Variables, outputs and gradients stay what they
-    are. State moves once, and the draws of `next_seed`, such as built-in dropout's, are repeated.
+    This saves memory at the cost of one more forward pass. Variable names, outputs and gradients
+    stay the same. State is updated once, and the draws of `next_seed`, such as built-in dropout's,
+    are repeated. Gradients also reach Keras layers, and the tensors that `f` closes over.
+
+    The Python code of `f` runs twice, and must do the same thing both times. A variable that does
+    not come from `add_variable` or `get_variable`, such as a Keras layer's, must not change between
+    the two passes. These raise `NotSupportedError`:
+
+    - A stateful random op, such as `tf.nn.dropout` or Keras's dropout. Use a stateless op with
+      `next_seed`.
+    - `assign`. Use `set_state`.
+    - A tape's gradient through a tensor that `f` stores somewhere but does not return. Return the
+      tensor.
+    - Setting state that the outputs depend on, in a traced loop, branch or inner function within
+      `f`. For a recurrent core, use `dynamic_unroll(snt.remat(core), ...)`.
+    - `remat` inside a TensorFlow 1 loop. Put it around the loop.
+
+    Some cases affect memory or speed:
+
+    - `remat` saves no memory under forward-mode differentiation or `tf.vectorized_map`.
+    - A `tf.function` inside an eager `remat` is traced in every call, so put the `tf.function`
+      outside.
+    - TensorFlow 2.16 never frees a traced function that has a custom gradient, and `remat` has one.
+    - On Linux, glibc may hold on to the memory of freed activations without reusing it. `remat`
+      therefore returns free memory to the system whenever the process has grown by 128 MB. When
+      that happens an eager step is slower: about 1.4 times as long for the model of
+      benchmarks/memory.py.
+    - Under XLA, the backward pass finishes the gradients of a block's weights before it continues,
+      so that the block's activations can be freed. It does so for every weight that the tape
+      watches. If you need only the input's gradient, give the tape
+      `watch_accessed_variables=False`.
+
+    Modules also work inside a plain `tf.recompute_grad`, where they find the right children,
+    getters and seeds. But its backward pass raises an error if the function updates state, draws
+    outside `use_seed`, or runs under `call_with`. It also gives no gradient to tensors that the
+    function closes over.
 
     Args:
         f: A module, or a function that makes or calls modules. A module keeps its attributes, so

@@ -34,12 +34,20 @@ _matches: weakref.WeakValueDictionary[Hashable, _Matches] = weakref.WeakValueDic
 def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
     """Applies a getter to every variable that a module reads inside the block.
 
-    It sits between the variable and the module's own getters, so spectral norm, say, normalises
-    what it returns. A `tf.function` that is called in the block gets a trace for this getter.
+    The getter acts on the variable before the module's own getters do. For example, a module's
+    spectral norm normalises what this getter returns. A `tf.function` that is called in the block
+    gets one trace for each getter object, so create the getter once, outside your loop.
+
+    Only a module's first call can create trainable variables. To add `lora` or `weight_norm` to a
+    module that has been called, use `adapt`.
+
+    The getter does not reach the weights of a Keras layer or a bare `tf.Variable`. To select all
+    the weights that it does reach, pass `{snt.AbstractModule: getter}`.
 
     Args:
         getter_or_dict: A getter, or a dict of them as for `custom_getter`. The patterns match
-            names relative to the outermost module called in the block.
+            names relative to the outermost module called in the block. A variable outside that
+            module's scope is matched by its full name.
 
     Raises:
         ValueError: At the end of the block, if a key selects no variable of the modules that
@@ -65,9 +73,17 @@ def use_getter(getter_or_dict: Getter | Mapping[Key, Getter]) -> Iterator[None]:
 def read_once() -> contextlib.AbstractContextManager[None]:
     """Runs the getters of each weight once in the block, and gives all of its reads that answer.
 
-    So one power iteration, one sample of noise and one normalisation serve a whole unroll, or both
-    passes of a critic. A `tf.function` that is called in the block is traced again for each block,
-    so enter the block inside the function, and inside the gradient tape.
+    One power iteration or one sample of noise then serves a whole unroll, or both passes of a
+    critic. Calls with `is_training=False` do not share their weights with training calls.
+
+    Enter the block inside the gradient tape. If a getter has drawn random numbers or updated state,
+    and would have to run again for a later tape or a transform, the call raises
+    `NotSupportedError`. Enter the block inside any `tf.function` too, since a function that is
+    called in the block is traced again for each block.
+
+    Even without this block, `dynamic_unroll` runs a built-in getter or a `WeightGetter` only once,
+    provided that it sets no state and draws no random numbers. A getter that is a plain function
+    runs at every step, because Sestet cannot tell what it does.
 
     >>> bayesian = snt.custom_getters.bayes_by_backprop.bayes_by_backprop_getter()
     >>> linear, x = snt.Linear(1, custom_getter=bayesian), tf.ones([1, 3])

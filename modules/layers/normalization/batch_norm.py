@@ -18,10 +18,19 @@ class BatchNorm(BatchNormEngine):
     """Batch normalisation (Ioffe and Szegedy, 2015) over any axes.
 
     Training normalises with the batch's statistics, and updates the moving ones as part of the
-    call. Evaluation normalises with the moving ones, so each example's output is its own.
+    call. Evaluation normalises with the moving ones, so each example's output is its own. Steps
+    that a Keras mask hides count in neither the batch's statistics nor the moving ones.
 
-    The variables have the rank of the input. `gamma` and `moving_variance` start at one, `beta`
-    and `moving_mean` at zero. Only `gamma` and `beta` take partitioners and regularizers.
+    The variables have the rank of the input. `gamma` and `moving_variance` start at one, `beta` and
+    `moving_mean` at zero. Only `gamma` and `beta` take partitioners and regularizers.
+
+    After `n` training steps, the starting values of the moving statistics still have the weight
+    `decay_rate ** n`. That falls below 1% after 44 steps at the default, and after 4,603 steps at
+    0.999.
+
+    In a graph the update runs whenever the call's outputs do, once in each `session.run`. By
+    default it is not in `UPDATE_OPS`, so a program that also runs that collection does not update
+    twice. To run the updates separately, pass `update_ops_collection`.
 
     Args:
         axis: The axes to take statistics over; by default all but the last.
