@@ -1,6 +1,7 @@
 """Training steps of a small transformer and a small ResNet, against Keras and plain TensorFlow.
 
-The rivals start from the weights of Sestet's model, which they find by path.
+A step is gradient descent in a `tf.function`. The rivals start from the weights of Sestet's model,
+which they find by path.
 """
 
 import functools
@@ -171,11 +172,11 @@ def _race(
         BY_HAND: (functools.partial(by_hand, copies), [v for v in copies.values() if v.trainable]),
     }
     steps = {contender: _step(*each, *batch) for contender, each in networks.items()}
-    yield from compare(f"compiled step, {name}", steps, {"Keras": 1.0, BY_HAND: 1.03}, 2 * budget)
+    yield from compare(f"training step, {name}", steps, {"Keras": 1.0, BY_HAND: 1.03}, 2 * budget)
 
 
-def training_steps(budget: float) -> Iterator[Result]:
-    """Gradient descent in a `tf.function`, on `snt.nets.GPT2` and on `snt.nets.ResNet`."""
+def transformer(budget: float) -> Iterator[Result]:
+    """`snt.nets.GPT2` with 2 blocks of width 128, on 8 sequences of 64 tokens."""
     generator = np.random.default_rng(0)
     ids = tf.constant(generator.integers(VOCABULARY, size=(BATCH, LENGTH + 1)), tf.int32)
     rates = dict.fromkeys(["dropout_rate", "attention_dropout_rate", "embedding_dropout_rate"], 0.0)
@@ -183,6 +184,10 @@ def training_steps(budget: float) -> Iterator[Result]:
     rivals = _transformer_by_hand, _transformer_in_keras
     yield from _race("transformer", model, *rivals, (ids[:, :-1], ids[:, 1:]), budget)
 
+
+def resnet(budget: float) -> Iterator[Result]:
+    """`snt.nets.ResNet` with 3 blocks, on 16 images of 64 by 64."""
+    generator = np.random.default_rng(0)
     batch = 256 * random_arrays(IMAGES)[0], generator.integers(CLASSES, size=IMAGES[0])
     model = snt.nets.ResNet(CLASSES, [1] * len(STAGES), STAGES, STAGES[0], bottleneck=False)
     yield from _race("ResNet", model, _resnet_by_hand, _resnet_in_keras, batch, budget)

@@ -13,7 +13,7 @@ import sestet as snt
 from timing import OURS, Result, summarise
 
 v1 = tf.compat.v1
-SIZES, CHUNK, WIDTH, PLAIN = (200, 2_000, 10_000), 10, 8, "plain get_variable"
+SIZES, CHUNK, WIDTH, PLAIN = (200, 2_000, 10_000), 10, 8, "plain `get_variable`"
 
 
 def _plain(x: tf.Tensor, index: int) -> tf.Tensor:
@@ -24,8 +24,8 @@ def _plain(x: tf.Tensor, index: int) -> tf.Tensor:
     return tf.nn.bias_add(tf.matmul(x, w), b)
 
 
-def graphs(budget: float) -> Iterator[Result]:
-    """Two graphs grow in turns. A size's figure is from the second half of the way to it."""
+def _grow(size: int) -> tuple[dict[str, list[float]], list[float]]:
+    """Grows two graphs in turns. Gives each turn's seconds and Sestet's memory, per layer."""
     builders: dict[str, Callable[[tf.Tensor, int], tf.Tensor]] = {
         OURS: lambda x, _: snt.Linear(WIDTH)(x),
         PLAIN: _plain,
@@ -33,7 +33,7 @@ def graphs(budget: float) -> Iterator[Result]:
     graph = {name: tf.Graph() for name in builders}
     times: dict[str, list[float]] = {name: [] for name in builders}
     blocks = []
-    for first in range(0, SIZES[-1], CHUNK):
+    for first in range(0, size, CHUNK):
         for name, build in builders.items():
             with graph[name].as_default():
                 x = tf.constant(np.ones((1, WIDTH), np.float32))
@@ -45,13 +45,30 @@ def graphs(budget: float) -> Iterator[Result]:
                     blocks.append((sys.getallocatedblocks() - allocated) / CHUNK)
     shapes = [[v.shape for v in each.get_collection("variables")] for each in graph.values()]
     np.testing.assert_equal(*shapes)
-
-    halves = {size: slice(size // CHUNK // 2, size // CHUNK) for size in SIZES}
-    for size, half in halves.items():
-        rounds = {name: chunks[half] for name, chunks in times.items()}
-        yield summarise(f"building a graph, per Linear, at {size:,}", rounds, (PLAIN,), 1.1)
-    small, large = (statistics.median(blocks[halves[size]]) for size in (SIZES[0], SIZES[-1]))
-    work = f"Python memory blocks per Linear, at {SIZES[-1]:,}"
-    yield Result(work, {}, f"itself at {SIZES[0]}", large / small, 1.15)
     graph.clear()
     gc.collect()
+    return times, blocks
+
+
+def _second_half(turns: list[float], size: int) -> list[float]:
+    return turns[size // CHUNK // 2 : size // CHUNK]
+
+
+def _time_at(size: int, times: dict[str, list[float]]) -> Result:
+    rounds = {name: _second_half(turns, size) for name, turns in times.items()}
+    return summarise(f"adding a layer to a graph of {size:,}", rounds, (PLAIN,), 1.1)
+
+
+def graph_of(size: int) -> Result:
+    """The time to add one `Linear` to a graph, while it grows from half of `size` to `size`."""
+    return _time_at(size, _grow(size)[0])
+
+
+def graphs(budget: float) -> Iterator[Result]:
+    """That time at three sizes, and whether a layer takes more memory in a larger graph."""
+    times, blocks = _grow(SIZES[-1])
+    for size in SIZES:
+        yield _time_at(size, times)
+    small, large = (statistics.median(_second_half(blocks, SIZES[i])) for i in (0, -1))
+    work, rival = f"Python memory per layer in a graph of {SIZES[-1]:,}", f"itself at {SIZES[0]}"
+    yield Result(work, {OURS: large, rival: small}, rival, large / small, 1.15, "blocks")

@@ -63,15 +63,19 @@ def _train_step(network: Callable[..., Any], variables: Any, x: tf.Tensor) -> Ca
     return lambda: step(x)
 
 
-def training_steps(budget: float) -> Iterator[Result]:
-    """Two convolutions and a linear layer, on 64 images of 32 by 32."""
+def convnet(budget: float, spectral_norm: bool) -> Result:
+    """Gradient descent on two convolutions and a linear layer, with 64 images of 32 by 32."""
     values, x = random_arrays(*SHAPES), 256 * random_arrays((64, 32, 32, 3))[0]
-    for work, vectors in [
-        ("compiled step, convnet", []),
-        ("compiled step, spectrally normalised critic", random_arrays((1, 16), (1, 32), (1, 10))),
-    ]:
-        contenders = {
-            OURS: _train_step(*_ours(values, vectors, x), x),
-            BY_HAND: _train_step(*_by_hand(values, vectors), x),
-        }
-        yield race(work, contenders, (BY_HAND,), 1.03, 2 * budget)
+    vectors = random_arrays((1, 16), (1, 32), (1, 10)) if spectral_norm else []
+    contenders = {
+        OURS: _train_step(*_ours(values, vectors, x), x),
+        BY_HAND: _train_step(*_by_hand(values, vectors), x),
+    }
+    work = "training step, convnet" + (" with spectral norm" if spectral_norm else "")
+    return race(work, contenders, (BY_HAND,), 1.03, 2 * budget)
+
+
+def training_steps(budget: float) -> Iterator[Result]:
+    """`convnet`, without and with spectral norm."""
+    for spectral_norm in (False, True):
+        yield convnet(budget, spectral_norm)

@@ -1,4 +1,9 @@
-"""Eager calls, where the framework's own overhead shows."""
+"""Eager calls, where the framework's own overhead shows. All work on 32 rows of 64 numbers.
+
+Sestet is behind Sonnet 2 in the rows other than `mlp`. A call of a user's module enters its scope,
+keeps its record and looks up each variable, whereas Sonnet 2 keeps its variables in attributes.
+Sonnet 2 also constructs nothing in a call, and has no getter to run.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -33,7 +38,7 @@ def _mlps(x: tf.Tensor) -> dict[str, tuple[Callable[..., Any], list[Any]]]:
 
 
 def mlp(budget: float) -> Iterator[Result]:
-    """An MLP of small layers, without and with gradients."""
+    """An MLP of 8 layers of 64 units, without and with gradients."""
     (x,) = random_arrays((BATCH, WIDTH))
     mlps, peers = _mlps(x), ("Sonnet 2", "Keras")
 
@@ -65,16 +70,21 @@ class _Theirs(sonnet.Module):
         return tf.matmul(x, self.w) + self.b
 
 
-def own_module(budget: float) -> Iterator[Result]:
-    """A layer that a user wrote, alone and among many other modules."""
+def own_module(budget: float, work: str = "eager module of your own") -> Result:
+    """A linear layer that a user wrote."""
     (x,) = random_arrays((BATCH, WIDTH))
     ours, theirs = _Ours(), _Theirs()
     contenders = {OURS: lambda: ours(x), "Sonnet 2": lambda: theirs(x)}
-    yield race("own eager module", contenders, ("Sonnet 2",), 1.0, budget)
+    return race(work, contenders, ("Sonnet 2",), 1.0, budget)
+
+
+def own_modules(budget: float) -> Iterator[Result]:
+    """`own_module`, alone and among many other modules."""
+    yield own_module(budget)
     others = [_Ours() for _ in range(10_000)]
     for other in others:
-        other(x[:1, :1])
-    yield race("own eager module, 10,000 others alive", contenders, ("Sonnet 2",), 1.0, budget)
+        other(tf.ones([1, 1]))
+    yield own_module(budget, "eager module of your own, 10,000 others alive")
 
 
 def _five_linears(x: tf.Tensor) -> tf.Tensor:
@@ -87,18 +97,25 @@ def _passing_on(getter: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return getter(*args, **kwargs)
 
 
-def sonnet_1_habits(budget: float) -> Iterator[Result]:
-    """Children that `_build` constructs in every call, and a getter. Sonnet 2 has neither."""
+def _against_plain(work: str, ours: Any, theirs: Any, target: float, budget: float) -> Result:
     (x,) = random_arrays((BATCH, WIDTH))
-    anew = snt.Module(_five_linears), sonnet.Sequential([sonnet.Linear(WIDTH) for _ in range(5)])
+    for module in (ours, theirs):
+        module(x)
+        assign(module.variables, random_arrays(*(v.shape for v in module.variables)))
+    contenders = {OURS: functools.partial(ours, x), "Sonnet 2": functools.partial(theirs, x)}
+    return race(work, contenders, ("Sonnet 2",), target, budget)
+
+
+def children_in_build(budget: float) -> Result:
+    """Five `Linear`s that each call constructs anew. Sonnet 2 constructs its five only once."""
+    theirs = sonnet.Sequential([sonnet.Linear(WIDTH) for _ in range(5)])
+    work = "eager layers constructed in `_build`"
+    return _against_plain(work, snt.Module(_five_linears), theirs, 1.0, budget)
+
+
+def sonnet_1_habits(budget: float) -> Iterator[Result]:
+    """`children_in_build`, and an MLP with a getter against Sonnet 2's plain MLP."""
+    yield children_in_build(budget)
     sizes = [WIDTH] * LAYERS
-    got = snt.nets.MLP(sizes, custom_getter=_passing_on), sonnet.nets.MLP(sizes)
-    for work, target, (ours, theirs) in [
-        ("five eager Linears made anew in _build", 1.0, anew),
-        ("eager MLP under a getter that does nothing", 1.2, got),
-    ]:
-        ours(x), theirs(x)
-        for module in (ours, theirs):
-            assign(module.variables, random_arrays(*(v.shape for v in module.variables)))
-        contenders = {OURS: functools.partial(ours, x), "Sonnet 2": functools.partial(theirs, x)}
-        yield race(work, contenders, ("Sonnet 2",), target, budget)
+    ours, theirs = snt.nets.MLP(sizes, custom_getter=_passing_on), sonnet.nets.MLP(sizes)
+    yield _against_plain("eager MLP under a getter that does nothing", ours, theirs, 1.2, budget)

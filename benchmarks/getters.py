@@ -10,7 +10,7 @@ import sestet as snt
 from timing import OURS, Result, assign, race, random_arrays
 
 WIDTH, DEPTH, RANK, VOCABULARY = 1024, 4, 8, 50_000
-BY_HAND, PLAIN = "hand-factored", "plain"
+BY_HAND, PLAIN = "hand-written", "plain"
 
 
 def _step(
@@ -30,7 +30,8 @@ def _step(
     return lambda: step(x)
 
 
-def _lora_step(rows: int, budget: float) -> Result:
+def lora_step(rows: int, budget: float) -> Result:
+    """Gradient descent on adapters of rank 8, for four layers of 1,024 units."""
     x = np.sqrt(rows) * random_arrays((rows, WIDTH))[0]
     mlp = snt.nets.MLP([WIDTH] * DEPTH)
     mlp(x)
@@ -49,7 +50,7 @@ def _lora_step(rows: int, budget: float) -> Result:
         OURS: _step(mlp, mlp.trainable_variables, x),
         BY_HAND: _step(by_hand, [v for v in own.values() if v.trainable], x),
     }
-    return race(f"compiled LoRA step, {rows} rows", steps, (BY_HAND,), 1.05, budget)
+    return race(f"training step, LoRA, batch {rows}", steps, (BY_HAND,), 1.05, budget)
 
 
 def _lora_embed(budget: float) -> Result:
@@ -92,9 +93,9 @@ def _normalised_lstm(steps: int, batch: int, inputs: int, units: int, budget: fl
 
 
 def adapted_models(budget: float) -> Iterator[Result]:
-    """A LoRA step on four layers of 1,024, a look-up of 1,024 ids, and unrolls with gradients."""
+    """`lora_step`, a look-up of 1,024 ids with an adapter of rank 8, and unrolls with gradients."""
     for rows in 8, 128, 512:
-        yield _lora_step(rows, budget)
+        yield lora_step(rows, budget)
     yield _lora_embed(budget)
     for sizes in (100, 32, 128, 256), (200, 16, 32, 64):
         yield _normalised_lstm(*sizes, budget)

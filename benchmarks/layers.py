@@ -1,4 +1,13 @@
-"""A later eager call of each layer that Sonnet 2 has too, on small inputs."""
+"""A later eager call of each layer that Sonnet 2 has too, on small inputs.
+
+The inputs are 32 rows of 64 numbers, or two images with 4 channels and up to 64 pixels.
+
+Some layers are a little behind Sonnet 2. For `Conv2D`, `Conv3D` and `VectorQuantizerEMA`, both
+libraries run the same number of ops to within one, so the cost of a module call shows. When
+`BatchNormV2` evaluates on rows, most of the time goes to the fused kernel and to reading its four
+variables, and the call also has to tell the getters `is_training`. For `Conv2DLSTM` the cause is
+not known.
+"""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 import sestet as snt
-from timing import Result, random_arrays
+from timing import OURS, Result, random_arrays
 
 BLOCKS, BATCH, WIDTH, HIDDEN = 32, 4096, 64, 1024
+PLAIN = "without `remat`"
 MODES = {
     "eager": lambda step: step,
     "tf.function": tf.function,
@@ -49,13 +50,20 @@ def _measure(mode: str, recompute: bool) -> tuple[float, np.ndarray]:
     return peak_megabytes() - before, gradients[0].numpy()
 
 
+def remat(mode: str) -> Result:
+    """How far one step of 32 residual blocks raises the peak memory of a process.
+
+    Each figure is from a new process, since a peak never comes down.
+    """
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        (plain, expected), (ours, found) = (
+            pool.apply(_measure, (mode, recompute)) for recompute in (False, True)
+        )
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+    work = f"peak memory with `remat`, {mode}"
+    return Result(work, {OURS: ours, PLAIN: plain}, PLAIN, ours / plain, 0.5, "MB")
+
+
 def recomputation(budget: float) -> Iterator[Result]:
-    """Each figure is from a new process, since a peak never comes down."""
-    for mode in MODES:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            (plain, expected), (ours, found) = (
-                pool.apply(_measure, (mode, recompute)) for recompute in (False, True)
-            )
-        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
-        work = f"peak memory of {BLOCKS} blocks with remat, {mode}"
-        yield Result(work, {}, f"without: {ours:.0f} of {plain:.0f} MB", ours / plain, 0.5)
+    """`remat` in each mode."""
+    return map(remat, MODES)

@@ -1,4 +1,8 @@
-"""LSTMs and GRUs over whole sequences, forwards and backwards, in a `tf.function`."""
+"""LSTMs and GRUs over whole sequences: a forward and a backward pass, compiled except in PyTorch.
+
+Sonnet 2's `UnrolledLSTM` only has to agree on the loss; `_norms` says why. On a shared machine, the
+ratio of the small LSTM moves by up to 0.1 between runs.
+"""
 
 import contextlib
 import sys
@@ -80,18 +84,25 @@ def _step(name: str, run: Callable[..., Any], module: Any, x: tf.Tensor, xla: bo
     return lambda: step(x)
 
 
-def sequences(budget: float) -> Iterator[Result]:
+def sequence(kind: str, sizes: tuple[int, int, int, int], budget: float) -> Result:
     """Each peer runs with and without XLA, but for `UnrolledLSTM`, whose kernel XLA lacks."""
-    for kind, make, target in [("LSTM", _lstms, 0.75), ("GRU", _grus, 0.85)]:
-        for steps, batch, inputs, units in SIZES:
-            x = 30 * random_arrays((steps, batch, inputs))[0]
-            contenders = {}
-            for name, (run, module) in make(x, units).items():
-                contenders[name] = _step(name, run, module, x, xla=False)
-                if name in ("Sonnet 2", "Keras"):
-                    contenders[f"{name}, XLA"] = _step(name, run, module, x, xla=True)
-            work = f"{kind}, {name_of(steps, batch, inputs, units)}"
-            yield race(work, contenders, ("Sonnet 2", "Keras"), target, 2 * budget, _norms)
+    make, target = {"LSTM": (_lstms, 0.75), "GRU": (_grus, 0.85)}[kind]
+    steps, batch, inputs, units = sizes
+    x = 30 * random_arrays((steps, batch, inputs))[0]
+    contenders = {}
+    for name, (run, module) in make(x, units).items():
+        contenders[name] = _step(name, run, module, x, xla=False)
+        if name in ("Sonnet 2", "Keras"):
+            contenders[f"{name}, XLA"] = _step(name, run, module, x, xla=True)
+    work = f"{kind}, {name_of(*sizes)}"
+    return race(work, contenders, ("Sonnet 2", "Keras"), target, 2 * budget, _norms)
+
+
+def sequences(budget: float) -> Iterator[Result]:
+    """An LSTM and a GRU, each at two sizes."""
+    for kind in ("LSTM", "GRU"):
+        for sizes in SIZES:
+            yield sequence(kind, sizes, budget)
 
 
 def other_frameworks(budget: float) -> Iterator[Result]:

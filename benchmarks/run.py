@@ -1,13 +1,15 @@
-"""Races Sestet against Sonnet 2, Keras and hand-written TensorFlow, and prints a Markdown table."""
+"""Races Sestet against Sonnet 2, Keras and hand-written TensorFlow, and prints a Markdown table.
+
+By default it measures the rows of docs/performance.md. `--only` and `--all` measure many more.
+"""
 
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-import importlib.metadata
-import platform
+from collections.abc import Iterator
+from pathlib import Path
 
-import matplotlib.figure
 import tensorflow as tf
 from absl import app, flags, logging
 
@@ -18,22 +20,25 @@ import eager
 import getters
 import layers
 import memory
+import output
 import published
 import recurrent
 import scaling
 import transforms
 import weight_files
-from timing import OURS, Result
+from processes import TORCH_PYTHON
+from timing import Result
 
 GROUPS = {
     "mlp": eager.mlp,
-    "own": eager.own_module,
+    "own": eager.own_modules,
     "habits": eager.sonnet_1_habits,
     "layers": layers.every_layer,
     "recurrent": recurrent.sequences,
     "frameworks": recurrent.other_frameworks,
     "compiled": compiled.training_steps,
-    "architectures": architectures.training_steps,
+    "transformer": architectures.transformer,
+    "resnet": architectures.resnet,
     "getters": getters.adapted_models,
     "stack": transforms.layer_stack,
     "apply": transforms.pure_function,
@@ -43,38 +48,27 @@ GROUPS = {
     "scaling": scaling.sizes,
     "published": published.language_model,
 }
-ONLY = flags.DEFINE_multi_enum("only", list(GROUPS), list(GROUPS), "The groups to run.")
+ONLY = flags.DEFINE_multi_enum("only", [], list(GROUPS), "Run these groups instead.")
+ALL = flags.DEFINE_bool("all", False, "Run all groups instead.")
 SECONDS = flags.DEFINE_float("seconds", 8, "About how long to time each piece of work.")
+TABLE = flags.DEFINE_string("table", None, "A file to write the table to.")
 PLOT = flags.DEFINE_string("plot", None, "A file to draw the ratios in.")
 
 
-def row(result: Result) -> str:
-    """One line of the table."""
-    shown = {name: f"{1000 * seconds:.3g}" for name, seconds in result.seconds.items()}
-    others = "; ".join(f"{name} {ms}" for name, ms in shown.items() if name != OURS)
-    target = "none" if result.target is None else f"{result.target:g}"
-    cells = (
-        result.work,
-        shown.get(OURS, ""),
-        others,
-        f"{result.ratio:.2f} of {result.rival}",
-        target if result.met else f"{target} MISSED",
-    )
-    return f"| {' | '.join(cells)} |"
-
-
-def plot(results: list[Result], path: str) -> None:
-    """Draws each ratio as a bar, with a tick at its target."""
-    figure = matplotlib.figure.Figure(figsize=(9, 0.34 * len(results) + 1), layout="constrained")
-    axes, works = figure.subplots(), [result.work for result in results]
-    colours = ["#4c8fbd" if result.met else "#d1603d" for result in results]
-    bars = axes.barh(works, [result.ratio for result in results], color=colours)
-    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white")
-    axes.scatter([r.target for r in results], works, marker="|", s=200, c="black", label="target")
-    axes.set_xlabel("Sestet's cost over the best rival's (less is better)")
-    axes.invert_yaxis()
-    axes.legend(loc="upper right")
-    figure.savefig(path, dpi=90)
+def main_rows(budget: float) -> Iterator[Result]:
+    """The rows of docs/performance.md. Each is also in one of `GROUPS`."""
+    yield from eager.mlp(budget)
+    yield eager.own_module(budget)
+    yield eager.children_in_build(budget)
+    yield from architectures.transformer(budget)
+    yield compiled.convnet(budget, spectral_norm=True)
+    yield getters.lora_step(128, budget)
+    yield recurrent.sequence("LSTM", recurrent.SIZES[0], budget)
+    yield from transforms.layer_stack(budget)
+    yield memory.remat("tf.function")
+    yield building.graph_of(2_000)
+    yield from weight_files.save_and_load("safetensors", budget)
+    yield from published.language_model(budget)
 
 
 def main(argv: list[str]) -> int:
@@ -82,18 +76,18 @@ def main(argv: list[str]) -> int:
     # Its warning about retracing takes the contenders' functions for one.
     tf.get_logger().setLevel("ERROR")
     logging.set_verbosity(logging.WARNING)  # Each save would log a line into the table.
-    packages = ("tensorflow", "keras", "dm-sonnet")
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    machine = f"{os.cpu_count()} cores, {platform.machine()}"
-    print(f"{machine}, Python {platform.python_version()}, {versions}")
-    print("\n| work | Sestet, ms | others, ms | ratio | target |\n|---|---|---|---|---|")
+    groups = [GROUPS[name] for name in (GROUPS if ALL.value else ONLY.value)] or [main_rows]
+    heading = f"{output.conditions(SECONDS.value, TORCH_PYTHON.value)}\n\n{output.HEADER}"
+    print(heading)
     results = []
-    for group in ONLY.value:
-        for result in GROUPS[group](SECONDS.value):
+    for group in groups:
+        for result in group(SECONDS.value):
             results.append(result)
-            print(row(result), flush=True)
-    if PLOT.value:
-        plot(results, PLOT.value)
+            print(output.row(result), flush=True)
+    if TABLE.value:
+        Path(TABLE.value).write_text("\n".join([heading, *map(output.row, results), ""]), "utf-8")
+    if PLOT.value and results:
+        output.plot(results, PLOT.value)
     verdicts = [result.met for result in results if result.target is not None]
     print(f"\n{sum(verdicts)} of {len(verdicts)} targets met")
     return int(not all(verdicts))

@@ -1,4 +1,8 @@
-"""Whether the cost of working with a model grows as its number of modules does."""
+"""Whether the cost of working with a model grows as its number of modules does.
+
+Each row compares 3,000 modules with the same work on 300, so linear growth gives a ratio of 10.
+Copying grows faster than its target allows, and the cause is not known.
+"""
 
 import copy
 import gc

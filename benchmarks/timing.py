@@ -16,13 +16,14 @@ Digest = Callable[[str, Any], dict[Any, Any]]
 
 @dataclasses.dataclass
 class Result:
-    """The median seconds of each contender, and how Sestet's compare with the best rival's."""
+    """The cost of each contender, and how Sestet's compares with the best rival's."""
 
     work: str
-    seconds: dict[str, float]
+    costs: dict[str, float]  # Median milliseconds, unless `unit` says otherwise.
     rival: str
     ratio: float
     target: float | None  # None for a row that is only reported.
+    unit: str = "ms"
 
     @property
     def met(self) -> bool:
@@ -110,7 +111,7 @@ def summarise(
     work: str, times: Mapping[str, list[float]], rivals: tuple[str, ...], target: float | None
 ) -> Result:
     """The result of rounds that have been timed."""
-    medians = {name: statistics.median(rounds) for name, rounds in times.items()}
+    medians = {name: 1000 * statistics.median(rounds) for name, rounds in times.items()}
     rival = min((name for name in times if name.startswith(rivals)), key=medians.__getitem__)
     ratios = [ours / theirs for ours, theirs in zip(times[OURS], times[rival], strict=True)]
     return Result(work, medians, rival, statistics.median(ratios), target)

@@ -10,7 +10,7 @@ import sestet as snt
 from timing import OURS, Result, race, random_arrays, summarise
 
 DEPTH, WIDTH, ROWS = 48, 128, 256
-UNROLLED, MODULE = "unrolled", "the module"
+UNROLLED, MODULE = "separate layers", "the module"
 
 
 class _Block(snt.AbstractModule):
@@ -43,7 +43,10 @@ def _as_a_stack(contender: str, result: Any) -> dict[str, Any]:
 
 
 def layer_stack(budget: float) -> Iterator[Result]:
-    """The loss and gradients of 48 residual blocks under XLA, as one loop and as 48 modules."""
+    """The loss and gradients of 48 residual blocks of width 128, as one loop and as 48 modules.
+
+    The first row is the time to trace them and compile them with XLA, and the second to run them.
+    """
     x = 16 * random_arrays((ROWS, WIDTH))[0]
     stack = snt.LayerStack(lambda: _Block(name="block"), DEPTH)
     layers = [_Block() for _ in range(DEPTH)]
@@ -62,15 +65,16 @@ def layer_stack(budget: float) -> Iterator[Result]:
             # Compiling is timed apart from the first run, which would hide it in the stack's case.
             steps[name].experimental_get_compiler_ir(x)("optimized_hlo")
             times[name].append(time.perf_counter() - start)
-    yield summarise(f"tracing and compiling {DEPTH} stacked layers", times, (UNROLLED,), 0.2)
+    yield summarise(f"`LayerStack` of {DEPTH}, compiling", times, (UNROLLED,), 0.2)
     runs = {name: lambda step=step: step(x) for name, step in steps.items()}
-    yield race(
-        f"compiled step, {DEPTH} stacked layers", runs, (UNROLLED,), 1.15, budget, _as_a_stack
-    )
+    yield race(f"`LayerStack` of {DEPTH}, gradients", runs, (UNROLLED,), 1.15, budget, _as_a_stack)
 
 
 def pure_function(budget: float) -> Iterator[Result]:
-    """Four such blocks under XLA, with their weights as arguments and as variables."""
+    """Four such blocks under XLA, with their weights as arguments and as variables.
+
+    Passing the weights as arguments costs relatively more on smaller batches.
+    """
 
     def network(x: tf.Tensor) -> tf.Tensor:
         return snt.Sequential([_Block(name="block") for _ in range(4)])(x)

@@ -16,7 +16,7 @@ from timing import OURS, Result, race
 LAYERS, WIDTH = 30, 2048
 MEGABYTES = LAYERS * (WIDTH + 1) * WIDTH * 4 / 2**20
 FORMATS = {"checkpoint": "model", "safetensors": "model.safetensors"}
-RIVAL = "tf.train.Checkpoint"
+RIVAL, MODEL = "`tf.train.Checkpoint`", "the model"
 
 
 def _model() -> snt.AbstractModule:
@@ -47,14 +47,13 @@ def _memory(folder: str) -> Iterator[Result]:
         np.testing.assert_array_equal(found["load"][1], found["save"][1])
         for action, (added, _) in found.items():
             work = f"peak memory added to {action} {LAYERS} layers, {kind}"
-            yield Result(
-                work, {}, f"the model: {added:.0f} of {MEGABYTES:.0f} MB", added / MEGABYTES, 0.5
-            )
+            yield Result(work, {OURS: added, MODEL: MEGABYTES}, MODEL, added / MEGABYTES, 0.5, "MB")
 
 
-def _times(folder: str, budget: float) -> Iterator[Result]:
+def save_and_load(kind: str, budget: float) -> Iterator[Result]:
+    """Each save replaces an earlier one, and each load reads from the system's cache."""
     model = _model()
-    checkpoint, theirs = tf.train.Checkpoint(model=model), os.path.join(folder, "objects")
+    checkpoint = tf.train.Checkpoint(model=model)
 
     def corners_then_spoil(contender: str, result: object) -> dict[int, np.ndarray]:
         """The next contender agrees only if it loads the weights too."""
@@ -63,8 +62,8 @@ def _times(folder: str, budget: float) -> Iterator[Result]:
             layer.w[-1, -1].assign(9.0)
         return corners
 
-    for kind, name in FORMATS.items():
-        path = os.path.join(folder, name)
+    with tempfile.TemporaryDirectory() as folder:
+        path, theirs = os.path.join(folder, FORMATS[kind]), os.path.join(folder, "objects")
         saves = {
             OURS: functools.partial(snt.save_weights, model, path),
             RIVAL: functools.partial(checkpoint.write, theirs),
@@ -74,12 +73,13 @@ def _times(folder: str, budget: float) -> Iterator[Result]:
             RIVAL: lambda: checkpoint.read(theirs).assert_consumed(),
         }
         # The loads check what the saves wrote.
-        yield race(f"save 500 MB, {kind}", saves, (RIVAL,), 1.5, budget / 2, lambda *_: {})
-        yield race(f"load 500 MB, {kind}", loads, (RIVAL,), None, budget / 2, corners_then_spoil)
+        yield race(f"saving 500 MB, {kind}", saves, (RIVAL,), 1.5, budget / 2, lambda *_: {})
+        yield race(f"loading 500 MB, {kind}", loads, (RIVAL,), None, budget / 2, corners_then_spoil)
 
 
 def large_model(budget: float) -> Iterator[Result]:
-    """Each save replaces an earlier one, and each load reads from the system's cache."""
+    """The memory and the time, for each format."""
     with tempfile.TemporaryDirectory() as folder:
         yield from _memory(folder)
-        yield from _times(folder, budget)
+    for kind in FORMATS:
+        yield from save_and_load(kind, budget)
