@@ -12,23 +12,32 @@ python_package(
 
 filegroup(
     name = "test_files",
-    srcs = ["README.md", "conftest.py", "pyproject.toml", "//examples:sources"] +
-           glob(["benchmarks/**", "docs/**", "tests/**"], exclude = CACHES, allow_empty = True),
+    srcs = [
+        ".bazelversion",
+        "README.md",
+        "conftest.py",
+        "pyproject.toml",
+        "requirements-dev.txt",
+        "//examples:sources",
+    ] + glob(["benchmarks/**", "docs/**", "tests/**"], exclude = CACHES, allow_empty = True),
 )
 
 # One target a folder, not a file: each target pays for importing TensorFlow.
 [
     python_test(
         name = folder + "_test",
-        timeout = "long",
+        timeout = "eternal",  # An hour. A folder's tests run in one process, the slow ones too.
         command = PYTEST + "tests/" + folder,
-        data = [":sestet", ":test_files"],
+        data = [":test_files"],
+        deps = [":sestet"],
     )
     for folder in {path.split("/")[1]: None for path in glob(["tests/**/test_*.py"])}
 ]
 
 python_test(
     name = "docstrings_test",
+    timeout = "long",
     command = PYTEST + ".dev/sestet",
-    data = [":sestet", ":test_files"],
+    data = [":test_files"],
+    deps = [":sestet"],
 )

@@ -1,9 +1,8 @@
 workspace(name = "sestet")
 
-load("//:python.bzl", "virtual_environment")
+load("//:venv.bzl", "virtual_environment")
 
 virtual_environment(
     name = "venv",
-    installer = "//:.dev/make-venv",
     requirements = "//:requirements-dev.txt",
 )

@@ -14,6 +14,7 @@ runpy.run_path(str(Path(__file__).parent / "tests/startup/sitecustomize.py"))
 # This folder is no package. To reach it, pytest would import all of Sestet again under another
 # name, and coverage would then take the files for strangers.
 collect_ignore = [".dev/sestet/compat/startup"]
+collect_ignore_glob = ["bazel-*", "examples/bazel_project"]  # Bazel's outputs, and its example.
 
 
 def pytest_configure(config):

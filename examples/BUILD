@@ -10,8 +10,9 @@ filegroup(
 [
     python_binary(
         name = program.removesuffix(".py"),
-        command = "\"$root/examples/%s\"" % program,
-        data = [":sources", "//:sestet"],
+        srcs = [program],
+        data = [":sources"],
+        deps = ["//:sestet"],
     )
     for program in glob(["*.py"])
 ]
