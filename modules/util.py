@@ -13,12 +13,12 @@ from typing import Any, TypeAlias, TypeVar
 import tensorflow as tf
 import wrapt
 
-from ._core import naming, variables
+from ._core import listing, naming, variables
 from ._core.hints import Argument, Getter, Nest, Reuse
 from ._core.pickling import Picklable
 from ._core.private_tf import tf_functions, tf_graphs, tf_variables
 from ._core.private_tf.tf_scopes import VariableScope
-from ._core.scope import ModuleScope, store_of, variables_in_graph
+from ._core.scope import ModuleScope, store_of
 from ._core.store import unshared_in
 from ._core.store_scope import StoreScope
 from ._getters import selection
@@ -230,8 +230,10 @@ def root_variable_scope(**kwargs: Argument) -> contextlib.AbstractContextManager
     step:0
     """
     current = tf.compat.v1.get_variable_scope()
-    inherited = {**StoreScope.settings_of(current), "custom_getter": current.custom_getter}
-    return reopen_variable_scope(VariableScope(current.reuse, **inherited), **kwargs)
+    reuse, getter, settings = current.reuse, current.custom_getter, StoreScope.settings_of(current)
+    if isinstance(current, StoreScope):
+        return reopen_variable_scope(StoreScope("", reuse, getter, "", **settings), **kwargs)
+    return reopen_variable_scope(VariableScope(reuse, custom_getter=getter, **settings), **kwargs)
 
 
 def custom_getter_router(
@@ -354,9 +356,9 @@ def get_variables_in_scope(
     if isinstance(scope, ScopeOwner) and scope._module_scope is not None:
         return scope._module_scope.variables_in(collection, scope._graph)
     if graph is not None:
-        return variables_in_graph(graph, name, collection)
+        return listing.variables_in_graph(graph, name, collection)
     if store := store_of(getattr(scope, "variable_scope", scope)):
-        return store.node(name).variables_in(collection)
+        return listing.variables_in(store, name, collection, None)
     if hasattr(scope, "variable_scope"):
         return _scope_of_object(scope).variables_in(collection, None)
     raise ValueError(

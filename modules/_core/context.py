@@ -24,7 +24,7 @@ class Scope(tf_scopes.Listener, Protocol):
     record: ModuleRecord
 
     def conclude(self, call: "Call", error: BaseException | None) -> None:
-        """Runs after a first call, a failed one, or one with a new dependency or pending writes."""
+        """Runs after a first or failed call, a visit, a new dependency or pending writes."""
 
 
 class Call:
@@ -58,6 +58,7 @@ class Call:
     writes: tuple[tuple[StoredVariable, Sequence[tf.Operation]], ...] = ()
     start: tuple[tf_graphs.Place, int] | None = None  # In a graph: where, and at which version.
     auto_reuse_scopes: tuple[str, ...] = ()  # Those that it has opened with `reuse=AUTO_REUSE`.
+    scope_at_start: VariableScope | None = None  # In a first call or a visit: a copy, to compare.
     awaiting: list["Call"] | None = None
     scope_counts: dict[str, int] | None = None  # For a rerun: how it numbers subscopes.
 
@@ -108,7 +109,7 @@ class Call:
         _thread.call = self._interrupted
         tf_scopes.leave(self._saved)
         if (
-            self.is_first or self.has_new_dependency or self.writes or error is not None
+            self.scope_at_start or self.has_new_dependency or self.writes or error is not None
         ) and self.scope:
             self.awaiting = None  # The list may hold this call, which would be a cycle.
             self.scope.conclude(self, error)

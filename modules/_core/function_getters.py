@@ -121,6 +121,11 @@ class FunctionGetter(Comparable, Picklable, kind="user's getter"):
 
 def for_chain(getter: Getter) -> ChainGetter:
     """Any getter, in the form that a chain holds."""
+    if not callable(getter):
+        raise ValueError(
+            f"A variable scope's custom_getter must be callable, but got {getter!r}. Pass a "
+            "function, or for a dict of getters, snt.custom_getter_router."
+        )
     is_ours = inspect.isfunction(getter) and re.match(_FILES_OF_GETTERS, getter.__module__ or "")
     if is_ours and not hasattr(getter, "is_deterministic_getter"):
         name = getter.__name__

@@ -28,12 +28,6 @@ def get(store: Store, create: Getter, request: Request) -> Weight:
     """Answers a request that has passed all getters. `create` is TensorFlow's own getter."""
     call, name, options = context.current(), request.name, {**_DEFAULTS, **request.options}
     reuse = options.pop("reuse")
-    if tf.executing_eagerly():
-        scope = tf_scopes.current_scope()
-        # TensorFlow makes every scope that is opened eagerly share, unless it is told to reuse.
-        is_nested = type(scope) is tf_scopes.VariableScope
-        if reuse is False or (is_nested and call.is_later_call):
-            reuse = tf.compat.v1.AUTO_REUSE if is_nested and call.is_later_call else scope.reuse
     if call.rules.change_reads:
         options = call.rules.policy.stored_as(name, options)
     with store.lock:
@@ -95,11 +89,17 @@ def _can_share(
     # A variable that starts from a value has that value's type, whatever `dtype` says.
     is_from_value = not (options["initializer"] is None or callable(options["initializer"]))
     mismatch = stored.mismatch(options["shape"], None if is_from_value else options["dtype"])
-    if mismatch is None:
+    other_parts = stored.other_parts(options.get("partitioner"))
+    if mismatch is None and other_parts is None:
         return True
     if is_retry and reuse is False and not call.is_later_call and stored.graph is None:
         store.remove(stored)
         return False
+    if mismatch is None:
+        raise ValueError(
+            f"Variable {stored.name!r} has {other_parts}. To share it, pass the partitioner that "
+            "it was made with, or none."
+        )
     raise ValueError(
         f"Variable {stored.name!r} has {mismatch}. A module keeps the variables of its first "
         "call, so give it inputs of the same size and type, or construct another module."

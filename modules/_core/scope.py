@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors
-from . import children, context, lookup, naming, state, store_scope, training, variables
+from . import children, context, listing, lookup, naming, state, store_scope, training, variables
 from .context import Call
 from .hints import (
     Argument,
@@ -24,7 +24,7 @@ from .pickling import Picklable
 from .private_tf import frames, tf_functions, tf_graphs, tf_ops, tf_scopes
 from .private_tf.tf_scopes import VariableScope
 from .roles import Role
-from .store import ModuleRecord, ScopeNode, Store, clock, unshared_in
+from .store import ModuleRecord, ScopeNode, Store, clock
 from .store_scope import StoreGetter, StoreScope, watch_opening
 
 _MOST_LINES = 8  # How many lines of the stack identify the place where a child is constructed.
@@ -100,6 +100,7 @@ class ModuleScope(Picklable, kind="module scope"):
             call.start = tf_graphs.start_of_call()
         if is_first:
             call.is_first, call.fixes_variables = True, not reuse
+            call.scope_at_start = variable_scope.copy()
             self.record.store.first_calls.append(self.record)
         return call
 
@@ -124,6 +125,7 @@ class ModuleScope(Picklable, kind="module scope"):
         scope = self.variable_scope.copy(reuse) if switch_scope else tf_scopes.current_scope()
         around = context.current()
         call = self._new_call(around, owner, "", scope)
+        call.scope_at_start = scope.copy() if switch_scope else None
         if around.scope is not None and around.scope.record is self.record:  # Part of that call.
             call.method, call.visit, call.counts = around.method, around.visit, around.counts
             call.is_later_call, call.start = around.is_later_call, around.start
@@ -142,7 +144,7 @@ class ModuleScope(Picklable, kind="module scope"):
         return Call(parent, self, owner, method, variable_scope)
 
     def conclude(self, call: Call, error: BaseException | None) -> None:
-        """Runs after a first call, a failed one, or one with a new dependency or pending writes."""
+        """Runs after a first or failed call, a visit, a new dependency or pending writes."""
         record = self.record
         if call.is_first:
             record.store.first_calls.remove(record)
@@ -158,6 +160,22 @@ class ModuleScope(Picklable, kind="module scope"):
             if self.unchecked is not None and call.owner is not None:
                 call.owner._check_getter(call.method)  # If it raises, the next call is first again.
             self.finished.add(call.method)
+        if error is None and call.scope_at_start is not None:
+            self._keep_settings(call)
+
+    def _keep_settings(self, call: Call) -> None:
+        """Keeps what a constructor or a first call has set on its copy of the variable scope.
+
+        Once the module runs, only those settings stay that cannot change what its next call reads.
+        """
+        if getattr(call.owner, "_is_lenient", False):  # Sonnet 1 kept none.
+            return
+        is_unused = not (call.method or self.finished)
+        more = ("dtype", "partitioner", "custom_getter") if is_unused else ()
+        for setting in "initializer", "regularizer", *more:
+            value = getattr(call.variable_scope, setting)
+            if value is not getattr(call.scope_at_start, setting):
+                getattr(self.variable_scope, f"set_{setting}")(value)
 
     def note_use(self, call: Call) -> None:
         """Records that the module which is running in `call` uses this one."""
@@ -190,14 +208,7 @@ class ModuleScope(Picklable, kind="module scope"):
 
     def variables_in(self, collection: str, graph: tf.Graph | None) -> tuple[tf.Variable, ...]:
         """The variables of `collection` whose names lie in this scope, oldest first."""
-        if graph is None:
-            return self.node.variables_in(collection)
-        own = {id(part): stored for stored in self.node.walk() for part in stored.parts}
-        left_out = unshared_in(graph).keys() - own.keys()
-        if collection == tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES:
-            left_out |= {key for key, stored in own.items() if stored.is_frozen}
-        members = variables_in_graph(graph, self.name, collection)
-        return tuple(member for member in members if id(member) not in left_out)
+        return listing.variables_in(self.record.store, self.name, collection, graph)
 
     def _annotate(self, error: Exception) -> None:
         """Has an error say where the module was defined. It keeps its type and traceback."""
@@ -228,12 +239,3 @@ def store_of(scope: VariableScope) -> Store | None:
     """The store that a variable scope's requests end in, if it lies in a module's."""
     getter = getattr(scope, "custom_getter", None)
     return getter.store if isinstance(getter, StoreGetter) else None
-
-
-def variables_in_graph(
-    graph: tf.Graph, scope_name: str, collection: str
-) -> tuple[tf.Variable, ...]:
-    """The members of a graph's `collection` whose names lie in a scope."""
-    prefix = naming.join(scope_name, "")
-    members = graph.get_collection(collection)
-    return tuple(each for each in members if getattr(each, "name", "").startswith(prefix))

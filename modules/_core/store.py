@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from . import half_precision, naming
 from .frozen import FrozenVariable
-from .hints import DTypeLike, Regularizer, ShapeLike
+from .hints import DTypeLike, Partitioner, Regularizer, ShapeLike
 from .pickling import Picklable
 from .private_tf import tf_graphs, tf_variables
 from .recorded_request import RecordedRequest
@@ -101,6 +101,17 @@ class StoredVariable(Picklable, kind="variable"):
             return f"dtype {self.dtype.name}, not {tf.as_dtype(dtype).name}"
         return None
 
+    def other_parts(self, partitioner: Partitioner | None) -> str | None:
+        """Says how a partitioner would split the variable otherwise than it is, if it would."""
+        if not callable(partitioner) or not self.shape:
+            return None
+        wanted = list(partitioner(shape=tf.TensorShape(self.shape), dtype=self.dtype))
+        if isinstance(self.value, tf.Variable):
+            return f"no partitions, not {wanted}"
+        slices = (tf_variables.slice_of(part)[1] for part in self.parts)
+        found = [len({extent.start for extent in axis}) for axis in zip(*slices, strict=True)]
+        return None if found == wanted else f"the partitions {found}, not {wanted}"
+
     def as_value(self, value: object, what: str) -> tf.Tensor:
         """`value` as a tensor that could take the variable's place."""
         tensor = tf.convert_to_tensor(value, None if tf.is_tensor(value) else self.dtype)
@@ -164,11 +175,6 @@ class ScopeNode(Picklable, Members, kind="scope node"):
         for node in nodes:
             yield from node.variables
             nodes += node.subscopes
-
-    def variables_in(self, collection: str) -> tuple[tf.Variable, ...]:
-        """The variables of `collection` in this scope and below it, oldest first."""
-        stored = sorted(self.walk(), key=lambda each: each.created)
-        return tuple(part for each in stored if each.is_in(collection) for part in each.parts)
 
 
 class Store(Picklable, kind="store"):

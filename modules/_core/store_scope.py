@@ -4,16 +4,16 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from . import context, function_getters, lookup, naming
+from . import context, function_getters, listing, lookup, naming
 from .context import Call
 from .fingerprints import Memo, fingerprint
 from .hints import Argument, Getter, Reuse, Weight
 from .pickling import Picklable
-from .private_tf import tf_scopes
+from .private_tf import tf_functions, tf_scopes
 from .private_tf.tf_scopes import OpenedScope, VariableScope, current_scope
 from .recorded_request import RecordedRequest
 from .request import ChainGetter, Request, are_deterministic
@@ -77,7 +77,7 @@ class StoreGetter(Picklable, kind="store getter"):
             request = function_getters.request_to(getter, args, kwargs)
             return request._replace(getters=(*request.getters, *self.getters)).pass_on()
         if kwargs.get("reuse") is False and tf.executing_eagerly():  # It always is, eagerly.
-            kwargs["reuse"] = _eager_reuse()
+            kwargs["reuse"] = current_scope().reuse
         return self.answer(function_getters.request_from(args, kwargs), getter)
 
     # TensorFlow inspects it twice for each variable, which is quicker if it is known.
@@ -148,28 +148,44 @@ def _shared(
     return rules.reads.answer(request.name, key, is_deterministic, request.pass_on)
 
 
-def _eager_reuse() -> Reuse:
-    scope = current_scope()
-    if isinstance(scope, StoreScope):
-        return scope.reuse
-    return scope.reuse is True or context.current().is_later_call
-
-
 def watch_opening(opened: OpenedScope) -> None:
     """Has a `variable_scope` that a module opens behave as the module's own scope does."""
     call = context.current()  # A `tf.recompute_grad` has to be noticed before the scope is counted.
     if opened.reuse is tf.compat.v1.AUTO_REUSE and call.scope is not None:
         call.auto_reuse_scopes += (opened.scope.name,)
-    if opened.reuse is True:  # Eagerly, TensorFlow has turned it into `AUTO_REUSE`.
-        opened.scope.reuse_variables()
-    if opened.getter is not None and isinstance(outer := opened.outer_getter, StoreGetter):
-        opened.scope.set_custom_getter(StoreGetter(outer.store, opened.getter, beneath=outer))
+    reuse, getter = opened.reuse or opened.outer.reuse, opened.outer.custom_getter
+    if not isinstance(getter, StoreGetter):  # The scope lies outside all modules.
+        if reuse is True:  # Eagerly, TensorFlow has turned it into `AUTO_REUSE`.
+            opened.scope.reuse_variables()
+        return
+    if getattr(call.owner, "_is_lenient", False):  # Eagerly, Sonnet 1's inner scopes always shared.
+        reuse = reuse or opened.scope.reuse
+    if opened.getter is not None:
+        getter = _with_getter(getter, opened.getter)
+    StoreScope.take_over(opened.scope, reuse, getter)
+
+
+def _with_getter(outer: StoreGetter, getter: Getter) -> StoreGetter:
+    """The getters of a scope that is being opened. A bad one raises at its first variable.
+
+    An error now would leave TensorFlow's scopes half entered, and be replaced by a confusing one.
+    """
+    try:
+        return StoreGetter(outer.store, getter, beneath=outer)
+    except (TypeError, ValueError) as error:
+        refusal = error
+
+    def refuse(*args: Argument, **kwargs: Argument) -> NoReturn:
+        raise refusal
+
+    return StoreGetter(outer.store, refuse)
 
 
 class StoreScope(Picklable, VariableScope, kind="variable scope"):
     """A variable scope whose requests always end in its store.
 
-    It also keeps `reuse` as it was given, where TensorFlow's turns into `AUTO_REUSE` eagerly.
+    It also does in every mode what TensorFlow's only does in a graph: it lists its variables, and
+    keeps `reuse` as it was given, which would eagerly turn into `AUTO_REUSE`.
     """
 
     _SETTINGS = (
@@ -189,6 +205,12 @@ class StoreScope(Picklable, VariableScope, kind="variable scope"):
         super().__init__(reuse, name, custom_getter=getter, name_scope=name_scope, **settings)
         self.getter = getter
         self._given_reuse = reuse
+
+    @classmethod
+    def take_over(cls, scope: VariableScope, reuse: Reuse, getter: StoreGetter) -> None:
+        """Turns a scope that TensorFlow has made, and is about to hand out, into one of these."""
+        scope.__class__, scope._given_reuse = cls, reuse
+        scope._use_getter(getter)
 
     @classmethod
     def settings_of(cls, scope: VariableScope) -> dict[str, Any]:
@@ -211,15 +233,23 @@ class StoreScope(Picklable, VariableScope, kind="variable scope"):
         """Makes this scope share variables from now on."""
         self._given_reuse = True
 
+    @tf_functions.hidden_from_autograph
     def set_custom_getter(self, custom_getter: Getter | None) -> None:
         """Replaces the user's getters."""
-        self.getter = StoreGetter(self.getter.store, custom_getter)
-        super().set_custom_getter(self.getter)
+        self._use_getter(StoreGetter(self.getter.store, custom_getter))
 
     def put_on_top(self, custom_getter: Getter) -> None:
         """Adds a getter that acts after the present ones."""
-        self.getter = StoreGetter(self.getter.store, custom_getter, beneath=self.getter)
-        super().set_custom_getter(self.getter)
+        self._use_getter(StoreGetter(self.getter.store, custom_getter, beneath=self.getter))
+
+    def _use_getter(self, getter: StoreGetter) -> None:
+        self.getter = getter
+        super().set_custom_getter(getter)
+
+    @tf_functions.hidden_from_autograph
+    def get_collection(self, name: str) -> list[Any]:
+        """The members of a collection that lie in this scope, in every mode."""
+        return listing.collection_of(self.getter.store, self.name, name)
 
     def copy(self, reuse: Reuse = None) -> "StoreScope":
         """A copy for one call, which that call is free to change."""

@@ -151,9 +151,9 @@ class OpenedScope(NamedTuple):
     """A `variable_scope` block that is being entered, and the arguments that it was given."""
 
     scope: tf.compat.v1.VariableScope
-    reuse: object
+    reuse: Any
     getter: Callable[..., Any] | None
-    outer_getter: Callable[..., Any] | None
+    outer: tf.compat.v1.VariableScope  # The scope that it inherits from.
 
 
 def code_that_opens_scopes() -> tuple[CodeType, CodeType]:
@@ -170,8 +170,7 @@ def code_that_opens_scopes() -> tuple[CodeType, CodeType]:
 def scope_being_opened() -> OpenedScope | None:
     """For the `__setitem__` of the scope counters: the block that is being counted, if any.
 
-    Promise: a `variable_scope` inside `_build` keeps its `reuse` and `custom_getter` outside graph
-    mode too, as old code expects.
+    Promise: a `variable_scope` inside `_build` does in every mode what it does in a graph.
     """
     counting, enter = code_that_opens_scopes()
     if sys._getframe(2).f_code is not counting:
@@ -184,7 +183,7 @@ def scope_being_opened() -> OpenedScope | None:
     is_new = isinstance(block._name_or_scope, str)
     scope = names["variable_scope_object"] if is_new else block._cached_variable_scope_object
     outer = block._old if is_new else block._name_or_scope
-    return OpenedScope(scope, block._reuse, block._custom_getter, outer.custom_getter)
+    return OpenedScope(scope, block._reuse, block._custom_getter, outer)
 
 
 def variables_of_running_functions() -> list[tf.Variable]:
