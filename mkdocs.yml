@@ -6,32 +6,23 @@ watch: [README.md, modules]
 # In the order of learning. .dev/site_hooks.py makes index.md, and adds the pages of the reference.
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Building models:
+  - First steps:
+      - tutorial.md
       - modules.md
+      - graphs.md
       - layers.md
-      - models.md
       - getters.md
-      - adapting.md
       - saving.md
-      - weight_files.md
-      - inspecting.md
+      - bazel.md
   - Going further:
-      - state.md
+      - models.md
+      - adapting.md
       - transforms.md
-      - recurrent.md
-      - execution.md
       - keras.md
       - distribution.md
-      - machines.md
-      - copies.md
-      - batched.md
-  - Coming from Sonnet 1:
       - migrating.md
-      - feature_columns.md
   - Limits and design:
       - modes.md
-      - versions.md
       - performance.md
       - architecture.md
   - Reference:

@@ -12,7 +12,7 @@ import wrapt
 from .. import errors
 from .._core import context, replicas, seeds
 from .._core.hints import Argument, Nest
-from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_tapes
+from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_scopes, tf_tapes
 from . import heap, xla_barriers
 from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
@@ -234,7 +234,9 @@ def _with_gradient(
     def remat(*sources: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
         return results, lambda *upstream: gradient(*upstream)
 
-    return list(remat(*sources))
+    # `custom_gradient` lists the scope's variables, which is slow in a deep model.
+    with tf_scopes.in_empty_scope():
+        return list(remat(*sources))
 
 
 def _refuse_side_output(*upstream: object) -> NoReturn:

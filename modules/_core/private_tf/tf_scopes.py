@@ -5,8 +5,9 @@ pile up. `enter` instead lays an empty table over the counters. That takes const
 some ten times quicker even for a few modules.
 """
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
@@ -117,6 +118,16 @@ def leave(saved: Saved) -> None:
     graph, creators, state, scope, counts = saved
     graph._variable_creator_stack = creators
     state.current_scope, state.variable_scopes_count = scope, counts
+
+
+@contextlib.contextmanager
+def in_empty_scope() -> Iterator[None]:
+    """A block in whose scope there are no variables to list."""
+    saved = enter(VariableScope(False, "no variables"), None)
+    try:
+        yield
+    finally:
+        leave(saved)
 
 
 def innermost_creator(creator: Callable[..., tf.Variable]) -> AbstractContextManager[None]:
