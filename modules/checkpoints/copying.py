@@ -32,7 +32,10 @@ def copy_variables(
     """
     for module in (source, target):
         if not isinstance(module, AbstractModule):
-            raise TypeError(f"copy_variables takes two modules, but got {module!r}.")
+            raise TypeError(
+                f"copy_variables takes two modules, but got {module!r}. "
+                "Wrap a function in snt.Module, in place of a template."
+            )
         module._ensure_is_connected()
     if not tf.is_tensor(rate) and not 0 <= rate <= 1:
         raise ValueError(f"copy_variables: rate must be between 0 and 1, but got {rate!r}.")

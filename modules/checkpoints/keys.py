@@ -82,7 +82,10 @@ class Getter:
 def whole_variables(module: AbstractModule) -> list[WholeVariable]:
     """All the variables of a connected module but the local ones, in order of path."""
     if not isinstance(module, AbstractModule):
-        raise TypeError(f"Weights are loaded into and saved from a module, but got {module!r}.")
+        raise TypeError(
+            f"Weights are loaded into and saved from a module, but got {module!r}. "
+            "Wrap a function in snt.Module, in place of a template."
+        )
     local = {id(v) for v in module.get_all_variables(tf.compat.v1.GraphKeys.LOCAL_VARIABLES)}
     all_stored = variables.stored_variables(module._initialized_scope().record)
     stored_by_part = {id(part): stored for stored in all_stored for part in stored.parts}

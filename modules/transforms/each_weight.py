@@ -24,7 +24,10 @@ Address = tuple[Store, str]  # Where a weight is: its store, and its full name.
 def checked_record(module: object, caller: str) -> ModuleRecord:
     """The record of a connected module."""
     if not isinstance(module, AbstractModule):
-        raise TypeError(f"{caller} takes a module, but got {module!r}.")
+        raise TypeError(
+            f"{caller} takes a module, but got {module!r}. "
+            "Wrap a function in snt.Module, in place of a template."
+        )
     module._ensure_is_connected()
     return module._initialized_scope().record
 

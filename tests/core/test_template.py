@@ -121,3 +121,20 @@ def test_an_empty_name():
     with tf.compat.v1.variable_scope("outer"):
         template()
     assert template.variable_scope_name == "outer/"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model: snt.adapt(model, snt.custom_getters.non_trainable),
+        lambda model: snt.save_weights(model, "weights.npz"),
+        lambda model: snt.copy_variables(model, model),
+    ],
+)
+def test_tools_for_modules_say_what_to_use_in_place_of_a_template(use, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    template, module = snt.make_template("t", scale), snt.Module(scale)
+    template(1.0), module(1.0)
+    with pytest.raises(TypeError, match=r"Wrap a function in snt\.Module"):
+        use(template)
+    use(module)
