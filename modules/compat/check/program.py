@@ -1,24 +1,20 @@
 """Checks the files of a program, and follows its imports into its other files."""
 
-import ast
 import builtins
-import collections
 import functools
 import importlib
-import importlib.util
 import os
-import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import advice
-from . import libraries, sources, usages
+from . import libraries, search_paths, sources, usages
+from .search_paths import Roots
 from .usages import Usage
 
-_PROVIDED = ("sonnet", "tensorflow")  # No file of the program can take the place of these.
+_IMPORTS = ("import", "from")
 
 
 class Finding(NamedTuple):
@@ -36,8 +32,16 @@ class _Visit(NamedTuple):
     """A file, and the folders in which its program's own modules are."""
 
     path: Path
-    roots: tuple[str, ...]
+    roots: Roots
     is_main: bool
+
+
+class _Outcome(NamedTuple):
+    """What one visit finds, and the visits that its imports lead to."""
+
+    findings: list[Finding]
+    failed_imports: int
+    imported: list[_Visit]
 
 
 def check(files: Iterable[Path], folders: Sequence[Path] = ()) -> tuple[list[Finding], int]:
@@ -47,101 +51,105 @@ def check(files: Iterable[Path], folders: Sequence[Path] = ()) -> tuple[list[Fin
     """
     importlib.invalidate_caches()
     checker = _Checker()
-    for path in files:
-        around = [folder for folder in folders if path.is_relative_to(folder)]
-        roots = [Path(os.path.realpath(path)).parent, _above_packages(path), *around]
-        checker.add(_Visit(path, tuple(dict.fromkeys(map(os.path.abspath, roots))), is_main=True))
-    findings: dict[Finding, None] = {}
-    while checker.waiting:
-        findings.update(dict.fromkeys(checker.findings(checker.waiting.popleft())))
-    return sorted(findings, key=lambda finding: finding.path), len(checker.names_of_files)
-
-
-def _above_packages(path: Path) -> Path:
-    folders = Path(os.path.abspath(path)).parents
-    return next(f for f in folders if not os.path.exists(f / "__init__.py") or f == f.parent)
-
-
-def _added_to_path(tree: ast.Module, path: Path) -> list[str]:
-    """The folders that a file may add to `sys.path`: nearby ones, and those that it names."""
-    statements = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
-        and any(
-            isinstance(each, ast.Attribute)
-            and each.attr == "path"
-            and getattr(each.value, "id", getattr(each.value, "attr", None)) == "sys"
-            for each in ast.walk(node)
-        )
-    ]
-    if not statements:
-        return []
-    constants = (each for node in statements for each in ast.walk(node))
-    texts = [c.value for c in constants if isinstance(c, ast.Constant) and isinstance(c.value, str)]
-    starts = [*Path(os.path.abspath(path)).parents[:3], Path.cwd()]
-    tails = ["", *texts, *(text.lstrip("/") for text in texts), "/".join(texts)]
-    found = (os.path.abspath(os.path.join(start, tail)) for start in starts for tail in tails)
-    return list(filter(os.path.isdir, dict.fromkeys(found)))
-
-
-@functools.cache
-def _holds_libraries(folder: str) -> bool:
-    is_pythons = Path(folder).is_relative_to(sysconfig.get_path("stdlib"))
-    return is_pythons or any(Path(folder).glob("*.*-info"))
-
-
-def _own_module(name: str, roots: Sequence[str]) -> ModuleSpec | None:
-    """The top-level module `name`, if it is the program's own and no installed library."""
-    if name in _PROVIDED or name in sys.builtin_module_names:
-        return None
-    spec = PathFinder.find_spec(name, [*roots, *sys.path])
-    if spec is None:
-        return None
-    places = spec.submodule_search_locations or [str(spec.origin)]
-    folders = [os.path.dirname(os.path.abspath(place)) for place in places]
-    return spec if all(f in roots or not _holds_libraries(f) for f in folders) else None
+    visits = checker.reached(checker.starts(files, folders))
+    findings = dict.fromkeys(each for visit in visits for each in checker.outcome(visit).findings)
+    return sorted(findings, key=lambda finding: finding.path), len({each.path for each in visits})
 
 
 class _Checker:
     def __init__(self) -> None:
-        self.waiting: collections.deque[_Visit] = collections.deque()
-        self.names_of_files: dict[str, Path] = {}  # By real path, as each was first met.
-        self._seen: set[tuple[Path, frozenset[str], bool]] = set()
+        self.outcome = functools.cache(self._outcome)
+        self._names_of_files: dict[str, Path] = {}  # By real path, as each was first met.
         self._read = functools.cache(sources.read)
-        self._own_module = functools.cache(_own_module)
+        self._own_module = functools.cache(search_paths.own_module)
         self._bound = functools.cache(lambda path: usages.bound_names(self._read(path).tree))
         self._usages = functools.cache(
             lambda path, main: usages.usages(self._read(path).tree, main)
         )
-        self._added = functools.cache(lambda path: _added_to_path(self._read(path).tree, path))
+        self._added = functools.cache(self._added_to_path)
 
-    def add(self, visit: _Visit) -> Path:
-        """Has a file checked, and returns the path that it goes by."""
-        path = self.names_of_files.setdefault(os.path.realpath(visit.path), visit.path)
-        visit = visit._replace(path=path)
-        key = path, frozenset(visit.roots), visit.is_main
-        if key not in self._seen:
-            self._seen.add(key)
-            self.waiting.append(visit)
-        return path
+    def starts(self, files: Iterable[Path], folders: Sequence[Path]) -> list[_Visit]:
+        """A visit to each file, with the roots under which its imports work best."""
+        paths = list(dict.fromkeys(map(self._name_of, files)))
+        scripts = [_Visit(path, search_paths.for_script(path, folders), True) for path in paths]
+        # A file may also rely on the roots of a script that imports it.
+        inherited: dict[Path, list[Roots]] = {}
+        for visit in self.reached(scripts):
+            inherited.setdefault(visit.path, []).append(visit.roots)
+        imports = {path: self._imports(path) for path in inherited}
+        packages = {f for each in imports.items() for f in search_paths.packages_around(*each)}
 
-    def findings(self, visit: _Visit) -> Iterator[Finding]:
-        """Those of one file. The program's files that it imports join `waiting`."""
+        def best(path: Path) -> _Visit:
+            own = search_paths.alternatives(path, folders, packages, imports[path])
+            ways = dict.fromkeys([*own, *inherited[path]])
+            return self._with_fewest_failures([_Visit(path, roots, True) for roots in ways])
+
+        return list(map(best, paths))
+
+    def reached(self, starts: list[_Visit]) -> list[_Visit]:
+        """The given visits, and all that their imports lead to."""
+        return [visit for level in self._levels(starts) for visit in level]
+
+    def _levels(self, level: list[_Visit]) -> Iterator[list[_Visit]]:
+        """The given visits, then those that they import, and so on."""
+        seen = set(level)
+        while level:
+            yield level
+            imported = (each for visit in level for each in self.outcome(visit).imported)
+            level = [visit for visit in dict.fromkeys(imported) if visit not in seen]
+            seen.update(level)
+
+    def _with_fewest_failures(self, ways: list[_Visit]) -> _Visit:
+        """The first of the visits whose imports fail least, in the file itself and then deeper.
+
+        A total would favour a way that fails at once, and so never reaches the other files.
+        """
+        walks = {way: self._levels([way]) for way in ways}
+        while len(walks) > 1:
+            levels = {way: next(walk, []) for way, walk in walks.items()}
+            if not any(levels.values()):
+                break
+            failures = {w: sum(self.outcome(v).failed_imports for v in levels[w]) for w in walks}
+            walks = {w: walks[w] for w in walks if failures[w] == min(failures.values())}
+        return next(iter(walks))
+
+    def _name_of(self, path: Path) -> Path:
+        return self._names_of_files.setdefault(os.path.realpath(path), path)
+
+    def _imports(self, path: Path) -> set[str]:
+        try:
+            return {usage.name for usage in self._usages(path, True) if usage.kind in _IMPORTS}
+        except sources.UnreadableError:
+            return set()
+
+    def _added_to_path(self, path: Path) -> list[str]:
+        try:
+            return search_paths.added_by(self._read(path).tree, path)
+        except sources.UnreadableError:
+            return []
+
+    def _outcome(self, visit: _Visit) -> _Outcome:
         try:
             source = self._read(visit.path)
         except sources.UnreadableError as error:
-            yield Finding(visit.path, *error.args)
-            return
-        roots = dict.fromkeys([*visit.roots, *self._added(visit.path)])
-        visit = visit._replace(roots=tuple(roots))
+            return _Outcome([Finding(visit.path, *error.args)], 0, [])
+        findings, failed_imports, imported = [], 0, []
+        has_run = [visit.path]
         for usage in self._usages(visit.path, visit.is_main):
-            if message := self._problem(usage, visit):
-                yield Finding(visit.path, source.place(usage.line), message)
+            # What a file adds to `sys.path` also holds for the rest of the file that imported it.
+            if added := [folder for path in has_run for folder in self._added(path)]:
+                visit = visit._replace(roots=search_paths.as_roots([*visit.roots, *added]))
+            has_run = []
+            if message := self._problem(usage, visit, has_run):
+                findings.append(Finding(visit.path, source.place(usage.line), message))
+                failed_imports += usage.kind in _IMPORTS
+            imported += [_Visit(path, visit.roots, False) for path in has_run]
+        return _Outcome(findings, failed_imports, imported)
 
-    def _problem(self, usage: Usage, visit: _Visit, follow: bool = True) -> str | None:
+    def _problem(self, usage: Usage, visit: _Visit, files: list[Path]) -> str | None:
+        """Why a usage fails, if it does. The own files that it imports are added to `files`."""
         attempts = usage.fallback_for
-        if attempts is not None and not any(self._problem(u, visit, False) for u in attempts):
+        if attempts is not None and not any(self._problem(u, visit, []) for u in attempts):
             return None
         name, package = usage.name, usage.name.partition(".")[0]
         if usage.kind == "method":
@@ -149,10 +157,10 @@ class _Checker:
         if package == "builtins" and usage.kind == "name":
             return self._undefined(name.split(".")[1], usage, visit)
         if not package:
-            return self._relative_import(usage, visit, follow)
+            return self._relative_import(usage, visit, files)
         if spec := self._own_module(package, visit.roots):
             is_import = usage.kind != "name"
-            return self._follow(spec, name.split("."), usage, visit, follow) if is_import else None
+            return self._follow(spec, name.split("."), usage, files) if is_import else None
         if usage.kind == "name" and libraries.problem_with(package):
             return None  # The import has been reported, or is guarded.
         name = name.removesuffix(".*")
@@ -165,23 +173,24 @@ class _Checker:
         is_sure = not (usage.in_function or may_exist or name.startswith("__"))
         return advice.for_python_2(name) or (f"{name} is not defined." if is_sure else None)
 
-    def _relative_import(self, usage: Usage, visit: _Visit, follow: bool) -> str | None:
+    def _relative_import(self, usage: Usage, visit: _Visit, files: list[Path]) -> str | None:
         inner = usage.name.lstrip(".")
         folders = Path(os.path.abspath(visit.path)).parents
         folder = folders[min(len(usage.name) - len(inner), len(folders)) - 1]
         start = folder / "__init__.py"
         spec = ModuleSpec(folder.name, None, origin=str(start) if start.exists() else None)
         spec.submodule_search_locations = [str(folder)]
-        return self._follow(spec, [folder.name, *inner.split(".")], usage, visit, follow)
+        return self._follow(spec, [folder.name, *inner.split(".")], usage, files)
 
     def _follow(
-        self, spec: ModuleSpec, parts: list[str], usage: Usage, visit: _Visit, follow: bool
+        self, spec: ModuleSpec, parts: list[str], usage: Usage, files: list[Path]
     ) -> str | None:
         """Goes down an import of the program's own modules, from `spec`, which is the first."""
         for depth in range(1, len(parts) + 1):
             path = Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
-            if path is not None and follow:
-                path = self.add(_Visit(_shortest(path), visit.roots, is_main=False))
+            if path is not None:
+                path = self._name_of(_shortest(path))
+                files.append(path)
             if depth == len(parts) or parts[depth] == "*":
                 break
             inner = PathFinder.find_spec(parts[depth], list(spec.submodule_search_locations or ()))
