@@ -47,18 +47,29 @@ _ABSENT = {
     r"tensorflow_probability\.(python\.)?edward2": "It is the package edward2 now.",
     r"tensorflow\.python\..*": "It was private. Look for a public name in tf.",
 }
+_ONE_ELEMENT = (
+    "NumPy 2.4 no longer takes an array of one element for a number. Use array.item(), or run "
+    'pip install "numpy<2.4".'
+)
 # Patterns for the text of an error.
 _MESSAGES = {
     r"inhomogeneous shape": (
         "NumPy no longer makes an array of a ragged list unasked. Pass "
-        "np.array(values, dtype=object), or pad the values."
+        "np.array(values, dtype=object), or pad the values. If the list mixes numbers with arrays "
+        "of one element, use array.item() for those."
     ),
     r"Python integer -?\d+ out of bounds for": (
         "NumPy 2 no longer widens a small integer type to fit a Python integer. Widen the array "
         "first, as in array.astype(int)."
     ),
-    r"only 0-dimensional arrays can be converted": (
-        "NumPy no longer takes an array of one element for a number. Use array.item()."
+    r"only 0-dimensional arrays can be converted": _ONE_ELEMENT,
+    r"(number is|float argument) required, not (numpy\.ndarray|matrix)": _ONE_ELEMENT,
+    r"^required argument is not a float": f"If the value is an array: {_ONE_ELEMENT}",
+    r"only integer scalar arrays can be converted": (
+        "If an array of one element stands for a number here, use array.item()."
+    ),
+    r"'(numpy\.)?float\d*' object cannot be interpreted as an integer": (
+        "A whole float is not taken for an integer here. Use int(value), or divide with //."
     ),
     r"only integers, slices .* are valid indices": (
         "If the index is a list of slices, NumPy now wants a tuple: array[tuple(index)]."
@@ -133,4 +144,5 @@ def for_error(error: BaseException) -> str | None:
         return for_absent(path) if has_changed else _for_name(path)
     if isinstance(error, AttributeError):
         return for_python_2(f".{name}")
-    return for_message(message)
+    # NumPy gives the reason for "setting an array element with a sequence" only as the cause.
+    return for_message(message) or for_message(str(error.__cause__ or ""))

@@ -1,6 +1,7 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
 from sestet.__main__ import main
@@ -52,6 +53,11 @@ def test_the_program_has_its_own_surroundings(command, argv0, path0, folder, cap
         ("import numpy; numpy.ones(1, 'uint8') + 300", "Widen"),
         ("import numpy; numpy.shape([[1], []])", "dtype=object"),
         ("import numpy; numpy.eye(2)[[slice(1), 0]]", "tuple(index)"),
+        ("import numpy; numpy.float32([1, numpy.ones(1)])", "array.item()"),
+        ("import math, numpy; math.factorial(numpy.ones(1, int))", "array.item()"),
+        ("import math; math.factorial(8 / 2)", "int(value)"),
+        ("'%d' % 'text'", None),
+        ("import numpy; numpy.ones(1)[0] = [1, 2]", None),
         ("import os; os.nothing", None),
         ("nothing", None),
         ("1 / 0", None),
@@ -63,6 +69,36 @@ def test_an_error_from_a_known_change_gives_the_cure(code, cure, folder, capsys)
     last_line = capsys.readouterr().err.splitlines()[-1]
     assert last_line.startswith("sestet: ") == (cure is not None)
     assert (cure or "Error") in last_line
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="These still run.")
+@pytest.mark.parametrize(
+    "code",
+    [
+        "int({})",
+        "float({})",
+        "complex({})",
+        "math.sqrt({})",
+        "'%d' % {}",
+        "'%.2f' % {}",
+        "b'%f' % {}",
+        "struct.pack('f', {})",
+        "np.arange({})",
+        "np.zeros(2)[0] = {}",
+        "np.fromiter([{}], float)",
+    ],
+)
+@pytest.mark.parametrize("array", ["np.array([2])", "np.matrix([[2.0]])"])
+def test_an_array_of_one_element_as_a_number_gives_a_cure_that_works(code, array, folder, capsys):
+    def run(value):
+        (folder / "program.py").write_text(
+            f"import math, struct, numpy as np\n{code.format(value)}"
+        )
+        return main(["run", "program.py"])
+
+    assert run(array) == 1
+    assert "Use array.item()" in capsys.readouterr().err.splitlines()[-1]
+    assert run(f"{array}.item()") == 0
 
 
 def test_a_traceback_shows_the_program_alone(folder, capsys):
