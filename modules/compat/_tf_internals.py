@@ -34,11 +34,13 @@ from tensorflow.python.ops import (
     nn_ops,
     random_ops,
     ref_variable,
+    resource_variable_ops,
     rnn_cell_impl,
     summary_ops_v2,
     variable_scope,
     variables,
 )
+from tensorflow.python.ops.distributions import kullback_leibler
 from tensorflow.python.trackable import autotrackable
 from tensorflow.python.util import deprecation, nest, tf_export
 
@@ -48,6 +50,7 @@ __all__ = [
     "backprop",
     "context",
     "deprecation",
+    "kullback_leibler",
     "lookup_ops",
     "nest",
     "nn_ops",
@@ -234,6 +237,7 @@ def restore_moved_names(defun: Callable[..., object]) -> None:
             setattr(module, name, members[name])
 
     variables.Variable.initialized_value = _initialized_value
+    v1.Variable.register(resource_variable_ops.BaseResourceVariable)  # It was a subclass.
 
     # tf-slim gets its batch norm from TensorFlow's `normalization` module, which looks for it in
     # a place where tf-keras no longer has it.

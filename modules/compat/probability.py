@@ -11,6 +11,7 @@ import tensorflow as tf
 import wrapt
 
 from .._core.hints import Argument, DTypeLike, TensorLike
+from . import distribution_families
 
 _PACKAGE = "tensorflow_probability"
 _Arguments = dict[str, Argument]
@@ -311,6 +312,7 @@ def _removed_names() -> dict[str, dict[str, object]]:
 
 
 def _restore(package: types.ModuleType) -> None:
+    distribution_families.join(_part("distributions"), _part("distributions.kullback_leibler"))
     for classes, parameters in _WITH_BOTH_PARAMETERS.items():
         for kind in (getattr(_part("distributions"), name) for name in classes.split()):
             for name in parameters.split():

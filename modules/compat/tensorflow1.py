@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from .._core.hints import Weight
 from ..transforms.use_getter import BlockGetter, applying
-from . import _tf_internals, contrib, eager_collections, estimator, old_keras
+from . import _tf_internals, contrib, eager_collections, estimator, old_keras, sizes
 from .contrib import eager, mnist
 from .namespaces import Namespace, is_installed
 
@@ -50,6 +50,7 @@ def activate() -> types.ModuleType:
         v1.disable_v2_behavior()
     warnings.filterwarnings("ignore", r"`(tf\.layers|tf\.nn\.rnn_cell|layer)\.\w+` is deprecated")
     eager_collections.restore()
+    sizes.restore()
 
     in_v1 = {
         "Tensor": _tf_internals.unify_tensor_class(),

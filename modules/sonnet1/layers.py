@@ -93,7 +93,8 @@ def get_lagrange_multiplier(
     name: str = "lagrange_multiplier",
 ) -> tf.Tensor:
     """`sestet.get_lagrange_multiplier`, for which an `initializer` of 0 stands for 1."""
-    shape, is_zero = tuple(shape), np.isscalar(initializer) and initializer == 0
+    shape = tuple(tf.TensorShape(tuple(shape)).as_list())  # Under `sestet run` it takes floats.
+    is_zero = np.isscalar(initializer) and initializer == 0
     start = constraints.as_initializer(None if is_zero else initializer, shape, name)
     return constraints.new_multiplier(shape, rate, start, maximize, valid_range, name)
 

@@ -36,8 +36,8 @@ def _probability(wanted: str) -> types.ModuleType:
 def package() -> Namespace:
     """The package.
 
-    TensorFlow's distributions do not mix with TensorFlow Probability's, so they are only used
-    where that package is not installed.
+    It has TensorFlow's own distributions only where TensorFlow Probability is not installed.
+    Otherwise `distribution_families.py` lets the two be used together.
     """
 
     def with_softplus(plain: str, *parameters: str) -> Callable[..., object]:

@@ -179,6 +179,61 @@ def probability():
     return [mixture.log_prob(0.5), coins.log_prob(tf.ones([3])), old.fill_triangular(x)]
 
 
+def divergences_across_packages():
+    packages = tf.distributions, tf.contrib.distributions
+    x, y = values(2, 3) ** 2 + 0.5, values(2, 3, seed=1) ** 2 + 0.5
+    pairs = [
+        (lambda p: p.Bernoulli(logits=x), lambda p: p.Bernoulli(probs=y / (1 + y))),
+        (lambda p: p.Beta(x, y), lambda p: p.Beta(y, x)),
+        (lambda p: p.Categorical(x), lambda p: p.Categorical(probs=[0.2, 0.3, 0.5])),
+        (lambda p: p.Dirichlet(x), lambda p: p.Dirichlet(y)),
+        (lambda p: p.Exponential(x), lambda p: p.Gamma(x, y)),
+        (lambda p: p.Normal(x, y), lambda p: p.Normal(y, x)),
+    ]
+    outputs = []
+    for first, second in pairs:
+        for one, other in (packages, packages[::-1]):
+            a, b = first(one), second(other)
+            outputs += [one.kl_divergence(a, b), other.kl_divergence(a, second(one))]
+            outputs += [other.kl_divergence(a, b), a.kl_divergence(b), a.cross_entropy(b)]
+    a, b = (packages[1].MultivariateNormalDiag(*each) for each in [(x, y), (y, x)])
+    is_same = a.reparameterization_type == packages[0].FULLY_REPARAMETERIZED
+    sums = tf.stack([tf.reduce_sum(each) for each in outputs])
+    return [sums, packages[0].kl_divergence(a, b), tf.constant(is_same)]
+
+
+def registered_divergences():
+    """A divergence that a program registers with one package holds for the other's classes too."""
+    packages, outputs = (tf.distributions, tf.contrib.distributions), []
+    for one, other in (packages, packages[::-1]):
+
+        class Mine(one.Normal):
+            pass
+
+        one.RegisterKL(one.Normal, Mine)(lambda a, b, name=None: a.loc + b.loc)
+        mine, plain = Mine(2.0, 1.0), other.Normal(5.0, 1.0)
+        outputs += [p.kl_divergence(plain, mine) for p in packages]
+        outputs += [p.kl_divergence(mine, plain) for p in packages]
+    return outputs
+
+
+def distributions_inside_others():
+    core, tfd, x = tf.distributions, tf.contrib.distributions, values(2, 3)
+    normal, choice, y = core.Normal(x, 2.0), core.Categorical(x), [1.0, 2.0]
+    singles = [core.Laplace(x, 2.0), core.StudentT(3.0, x, 1.0), core.Uniform(x - 9, 9.0)]
+    counts = [core.Multinomial(3.0, x), core.DirichletMultinomial(3.0, x * x + 1)]
+    joint = tfd.Independent(normal, 1)
+    return [
+        core.kl_divergence(joint, tfd.Independent(tfd.Normal(2 * x, 1.0), 1)),
+        [tfd.Independent(each, 1).log_prob(tf.ones([3])) for each in singles + counts],
+        tfd.TransformedDistribution(normal, tfd.bijectors.Exp()).log_prob(2.0),
+        tfd.Mixture(choice, [core.Normal(y, scale) for scale in (1.0, 2.0, 3.0)]).log_prob(y),
+        tfd.MixtureSameFamily(choice, components_distribution=normal).log_prob(y),
+        tfd.QuantizedDistribution(normal).prob(1.0),
+        tfd.BatchReshape(normal, [6]).prob(tf.ones([6])),
+    ]
+
+
 MODELS = [
     regularizers,
     initializers,
@@ -190,6 +245,8 @@ MODELS = [
     distributions,
 ]
 MODELS_OF_THE_EXTRA = [tf_layers, rnn_cell, slim, probability]
+MODELS_OF_THE_EXTRA += [divergences_across_packages, registered_divergences]
+MODELS_OF_THE_EXTRA += [distributions_inside_others]
 
 
 def run(model):

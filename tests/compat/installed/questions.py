@@ -33,6 +33,26 @@ names(snt.GRU(3).zero_state(2, tf.float32))
 type(x(2)) is tf.Tensor, type(x(2) + 1) in (tf.Tensor,), type(x(2)).__name__
 type(copy.copy(x(2))) is tf.compat.v1.Tensor, isinstance(1, tf.Tensor), issubclass(int, tf.Tensor)
 tf.Session().run(tf.py_function(lambda t: isinstance(t, tf.Tensor), [1], tf.bool))
+isinstance(tf.get_variable("v", [1], use_resource=True), tf.Variable), isinstance(x(1), tf.Variable)
+
+sizes(tf.TensorShape([4.0, None, np.ceil(2.5), np.float32(2), np.array([5]), np.array(6.0)]))
+sizes(tf.TensorShape(4.0), tf.TensorShape(np.array([2.0, 3.0])), x(None, 8 / 2))
+sizes(tf.get_variable("v", [4.0, 2]), tf.zeros(4.0), tf.ones([400.0, 20]))
+sizes(*tf.get_variable("v", [4.0], partitioner=tf.fixed_size_partitioner(2)))
+sizes(tf.ensure_shape(x(None), [4.0]), tf.TensorSpec([4.0]), snt.get_lagrange_multiplier([4.0]))
+sizes(*tf.nn.dynamic_rnn(tf.contrib.rnn.GRUCell(4.0), x(2, 3, 3), dtype=tf.float32))
+sizes(snt.trainable_initial_state(2, 4.0, tf.float32), snt.Linear(4.0)(x(2, 3)))
+x(4).shape == [4.0], x(4).shape[0] == 4.0, x(4).shape[0] == 4.5, x(4).shape[0] * 2.0
+tf.get_variable("v", [4.5])
+x(None, 4.5)
+x(-2.0)
+x(float("nan"))
+tf.TensorShape("28")
+tf.TensorShape([np.array([2, 3])])
+x(4).shape[0] * 0.5
+x(4).shape[0] / 2
+tf.reshape(x(4), [2.0, 2])
+tf.random_normal([4.0])
 
 type(np.meshgrid([1, 2], [3])), type(np.broadcast_arrays(1, [2])), type(np.gradient(np.eye(2)))
 np.stack(map(np.ones, [2, 2]), axis=1).shape, np.hstack({"a": [1], "b": [2]}.values())
@@ -96,6 +116,10 @@ def x(*shape):
 
 def names(nest):
     return [tensor.name for tensor in tf.nest.flatten(nest)]
+
+
+def sizes(*values):
+    return [getattr(value, "shape", value).as_list() for value in values]
 
 
 def changed(change):

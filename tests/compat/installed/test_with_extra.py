@@ -25,6 +25,14 @@ def test_agrees_with_the_old_stack(model):
     assert_agrees(model)
 
 
+def test_a_divergence_that_neither_package_has_is_refused():
+    with tf.Graph().as_default():
+        a, b = tf.distributions.Normal(0.0, 1.0), tf.contrib.distributions.Beta(1.0, 1.0)
+        for package in (tf.distributions, tf.contrib.distributions):
+            with pytest.raises(NotImplementedError, match=r"Normal .* Beta"):
+                package.kl_divergence(a, b)
+
+
 def test_every_path_leads_to_the_same_layers():
     import tensorflow.compat.v1 as v1
     from tensorflow.compat.v1.layers import dense
