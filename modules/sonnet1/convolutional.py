@@ -19,7 +19,26 @@ class Conv1D(conv.Conv1D, AbstractModule, opens_older_files=True):
 
 
 class Conv2D(conv.Conv2D, AbstractModule, opens_older_files=True):
-    """See `sestet.Conv2D`."""
+    """`sestet.Conv2D`, for Sonnet 1 programs.
+
+    What follows holds for the other convolutions too. As in Sonnet 1.36, `SAME` padding that is
+    mirrored, or mixed with other paddings, depends on the kernel alone and not on the stride.
+
+    Unlike in Sonnet 1.36:
+
+    - Channels-first formats run on any device, by transposing. 1.36 needed a GPU.
+    - `clone` and `transpose` keep every argument. 1.36 dropped `custom_getter` and `padding_value`.
+    - A masked convolution can be called more than once eagerly. A mask of another float type is
+      cast, where it was a `TypeError`. The property `mask` keeps its shape, where it gained axes at
+      the first call.
+    - A channels-first stride with an entry for every axis is read in the order of `data_format`, if
+      its N and C entries are then 1. 1.36 read it as channels-last, so that `(1, 1, 2, 2)` gave
+      strides of `(1, 2)`.
+    - An input that is too small to mirror with `REFLECT` or `SYMMETRIC` is a `ValueError` when the
+      module is connected.
+    - A fractional `output_channels`, such as 4.5, is a `ValueError`, and a fractional kernel size
+      is an `IncompatibleShapeError`. 1.36 accepted both.
+    """
 
 
 class Conv3D(conv.Conv3D, AbstractModule, opens_older_files=True):
@@ -35,7 +54,18 @@ class Conv1DTranspose(conv.Conv1DTranspose, AbstractModule):
 
 
 class Conv2DTranspose(conv.Conv2DTranspose, AbstractModule):
-    """See `sestet.Conv2DTranspose`."""
+    """`sestet.Conv2DTranspose`, for Sonnet 1 programs.
+
+    What follows holds in one and three dimensions too. As in Sonnet 1.36, the default output size
+    with `VALID` padding is `size * stride + kernel - 1`.
+
+    Unlike in Sonnet 1.36:
+
+    - The input's height and width may be unknown, which crashed. The `transpose()` of a convolution
+      of unknown size takes the default size.
+    - An `output_shape` that cannot fit raises its `InvalidArgumentError` when the module is
+      connected, instead of when the op runs.
+    """
 
 
 class Conv3DTranspose(conv.Conv3DTranspose, AbstractModule):
@@ -43,19 +73,39 @@ class Conv3DTranspose(conv.Conv3DTranspose, AbstractModule):
 
 
 class DepthwiseConv2D(conv.DepthwiseConv2D, AbstractModule, opens_older_files=True):
-    """See `sestet.DepthwiseConv2D`."""
+    """`sestet.DepthwiseConv2D`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - `clone` works, and so do unequal strides. Both failed.
+    """
 
 
 class InPlaneConv2D(conv.InPlaneConv2D, AbstractModule, opens_older_files=True):
-    """See `sestet.InPlaneConv2D`."""
+    """`sestet.InPlaneConv2D`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - `clone` works, and so do unequal strides. Both failed.
+    """
 
 
 class SeparableConv1D(conv.SeparableConv1D, AbstractModule, opens_older_files=True):
-    """See `sestet.SeparableConv1D`."""
+    """`sestet.SeparableConv1D`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - `clone` works, and so does a stride. Both failed.
+    """
 
 
 class SeparableConv2D(conv.SeparableConv2D, AbstractModule, opens_older_files=True):
-    """See `sestet.SeparableConv2D`."""
+    """`sestet.SeparableConv2D`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - `clone` works, and so do unequal strides. Both failed.
+    """
 
 
 class AlexNet(nets.AlexNet, AbstractModule, opens_older_files=True):
@@ -85,6 +135,14 @@ class ConvNet2D(nets.ConvNet2D, AbstractModule, opens_older_files=True):
 
     A call drops the keywords that they do not take, and `transpose` ignores `use_batch_norm` and
     `batch_norm_config`.
+
+    As in Sonnet 1.36, a normalization module of any kind is named `batch_norm_N`.
+
+    Unlike in Sonnet 1.36:
+
+    - `transpose` with the other `data_format` gives the right shapes. 1.36 read the parent's shapes
+      in the wrong order.
+    - A `use_bias` that is too short is a `ValueError` instead of an `IndexError`.
     """
 
     __init__ = with_defaults(nets.ConvNet2D.__init__, normalize_by="column")

@@ -17,7 +17,12 @@ def none_as_false(is_training: Flag | None) -> Flag:
 
 
 class Linear(linear.Linear, AbstractModule):
-    """`sestet.Linear`, which refuses inputs of rank 3 or more unless it is told to take them."""
+    """`sestet.Linear`, which refuses inputs of rank 3 or more unless it is told to take them.
+
+    Unlike in Sonnet 1.36:
+
+    - `clone` and `transpose` keep every argument. 1.36 dropped `custom_getter`.
+    """
 
     __init__ = with_defaults(linear.Linear.__init__, allow_many_batch_dims=False)
 
@@ -28,7 +33,12 @@ class Linear(linear.Linear, AbstractModule):
 
 
 class MLP(mlp.MLP, AbstractModule, opens_older_files=True):
-    """`sestet.nets.MLP`, which is in training unless a call says otherwise."""
+    """`sestet.nets.MLP`, which is in training unless a call says otherwise.
+
+    Unlike in Sonnet 1.36:
+
+    - `clone` and `transpose` keep every argument. 1.36 dropped `custom_getter`.
+    """
 
     def _build(
         self, inputs: tf.Tensor, is_training: Flag | None = True, dropout_keep_prob: Scalar = 0.5

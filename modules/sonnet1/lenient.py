@@ -18,15 +18,32 @@ from .layers import TrainableVariable
 
 
 class BatchApply(structure.BatchApply, AbstractModule):
-    """See `sestet.BatchApply`."""
+    """`sestet.BatchApply`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - The constructor raises the `TypeError` for an argument that is not callable. 1.36 failed at
+      the first call.
+    """
 
 
 class Residual(structure.Residual, AbstractModule):
-    """See `sestet.Residual`."""
+    """`sestet.Residual`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - The constructor raises the `TypeError` for an argument that is not callable. 1.36 failed at
+      the first call.
+    """
 
 
 class MergeDims(structure.MergeDims, AbstractModule):
-    """See `sestet.MergeDims`."""
+    """`sestet.MergeDims`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - A `start` before the first axis is a `ValueError` instead of a `TypeError`.
+    """
 
 
 class SelectInput(structure.SelectInput, AbstractModule):
@@ -34,11 +51,23 @@ class SelectInput(structure.SelectInput, AbstractModule):
 
 
 class SliceByDim(structure.SliceByDim, AbstractModule):
-    """See `sestet.SliceByDim`."""
+    """`sestet.SliceByDim`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - Naming one axis twice, once from each end, is a `ValueError`.
+    - The vectors may be tensors. In 1.36 that was a `TypeError`.
+    """
 
 
 class TileByDim(structure.TileByDim, AbstractModule):
-    """See `sestet.TileByDim`."""
+    """`sestet.TileByDim`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - Naming one axis twice, once from each end, is a `ValueError`.
+    - The vectors may be tensors. In 1.36 that was a `TypeError`.
+    """
 
 
 class BatchReshape(reshape.BatchReshape, AbstractModule):
@@ -54,11 +83,26 @@ class FlattenTrailingDimensions(reshape.FlattenTrailingDimensions, BatchReshape)
 
 
 class MovingAverage(normalization.MovingAverage, AbstractModule):
-    """See `sestet.MovingAverage`."""
+    """`sestet.MovingAverage`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - It works in every mode and float type. 1.36 needed a graph and float32.
+    - `reset` before the first call is a `NotConnectedError` instead of an `AttributeError`.
+    """
 
 
 class VectorQuantizer(quantizers.VectorQuantizer, AbstractModule):
-    """See `sestet.nets.VectorQuantizer`."""
+    """`sestet.nets.VectorQuantizer`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - Inputs may be float16, bfloat16 or float64, which were a `TypeError`. The codebook stays
+      float32, and the results have the type of the inputs.
+    - Every call reads the codebook through the custom getters. 1.36 read it once, in the
+      constructor.
+    - `num_embeddings=0` is a `ValueError`.
+    """
 
 
 class MultiheadAttention(attention.MultiheadAttention, AbstractModule):
@@ -70,11 +114,23 @@ class ConvCompressor(compressors.ConvCompressor, AbstractModule):
 
 
 class Dilation(convolutional.Dilation, AbstractModule):
-    """See `sestet.nets.Dilation`."""
+    """`sestet.nets.Dilation`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - The constructor raises the `ValueError` for an unknown `model_size`, instead of the first
+      call.
+    """
 
 
 class TrainableInitialState(rnn.TrainableInitialState, AbstractModule):
-    """See `sestet.TrainableInitialState`."""
+    """`sestet.TrainableInitialState`, for Sonnet 1 programs.
+
+    Unlike in Sonnet 1.36:
+
+    - The batch size need not be static, and the state may hold NumPy arrays.
+    - It does not warn of deprecation.
+    """
 
 
 @stands_for(rnn.trainable_initial_state)

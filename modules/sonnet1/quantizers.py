@@ -15,6 +15,16 @@ class VectorQuantizerEMA(moving_average.VectorQuantizerEMA, AbstractModule, open
     """`sestet.nets.VectorQuantizerEMA`, whose codebook and averages count as trainable.
 
     In a graph, the update only runs with the returned `loss`.
+
+    As in Sonnet 1.36, the names of its accumulators repeat the module's scope. Their key in a
+    `tf.train.Checkpoint` is `accumulators`, whatever the module's name.
+
+    Unlike in Sonnet 1.36:
+
+    - The differences of `VectorQuantizer` apply.
+    - The first call may have `is_training=False`, and the flag may be a tensor. Both crashed.
+    - Under `tf.distribute` it averages over the global batch.
+    - A `decay` outside [0, 1) is a `ValueError`.
     """
 
     def _kind(self, name: str) -> dict[str, Argument]:

@@ -36,7 +36,22 @@ def _keep_peephole_on_cell(attributes: dict[str, Any]) -> None:
 
 
 class RNNCore(rnn.RNNCore, AbstractModule):
-    """See `sestet.RNNCore`."""
+    """`sestet.RNNCore`, for Sonnet 1 programs.
+
+    What follows holds for all cores. As in Sonnet 1.36, a trainable initial state does not take the
+    regularizer of the variable scope.
+
+    Unlike in Sonnet 1.36:
+
+    - Eagerly and in `tf.function`, `initial_state(trainable=True)` outside any `_build` keeps one
+      set of variables for each `name`, among the core's own. In graph mode each call makes new
+      variables, as in 1.36.
+    - Wrong shapes are also refused eagerly. 1.36 raised a `ValueError`, `IndexError` or
+      `TypeError`, depending on the core. The error is an instance of each type that it raised
+      there.
+    - The constructor refuses bad sizes, initializer keys, layers and keep probabilities, with the
+      same exception type. In 1.36 some failed at the first call.
+    """
 
     initial_state = _ignoring_unknown_keywords(rnn.RNNCore.initial_state)
 
@@ -56,7 +71,12 @@ class HighwayCore(rnn.HighwayCore, RNNCore):
 
 
 class LSTM(rnn.LSTM, RNNCore, opens_older_files=True):
-    """`sestet.LSTM`, whose output peephole is by default added to the cell."""
+    """`sestet.LSTM`, whose output peephole is by default added to the cell.
+
+    Unlike in Sonnet 1.36:
+
+    - A cell state of width 1 is a `ValueError`, here and in the other LSTMs. 1.36 broadcast it.
+    """
 
     __init__ = with_defaults(rnn.LSTM.__init__, output_peephole="cell")
     _unroll = rnn.LSTM._unroll
@@ -64,7 +84,17 @@ class LSTM(rnn.LSTM, RNNCore, opens_older_files=True):
 
 
 class LSTMBlockCell(rnn.LSTMBlockCell, RNNCore):
-    """See `sestet.LSTMBlockCell`."""
+    """`sestet.LSTMBlockCell`, for Sonnet 1 programs.
+
+    As in Sonnet 1.36, gradients ignore `cell_clip`.
+
+    Unlike in Sonnet 1.36:
+
+    - It uses plain ops instead of a fused kernel, so it works in every float type and under XLA.
+    - It is an `RNNCore`, not an `RNNCellWrapper`.
+    - Any name that is passed gives the scope `name/name`. In 1.36 a name passed by position named
+      only the inner scope.
+    """
 
 
 class ResidualCore(rnn.ResidualCore, RNNCore):
@@ -88,7 +118,19 @@ class IndexedStatsBatchNorm(batch_norm_lstm.IndexedStatsBatchNorm, AbstractModul
 
 
 class BatchNormLSTM(rnn.BatchNormLSTM, RNNCore, opens_older_files=True):
-    """`sestet.BatchNormLSTM`, with the defaults of this package's `BatchNorm` and `LSTM`."""
+    """`sestet.BatchNormLSTM`, with the defaults of this package's `BatchNorm` and `LSTM`.
+
+    As in Sonnet 1.36, the moving statistics lie beside the core's scope, in `batch_norm_h`,
+    `batch_norm_x` and `batch_norm_c`, so the core's custom getter does not see them.
+
+    Unlike in Sonnet 1.36:
+
+    - A hidden state with a batch of 1 is a `ValueError` if the inputs have more. 1.36 broadcast it.
+    - With `max_unique_stats > 1`, the step counter is always a scalar integer. In 1.36 it was a
+      `[batch, 1]` float in `zero_state`, and in the `initial_state` of `with_batch_norm_control`.
+    - With `max_unique_stats > 1`, the updates run with the step. 1.36 collected update ops from
+      inside a branch.
+    """
 
     CoreWithExtraBuildArgs = CoreWithExtraBuildArgs
     IndexedStatsBatchNorm = IndexedStatsBatchNorm
@@ -110,11 +152,26 @@ class Conv1DLSTM(rnn.Conv1DLSTM, ConvLSTM):
 
 
 class Conv2DLSTM(rnn.Conv2DLSTM, ConvLSTM):
-    """See `sestet.Conv2DLSTM`."""
+    """`sestet.Conv2DLSTM`, for Sonnet 1 programs.
+
+    What follows holds for `Conv1DLSTM` too. As in Sonnet 1.36, the core has two biases, and its
+    layer norm has a scale and an offset for each position.
+
+    Unlike in Sonnet 1.36:
+
+    - `convolutions` is filled before the first call.
+    - A stride or padding that changes the size is a `ValueError` that says so. In 1.36 a stride
+      above 1 gave a wrong `output_size`, and then failed in an op.
+    """
 
 
 class RelationalMemory(rnn.RelationalMemory, RNNCore, opens_older_files=True):
-    """`sestet.RelationalMemory`, which never learns its initial state."""
+    """`sestet.RelationalMemory`, which never learns its initial state.
+
+    Unlike in Sonnet 1.36:
+
+    - `initial_state` takes a `dtype`. In 1.36 the state was always float32.
+    """
 
     def initial_state(  # type: ignore[override]
         self,
@@ -129,7 +186,15 @@ class RelationalMemory(rnn.RelationalMemory, RNNCore, opens_older_files=True):
 
 
 class DeepRNN(rnn.DeepRNN, RNNCore, opens_older_files=True):
-    """`sestet.DeepRNN`, whose `zero_state` is zeros whatever those of its cores are."""
+    """`sestet.DeepRNN`, whose `zero_state` is zeros whatever those of its cores are.
+
+    Unlike in Sonnet 1.36:
+
+    - Skip connections can join convolutional cores with different numbers of channels.
+    - More states than recurrent cores are a `ValueError`. 1.36 ignored the rest.
+    - A call takes keyword arguments, and gives each to the layers that take it.
+    - A layer may be a `RelationalMemory`.
+    """
 
     initial_state = _ignoring_unknown_keywords(rnn.DeepRNN.initial_state)
     _unroll = rnn.DeepRNN._unroll
@@ -140,7 +205,14 @@ class DeepRNN(rnn.DeepRNN, RNNCore, opens_older_files=True):
 
 
 class ACTCore(rnn.ACTCore, RNNCore, opens_older_files=True):
-    """`sestet.ACTCore`, which takes no keywords, and whose `zero_state` is always zeros."""
+    """`sestet.ACTCore`, which takes no keywords, and whose `zero_state` is always zeros.
+
+    Under XLA with `max_steps=0`, an example that needs over 100 repetitions gives NaN.
+
+    Unlike in Sonnet 1.36:
+
+    - The batch size need not be static, and states may have any rank.
+    """
 
     def _build(self, x: TensorLike, prev_state: State) -> Nest:  # type: ignore[override]
         """Ponders on `[batch, features]` inputs; returns the output and the next state."""
@@ -160,7 +232,13 @@ class ModelRNN(rnn.ModelRNN, RNNCore, opens_older_files=True):
 
 
 class BidirectionalRNN(rnn.BidirectionalRNN, AbstractModule, opens_older_files=True):
-    """`sestet.BidirectionalRNN`, whose backward results by default start with the last input's."""
+    """`sestet.BidirectionalRNN`, whose backward results by default start with the last input's.
+
+    Unlike in Sonnet 1.36:
+
+    - The length need not be static. A call takes `sequence_length`, and passes other keyword
+      arguments on to the cores.
+    """
 
     __init__ = with_defaults(rnn.BidirectionalRNN.__init__, backward_order="computation")
 

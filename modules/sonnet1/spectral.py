@@ -53,6 +53,18 @@ def wrap_with_spectral_norm(
     pow_iter_collection: str | None = None,
     pattern: Selection | None = None,
 ) -> Callable[..., SpectralNormWrapper]:
-    """See `sestet.wrap_with_spectral_norm`."""
+    """`sestet.wrap_with_spectral_norm`, for Sonnet 1 programs.
+
+    As in Sonnet 1.36, `eps=1e-4` is added to a squared norm, which spoils small weights: 0.01 times
+    the identity is normalised to a norm of 60, and zeros become NaN.
+
+    Unlike in Sonnet 1.36:
+
+    - With `enable_power_iteration=False` the singular vector stays as it is. 1.36 still moved it,
+      unless a collection was given in graph mode.
+    - Wrapping a module that has no variable `w`, such as `LSTM`, is a `ValueError` that lists its
+      variables. Select them with `pattern`. 1.36 silently normalised nothing.
+    - `name=None` gives the default name. In 1.36 it crashed.
+    """
     options = {**(sn_kwargs or {}), **({} if pattern is None else {"pattern": pattern})}
     return functools.partial(SpectralNormWrapper, module_class, options, pow_iter_collection)

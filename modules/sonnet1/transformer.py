@@ -37,6 +37,26 @@ class TransformerTower(tower.TransformerTower, AbstractModule, opens_older_files
     """`sestet.nets.TransformerTower`, with `future_positions="shifted"` and without a `mask`.
 
     It ignores options that have no meaning, and the memories of layers that it does not have.
+
+    With `causal=False`, `"shifted"` gives later steps the position logits of the next query.
+
+    Unlike in Sonnet 1.36:
+
+    - With `shared_attention=True`, all layers use the attention of `layer_0`, and each keeps its
+      own layer norms. 1.36 crashed with more than one layer.
+    - With `use_relative_positions=False`, position encodings are added to the inputs of the keys
+      and queries. 1.36 crashed.
+    - If the inputs and `condition` together do not have the tower's width, a linear layer named
+      `condition` projects them to it. 1.36 crashed.
+    - With `same_attention_length` and no memory, each step sees its past. In 1.36 it saw only
+      itself.
+    - float16, bfloat16 and float64 work, where 1.36 crashed or got NaN from the mask. The float16
+      mask is -65504.
+    - The length may be unknown, and `is_training` may be a tensor. Both crashed.
+    - `get_sublayers` runs in the first call only, and the tower passes `mask` and
+      `positional_encodings` to the attention on each call. In 1.36 it ran on every call, and the
+      attention that it made held that call's mask and positions.
+    - `num_layers=0` is a `ValueError` instead of an `UnboundLocalError`.
     """
 
     __init__ = with_defaults(tower.TransformerTower.__init__, future_positions="shifted")
@@ -59,7 +79,17 @@ class TransformerTower(tower.TransformerTower, AbstractModule, opens_older_files
 
 
 class TransformerXL(xl.TransformerXL, RNNCore, opens_older_files=True):
-    """`sestet.nets.TransformerXL`, around this package's tower."""
+    """`sestet.nets.TransformerXL`, around this package's tower.
+
+    As in Sonnet 1.36, the input layer has dropout only if `core_config` names `dropout_rate`.
+
+    Unlike in Sonnet 1.36:
+
+    - The differences of `TransformerTower` apply.
+    - The constructor refuses a bad `core_config`, with the exception type that the first call
+      raised.
+    - `output_size` follows `core_config["output_size"]`, which 1.36 ignored there.
+    """
 
     def _build(
         self, inputs: tf.Tensor, prev_state: Sequence[tf.Tensor], is_training: Flag | None = True
@@ -69,7 +99,27 @@ class TransformerXL(xl.TransformerXL, RNNCore, opens_older_files=True):
 
 
 class CompressiveTransformer(compressive.CompressiveTransformer, RNNCore, opens_older_files=True):
-    """`sestet.nets.CompressiveTransformer`, where the first example counts the steps for all."""
+    """`sestet.nets.CompressiveTransformer`, where the first example counts the steps for all.
+
+    As in Sonnet 1.36, the input layer has dropout only if `core_config` names `dropout_rate`. If
+    `compression_rate` is above a chunk size of 2 or more, windows overlap from call to call.
+
+    Unlike in Sonnet 1.36:
+
+    - The differences of `TransformerXL` in `core_config`, `output_size` and float types apply. The
+      constructor also refuses a bad option of the compressor.
+    - A memory of size 0 stays empty. In 1.36 it grew without bound, or crashed.
+    - The compression loss trains only the compressor. In 1.36 it also trained the keys and values
+      of the attention.
+    - When no query is left for the compression loss, it uses all queries. 1.36 gave NaN.
+    - The loss and the statistics are in `compression_loss` and `stats` in every mode. In graph mode
+      they are also in 1.36's collections, `auxiliary_losses` and `stats_export`. They cannot leave
+      a `tf.while_loop`, so step the core in Python to train on them.
+    - `ConvCompressor(loss="ae")` with `dilation_rates` decodes the last slots. 1.36 crashed.
+    - A compressor whose window is longer than its input raises `ValueError`. 1.36 crashed, or
+      compressed nothing.
+    - In 16-bit floats, the state's `index` counts modulo the compression rate.
+    """
 
     def _build(
         self,

@@ -17,13 +17,51 @@ from .state import State
 class DenseFeatures(AbstractModule):
     """Turns a dict of features into one `[batch, total]` tensor, as feature columns describe.
 
-    The columns stand side by side in order of name. Each keeps its variables in a scope of its
-    name. In graph mode, vocabularies need `tf.compat.v1.tables_initializer()`.
+    The columns stand side by side in order of name. Features that no column reads are ignored.
+    Keras 3 has no such layer. TensorFlow logs that the columns are deprecated when you make them.
+
+    **Features.** Numeric and bucketized columns read dense numbers. Indicator, embedding and shared
+    embedding columns read the feature of the hashed, identity, vocabulary, crossed or weighted
+    column inside them, which may be dense, sparse or ragged. Pad a dense categorical feature with
+    `""` or `-1`. An example without ids gets zeros. Each weight of a weighted column belongs to the
+    id in the same place, so dense weights may hold zeros. A `DenseColumn` of your own works too,
+    and its `create_state` runs in the module's first call.
+
+    **Variables.** A column's variables are in `<module>/<column name>/`, where each character of
+    the name other than an ASCII letter, a digit, `_`, `.` or `-` becomes `_`. They pass through the
+    custom getters once in each call. A column's `trainable=False` freezes its table, and `max_norm`
+    clips each row as it is read. Its `ckpt_to_load_from`, a checkpoint's prefix or folder, gives
+    the table's initial value.
+
+    **Shared tables.** The columns from one call of `shared_embeddings`, or of TensorFlow 1's
+    `shared_embedding_columns`, have one table in `<module>/<shared name>/`. Each module owns its
+    tables, so two modules with the same columns have one each. TensorFlow only makes these columns
+    inside a graph, but they then work in every mode.
+
+    **Vocabularies.** The first call builds a look-up table for each vocabulary, which lasts as long
+    as the module or a function traced from it. In graph mode, run
+    `tf.compat.v1.tables_initializer()` along with the variables' initializer. A SavedModel includes
+    the tables and their files. A checkpoint does not, so restore it into a module that has the same
+    words in the same order.
+
+    **XLA** cannot compile most categorical columns, so call the module outside `jit_compile=True`.
+    Numeric and bucketized columns compile. So does the indicator of an identity column, for which
+    an id out of range then gives NaN.
 
     Args:
         feature_columns: Numeric, bucketized, indicator and embedding columns.
-        partitioner: Splits each of the columns' variables.
+        partitioner: Splits each of the columns' variables. Parts that are runs of rows are read
+            without being joined.
         trainable: If false, no variable is trainable, whatever its column says.
+
+    Raises:
+        ValueError: A column is a sequence column, or a categorical one that is not wrapped, or two
+            columns have the same name or scope. A call raises it if a feature is missing, or is
+            sparse where a numeric column reads it.
+        NotSupportedError: The columns of a shared table are spread over two modules.
+        IncompatibleShapeError: In a call, a feature's static width or batch size is wrong.
+        tf.errors.InvalidArgumentError: In a call, an id of an identity column is out of range and
+            there is no `default_value`, or sparse weights are not in the places of their ids.
 
     >>> fc = tf.feature_column
     >>> colour = fc.categorical_column_with_vocabulary_list("colour", ["red", "blue"])
