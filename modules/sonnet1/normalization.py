@@ -24,8 +24,8 @@ class BatchNorm(batch_norm.BatchNorm, AbstractModule, opens_older_files=True):
     - Inside a loop or branch, the updates run as part of the call, as they do eagerly and in
       `tf.function`. In 1.36 those update ops could not be run.
     - Eagerly and in `tf.function` the mean is subtracted first, so a large mean costs no digits.
-      Under XLA the fused kernel would lose the whole variance. A session's own graph rounds as 1.36
-      does.
+      1.36 lost some, and under XLA its fused kernel lost the whole variance. A session's own graph
+      still rounds as 1.36 does.
     - An empty batch leaves the moving statistics as they are. In 1.36 they became NaN.
     - Second derivatives match finite differences. 1.36 used `tf.nn.moments` when not fused, whose
       stopped gradient made them wrong, and with them gradient penalties. Values and first

@@ -70,7 +70,8 @@ def alternatives(
     above, script = _folders_above(path), for_script(path, checked)
     around = [folder for folder in above if folder in packages]
     names = {name.partition(".")[0] for name in imports}
-    by_name = [folder.parent for folder in around if folder.name in names]
+    # The outermost is likelier to be the project. An inner one may be named after a library.
+    by_name = [folder.parent for folder in reversed(around) if folder.name in names]
     inside = [f for f in above if any(f.is_relative_to(root) for root in script)]
     starts = as_roots([*inside, *(folder.parent for folder in around)])
     found = [*((root,) for root in as_roots(by_name)), script, *((root,) for root in starts)]

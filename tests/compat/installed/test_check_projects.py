@@ -114,6 +114,12 @@ def test_a_folder_does_not_stand_in_for_a_library_of_its_name(write, check):
     ]
 
 
+def test_nor_does_a_package_inside_the_project(write, check):
+    backend = "import arcade\nfrom shop.parts import net"
+    write({**SHOP, "shop/arcade/__init__.py": "", "shop/arcade/backend.py": backend})
+    assert [each.split(" is ")[0] for each in check(".", "shop")] == ["backend.py:1: arcade"]
+
+
 def test_a_script_that_shadows_a_library_is_a_fault(write, check):
     write({"app/train.py": "from wave import Wave_read", "app/wave.py": ""})
     assert check(".", "app") == ["train.py:1: wave has no Wave_read."]
