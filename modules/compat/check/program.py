@@ -40,7 +40,7 @@ class _Outcome(NamedTuple):
     """What one visit finds, and the visits that its imports lead to."""
 
     findings: list[Finding]
-    failed_imports: int
+    failed_imports: list[Finding]
     imported: list[_Visit]
 
 
@@ -76,15 +76,16 @@ class _Checker:
         inherited: dict[Path, list[Roots]] = {}
         for visit in self.reached(scripts):
             inherited.setdefault(visit.path, []).append(visit.roots)
-        imports = {path: self._imports(path) for path in inherited}
-        packages = {f for each in imports.items() for f in search_paths.packages_around(*each)}
+        named = {p: search_paths.packages_around(p, self._imports(p)) for p in inherited}
+        packages = {folder for each in named.values() for folder in each}
 
-        def best(path: Path) -> _Visit:
-            own = search_paths.alternatives(path, folders, packages, imports[path])
-            ways = dict.fromkeys([*own, *inherited[path]])
-            return self._with_fewest_failures([_Visit(path, roots, True) for roots in ways])
+        def best(script: _Visit) -> _Visit:
+            needed = {folder for visit in self.reached([script]) for folder in named[visit.path]}
+            own = search_paths.alternatives(script.path, folders, packages, needed)
+            ways = dict.fromkeys([*own, *inherited[script.path]])
+            return self._with_fewest_failures([script._replace(roots=roots) for roots in ways])
 
-        return list(map(best, paths))
+        return list(map(best, scripts))
 
     def reached(self, starts: list[_Visit]) -> list[_Visit]:
         """The given visits, and all that their imports lead to."""
@@ -102,15 +103,20 @@ class _Checker:
     def _with_fewest_failures(self, ways: list[_Visit]) -> _Visit:
         """The first of the visits whose imports fail least, in the file itself and then deeper.
 
-        A total would favour a way that fails at once, and so never reaches the other files.
+        Deeper files only decide between ways that have failed alike so far. A total would favour a
+        way that fails at once, and so never reaches the other files.
         """
         walks = {way: self._levels([way]) for way in ways}
         while len(walks) > 1:
             levels = {way: next(walk, []) for way, walk in walks.items()}
             if not any(levels.values()):
                 break
-            failures = {w: sum(self.outcome(v).failed_imports for v in levels[w]) for w in walks}
-            walks = {w: walks[w] for w in walks if failures[w] == min(failures.values())}
+            failures = {
+                way: {each for visit in level for each in self.outcome(visit).failed_imports}
+                for way, level in levels.items()
+            }
+            fewest = min(failures.values(), key=len)
+            walks = {way: walk for way, walk in walks.items() if failures[way] == fewest}
         return next(iter(walks))
 
     def _name_of(self, path: Path) -> Path:
@@ -132,8 +138,8 @@ class _Checker:
         try:
             source = self._read(visit.path)
         except sources.UnreadableError as error:
-            return _Outcome([Finding(visit.path, *error.args)], 0, [])
-        findings, failed_imports, imported = [], 0, []
+            return _Outcome([Finding(visit.path, *error.args)], [], [])
+        findings, failed_imports, imported = [], [], []
         has_run = [visit.path]
         for usage in self._usages(visit.path, visit.is_main):
             # What a file adds to `sys.path` also holds for the rest of the file that imported it.
@@ -142,7 +148,8 @@ class _Checker:
             has_run = []
             if message := self._problem(usage, visit, has_run):
                 findings.append(Finding(visit.path, source.place(usage.line), message))
-                failed_imports += usage.kind in _IMPORTS
+                if usage.kind in _IMPORTS:
+                    failed_imports.append(findings[-1])
             imported += [_Visit(path, visit.roots, False) for path in has_run]
         return _Outcome(findings, failed_imports, imported)
 

@@ -29,6 +29,10 @@ def _folders_above(path: Path) -> Sequence[Path]:
     return Path(os.path.abspath(path)).parents
 
 
+def _is_package(folder: Path) -> bool:
+    return os.path.exists(folder / "__init__.py")
+
+
 def for_script(path: Path, checked: Sequence[Path]) -> Roots:
     """The file's own folder, and the project's, which is often on `PYTHONPATH` when scripts run.
 
@@ -37,7 +41,7 @@ def for_script(path: Path, checked: Sequence[Path]) -> Roots:
         checked: The folders that the user has asked to check.
     """
     above = _folders_above(path)
-    outside_packages = (f for f in above if not os.path.exists(f / "__init__.py") or f == f.parent)
+    outside_packages = (f for f in above if not _is_package(f) or f == f.parent)
     around = [folder for folder in checked if path.is_relative_to(folder)]
     return as_roots([Path(os.path.realpath(path)).parent, next(outside_packages), *around])
 
@@ -57,24 +61,24 @@ def packages_around(path: Path, imports: Collection[str]) -> set[Path]:
 
 
 def alternatives(
-    path: Path, checked: Sequence[Path], packages: Collection[Path], imports: Iterable[str]
+    path: Path, checked: Sequence[Path], packages: Collection[Path], needed: Collection[Path]
 ) -> list[Roots]:
     """The roots for each way to start a file, with the likeliest first.
 
     Args:
         path: The file.
         checked: The folders that the user has asked to check.
-        packages: The folders that the program's files import by name.
-        imports: The dotted names that this file imports.
+        packages: The folders that any of the program's files import by name.
+        needed: Those that this file imports by name, itself or through other files.
     """
-    above, script = _folders_above(path), for_script(path, checked)
-    around = [folder for folder in above if folder in packages]
-    names = {name.partition(".")[0] for name in imports}
-    # The outermost is likelier to be the project. An inner one may be named after a library.
-    by_name = [folder.parent for folder in reversed(around) if folder.name in names]
+    script = for_script(path, checked)
+    above = _folders_above(path)
     inside = [f for f in above if any(f.is_relative_to(root) for root in script)]
-    starts = as_roots([*inside, *(folder.parent for folder in around)])
-    found = [*((root,) for root in as_roots(by_name)), script, *((root,) for root in starts)]
+    homes = [folder.parent for folder in above if folder in packages]
+    # `-m` from inside a package would take a subpackage such as `keras` for the library.
+    starts = as_roots(f for f in [*inside, *homes] if not _is_package(f))
+    by_name = as_roots(folder.parent for folder in reversed(above) if folder in needed)
+    found = [*((root,) for root in by_name if root in starts), script, *((r,) for r in starts)]
     if any(map(path.match, _TEST_FILES)):  # `-m pytest` adds the test's folder to the current one.
         found += [as_roots([script[0], root]) for root in starts]
     return found

@@ -117,7 +117,10 @@ def test_a_folder_does_not_stand_in_for_a_library_of_its_name(write, check):
 def test_nor_does_a_package_inside_the_project(write, check):
     backend = "import arcade\nfrom shop.parts import net"
     write({**SHOP, "shop/arcade/__init__.py": "", "shop/arcade/backend.py": backend})
-    assert [each.split(" is ")[0] for each in check(".", "shop")] == ["backend.py:1: arcade"]
+    write({"shop/parts/sizes.py": "import absent", "shop/parts/wave/__init__.py": ""})
+    write({"shop/parts/wave/reading.py": "from wave import Wave_read"})
+    found = [each.split(" is ")[0] for each in check(".", "shop")]
+    assert found == ["backend.py:1: arcade", "sizes.py:1: absent"]
 
 
 def test_a_script_that_shadows_a_library_is_a_fault(write, check):
