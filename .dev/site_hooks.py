@@ -37,6 +37,7 @@ def on_files(files, config):
     for title, path in _exports(package["checkpoints"], "snt.checkpoints"):
         if path.rpartition(".")[2] not in package.exports:
             by_title[title].append(f"::: {path}")
+    by_title["snt.sonnet1"] = [f"::: {path}" for path in _old_variants(package["sonnet1"])]
     for title, entries in by_title.items():
         name = re.sub(r"\W+", "_", title.lower())
         pages[f"reference/{name}.md"] = "\n\n".join([f"# {title}", *sorted(entries)])
@@ -70,3 +71,14 @@ def _exports(module, public_name):
             yield _SUBJECTS.get(folder, "Core"), member.path
         else:
             yield public_name, member.path
+
+
+def _old_variants(sonnet1):
+    """Yields the path of everything in `sestet.sonnet1` whose docstring says how it differs."""
+    yield sonnet1["custom_getters.bayes_by_backprop"].path
+    for file in sonnet1.members.values():
+        if not file.is_alias and file.is_module and file.name != "counterparts":
+            for member in file.members.values():
+                text = "" if member.is_alias or not member.docstring else member.docstring.value
+                if text.startswith("`sestet."):
+                    yield member.path
