@@ -57,6 +57,15 @@ def copy_with_own(
     originals: Iterable[tf.Variable],
     stand_ins: Mapping[int, Any] | None = None,
 ) -> SharingCopy:
-    """A copy of an eager model that shares all its variables but these."""
+    """A copy of a model that shares all its variables but these."""
     with placed_like(model), tf.compat.v1.name_scope(None):  # That keeps the variables' names.
-        return SharingCopy(model, {id(each): copy.deepcopy(each) for each in originals}, stand_ins)
+        return SharingCopy(model, {id(each): _copy_of(each) for each in originals}, stand_ins)
+
+
+def _copy_of(variable: tf.Variable) -> Weight:
+    if tf.executing_eagerly():
+        return copy.deepcopy(variable)
+    name = unshared_in(variable.graph).get(id(variable), variable.op.name)
+    start = tf_variables.first_value(variable)
+    options = {"dtype": start.dtype, "trainable": variable.trainable, "use_resource": True}
+    return create(name, {**options, "initializer": start})

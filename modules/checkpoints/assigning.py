@@ -111,12 +111,16 @@ class Transfer:
 
     def run(self, spill: SpillFile) -> list[str]:
         """Assigns all values, unless the checks find faults. It then returns those."""
-        with ProgressBar("Checking", sum(each.size for each in self._checked)) as bar:
-            faults = self._check_all(functools.partial(self._check, spill, bar))
+        faults = self.check(spill)
         if not faults:
             with ProgressBar("Loading", sum(each.size for each in self._assignments)) as bar:
                 self._assign_all(bar)
         return faults
+
+    def check(self, spill: SpillFile) -> list[str]:
+        """Reads the values that could be damaged or out of range, and returns their faults."""
+        with ProgressBar("Checking", sum(each.size for each in self._checked)) as bar:
+            return self._check_all(functools.partial(self._check, spill, bar))
 
     def _assign_all(self, bar: ProgressBar) -> None:
         unreleased = 0

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Literal
 
+import tensorflow as tf
 from absl import logging
 
 from .._core.hints import TensorLike
@@ -13,10 +14,12 @@ from ..base import AbstractModule
 from ..custom_getters.restarting import restart
 from . import files, initial_memories, layouts, storage
 from .assigning import SpillFile, Transfer
-from .keys import session_for, whole_variables
+from .keys import WholeVariable, session_for, whole_variables
 from .matching import NameFn
 from .planning import Convert, Plan
 from .sources import DictSource, WeightFile, size_in_bytes
+
+Layout = Literal["torch", "tensorflow"]
 
 
 def load_weights(
@@ -25,7 +28,7 @@ def load_weights(
     name_fn: NameFn | None = None,
     strict: bool = True,
     *,
-    layout: Literal["torch", "tensorflow"] | None = None,
+    layout: Layout | None = None,
     convert: Convert | None = None,
     check_getters: bool = True,
 ) -> list[str]:
@@ -75,24 +78,9 @@ def load_weights(
             raise TypeError(f"{name} must be a function, but got a {type(function).__name__}.")
 
     with _opened(path) as file, contextlib.closing(SpillFile()) as spill:
-        plan = Plan(variables, file, layout)
-        if layout == "torch" and plan.record is not None:
-            raise ValueError(f'{file.path} was written by save_weights. Leave out layout="torch".')
-        if convert is not None:
-            _convert_all(plan, convert, spill)
-        if name_fn is None and layout != "torch":
-            plan.join_parts(spill)
-        plan.match(name_fn)
-        plan.compare_getters(check_getters)
-        if check_getters:
-            plan.refuse_trained_adapters(session)
-        plan.refuse_unknown_layout()
-        plan.refuse_scrambled_tables()
-        initial_memories.fill_in(plan, module)
-        plan.require(strict, name_fn is not None)
-        required = plan.missing if strict or not plan.assignments else {}
-        if plan.faults or required:
-            raise plan.error(module.scope_name, required)
+        plan = checked_plan(
+            module, variables, file, spill, name_fn, layout, strict, convert, check_getters, session
+        )
         plan.faults = Transfer(file, list(plan.assignments.values()), session).run(spill)
         if plan.faults:
             raise plan.error(module.scope_name, {})
@@ -125,6 +113,40 @@ def load_weights(
         for companion in getter.companions
     }
     return [each.path for each in variables if each not in plan.assignments and each not in derived]
+
+
+def checked_plan(
+    module: AbstractModule,
+    variables: list[WholeVariable],
+    file: WeightFile,
+    spill: SpillFile,
+    name_fn: NameFn | None,
+    layout: Layout | None,
+    strict: bool = True,
+    convert: Convert | None = None,
+    check_getters: bool = True,
+    session: tf.compat.v1.Session | None = None,
+) -> Plan:
+    """What `load_weights` will assign, or an error if the file does not fit the module."""
+    plan = Plan(variables, file, layout)
+    if layout == "torch" and plan.record is not None:
+        raise ValueError(f'{file.path} was written by save_weights. Leave out layout="torch".')
+    if convert is not None:
+        _convert_all(plan, convert, spill)
+    if name_fn is None and layout != "torch":
+        plan.join_parts(spill)
+    plan.match(name_fn)
+    plan.compare_getters(check_getters)
+    if check_getters:
+        plan.refuse_trained_adapters(session)
+    plan.refuse_unknown_layout()
+    plan.refuse_scrambled_tables()
+    initial_memories.fill_in(plan, module)
+    plan.require(strict, name_fn is not None)
+    required = plan.missing if strict or not plan.assignments else {}
+    if plan.faults or required:
+        raise plan.error(module.scope_name, required)
+    return plan
 
 
 def _opened(source: object) -> contextlib.AbstractContextManager[WeightFile]:

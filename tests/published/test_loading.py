@@ -170,8 +170,6 @@ def test_bad_arguments():
         from_pretrained(RECORDED / "gpt2", revision="main")
     with pytest.raises(ValueError, match="dtype must be"):
         from_pretrained(RECORDED / "gpt2", dtype=tf.int8)
-    with tf.Graph().as_default(), pytest.raises(snt.NotSupportedError, match="only eagerly"):
-        from_pretrained(RECORDED / "gpt2")
 
 
 def test_a_name_loads_offline_from_the_cache_at_any_revision_there(monkeypatch, tmp_path):

@@ -11,7 +11,7 @@ from tensorflow.python.ops import resource_variable_ops, variables
 from tensorflow.python.training.saving import saveable_object_util
 
 from ..pickling import Picklable
-from . import required
+from . import required, tf_graphs
 
 Trackable: TypeAlias = tf.__internal__.tracking.Trackable
 AutoTrackable: TypeAlias = tf.__internal__.tracking.AutoTrackable
@@ -121,6 +121,15 @@ def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
     _, last = slice_of(parts[-1])
     axis = next((axis for axis, extent in enumerate(last) if extent.start), 0)
     return tf.concat([first_value(part) for part in parts], axis)
+
+
+def set_initial_value(variable: tf.Variable, value: tf.Tensor) -> None:
+    """Changes what a graph's new variable is initialized to, and so what `first_value` gives."""
+    if isinstance(variable, tf.distribute.DistributedValues):
+        variable = variable.values[0]  # The other replicas start from this one's initial value.
+    old = variable.initial_value
+    tf_graphs.replace_input(old.consumers(), old, value)
+    required.overwrite(variable, "_initial_value", value)
 
 
 def _first_value_of_reference(variable: tf.Variable) -> tf.Tensor:

@@ -4,7 +4,9 @@ The `safetensors` package reaches only local files, writes only from memory, and
 has read mapped, so it is not used.
 """
 
+import functools
 import json
+import os
 import re
 import threading
 from collections.abc import Mapping
@@ -43,8 +45,9 @@ class SafetensorsFile(WeightFile):
         size, length = storage.size_of(path), int.from_bytes(self._stream.read(8), "little")
         if length > min(size - 8, _LARGEST_HEADER):
             raise self.damaged("it has no safetensors header")
+        self._size, self._header = size, self._stream.read(length)
         try:
-            end = self._take_header(json.loads(self._stream.read(length)), 8 + length)
+            end = self._take_header(json.loads(self._header), 8 + length)
         except _MALFORMED as error:
             raise self.damaged(f"its header is not valid: {error!r}") from None
         if end != size:
@@ -75,6 +78,33 @@ class SafetensorsFile(WeightFile):
                 return storage.read_array(self._stream, self.shapes[key], dtype)
             except EOFError as error:
                 raise self.damaged(error) from None
+
+    def read_in_graph(self, key: str) -> tf.Tensor:
+        """A tensor that reads the value from the file whenever a session runs it."""
+        with tf.device("/CPU:0"), tf.control_dependencies([self._has_same_header]):
+            data = self._bytes_in_graph(self._starts[key], self.size_of(key))
+            return tf.reshape(tf.io.decode_raw(data, self.dtypes[key]), self.shapes[key])
+
+    @functools.cached_property
+    def _has_same_header(self) -> tf.Operation:
+        """Fails if the file has been replaced by one whose tensors lie elsewhere."""
+        header = self._bytes_in_graph(8, len(self._header))
+        problem = f"{self.path} has changed since the graph was built. Build the graph again."
+        return tf.Assert(tf.equal(header, self._header), [problem])
+
+    def _bytes_in_graph(self, start: int, size: int) -> tf.Tensor:
+        # This is the op that can read a part of a file. Unlike a Python function, it works in any
+        # process that imports the graph.
+        records = tf.raw_ops.FixedLengthRecordDataset(
+            filenames=os.path.abspath(self.path) if storage.is_local(self.path) else self.path,
+            header_bytes=start,
+            record_bytes=size,
+            footer_bytes=self._size - start - size,
+            buffer_size=0,  # The default size.
+        )
+        return tf.raw_ops.DatasetToSingleElement(
+            dataset=records, output_types=[tf.string], output_shapes=[[]]
+        )[0]
 
 
 class ShardedSafetensors(WeightFile):
@@ -121,6 +151,18 @@ class ShardedSafetensors(WeightFile):
     def read(self, key: str) -> np.ndarray | tf.Tensor:
         """The value of an existing key."""
         return self._shards[key].read(key)
+
+
+def as_tensor(file: WeightFile, key: str) -> tf.Tensor:
+    """The value of an existing key. In a graph, the file is read whenever a session runs it."""
+    if tf.executing_eagerly():
+        return tf.convert_to_tensor(file[key])
+    file = file._shards[key] if isinstance(file, ShardedSafetensors) else file
+    if not isinstance(file, SafetensorsFile):
+        raise ValueError(f"{file.path} is no safetensors file, whatever its name says.")
+    if isinstance(file.dtypes[key], str):
+        raise ValueError(f"In {file.path}, {file.unreadable(key)}.")
+    return file.read_in_graph(key)
 
 
 def shard_names(name: str) -> re.Pattern[str]:

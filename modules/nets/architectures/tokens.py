@@ -29,7 +29,12 @@ def small_normal(
 
 def table(rows: int, size: int, dtype: DTypeLike, name: str) -> Embed:
     """An embedding that starts small, so that logits which are tied to it start near zero."""
-    return Embed(rows, size, initializers={"embeddings": small_normal}, dtype=dtype, name=name)
+    # If the variable scope partitions it, row `i` must still be id `i`, as in a published table.
+    strategy = "div" if tf.compat.v1.get_variable_scope().partitioner else None
+    start = {"embeddings": small_normal}
+    return Embed(
+        rows, size, initializers=start, dtype=dtype, name=name, partition_strategy=strategy
+    )
 
 
 def dense(size: int, name: str, use_bias: bool = True) -> Linear:

@@ -1,7 +1,7 @@
 """Loading a model from the files that transformers writes."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +10,13 @@ from ... import errors, initializers
 from ..._core.hints import DTypeLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from ...checkpoints import load_weights, open_weights
+from ...checkpoints import initial_values, load_weights, open_weights
+from ...checkpoints.keys import whole_variables
+from ...checkpoints.loading import Layout
+from ...checkpoints.matching import NameFn
 from ...custom_getters import override_args
+from ...transforms.dry_run import build
 from ...transforms.use_getter import use_getter
-from ...util import variables_by_path
 from ..architectures import GPT2, Llama, ResNet
 from . import configs
 from .families import FAMILIES, HEAD, Family
@@ -39,24 +42,43 @@ def from_pretrained(
 ) -> AbstractModule:
     """Loads a published `gpt2`, `llama`, `bert` or `resnet`, and returns it connected.
 
-    It reads `config.json` and safetensors files, and runs none of the repository's code. A name
-    needs the `pretrained` extra. Its files are downloaded once, and then work offline too. A
-    language model gets its `stop_tokens` from `generation_config.json`, or else `config.json`.
+    It reads `config.json`, `generation_config.json` and the safetensors files, whole or in shards.
+    It runs none of the repository's code. A name needs the `pretrained` extra. Its files are
+    downloaded once, and then work offline too. A language model's `stop_tokens` are the
+    `eos_token_id` of `generation_config.json`, or else of `config.json`.
+
+    In a graph, the variables' initializers read the weights from the files, each time that they
+    run. The graph holds the files' paths and none of their numbers, so a process that runs the
+    initializers needs the files there. Restoring a checkpoint or a SavedModel does not.
+
+    | in the files | result |
+    |---|---|
+    | a prefix such as `bert.`, or none; `gamma` and `beta` for `weight` and `bias` | loaded |
+    | tied embeddings, under either name or both | loaded as one table, or as two if they differ |
+    | other heads, such as BERT's pooler or a classifier on it | left out |
+    | Llama's rotary types `default`, `linear` and `llama3` | loaded |
 
     Args:
         name_or_folder: A name on huggingface.co, such as `"distilbert/distilgpt2"`, or a folder
             that `save_pretrained` wrote.
-        revision: For a name: a branch, tag or commit.
-        dtype: The type of the weights and outputs, whatever type the files have.
+        revision: For a name: a branch, tag or commit. All files come from one commit.
+        dtype: The type of the weights and outputs, whatever type the files have: float32, bfloat16,
+            float16 or float64.
         ignore: Settings of those two files that you know not to matter, to read as if absent.
 
     Returns:
         A `GPT2`, `Llama`, `BERT` or `ResNet`.
 
     Raises:
-        NotSupportedError: The model type, or a setting, is not implemented. It is named.
+        NotSupportedError: The files need something that is not implemented, which the message
+            names: another model type, rotary type or activation, quantised weights,
+            cross-attention, relative positions or sliding windows. An unknown setting is refused
+            too, and so is a layer that the config does not describe.
+        ValueError: A setting has no meaning, such as an `eps` or a rotary `factor` of 0, or two
+            different `rope_theta`. Or there is an adapter beside the model: load the base with
+            `ignore=["adapter_config.json"]`, and then call `from_peft`.
     """
-    require_eager("from_pretrained")
+    refuse_in_function("from_pretrained")
     if tf.as_dtype(dtype) not in _FLOATS:
         raise ValueError(
             f"from_pretrained: dtype must be one of {[each.name for each in _FLOATS]}, but got "
@@ -84,10 +106,10 @@ def from_pretrained(
             # A head that was trained apart is used, whatever the config says, as in transformers.
             arguments["tie_embeddings"] = np.array_equal(file[head], file[table])
         model = family.architecture(**arguments, dtype=tf.as_dtype(dtype))
-        # Random initial values would take longer to draw than the file takes to read.
-        with use_getter(override_args(initializer=initializers.zeros)):
-            model(tf.zeros([1, 1, 1, channels]) if is_resnet else [[0]], is_training=is_resnet)
-        _refuse_unused_layers(model, family, body, file, repository.name)
+        sample = np.zeros([1, 1, 1, channels], "f4") if is_resnet else np.zeros([1, 1], "i4")
+        _make_variables(model, sample, is_training=is_resnet)
+        paths = [each.path for each in whole_variables(model)]
+        _refuse_unused_layers(paths, family, body, file, repository.name)
 
         def name_in_file(path: str) -> str:
             scope, _, leaf = path.rpartition("/")
@@ -95,22 +117,35 @@ def from_pretrained(
                 return head if head in file else table  # Of tied weights, either may be kept.
             return f"{family.layer_name(scope, body)}/{leaf}"
 
-        def turned_head(path: str, _: Mapping[str, np.ndarray]) -> np.ndarray | None:
-            return file[head].T if path == f"{HEAD}/w" and head in file else None
+        def layout_of(path: str) -> Layout:
+            is_head = path.startswith(f"{HEAD}/")
+            return "tensorflow" if family.stores_inputs_first and not is_head else "torch"
 
-        if family.stores_inputs_first:
-            load_weights(model, file, name_in_file, layout="tensorflow", convert=turned_head)
-        else:
-            load_weights(model, file, name_in_file, layout="torch")
+        def names_with(layout: Layout) -> NameFn:
+            return lambda path: name_in_file(path) if layout_of(path) == layout else None
+
+        load = load_weights if tf.executing_eagerly() else initial_values.start_from
+        for layout in sorted(set(map(layout_of, paths))):
+            load(model, file, names_with(layout), layout=layout)
     return model
 
 
-def require_eager(caller: str) -> None:
-    """Refuses a call in a graph or a trace, where variables have no values yet."""
+def _make_variables(model: AbstractModule, sample: np.ndarray, is_training: bool) -> None:
     if not tf.executing_eagerly():
+        # A call would leave its ops in the graph, and count as a connected subgraph.
+        build(model, sample, is_training=is_training)
+        return
+    # Random initial values would take longer to draw than the file takes to read.
+    with use_getter(override_args(initializer=initializers.zeros)):
+        model(sample, is_training=is_training)
+
+
+def refuse_in_function(caller: str) -> None:
+    """Refuses a call in a trace, which would make a new model each time."""
+    if tf.inside_function():
         raise errors.NotSupportedError(
-            f"{caller} runs only eagerly. Call it before tf.function. For a graph and a session, "
-            "write the weights with save_weights, and load those into the model's class."
+            f"{caller} makes a module and its variables, so it cannot run inside a tf.function, a "
+            "loop or a branch. Call it before, and use the module that it returns there."
         )
 
 
@@ -138,10 +173,10 @@ def _stop_tokens(
 
 
 def _refuse_unused_layers(
-    model: AbstractModule, family: Family, body: str, keys: Collection[str], source: str
+    paths: list[str], family: Family, body: str, keys: Collection[str], source: str
 ) -> None:
     """Heads may be left in the file, but no layer of the body."""
-    used = {family.layer_name(path.rpartition("/")[0], body) for path in variables_by_path(model)}
+    used = {family.layer_name(path.rpartition("/")[0], body) for path in paths}
     roots = tuple({body + name.partition(".")[0] + "." for name in family.layers.values()})
     for key in keys:
         in_body = key.startswith(roots) and not key.startswith(family.layers.get(HEAD, HEAD))

@@ -60,9 +60,11 @@ class Weight(NamedTuple):
         return shapes
 
 
-def to_ours(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+def to_ours(a: tf.Tensor, b: tf.Tensor) -> list[tf.Tensor]:
     """PEFT's two factors as the matrices of `lora`."""
-    return [np.moveaxis(a, 1, -1).reshape(len(a), -1).T, b.reshape(len(b), -1).T]
+    rank, window = a.shape[0], range(2, a.shape.rank)
+    a, b = tf.transpose(a, [*window, 1, 0]), tf.reshape(b, [-1, rank])
+    return [tf.reshape(a, [-1, rank]), tf.transpose(b)]
 
 
 def to_theirs(a: np.ndarray, b: np.ndarray, weight: Weight) -> list[np.ndarray]:
@@ -70,9 +72,10 @@ def to_theirs(a: np.ndarray, b: np.ndarray, weight: Weight) -> list[np.ndarray]:
     return [np.moveaxis(a.T.reshape(-1, *weight.shape[:-1]), -1, 1), b.T]
 
 
-def column_lengths(weight: tf.Tensor | tf.Variable) -> np.ndarray:
+def column_lengths(weight: tf.Tensor | np.ndarray) -> tf.Tensor | np.ndarray:
     """What DoRA's magnitudes start from. `lora` stores only how far they have moved."""
-    return np.linalg.norm(np.asarray(weight, np.float64).reshape(-1, weight.shape[-1]), axis=0)
+    library = tf if tf.is_tensor(weight) else np
+    return library.linalg.norm(library.reshape(weight, [-1, weight.shape[-1]]), axis=0)
 
 
 def family_of(model: AbstractModule, caller: str) -> Family:

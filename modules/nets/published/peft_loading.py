@@ -1,25 +1,28 @@
 """Reading an adapter from PEFT's files."""
 
 import collections
+import contextlib
 import itertools
 import math
 import re
 from collections.abc import Collection, Iterable
 from typing import cast
 
-import numpy as np
+import tensorflow as tf
 
 from ... import errors
-from ..._core.private_tf import tf_functions
+from ..._core.private_tf import tf_functions, tf_graphs, tf_variables
+from ..._getters import rereading
 from ...adapting import own_variables
 from ...adapting.adapt import Model, adapt
 from ...checkpoints import open_weights
+from ...checkpoints.formats import safetensors
 from ...checkpoints.sources import WeightFile
 from ...custom_getters import lora, non_trainable
 from ...transforms.each_weight import effective_weights
 from . import peft_format
-from .families import HEAD
-from .loading import require_eager
+from .families import HEAD, Family
+from .loading import refuse_in_function
 from .peft_format import BATCH_COUNT, CONFIG, MAGNITUDE, PREFIX, STEM, Weight
 from .repository import Location, Repository
 from .settings import Settings
@@ -48,7 +51,12 @@ def from_peft(
 ) -> Model:
     """`model`, adapted with the LoRA or DoRA adapter in PEFT's files. Other weights are frozen.
 
-    The new module shares the model's variables, but for the batch norms that the files have.
+    The new module shares the model's variables, as that of `adapt` does. If the files have batch
+    norms, it gets variables of its own for those, and the model keeps its statistics. In a graph,
+    the initializers of the new variables read the files, as those of `from_pretrained` do.
+
+    It reads rank-stabilised scaling, and ranks and alphas by layer. Heads that `from_pretrained`
+    leaves out are left out here too.
 
     Args:
         model: The adapter's base model, as from `from_pretrained`. It stays as it is.
@@ -57,10 +65,28 @@ def from_peft(
         dropout: That of `lora`, to go on training with. The file's own is not used, so that the
             outputs are those of PEFT in evaluation.
         ignore: Settings of the config that you know not to matter, to read as if absent.
+
+    Raises:
+        NotSupportedError: The two libraries would give different numbers. That holds for LoRA on a
+            table of tokens that is tied to the logits, since PEFT adapts only one of its two uses,
+            and for DoRA on an embedding, which PEFT normalises along the other axis. Also refused
+            are PEFT's other methods, and files with trained biases or whole layers (`bias`,
+            `modules_to_save`) other than batch norms.
     """
-    require_eager("from_peft")
+    refuse_in_function("from_peft")
     family = peft_format.family_of(model, "from_peft")
-    repository = Repository(source, revision)
+    if model.graph is None and not tf.executing_eagerly():
+        raise errors.DifferentGraphError(
+            f"from_peft is called in a graph, but {model.scope_name} was not built in one. Call "
+            "from_pretrained in that graph too."
+        )
+    with tf_graphs.inside(model.graph), tf_graphs.init_scope():
+        return _load(model, family, Repository(source, revision), dropout, ignore)
+
+
+def _load(
+    model: Model, family: Family, repository: Repository, dropout: float, ignore: Collection[str]
+) -> Model:
     config = Settings(repository.read_json(CONFIG), f"The {CONFIG} of {repository.name}", ignore)
     config.choice("peft_type", None, {"LORA": None})
     if config.get("init_lora_weights", True) not in _PLAIN_STARTS:
@@ -84,7 +110,7 @@ def from_peft(
     }
     routes, values, norm_values = {}, {}, {}
     with open_weights(repository.weights(STEM)) as file:
-        bases = effective_weights(model) if dora or any("base_layer" in x for x in file) else {}
+        bases = _base_weights(model) if dora or any("base_layer" in x for x in file) else {}
         for layer, keys in _by_layer(file).items():
             if layer in norms:
                 keys.pop(BATCH_COUNT, None)
@@ -105,11 +131,13 @@ def from_peft(
             rank = ranks.count(_pattern_for(layer, ranks), usual_rank)
             alpha = alphas.number(_pattern_for(layer, alphas), usual_alpha)
             if copy := keys.pop("base_layer.weight", None):  # PEFT adds it for tables and heads.
-                _check_is_the_base(file, copy, weight, np.asarray(bases[weight.path], np.float32))
-            a, b, *magnitude = _read(file, keys, weight.their_shapes(rank, dora))
-            values[weight.path] = peft_format.to_ours(a, b) + [
-                each.ravel() - peft_format.column_lengths(bases[weight.path]) for each in magnitude
-            ]
+                checks = [_check_is_the_base(file, copy, weight, bases[weight.path])]
+            with tf.control_dependencies(checks if copy else []):
+                a, b, *magnitude = _read(file, keys, weight.their_shapes(rank, dora))
+            values[weight.path] = peft_format.to_ours(a, b)
+            if dora:
+                lengths = peft_format.column_lengths(tf.cast(bases[weight.path], tf.float64))
+                values[weight.path].append(tf.reshape(magnitude[0], [-1]) - lengths)
             alpha *= math.sqrt(rank) if stabilised else 1
             routes[re.escape(weight.path) + "$"] = lora(rank, alpha, dropout, dora)
     if not routes:
@@ -119,17 +147,31 @@ def from_peft(
     for weight in peft_format.weights_of(adapted):
         if weight.path in values:
             for own, value in zip(weight.getters[-1].companions, values[weight.path], strict=True):
-                own.value.assign(value.astype(own.value.dtype.as_numpy_dtype))
+                _start_at(own.value, value)
     return _with_batch_norms(adapted, norm_values) if norm_values else adapted
 
 
-def _with_batch_norms(model: Model, values: dict[str, list[np.ndarray]]) -> Model:
+def _base_weights(model: Model) -> dict[str, tf.Tensor]:
+    """The model's weights, in a form that an initializer may depend on."""
+    with contextlib.nullcontext() if tf.executing_eagerly() else rereading.first_values():
+        return effective_weights(model)
+
+
+def _start_at(variable: tf.Variable, value: tf.Tensor) -> None:
+    value = tf.cast(value, variable.dtype.base_dtype)
+    if tf.executing_eagerly():
+        variable.assign(value)
+    else:
+        tf_variables.set_initial_value(variable, value)
+
+
+def _with_batch_norms(model: Model, values: dict[str, list[tf.Tensor]]) -> Model:
     """A copy in which the batch norms of these scopes have variables of their own."""
     norms = peft_format.batch_norms_of(model)
     originals = [variable for scope in values for variable in norms[scope].values()]
     copy = own_variables.copy_with_own(model, originals)
     for variable, value in zip(copy.of(originals), itertools.chain(*values.values()), strict=True):
-        variable.assign(value.astype(variable.dtype.as_numpy_dtype))
+        _start_at(variable, value)
     return copy.of(model)
 
 
@@ -153,7 +195,7 @@ def _pattern_for(layer: str, patterns: Settings) -> str:
 
 def _read(
     file: WeightFile, keys: dict[str, str], shapes: dict[str, tuple[int, ...]]
-) -> list[np.ndarray]:
+) -> list[tf.Tensor]:
     """A layer's tensors, which must be just those of `shapes`."""
     if others := sorted(keys[tensor] for tensor in keys.keys() - shapes.keys()):
         raise errors.NotSupportedError(
@@ -166,17 +208,25 @@ def _read(
             f"{file.path} does not fit the model: the layer of {next(iter(keys.values()), '')!r} "
             f"has {found}, but needs {shapes}. Is the adapter for another base model?"
         )
-    return [np.asarray(file[keys[tensor]], np.float64) for tensor in shapes]
+    return [tf.cast(safetensors.as_tensor(file, keys[tensor]), tf.float64) for tensor in shapes]
 
 
-def _check_is_the_base(file: WeightFile, key: str, weight: Weight, base: np.ndarray) -> None:
-    theirs = np.asarray(file[key], np.float32)
-    theirs = theirs if weight.is_table else theirs.T
+def _check_is_the_base(
+    file: WeightFile, key: str, weight: Weight, base: tf.Tensor
+) -> tf.Operation | None:
+    """Refuses a copy of a weight that is not the model's. In a graph, the returned op does so."""
+    theirs, base = tf.cast(safetensors.as_tensor(file, key), tf.float32), tf.cast(base, tf.float32)
+    theirs = theirs if weight.is_table else tf.transpose(theirs)
+    problem = (
+        f"{file.path} has other values for {key!r} than the model has. An adapter that also "
+        "replaces weights is not implemented: merge it with PEFT."
+    )
+    if theirs.shape != base.shape:
+        raise errors.NotSupportedError(problem)
     # Either side may have been rounded to half precision, and ours may be quantised.
     steps = [2.0 ** (1 - cast(int, x.settings["bits"])) for x in weight.getters if x.plain_shape]
-    rounding = max(steps, default=0) * np.abs(base).max()
-    if theirs.shape != base.shape or not np.allclose(theirs, base, 2**-7, 1e-6 + rounding):
-        raise errors.NotSupportedError(
-            f"{file.path} has other values for {key!r} than the model has. An adapter that also "
-            "replaces weights is not implemented: merge it with PEFT."
-        )
+    rounding = 1e-6 + max(steps, default=0) * tf.reduce_max(abs(base)) + 2**-7 * abs(base)
+    is_same = tf.reduce_all(abs(theirs - base) <= rounding)
+    if tf.executing_eagerly() and not is_same:
+        raise errors.NotSupportedError(problem)
+    return tf.Assert(is_same, [problem])

@@ -1,19 +1,20 @@
 """Writing an adapter in PEFT's files."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
+import tensorflow as tf
 
 from ... import errors
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from ...checkpoints import staging, storage, write_weights
+from ...checkpoints.keys import session_for
 from ...util import variables_by_path
 from ..architectures import BERT, GPT2, ResNet
 from . import peft_format
 from .families import HEAD
-from .loading import require_eager
 from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, Weight
 from .repository import Json, Location
 
@@ -30,8 +31,20 @@ def save_peft(
 ) -> None:
     """Writes the model's LoRA or DoRA adapter as a folder that PEFT and `from_peft` read.
 
-    Batch norms are written too, since their statistics move while an adapter trains. If the save
-    fails, an earlier adapter in the folder stays as it was.
+    It works eagerly or in the default session. Batch norms are written too, as PEFT's
+    `modules_to_save`, since their statistics move while an adapter trains.
+
+    If the save fails, an earlier adapter in the folder stays as it was. If the process is killed
+    while it replaces an adapter that has another config, the folder may lack `adapter_config.json`.
+    It then does not load, so factors are never read with another adapter's config.
+
+    PEFT opens the folder with `PeftModel.from_pretrained(base, folder)`:
+
+    | class | `base` comes from |
+    |---|---|
+    | `GPT2`, `Llama` | `AutoModelForCausalLM` |
+    | `BERT` | `AutoModel` |
+    | `ResNet` | `AutoModelForImageClassification`, or `AutoModel` if it has no head |
 
     Args:
         model: A `GPT2`, `Llama`, `BERT` or `ResNet` with `lora` on some of its weights.
@@ -41,10 +54,16 @@ def save_peft(
             whatever they have learned.
 
     Raises:
-        ValueError: Other weights are trainable, and the files would lose them.
+        ValueError: Other weights are trainable, and the files would lose them. `save_weights` keeps
+            everything.
+        NotSupportedError: PEFT would compute other numbers, as `from_peft` describes.
     """
-    require_eager("save_peft")
     family, weights = peft_format.family_of(model, "save_peft"), peft_format.weights_of(model)
+    session = session_for(model)
+
+    def value_of(variable: tf.Variable) -> np.ndarray:
+        return np.asarray(session.run(variable) if session else variable, np.float32)
+
     adapted = [each for each in weights if any(x.kind == "lora" for x in each.getters)]
     if not adapted:
         raise ValueError(
@@ -64,14 +83,15 @@ def save_peft(
             raise ValueError(f"PEFT has no name for {weight.path!r}. Use save_weights.")
         layer = family.layer_name(weight.scope, body)
         settings[layer] = weight.getters[-1].settings
-        tensors |= {f"{PREFIX}{layer}.{key}": x for key, x in _tensors(model, weight).items()}
+        factors = _tensors(model, weight, value_of)
+        tensors |= {f"{PREFIX}{layer}.{key}": value for key, value in factors.items()}
     config = _config(model, settings)
     config["base_model_name_or_path"] = base_model
     norms = {} if factors_only else peft_format.batch_norms_of(model)
     for scope, variables in norms.items():
         layer = family.layer_name(scope, body)
         config.setdefault("modules_to_save", []).append(layer)
-        values = {name: np.asarray(each, np.float32) for name, each in variables.items()}
+        values = {name: value_of(each) for name, each in variables.items()}
         values[BATCH_COUNT] = np.zeros([], np.int64)
         tensors |= {f"{PREFIX}{layer}.{name}": value for name, value in values.items()}
     if not factors_only:
@@ -133,11 +153,15 @@ def _check_getters(model: AbstractModule, weight: Weight) -> None:
         )
 
 
-def _tensors(model: AbstractModule, weight: Weight) -> dict[str, np.ndarray]:
-    a, b, *growth = (np.asarray(each.value, np.float32) for each in weight.getters[-1].companions)
+def _tensors(
+    model: AbstractModule, weight: Weight, value_of: Callable[[tf.Variable], np.ndarray]
+) -> dict[str, np.ndarray]:
+    a, b, *growth = (value_of(each.value) for each in weight.getters[-1].companions)
     peft_format.check_means_the_same(model, weight, bool(growth))
     values = peft_format.to_theirs(a, b, weight)
-    values += [peft_format.column_lengths(weight.variable) + each for each in growth]
+    values += [
+        peft_format.column_lengths(value_of(weight.variable).astype("f8")) + each for each in growth
+    ]
     shapes = weight.their_shapes(len(b), bool(growth)).items()
     return {
         key: np.ascontiguousarray(value.reshape(shape), np.float32)
