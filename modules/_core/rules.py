@@ -28,10 +28,12 @@ class Policy:
     keeps_weights = False  # Whether `read` gives the values that the policy around it would.
     # Whether the code runs a second time, or only to read the weights. It then writes nothing.
     is_rerun = False
+    is_dry = False  # Whether the call only makes or lists variables, and its outputs never run.
 
     def __init__(self, outer: "Policy | None") -> None:
         self.outer = outer
         self.is_rerun = self.is_rerun or (outer is not None and outer.is_rerun)
+        self.is_dry = self.is_dry or (outer is not None and outer.is_dry)
         # If new variables are virtual, an object that stands for this run of the transform.
         self.virtual_run: object = outer.virtual_run if outer else None
 

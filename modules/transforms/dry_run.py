@@ -46,6 +46,8 @@ class DryRun(Policy):
         on_read: Is told of each variable before it is read.
     """
 
+    is_dry = True
+
     def __init__(self) -> None:
         super().__init__(context.current().rules.policy)
         self.subgraphs: list[ConnectedSubGraph] = []

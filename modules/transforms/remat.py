@@ -1,5 +1,6 @@
 """Recomputation: running a function again for its gradient, rather than keeping its activations."""
 
+import contextlib
 import copy
 import functools
 import sys
@@ -14,6 +15,7 @@ from .._core import context, replicas, seeds
 from .._core.hints import Argument, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_scopes, tf_tapes
 from . import heap, xla_barriers
+from .dry_run import restoring_collections
 from .gradients import owned_by_graph
 from .replay import FirstPass, SecondPass
 
@@ -181,7 +183,7 @@ class _Recomputation:
         _memory.release_if_grown()
         args, kwargs = tf.nest.map_structure(lambda x: copies.get(id(x), x), self._arguments)
         policy = SecondPass(self._snapshot.rules.policy, self._first, copies)
-        with self._snapshot.entered(policy, self._same_seeds()):
+        with self._snapshot.entered(policy, self._same_seeds()), _adding_to_no_collection():
             return _as_tensors(self._f(*args, **kwargs))
 
     def _gradient(
@@ -214,6 +216,13 @@ class _Recomputation:
             return xla_barriers.delay_input_gradients(
                 by_source, arguments, self._watched - arguments
             )
+
+
+def _adding_to_no_collection() -> contextlib.AbstractContextManager[None]:
+    """Keeps the second pass from listing a graph's summaries and losses a second time."""
+    if not tf_graphs.can_defer():
+        return contextlib.nullcontext()
+    return restoring_collections(tf_graphs.default_graph())
 
 
 def _as_tensors(outputs: Nest) -> Nest:

@@ -16,6 +16,7 @@ from ..._core.half_precision import HALF_TYPES
 from ..._core.hints import Argument, Getter
 from ..._core.private_tf import tf_graphs, tf_scopes
 from ..._core.request import Request
+from ..._core.rules import ADAPTING
 from ..._getters.weight_getter import WeightGetter
 from ..precision import mixed_precision
 from . import builders, ledger
@@ -125,10 +126,27 @@ class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
             getter = functools.partial(mixed_precision(), getter)
         weight = Weight(recipe, getter, name, tf_scopes.current_scope().name, options)
         hoisted = self.hoist and _can_leave_control_flow()
+        if graph is not None and (_is_dry() or (hoisted and self._has_seed_of_function(weight))):
+            with _outside_control_flow(graph):
+                ledger.reserve(weight, graph)
+            return weight.estimate(weight.shared().posterior()[0], self._seed(weight))
         with _outside_control_flow(graph) if hoisted else contextlib.nullcontext():
             if graph is None:
                 return self._use(weight)
             return ledger.first_use(weight, graph, self.fresh, self._seed(weight))
+
+    def _has_seed_of_function(self, weight: Weight) -> bool:
+        """Whether the seed only exists in a `tf.function`, so that the sample cannot leave it."""
+        stream = seeds.in_force()
+        if stream is None or stream.home.graph is None or not stream.home.graph.building_function:
+            return False
+        if not self.fresh:
+            raise errors.NotSupportedError(
+                f"With fresh_noise_per_connection=False the whole graph shares one sample of "
+                f"{weight.name!r}, which cannot follow a seed from inside a tf.function. Enter "
+                "snt.use_seed around the function's call."
+            )
+        return True
 
     def _seed(self, weight: Weight) -> tf.Tensor | None:
         """The seed of this use's noise, or None where any noise will do."""
@@ -176,6 +194,11 @@ def _lasting_getter(request: Request, effect: str) -> Getter:
         return NextGetter(lasting._replace(getters=getters), effect)(*args, **kwargs)
 
     return getter
+
+
+def _is_dry() -> bool:
+    """Whether the weight is only read to make its variables, as by `build` or `adapt`."""
+    return context.current().rules.policy.is_dry or context.is_switched_on(ADAPTING)
 
 
 def _can_leave_control_flow() -> bool:

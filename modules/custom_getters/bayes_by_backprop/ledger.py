@@ -10,7 +10,7 @@ import dataclasses
 import gc
 import threading
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -104,18 +104,32 @@ def keeping_graph() -> tf.Graph | None:
     return None if context.current().rules.policy.virtual_run else tf_graphs.outermost_graph()
 
 
+class _Entry(NamedTuple):
+    """What a graph keeps of a weight, for one replica."""
+
+    metadata: VariableMetadata
+    seed: tf.Tensor | None
+    is_used: bool  # Whether the outputs of a call depend on this sample.
+
+
 def first_use(weight: Weight, graph: tf.Graph, fresh: bool, seed: tf.Tensor | None) -> tf.Tensor:
     """A weight's value in graph mode, where its first use is the one that is charged."""
     by_replica = _notes(graph).get(weight.name, {})
-    if _replica() not in by_replica:
-        by_replica[_replica()] = weight.metadata(seed), seed
-        _notes(graph)[weight.name] = by_replica
+    first = by_replica.get(_replica())
+    if first is None or not first.is_used:
+        first = _Entry(weight.metadata(seed), seed, is_used=True)
+        _notes(graph)[weight.name] = {**by_replica, _replica(): first}
     elif fresh:
         return weight.estimate(weight.posterior()[0], seed)
-    first, first_seed = by_replica[_replica()]
-    if first_seed is not None and context.current().rules.policy.is_rerun:
-        return weight.estimate(weight.posterior()[0], first_seed)
-    return first.posterior_estimate
+    if first.seed is not None and context.current().rules.policy.is_rerun:
+        return weight.estimate(weight.posterior()[0], first.seed)
+    return first.metadata.posterior_estimate
+
+
+def reserve(weight: Weight, graph: tf.Graph) -> None:
+    """Makes a weight's variables, and charges it for a sample of its own until its first use."""
+    if weight.name not in _notes(graph):
+        _notes(graph)[weight.name] = {_replica(): _Entry(weight.metadata(), None, is_used=False)}
 
 
 @tf_functions.hidden_from_autograph
@@ -130,7 +144,7 @@ def get_variable_metadata(scope_name_substring: str | None = None) -> list[Varia
     if graph is None:
         return [each.settle() for each in _accounts_in_use() if wanted in each.weight.name]
     return [
-        (by_replica.get(_replica()) or next(iter(by_replica.values())))[0]
+        (by_replica.get(_replica()) or next(iter(by_replica.values()))).metadata
         for name, by_replica in _notes(graph).items()
         if isinstance(name, str) and wanted in name
     ]
@@ -187,7 +201,7 @@ def _accounts_in_use() -> list[Account]:
 
 
 def _notes(graph: tf.Graph) -> dict[Any, dict[int, Any]]:
-    """By weight and then by replica: metadata and seed in graph mode, the seed in a function."""
+    """By weight and then by replica: an `_Entry` in graph mode, the seed in a function."""
     return tf_graphs.notes(graph).setdefault(Account, {})
 
 

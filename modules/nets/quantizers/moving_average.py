@@ -7,7 +7,7 @@ import tensorflow as tf
 from ... import errors, initializers, util
 from ..._core import context, replicas, state
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Nest, Scalar, Weight
-from ..._core.private_tf import tf_graphs, tf_ops
+from ..._core.private_tf import tf_graphs, tf_ops, tf_variables
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
 from ...initializers import PartitionInfo
@@ -26,8 +26,7 @@ class VectorQuantizerEMA(Quantizer):
 
     Under `tf.distribute` the averages are those of the global batch, while the loss and the
     perplexity are each replica's own. The variables are float32 whatever the inputs are, unless
-    the variable scope has another type. They cannot be partitioned, so construct the module outside
-    any variable scope that has a partitioner.
+    the variable scope has another type.
 
     Args:
         embedding_dim: The size of a vector.
@@ -79,7 +78,7 @@ class VectorQuantizerEMA(Quantizer):
         def first_codes(
             shape: Sequence[int], dtype: DTypeLike, partition_info: PartitionInfo | None = None
         ) -> tf.Tensor:
-            return state.first_value(codebook)
+            return tf_variables.part_of(state.first_value(codebook), shape, partition_info)
 
         shape = self._embedding_dim, self._num_embeddings
         counts, sums = "ema_cluster_size", "ema_dw"
