@@ -49,13 +49,18 @@ def generate(
     """Continues each prompt, and returns the `[batch, n]` new tokens as int32.
 
     It takes the likeliest token each time, unless one of `temperature`, `top_k` and `top_p` is
-    given. The whole loop is one XLA function. Lengths are rounded up to powers of two, and the
-    first call for a batch size and rounded length takes some seconds to compile.
+    given. Those apply in that order. Getters apply as inside `evaluating()`, without dropout.
+
+    The whole loop is one XLA function, which takes some seconds to compile. It is compiled again
+    for each batch size, `top_k` and set of getters, and for each length of the prompts and of the
+    whole text. Lengths that are known in Python are rounded up to powers of two first.
 
     Args:
         model: A module that maps `[batch, length]` ids to the logits of each next token. If it has
-            `initial_cache` and takes `cache=`, as `GPT2` and `Llama` do, a step reads one token.
-            Otherwise each step reads the whole text again.
+            `initial_cache(batch_size, length)` and takes `cache=`, as `GPT2` and `Llama` do, a step
+            reads one token. Otherwise each step reads the whole text again, and the model must be
+            causal. It gets `is_training=False` if it has that argument. Its attributes
+            `stop_tokens`, `vocab_size` and `max_positions` are used if it has them.
         ids: The `[batch, length]` prompts, padded on the right with any value.
         n: The number of tokens to add.
         prompt_lengths: The length of each prompt without its padding; by default there is none.
@@ -67,9 +72,10 @@ def generate(
             with `()` none. The rest of the row repeats that token, and the loop ends when all have.
 
     Raises:
-        tf.errors.InvalidArgumentError: The logits are NaN or infinite, or a prompt that was not
-            known in the trace is invalid. XLA drops such errors, so inside a function of your own
-            with `jit_compile=True`, all tokens of that row are -1.
+        tf.errors.InvalidArgumentError: The logits are NaN, `inf` or all `-inf`. In a `tf.function`
+            or a session it is also raised for an id outside the vocabulary, a wrong prompt length
+            and a text beyond the model's positions. XLA drops such errors, so inside a function of
+            your own with `jit_compile=True`, all tokens of that row are -1.
 
     >>> model = snt.nets.Llama(vocab_size=100, hidden_size=16, num_layers=1, num_heads=2)
     >>> snt.nets.generate(model, [[5, 8, 13], [7, 0, 0]], 4, prompt_lengths=[3, 1]).shape
