@@ -257,8 +257,8 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
             regularizer: A function from the variable to a penalty. See `regularization_losses`.
             role: What the variable is for, which getters and reports go by: `"kernel"`,
                 `"embedding"`, `"bias"`, `"scale"` or `"state"`. By default it is guessed from the
-                name and the shape. State is never trainable, starts at zero by default, and is
-                written with `set_state`.
+                name and the shape, as `snt.select` describes. State is never trainable, starts at
+                zero by default, and is written with `set_state`.
             output_axes: The axes of a kernel that count its output units; by default the last.
             **options: Further arguments of `tf.compat.v1.get_variable`, such as `aggregation`.
         """
