@@ -1,6 +1,6 @@
 """Eager calls, where the framework's own overhead shows. All work on 32 rows of 64 numbers.
 
-Sestet is behind Sonnet 2 in the rows other than `mlp`. A call of a user's module enters its scope,
+Sestet is behind Sonnet 2 for a user's module and under a getter. A call enters the module's scope,
 keeps its record and looks up each variable, whereas Sonnet 2 keeps its variables in attributes.
 Sonnet 2 also constructs nothing in a call, and has no getter to run.
 """

@@ -1,6 +1,7 @@
 """Templates: functions that make their variables once and share them ever after."""
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -190,7 +191,21 @@ def make_template(
     >>> snt.make_template("shift", shift, size=3)(1.0).shape
     TensorShape([3])
     """
+    _check_not_misspelt(name_, func_, kwargs)
     func = functools.partial(func_, **kwargs) if kwargs else func_
     return Template(
         name_, func, create_scope_now_, unique_name_, custom_getter_, create_graph_function_
     )
+
+
+def _check_not_misspelt(name: str, func: Callable[..., Nest], kwargs: dict[str, Argument]) -> None:
+    """Refuses one of `make_template`'s own arguments that lacks its underscore."""
+    for key in kwargs:
+        if f"{key}_" in inspect.signature(make_template).parameters and inspect.isfunction(func):
+            try:
+                inspect.signature(func, follow_wrapped=False).bind_partial(**{key: None})
+            except TypeError:
+                raise TypeError(
+                    f"{name}: make_template passes {key}= on to {func.__name__}, which has no such "
+                    f"argument. To give it to the template, write {key}_= with an underscore."
+                ) from None

@@ -55,8 +55,9 @@ def wrap_with_spectral_norm(
 ) -> Callable[..., SpectralNormWrapper]:
     """`sestet.wrap_with_spectral_norm`, for Sonnet 1 programs.
 
-    As in Sonnet 1.36, `eps=1e-4` is added to a squared norm, which spoils small weights: 0.01 times
-    the identity is normalised to a norm of 60, and zeros become NaN.
+    Unlike `sestet`'s wrapper, this one keeps 1.36's `eps=1e-4`. That is added to a squared norm,
+    which spoils small weights: 0.01 times the identity is normalised to a norm of 60, and zeros
+    become NaN.
 
     Unlike in Sonnet 1.36:
 

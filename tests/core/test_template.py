@@ -138,3 +138,13 @@ def test_tools_for_modules_say_what_to_use_in_place_of_a_template(use, tmp_path,
     with pytest.raises(TypeError, match=r"Wrap a function in snt\.Module"):
         use(template)
     use(module)
+
+
+def test_an_argument_of_make_template_that_lacks_its_underscore():
+    frozen = snt.custom_getters.non_trainable
+    with pytest.raises(TypeError, match="t: make_template passes custom_getter= on to scale"):
+        snt.make_template("t", scale, custom_getter=frozen)
+    assert snt.make_template("t", lambda custom_getter: custom_getter, custom_getter=3)() == 3
+    template = snt.make_template("t", scale, custom_getter_=frozen)
+    template(1.0)
+    assert template.trainable_variables == []
