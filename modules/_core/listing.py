@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from . import context, naming
-from .private_tf import tf_graphs, tf_variables
+from .private_tf import tf_functions, tf_graphs, tf_variables
 from .rules import DIRECT
 from .store import Store, StoredVariable, unshared_in
 
@@ -22,6 +22,7 @@ def variables_in_graph(
     return tuple(each for each in members if getattr(each, "name", "").startswith(prefix))
 
 
+@tf_functions.hidden_from_autograph
 def variables_in(
     store: Store, scope_name: str, collection: str, graph: tf.Graph | None
 ) -> tuple[tf.Variable, ...]:

@@ -364,3 +364,9 @@ def test_a_copy_of_an_inner_scope_lists_the_copied_variables(copied):
     (listed,) = twin.inner.trainable_variables()
     assert listed is twin.variables[0]
     assert listed is not module.variables[0]
+
+
+def test_a_module_lists_its_scope_in_a_function():
+    module = snt.Module(decayed)
+    module(0.0)
+    assert tf.function(lambda: len(module.get_variables()))() == 1

@@ -53,7 +53,10 @@ def test_the_initializer_gives_the_published_weights_each_time(session, name):
     assert not v1.get_collection(v1.GraphKeys.UPDATE_OPS)
     check, initialize = connect(model, name), v1.global_variables_initializer()
     session.graph.finalize()
-    with pytest.raises(tf.errors.FailedPreconditionError):
+    # The class of the error depends on which op is the first to miss its variable.
+    with pytest.raises(
+        tf.errors.OpError, match=r"uninitialized|Could not find (variable|resource)"
+    ):
         check(session)
     session.run(initialize)
     check(session)
