@@ -45,7 +45,7 @@ def collection_of(store: Store, scope_name: str, collection: str) -> list[Any]:
         # A transform may stand other values in for the variables, and a loss has to follow those.
         members = (each for each in _stored_in(store, scope_name) if each.is_trainable)
         weights = (each.value if each.is_adopted else policy.read(each) for each in members)
-        return [part for weight in weights for part in _parts(weight)]
+        return [part for weight in weights for part in tf_variables.parts_of(weight)]
     if collection in _OF_VARIABLES:
         # `tf.custom_gradient` looks at these lists, and refuses a variable that has no storage.
         listed = variables_in(store, scope_name, collection, graph)
@@ -69,7 +69,3 @@ def _stored_in(store: Store, scope_name: str) -> list[StoredVariable]:
         adopted = (x for x in getattr(store.nodes.get(above), "variables", ()) if x.is_adopted)
         found += [x for x in adopted if naming.relative(x.value.name, scope_name) is not None]
     return sorted(found, key=lambda each: each.created)
-
-
-def _parts(weight: Any) -> list[Any]:
-    return list(weight) if isinstance(weight, tf_variables.PartitionedVariable) else [weight]

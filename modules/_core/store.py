@@ -50,9 +50,7 @@ class StoredVariable(Picklable, kind="variable"):
             value = tf_variables.EagerPartitionedVariable.like(value)
         self.name, self.value, self.maker = name, value, maker
         self.regularizer, self.collections, self.role = regularizer, collections, role
-        self.parts: tuple[tf.Variable, ...] = (
-            (value,) if isinstance(value, tf.Variable) else (*value,)
-        )
+        self.parts: tuple[tf.Variable, ...] = tuple(tf_variables.parts_of(value))
         self.readable = value  # What a module gets for it, if no getter or transform is in force.
         self.shape = None if value.shape.rank is None else tuple(value.shape.as_list())
         self.dtype = tf.as_dtype(value.dtype).base_dtype

@@ -144,7 +144,7 @@ class UsedVariables(Picklable, Sequence[tf.Variable], kind="used variables"):
             # The parent goes by the variable's own flag, and would train a frozen weight.
             for each in used:
                 whole = each.value if id(each.parts[0]) in trained else each.readable
-                yield from [whole] if isinstance(whole, tf.Variable) else whole
+                yield from tf_variables.parts_of(whole)
             for variable, trainable, _ in owned:
                 if id(variable) not in stored and trainable == variable.trainable:
                     yield variable

@@ -36,7 +36,7 @@ def create(name: str, options: Mapping[str, Any]) -> Weight:
     # A `Saver` would take the parts of a partitioned variable for those of the base's.
     op_name = graph.unique_name(f"{name}_copy") if options.get("partitioner") else name
     made = tf_scopes.get_from_new_store(op_name, reuse=False, **options)
-    for part in [made] if isinstance(made, tf.Variable) else made:
+    for part in tf_variables.parts_of(made):
         # `get_saver` of Sestet 0.1 wrote quantised weights under the names of their ops.
         unshared_in(graph)[id(part)] = part.op.name if part.dtype.is_integer else name
     return made

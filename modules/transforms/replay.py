@@ -79,7 +79,9 @@ class FirstPass(Policy):
         weight = self.weights[stored]
         try:
             with tf_tapes.resumed():  # The gradient reaches the variable through these reads.
-                self.history[stored].append([_value(part) for part in _parts(weight)])
+                self.history[stored].append(
+                    [_value(part) for part in tf_variables.parts_of(weight)]
+                )
         except errors.NotSupportedError:  # A second pass around this first one does not know it.
             self.untold.add(stored)
 
@@ -136,7 +138,7 @@ class SecondPass(Rerun):
             return self._value(stored, 0)
         parts = [
             tf_variables.StandIn(part, lambda index=index: self._value(stored, index))  # type: ignore[misc]
-            for index, part in enumerate(_parts(weight))
+            for index, part in enumerate(tf_variables.parts_of(weight))
         ]
         return tf_variables.with_parts(weight, parts)
 
@@ -160,10 +162,6 @@ class SecondPass(Rerun):
     def choose(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """What the first pass chose."""
         return next(self._choices[key])
-
-
-def _parts(weight: Weight) -> list[Weight]:
-    return [weight] if isinstance(weight, tf.Variable | tf.Tensor) else list(weight)
 
 
 def _value(weight: Weight) -> tf.Tensor:

@@ -96,6 +96,11 @@ def part_of(whole: tf.Tensor, shape: Sequence[int], partition_info: Any) -> tf.T
     return tf.slice(whole, partition_info.var_offset, shape) if partition_info else whole
 
 
+def parts_of(whole: tf.Variable | tf.Tensor | PartitionedVariable) -> list[Any]:
+    """The parts of a partitioned variable. A whole variable or a tensor is its own one part."""
+    return [whole] if isinstance(whole, tf.Variable | tf.Tensor) else list(whole)
+
+
 def with_parts(whole: tf.Variable | PartitionedVariable, parts: Sequence[tf.Variable]) -> Any:
     """A copy of `whole` that consists of `parts`. If `whole` is not partitioned, the one part."""
     if isinstance(whole, tf.Variable):

@@ -130,9 +130,10 @@ def _load(
             peft_format.check_means_the_same(model, weight, dora)
             rank = ranks.count(_pattern_for(layer, ranks), usual_rank)
             alpha = alphas.number(_pattern_for(layer, alphas), usual_alpha)
+            checks = []
             if copy := keys.pop("base_layer.weight", None):  # PEFT adds it for tables and heads.
-                checks = [_check_is_the_base(file, copy, weight, bases[weight.path])]
-            with tf.control_dependencies(checks if copy else []):
+                checks.append(_check_is_the_base(file, copy, weight, bases[weight.path]))
+            with tf.control_dependencies(checks):
                 a, b, *magnitude = _read(file, keys, weight.their_shapes(rank, dora))
             values[weight.path] = peft_format.to_ours(a, b)
             if dora:
