@@ -132,7 +132,7 @@ class ShardedSafetensors(WeightFile):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.rereads_safely = storage.is_local(path)
-        self._shards: dict[str, WeightFile] = {}
+        self._shards: dict[str, SafetensorsFile] = {}
         opened: dict[str, SafetensorsFile] = {}
         version, room = storage.version_of(path), storage.files_to_keep_open()
         for key, name in self._weight_map().items():
