@@ -137,7 +137,8 @@ class ShardedSafetensors(WeightFile):
         version, room = storage.version_of(path), storage.files_to_keep_open()
         for key, name in self._weight_map().items():
             if name not in opened:
-                opened[name] = self._resources.enter_context(self._open(name))
+                opened[name] = self._open(name)
+                self._resources.enter_context(opened[name])
                 self.metadata.update(opened[name].metadata)
                 if len(opened) > room and storage.is_local(path):
                     opened[name].close_between_reads()
