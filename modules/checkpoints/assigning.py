@@ -72,29 +72,26 @@ class Assignment:
         """The bytes to read."""
         return size_in_bytes(self.turn.ours, self.dtype)
 
-    @property
-    def largest(self) -> float | None:
-        """The variable's largest magnitude, or None if it can hold any value of the source."""
-        target = self.variable.dtype
-        if not self.dtype.is_floating:
-            return None
-        if not target.is_floating:  # It is quantized.
-            return float(tf.float32.max)
-        is_narrower = target in (tf.float16, tf.float32) and float(self.dtype.max) > float(
-            target.max
-        )
-        return float(target.max) if is_narrower else None
 
-    def out_of_range(self, value: Value) -> str | None:
-        """Says why the variable cannot hold `value`, if it cannot."""
-        if self.largest is None:
-            return None
-        array, target = as_array(value), self.variable.dtype
-        with np.errstate(over="ignore", invalid="ignore"):
-            held = np.isfinite(array.astype(target.as_numpy_dtype if target.is_floating else "f4"))
-        if np.all(held) or (target.is_floating and np.array_equal(held, np.isfinite(array))):
-            return None
-        return f"{self.variable.path!r} is {target.name}, which cannot hold {np.abs(array).max()}"
+def may_overflow(target: tf.DType, source: tf.DType) -> bool:
+    """Whether a variable of the type `target` cannot hold every value of the type `source`."""
+    if not source.is_floating or not target.is_floating:
+        return source.is_floating  # Such a variable is quantized, which needs finite values.
+    return target in (tf.float16, tf.float32) and float(source.max) > float(target.max)
+
+
+def out_of_range(
+    path: str, target: tf.DType, source: tf.DType, read: Callable[[], Value]
+) -> str | None:
+    """Says why a variable cannot hold a value, if it cannot. It calls `read` only if it must."""
+    if not may_overflow(target, source):
+        return None
+    array = as_array(read())
+    with np.errstate(over="ignore", invalid="ignore"):
+        held = np.isfinite(array.astype(target.as_numpy_dtype if target.is_floating else "f4"))
+    if np.all(held) or (target.is_floating and np.array_equal(held, np.isfinite(array))):
+        return None
+    return f"{path!r} is {target.name}, which cannot hold {np.abs(array).max()}"
 
 
 class Transfer:
@@ -106,7 +103,9 @@ class Transfer:
         self._file, self._assignments, self._session = file, assignments, session
         may_fail = file.has_checksums or not file.rereads_safely
         self._checked = [
-            each for each in assignments if each.largest or (may_fail and each.key is not None)
+            each
+            for each in assignments
+            if may_overflow(each.variable.dtype, each.dtype) or (may_fail and each.key is not None)
         ]
 
     def run(self, spill: SpillFile) -> list[str]:
@@ -143,7 +142,8 @@ class Transfer:
         if assignment.key is not None and not self._file.rereads_safely:
             assignment.read = spill.put(as_array(value))
         bar.update(assignment.size)
-        return assignment.out_of_range(value)
+        variable = assignment.variable
+        return out_of_range(variable.path, variable.dtype, assignment.dtype, lambda: value)
 
     def _assign(self, assignment: Assignment) -> None:
         variable, turn, value = assignment.variable, assignment.turn, assignment.read()

@@ -111,6 +111,16 @@ def says_training(layer: Layer) -> bool:
     return names(end.call, "training") or not _takes_any(end.call)
 
 
+def evaluation_flag(model: Layer) -> dict[str, bool]:
+    """The argument that turns off a model's dropout, if it takes one."""
+    if has_router(model):
+        return {"is_training": False} if takes(model, "is_training") else {}
+    for name in ("is_training", "training"):
+        if names(receiver(model, name), name):
+            return {name: False}
+    return {}
+
+
 def for_keras(flag: Flag | None, owner: str) -> "bool | _UnknownFlag | None":
     """`is_training` as Keras takes it: its layers branch on the flag in Python."""
     if not tf.is_tensor(flag):

@@ -13,7 +13,15 @@ from .convolutional import (
 )
 from .generation import generate
 from .mlp import MLP
-from .published import from_peft, from_pretrained, save_peft
+from .published import (
+    Head,
+    ModelType,
+    Settings,
+    from_peft,
+    from_pretrained,
+    register_model_type,
+    save_peft,
+)
 from .quantizers import VectorQuantizer, VectorQuantizerEMA
 from .transformer import CompressiveTransformer, TransformerTower, TransformerXL, future_mask
 
@@ -27,9 +35,12 @@ __all__ = [
     "ConvNet2DTranspose",
     "Dilation",
     "GPT2",
+    "Head",
     "Llama",
     "MLP",
+    "ModelType",
     "ResNet",
+    "Settings",
     "TransformerTower",
     "TransformerXL",
     "VectorQuantizer",
@@ -40,5 +51,6 @@ __all__ = [
     "identity_kernel_initializer",
     "from_peft",
     "noisy_identity_kernel_initializer",
+    "register_model_type",
     "save_peft",
 ]

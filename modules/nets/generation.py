@@ -95,7 +95,7 @@ def generate(
         width, total = _rounded(width, _LEAST_PROMPT, limit), _rounded(total, _LEAST_TOTAL, limit)
     text = tf.pad(ids, [(0, 0), (0, total + 1 - longest)])
     if not model.is_connected:
-        build(model, text[:1, :1], **_evaluation_flag(model))
+        build(model, text[:1, :1], **keywords.evaluation_flag(model))
     with seeds.use_seed(seeds.next_seed() if seed is None else seed), evaluating():
         loop = _compiled_loop(model)
         text, is_finite = loop(text[:, :width], text, lengths, tf.constant(n), choice)
@@ -106,16 +106,6 @@ def generate(
     )
     new = _repeating_stop(new, choice.stop_tokens)
     return prompts.checked(new, [*conditions, prompts.Condition(is_finite, not_finite)], model)
-
-
-def _evaluation_flag(model: AbstractModule) -> dict[str, bool]:
-    """The argument that turns off a model's dropout, if it takes one."""
-    if keywords.has_router(model):
-        return {"is_training": False} if keywords.takes(model, "is_training") else {}
-    for name in ("is_training", "training"):
-        if keywords.names(keywords.receiver(model, name), name):
-            return {name: False}
-    return {}
 
 
 def _choice(
@@ -183,7 +173,7 @@ def _loop(
     It also returns, for each row, whether its logits were finite until it stopped.
     """
     batch, columns = sizes_of(text)
-    call = functools.partial(model, **_evaluation_flag(model))
+    call = functools.partial(model, **keywords.evaluation_flag(model))
     cache: Nest = ()
     if has_cache := hasattr(model, "initial_cache"):
         # The first step reads each prompt's last token again. So no logits of the prompts are

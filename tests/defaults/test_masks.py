@@ -209,8 +209,9 @@ def test_a_model_refuses_a_mask_of_one_column(model):
 
 def test_with_a_cache_the_mask_of_the_new_token_alone_is_refused():
     model = text_model()
-    with pytest.raises(ValueError, match="each slot of the cache"):
-        model([[3]], [[1]], cache=model.initial_cache(1, 4))
+    _, cache = model([[2]], cache=model.initial_cache(1, 4))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="each slot of the cache"):
+        model([[3]], [[1]], cache=cache)
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: snt.Sequential([tf.identity, x])])

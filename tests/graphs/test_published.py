@@ -175,10 +175,15 @@ def test_in_a_variable_scope(graph, options):
         check(session)
 
 
-def test_a_scope_that_quantises_is_refused_with_the_cure(graph):
-    scope = v1.variable_scope("outer", custom_getter=getters.quantize(8))
-    with scope, pytest.raises(snt.NotSupportedError, match=r"snt\.adapt"):
-        from_pretrained(RECORDED / "llama")
+def test_a_scope_that_quantises_gives_the_outputs_of_a_model_quantised_later(session):
+    ids = answers("llama")["ids"]
+    with v1.variable_scope("outer", custom_getter=getters.quantize(8)):
+        logits = from_pretrained(RECORDED / "llama")(ids)
+    session.run(v1.global_variables_initializer())
+    later = eagerly(
+        lambda: snt.adapt(from_pretrained(RECORDED / "llama"), getters.quantize(8))(ids)
+    )
+    np.testing.assert_allclose(session.run(logits), later, atol=1e-5)
 
 
 def test_each_replica_starts_from_the_files(graph):

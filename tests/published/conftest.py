@@ -1,1 +1,1 @@
-collect_ignore = ["record.py"]  # It needs PyTorch, and holds no tests.
+collect_ignore_glob = ["record*.py"]  # They need PyTorch, and hold no tests.

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+import sestet as snt
+from sestet.nets.published.types import BUILT_IN
+
 RECORDED = Path(__file__).parent / "recorded"
 COMMIT = "c0ffee" + "0" * 34
 
@@ -49,15 +52,12 @@ def change_tensors(folder, change):
 
 def add_tokenizer(folder):
     """Gives a language model a token for each letter."""
+    from tokenizers import Tokenizer, decoders, models, normalizers
+
     vocabulary = {letter: i for i, letter in enumerate("?\n .," + string.ascii_lowercase)}
-    tokenizer = {  # Written as JSON, since release 0 of tokenizers cannot read what 1 saves.
-        "version": "1.0",
-        "added_tokens": [],
-        "normalizer": {"type": "Lowercase"},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": "?"},
-        "decoder": {"type": "Fuse"},
-    }
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    tokenizer = Tokenizer(models.BPE(vocabulary, [], unk_token="?"))
+    tokenizer.normalizer, tokenizer.decoder = normalizers.Lowercase(), decoders.Fuse()
+    tokenizer.save(str(folder / "tokenizer.json"))
     return folder
 
 
@@ -72,3 +72,38 @@ def offline_hub(monkeypatch, cache, models):
         add_tokenizer(copy(recorded, repository / "snapshots" / COMMIT))
         (repository / "refs").mkdir()
         (repository / "refs" / "main").write_text(COMMIT)
+
+
+def recorded_tasks():
+    """`"type/task"` for each head of each built-in type. Embeddings have tests of their own."""
+    return [
+        f"{each.name}/{task or 'default'}"
+        for each in BUILT_IN
+        for task in each.heads
+        if task != "embedding"
+    ]
+
+
+def load_task(name, folder=None, **options):
+    """The model of `"type/task"`, from its recorded folder or from another."""
+    task = name.partition("/")[2]
+    folder = folder or RECORDED / "tasks" / name
+    return snt.nets.from_pretrained(folder, task=None if task == "default" else task, **options)
+
+
+def task_outputs(model, name, **options):
+    """What the model gives for the recorded inputs of `"type/task"`."""
+    inputs = answers(f"tasks/{name}")
+    del inputs["outputs"]
+    first = inputs.pop("images") if "images" in inputs else inputs.pop("ids")
+    return model(first, **inputs, **{"is_training": False} | options)
+
+
+def assert_does_task(outputs, name, atol=5e-5):
+    """Compares `task_outputs` with those of transformers, except at padding."""
+    recorded = answers(f"tasks/{name}")
+    ours, theirs = np.float32(outputs), recorded["outputs"]
+    assert ours.shape == theirs.shape
+    by_token = ours.ndim == 3 and "mask" in recorded and "decoder_ids" not in recorded
+    where = recorded["mask"] == 1 if by_token else ...
+    np.testing.assert_allclose(ours[where], theirs[where], atol=atol)

@@ -76,7 +76,7 @@ def test_the_older_spelling_of_rotary_settings(tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("bert", {"model_type": "roberta"}, 'model_type = "roberta".*bert, gpt2, llama, resnet'),
+        ("bert", {"model_type": "mamba"}, 'model_type = "mamba".*bert, distilbert, gpt2'),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert", {"is_decoder": True}, "is_decoder"),
         ("bert", {"hidden_act": "mish"}, "hidden_act"),

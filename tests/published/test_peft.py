@@ -263,5 +263,5 @@ def test_an_adapter_is_replaced_at_an_address_of_gfile(llama, tmp_path):
 
 
 def test_other_modules_are_refused(tmp_path):
-    with pytest.raises(TypeError, match="takes a GPT2"):
+    with pytest.raises(TypeError, match=r"takes a BERT, GPT2.*register_model_type"):
         save_peft(snt.Module(tf.identity), tmp_path)

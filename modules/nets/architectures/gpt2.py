@@ -13,10 +13,10 @@ from ...layers.normalization import LayerNorm
 from ...util import scope_of
 from . import tokens
 from .activations import tanh_gelu
-from .tokens import Activation, Cache, dense
+from .tokens import Activation, Cache, TokenModel, dense
 
 
-class GPT2(AbstractModule):
+class GPT2(TokenModel):
     """A language model with learned positions and layer norm. The defaults are GPT-2 small's.
 
     Args:
@@ -107,16 +107,14 @@ class GPT2(AbstractModule):
             cache: What came before `ids`. The result is then the logits and the extended cache,
                 and a mask has an entry for each of its slots.
         """
-        ids = tokens.as_ids(ids, self)
-        positions = tokens.positions(ids, self.max_positions, self)
+        text = self._read(ids, mask, cache)
+        positions = tokens.columns(text.x, self.max_positions, self)
         if cache is not None:
             positions += cache[0].lengths[:, None]
-        x = self._tokens(ids) + self._positions(positions)
-        x, mask = tokens.with_key_mask(x, ids, mask, cache, self)
-        x = self._dropout(x, is_training)
+        x = self._dropout(text.x + self._positions(positions), is_training)
         extended = []
         for block, past in zip(self._blocks, cache or [None] * len(self._blocks), strict=True):
-            x, past = block(x, mask, past, is_training)
+            x, past = block(x, text.mask, past, is_training)
             extended.append(past)
         x = self._norm(x)
         if self._head is None:

@@ -13,10 +13,10 @@ from ...layers.normalization import RMSNorm
 from ...util import scope_of
 from . import tokens
 from .activations import silu
-from .tokens import Activation, Cache, dense
+from .tokens import Activation, Cache, TokenModel, dense
 
 
-class Llama(AbstractModule):
+class Llama(TokenModel):
     """A language model with rotary positions, RMS norm and gated MLPs.
 
     Args:
@@ -96,11 +96,10 @@ class Llama(AbstractModule):
 
         The arguments are those of `GPT2`.
         """
-        ids = tokens.as_ids(ids, self)
-        x, mask = tokens.with_key_mask(self._tokens(ids), ids, mask, cache, self)
-        extended = []
+        text = self._read(ids, mask, cache)
+        x, extended = text.x, []
         for block, past in zip(self._blocks, cache or [None] * len(self._blocks), strict=True):
-            x, past = block(x, mask, past, is_training)
+            x, past = block(x, text.mask, past, is_training)
             extended.append(past)
         x = self._norm(x)
         if self._head is None:

@@ -1,7 +1,7 @@
-"""What the models of token sequences share: their tables, and checks of their inputs."""
+"""What the models of token sequences share: their base class, tables and checks of their inputs."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 
@@ -15,9 +15,106 @@ from ...layers.embed import Embed
 from ...layers.linear import Linear
 from ...layers.multi_head import AttentionCache, masks
 from ...layers.shapes import sizes_of
+from ...transforms.remat import remat
 
 Activation: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 Cache: TypeAlias = tuple[AttentionCache, ...]  # One for each block.
+_Block = TypeVar("_Block", bound=AbstractModule)
+
+
+class Text(NamedTuple):
+    """A model's inputs, after their checks.
+
+    Attributes:
+        x: `[batch, length, size]`, the vector of each token. It carries the run-time checks.
+        ids: `[batch, length]`, or None if the model was given vectors.
+        is_real: `[batch, length]`, False for padding, or None if there is no mask. With a cache it
+            has a column for each slot.
+        mask: Which keys each query may see, as attention takes it.
+        positions: `[batch or 1, length]`, or None if neither positions nor segments were given.
+    """
+
+    x: tf.Tensor
+    ids: tf.Tensor | None
+    is_real: tf.Tensor | None
+    mask: tf.Tensor | None
+    positions: tf.Tensor | None
+
+
+class TokenModel(AbstractModule):
+    """A model that starts by looking its tokens up in the table `_tokens`."""
+
+    # Pickles of earlier releases lack these attributes.
+    task: str | None = None
+    labels: Sequence[str] = ()
+    padding_token: int | None = None
+    remat = False
+
+    _tokens: Embed
+
+    def embed(self, ids: TensorLike) -> tf.Tensor:
+        """The vectors of the tokens, which you can change and then pass in place of the ids."""
+        ids = checks.as_tensor(ids)
+        return look_up(self._tokens, ids, self.padding_token)
+
+    def _read(
+        self,
+        inputs: TensorLike,
+        mask: TensorLike,
+        cache: Cache | None = None,
+        positions: TensorLike = None,
+        segments: TensorLike = None,
+    ) -> Text:
+        """Checks the arguments of a call, and looks up the tokens."""
+        inputs = checks.as_tensor(inputs)
+        if inputs.dtype.is_floating and inputs.shape.rank == 3:
+            ids, x = None, self._as_vectors(inputs)
+        else:
+            ids = as_ids(inputs, self)
+            x = self.embed(ids)
+        x, is_real = _with_mask(x, inputs, mask, cache, self)
+        visible = None if is_real is None else is_real[:, None, None, :]
+        if segments is not None:
+            self._check_may_pack(cache)
+            x, segments = for_each_token(x, segments, "segments", self)
+            visible = masks.both(
+                visible, tf.equal(segments[:, :, None], segments[:, None])[:, None]
+            )
+        if positions is not None:
+            positions = checks.as_tensor(positions)
+            positions = positions[None] if positions.shape.rank == 1 else positions
+            x, positions = for_each_token(x, positions, "positions", self)
+            positions = _zero_for_padding(positions, is_real, cache)
+        elif segments is not None:
+            positions = _positions_in(segments, is_real)
+        return Text(x, ids, is_real, visible, positions)
+
+    def _as_vectors(self, given: tf.Tensor) -> tf.Tensor:
+        # The look-up of no ids makes the table, if this is the first call.
+        like = self._tokens(tf.zeros([0], tf.int32))
+        if given.shape[-1] != self._tokens.embed_dim:
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name} takes vectors of shape [batch, length, "
+                f"{self._tokens.embed_dim}] in place of ids, but got {given.shape}."
+            )
+        return tf.cast(given, like.dtype)
+
+    def _check_may_pack(self, cache: Cache | None) -> None:
+        if cache is not None:
+            raise errors.NotSupportedError(
+                f"{self.scope_name} got segments and a cache, which does not remember them. Give "
+                "each text a row of its own."
+            )
+        if self.task in ("classification", "embedding"):
+            raise errors.NotSupportedError(
+                f"{self.scope_name} got segments, but its task {self.task!r} gives one result for "
+                "each row. Give each text a row of its own."
+            )
+
+
+def recomputed(blocks: Sequence[_Block], wanted: bool | None, by_default: bool) -> list[_Block]:
+    """The blocks, under `remat` if the call asks for that, or else if the model does."""
+    return [remat(x) if (by_default if wanted is None else wanted) else x for x in blocks]
 
 
 def small_normal(
@@ -35,6 +132,14 @@ def table(rows: int, size: int, dtype: DTypeLike, name: str) -> Embed:
     return Embed(
         rows, size, initializers=start, dtype=dtype, name=name, partition_strategy=strategy
     )
+
+
+def look_up(rows: Embed, ids: tf.Tensor, fixed_id: int | None) -> tf.Tensor:
+    """The vectors of the ids. The row of `fixed_id` gets no gradient from this."""
+    x = rows(ids)
+    if fixed_id is None:
+        return x
+    return tf.where(tf.equal(ids, fixed_id)[..., None], tf.stop_gradient(x), x)
 
 
 def dense(size: int, name: str, use_bias: bool = True) -> Linear:
@@ -62,26 +167,78 @@ def as_ids(ids: TensorLike, model: AbstractModule) -> tf.Tensor:
     return ids
 
 
-def with_key_mask(
-    x: tf.Tensor, ids: tf.Tensor, mask: TensorLike, cache: Cache | None, model: AbstractModule
-) -> tuple[tf.Tensor, tf.Tensor | None]:
-    """The vectors `x` of the ids, and the mask as attention takes it, with their Keras mask.
-
-    Checks that have to wait until the ops run are attached to `x`.
-    """
-    is_real = keras_masks.heeded_by(model, ids) if cache is None else None
-    is_real = None if is_real is None else keras_masks.over(ids, is_real)
-    if mask is not None:
-        x, given = _with_booleans(x, checks.as_tensor(mask), model)
-        what, length = ("token", x) if cache is None else ("slot of the cache", cache[0].keys)
-        problem = f"{model.scope_name}: the mask needs a column for each {what}."
-        x = runtime_checks.of_size(x, sizes_of(given)[1], sizes_of(length)[-2], problem)
-        is_real = masks.both(is_real, given)
-    elif cache is not None:
-        keras_masks.refuse(
-            model, ids, "a cache does not remember padding. Pass a mask for all its slots"
+def for_each_token(
+    x: tf.Tensor, given: TensorLike, what: str, model: AbstractModule
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`x`, after a check that `given` has an integer for each token, and `given` as int32."""
+    given = checks.as_tensor(given)
+    if not given.dtype.is_integer:
+        raise TypeError(f"{model.scope_name}: {what} must be integers, but are {given.dtype.name}.")
+    rows = 1 if given.shape[:1] == [1] else x.shape[0]  # One row serves the whole batch.
+    if given.shape.rank != 2 or not given.shape.is_compatible_with([rows, x.shape[1]]):
+        raise errors.IncompatibleShapeError(
+            f"{model.scope_name}: {what} must have the shape of the ids, {x.shape[:2]}, but has "
+            f"{given.shape}."
         )
-    return x, None if is_real is None else is_real[:, None, None, :]
+    problem = f"{model.scope_name}: {what} needs a column for each token."
+    x = runtime_checks.of_size(x, sizes_of(given)[1], sizes_of(x)[1], problem)
+    return x, tf.cast(given, tf.int32)
+
+
+def _zero_for_padding(
+    positions: tf.Tensor, is_real: tf.Tensor | None, cache: Cache | None
+) -> tf.Tensor:
+    """The usual `cumsum(mask) - 1` gives -1 for padding on the left, which no table has."""
+    if is_real is None:
+        return positions
+    if cache is not None:
+        slots = cache[0].lengths[:, None] + tf.range(sizes_of(positions)[1])
+        is_real = tf.broadcast_to(is_real, [sizes_of(slots)[0], sizes_of(is_real)[1]])
+        is_real = tf.gather(is_real, tf.minimum(slots, sizes_of(is_real)[1] - 1), batch_dims=1)
+    return tf.where(is_real, positions, 0)
+
+
+def _positions_in(segments: tf.Tensor, is_real: tf.Tensor | None) -> tf.Tensor:
+    """For each token, the number of real tokens before it in its own segment."""
+    columns = tf.range(sizes_of(segments)[1])
+    counts = tf.equal(segments[:, :, None], segments[:, None]) & (columns < columns[:, None])
+    if is_real is not None:
+        counts &= is_real[:, None] & is_real[:, :, None]
+    return tf.reduce_sum(tf.cast(counts, tf.int32), -1)
+
+
+def _with_mask(
+    x: tf.Tensor, inputs: tf.Tensor, mask: TensorLike, cache: Cache | None, model: AbstractModule
+) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """`x`, after the checks of `mask`, and that mask together with the inputs' Keras mask."""
+    is_real = keras_masks.heeded_by(model, inputs) if cache is None else None
+    if is_real is not None and is_real.shape.rank == 1:
+        is_real = tf.broadcast_to(is_real[:, None], sizes_of(x)[:2])
+    if mask is None:
+        if cache is not None:
+            keras_masks.refuse(model, inputs, "a cache does not remember padding. Pass a mask")
+        return x, is_real
+    x, given = _with_booleans(x, checks.as_tensor(mask), model)
+    if cache is not None:
+        return _over_slots(x, given, cache[0], model)
+    problem = f"{model.scope_name}: the mask needs a column for each token."
+    x = runtime_checks.of_size(x, sizes_of(given)[1], sizes_of(x)[1], problem)
+    return x, masks.both(is_real, given)
+
+
+def _over_slots(
+    x: tf.Tensor, mask: tf.Tensor, cache: AttentionCache, model: AbstractModule
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`x`, after a check of the mask's width, and the mask with a column for each slot."""
+    width, slots = sizes_of(mask)[1], sizes_of(cache.keys)[2]
+    problem = (
+        f"{model.scope_name}: the mask needs a column for each token so far, the cached and the "
+        "new ones, or for each slot of the cache. Its columns:"
+    )
+    fits = tf.equal(width, slots) | tf.equal(width, cache.lengths + sizes_of(x)[1])
+    x = runtime_checks.checked(x, fits, problem, width)
+    mask = tf.pad(mask, [(0, 0), (0, tf.maximum(slots - width, 0))])[:, :slots]
+    return x, tf.ensure_shape(mask, [None, cache.keys.shape[2]])
 
 
 def _with_booleans(
@@ -114,9 +271,9 @@ def check_length(length: Size, max_positions: int, model: AbstractModule) -> Non
         )
 
 
-def positions(ids: tf.Tensor, max_positions: int, model: AbstractModule) -> tf.Tensor:
-    """The numbers of the columns of `ids`."""
-    length = sizes_of(ids)[1]
+def columns(x: tf.Tensor, max_positions: int, model: AbstractModule) -> tf.Tensor:
+    """The numbers of the columns of `x`, which are its positions by default."""
+    length = sizes_of(x)[1]
     check_length(length, max_positions, model)
-    # Slicing gives too long a sequence a wrong shape. XLA would look up the last position for it.
-    return tf.reshape(tf.range(max_positions)[:length], [length])
+    # Too long a sequence gets a wrong shape here, which is an error under XLA too.
+    return tf.reshape(tf.range(tf.minimum(length, max_positions)), [length])

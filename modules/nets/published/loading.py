@@ -1,35 +1,27 @@
 """Loading a model from the files that transformers writes."""
 
-import re
-from collections.abc import Collection
+import contextlib
+import inspect
+import os
+from collections.abc import Collection, Sequence
 
-import numpy as np
 import tensorflow as tf
 
-from ... import errors, initializers
-from ..._core.hints import DTypeLike
+from ... import errors
+from ..._core.hints import CustomGetter, DTypeLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from ...checkpoints import initial_values, load_weights, open_weights
-from ...checkpoints.keys import whole_variables
-from ...checkpoints.loading import Layout
-from ...checkpoints.matching import NameFn
-from ...custom_getters import override_args
-from ...transforms.dry_run import build
-from ...transforms.use_getter import use_getter
-from ..architectures import GPT2, Llama, ResNet
-from . import configs
-from .families import FAMILIES, HEAD, Family
-from .repository import Location, Repository
+from ...checkpoints import open_weights, storage
+from ..architectures import heads
+from . import common_settings, initializing, tasks
+from .model_type import Arguments, ModelType
+from .registry import MODEL_TYPES, Origin
+from .repository import Json, Location, Repository
 from .settings import Settings
+from .stored_model import StoredModel
 
 _FLOATS = (tf.float32, tf.bfloat16, tf.float16, tf.float64)
 _ADAPTER, _GENERATION, _END = "adapter_config.json", "generation_config.json", "eos_token_id"
-
-# Tensors that transformers stores beside the weights, and can work out again or never reads.
-_NOT_WEIGHTS = re.compile(
-    r".*\.(attn\.(masked_)?bias|inv_freq|position_ids|token_type_ids|num_batches_tracked)"
-)
 
 
 @tf_functions.hidden_from_autograph
@@ -38,9 +30,14 @@ def from_pretrained(
     revision: str | None = None,
     dtype: DTypeLike = tf.float32,
     *,
+    task: str | None = None,
+    num_labels: int | None = None,
+    labels: Sequence[str] | None = None,
+    custom_getter: CustomGetter = None,
+    remat: bool = False,
     ignore: Collection[str] = (),
 ) -> AbstractModule:
-    """Loads a published `gpt2`, `llama`, `bert` or `resnet`, and returns it connected.
+    """Loads a model that transformers saved, with the head for a task, and returns it connected.
 
     It reads `config.json`, `generation_config.json` and the safetensors files, whole or in shards.
     It runs none of the repository's code. A name needs the `pretrained` extra. Its files are
@@ -53,91 +50,114 @@ def from_pretrained(
 
     | in the files | result |
     |---|---|
-    | a prefix such as `bert.`, or none; `gamma` and `beta` for `weight` and `bias` | loaded |
+    | a prefix such as `bert.` or `_orig_mod.`, or none | loaded |
+    | `gamma` and `beta` for `weight` and `bias` | loaded |
     | tied embeddings, under either name or both | loaded as one table, or as two if they differ |
-    | other heads, such as BERT's pooler or a classifier on it | left out |
-    | Llama's rotary types `default`, `linear` and `llama3` | loaded |
+    | the heads of other tasks | left out |
 
     Args:
         name_or_folder: A name on huggingface.co, such as `"distilbert/distilgpt2"`, or a folder
             that `save_pretrained` wrote.
         revision: For a name: a branch, tag or commit. All files come from one commit.
-        dtype: The type of the weights and outputs, whatever type the files have: float32, bfloat16,
-            float16 or float64.
-        ignore: Settings of those two files that you know not to matter, to read as if absent.
-
-    Returns:
-        A `GPT2`, `Llama`, `BERT` or `ResNet`.
+        dtype: The type that the model computes in, whatever type the files have: float32, bfloat16,
+            float16 or float64. The weights have that type too, unless a getter stores another.
+        task: `"classification"`, `"token-classification"`, `"question-answering"`, `"masked-lm"` or
+            `"embedding"`. Without it a language model gives its logits, an encoder of text its last
+            hidden states, and a model of images the logits of its classifier, if it has one.
+        num_labels: The number of outputs. If the file has no head for the task, or one with another
+            number of outputs, the missing layers start from random values.
+        labels: In place of `num_labels`, the names of the outputs, for `model.labels`.
+        custom_getter: The model's getter, or a dict of them. It is in force while the weights are
+            read, so with `quantize` the floats are never all in memory.
+        remat: Whether the backward pass recomputes each block's activations, to save memory.
+        ignore: Settings of the config files that you know not to matter, to read as if absent.
 
     Raises:
         NotSupportedError: The files need something that is not implemented, which the message
             names: another model type, rotary type or activation, quantised weights,
-            cross-attention, relative positions or sliding windows. An unknown setting is refused
-            too, and so is a layer that the config does not describe.
-        ValueError: A setting has no meaning, such as an `eps` or a rotary `factor` of 0, or two
-            different `rope_theta`. Or there is an adapter beside the model: load the base with
-            `ignore=["adapter_config.json"]`, and then call `from_peft`.
+            cross-attention or relative positions. An unknown setting is refused too, and so is a
+            layer that the config does not describe.
+        ValueError: The file has no head for the task, or it cannot be read without a task, as a
+            reward model cannot. Or the config does not fit the weights, has over 1,000 layers, or
+            has a setting without meaning, such as an `eps` of 0. Or there is an adapter beside the
+            model: load the base with `ignore=["adapter_config.json"]`, and then call `from_peft`.
+        OSError: A file is missing, or the Hub cannot be reached.
     """
     refuse_in_function("from_pretrained")
     if tf.as_dtype(dtype) not in _FLOATS:
         raise ValueError(
             f"from_pretrained: dtype must be one of {[each.name for each in _FLOATS]}, but got "
-            f"{dtype!r}. For integer weights, adapt it with custom_getters.quantize."
+            f"{dtype!r}. For integer weights, pass custom_getter=snt.custom_getters.quantize(8)."
         )
+    wanted = _wanted_labels(num_labels, labels)
     repository = Repository(name_or_folder, revision)
     ignore = [ignore] if isinstance(ignore, str) else ignore
-    config = _config(repository, ignore)
-    family = config.choice("model_type", None, FAMILIES)
-    configs.check_common(config)
-    arguments = family.arguments(config)
-    is_resnet = family.architecture is ResNet
-    channels = config.count("num_channels", 3) if is_resnet else 0
-    if family.architecture in (GPT2, Llama):
-        arguments["stop_tokens"] = _stop_tokens(repository, config, ignore)
-    config.refuse_unread(configs.HARMLESS)
+    values = _config(repository, ignore)
+    config = Settings(values, f"The config.json of {repository.name}")
+    model_type = config.choice("model_type", None, dict(sorted(MODEL_TYPES.items())))
+    heads.check_task(task, model_type.heads, f"from_pretrained, for the type {model_type.name!r}")
+    options = _options(
+        model_type, dtype=tf.as_dtype(dtype), custom_getter=custom_getter, remat=remat
+    )
+    if _takes(model_type, "stop_tokens"):
+        options["stop_tokens"] = _stop_tokens(repository, config, ignore)
+    # Read all settings now, so that a refusal comes before the download of the weights.
+    model_type.arguments(config, task, ())
+    inputs = model_type.inputs(config)
+    common_settings.refuse_the_rest(config)
 
-    with open_weights(repository.weights("model")) as file:
-        body = family.body if any(key.startswith(family.body) for key in file) else ""
-        head = family.layers.get(HEAD, HEAD) + ".weight"
-        table = f"{body}{family.layers.get('tokens')}.weight"
-        if is_resnet:
-            arguments["num_classes"] = file.shapes[head][0] if head in file else None
-        elif arguments.get("tie_embeddings") and head in file and table in file:
-            # A head that was trained apart is used, whatever the config says, as in transformers.
-            arguments["tie_embeddings"] = np.array_equal(file[head], file[table])
-        model = family.architecture(**arguments, dtype=tf.as_dtype(dtype))
-        sample = np.zeros([1, 1, 1, channels], "f4") if is_resnet else np.zeros([1, 1], "i4")
-        _make_variables(model, sample, is_training=is_resnet)
-        paths = [each.path for each in whole_variables(model)]
-        _refuse_unused_layers(paths, family, body, file, repository.name)
-
-        def name_in_file(path: str) -> str:
-            scope, _, leaf = path.rpartition("/")
-            if scope == "tokens" and table not in file and arguments.get("tie_embeddings"):
-                return head if head in file else table  # Of tied weights, either may be kept.
-            return f"{family.layer_name(scope, body)}/{leaf}"
-
-        def layout_of(path: str) -> Layout:
-            is_head = path.startswith(f"{HEAD}/")
-            return "tensorflow" if family.stores_inputs_first and not is_head else "torch"
-
-        def names_with(layout: Layout) -> NameFn:
-            return lambda path: name_in_file(path) if layout_of(path) == layout else None
-
-        load = load_weights if tf.executing_eagerly() else initial_values.start_from
-        for layout in sorted(set(map(layout_of, paths))):
-            load(model, file, names_with(layout), layout=layout)
+    with contextlib.ExitStack() as files:
+        file = files.enter_context(open_weights(repository.weights("model")))
+        stored = StoredModel(model_type, file, repository.name)
+        config.check_depths(stored.most_layers())
+        chosen = tasks.choose(stored, config, task, wanted)
+        head = model_type.heads[chosen.name]
+        arguments = model_type.arguments(config, chosen.name, chosen.labels) | options
+        # A head that was trained apart is used, whatever the config says, as in transformers.
+        if arguments.get("tie_embeddings") and stored.has_own_output_table(head):
+            arguments["tie_embeddings"] = False
+        model = model_type.module(**arguments)
+        advice = tasks.advice(stored, config, task)
+        initializing.start_from(
+            model, inputs, stored, stored.names(head), chosen.new_layers, advice
+        )
+    model.labels = chosen.labels
+    is_path = repository.revision is None and storage.is_local(repository.name)
+    name = os.path.abspath(repository.name) if is_path else repository.name
+    Origin(name, repository.revision, chosen.name, values).attach_to(model)
     return model
 
 
-def _make_variables(model: AbstractModule, sample: np.ndarray, is_training: bool) -> None:
-    if not tf.executing_eagerly():
-        # A call would leave its ops in the graph, and count as a connected subgraph.
-        build(model, sample, is_training=is_training)
-        return
-    # Random initial values would take longer to draw than the file takes to read.
-    with use_getter(override_args(initializer=initializers.zeros)):
-        model(sample, is_training=is_training)
+def _wanted_labels(count: int | None, names: Sequence[str] | None) -> heads.Labels:
+    if count is not None and (
+        isinstance(count, bool) or not hasattr(count, "__index__") or count < 1
+    ):
+        raise ValueError(f"from_pretrained: num_labels must be 1 or more, but got {count!r}.")
+    if names is None:
+        return () if count is None else int(count)
+    names = heads.label_names("classification", names, "from_pretrained")
+    if len(set(names)) < len(names) or count not in (None, len(names)):
+        raise ValueError(
+            f"from_pretrained: labels must be {count or 'all'} different names, but got {names}."
+        )
+    return names
+
+
+def _takes(model_type: ModelType, argument: str) -> bool:
+    return argument in inspect.signature(model_type.module.__init__).parameters
+
+
+def _options(model_type: ModelType, **given: object) -> Arguments:
+    """Those of the caller's arguments that differ from their defaults, for the constructor."""
+    defaults = inspect.signature(from_pretrained).parameters
+    options = {name: value for name, value in given.items() if value != defaults[name].default}
+    for name in options:
+        if not _takes(model_type, name):
+            raise errors.NotSupportedError(
+                f"from_pretrained got {name}={options[name]!r}, but the constructor of "
+                f"{model_type.module.__name__} has no such argument. Leave it out."
+            )
+    return options
 
 
 def refuse_in_function(caller: str) -> None:
@@ -149,7 +169,7 @@ def refuse_in_function(caller: str) -> None:
         )
 
 
-def _config(repository: Repository, ignore: Collection[str]) -> Settings:
+def _config(repository: Repository, ignore: Collection[str]) -> dict[str, Json]:
     has_config = repository.find("config.json") is not None
     if _ADAPTER not in ignore and repository.find(_ADAPTER):
         base = f"it with ignore=[{_ADAPTER!r}]" if has_config else "its base model"
@@ -157,8 +177,7 @@ def _config(repository: Repository, ignore: Collection[str]) -> Settings:
             f"{repository.name} holds an adapter{' beside' if has_config else ', not'} a model. "
             f"Load {base}, and then call snt.nets.from_peft(model, {repository.name!r})."
         )
-    source = f"The config.json of {repository.name}"
-    return Settings(repository.read_json("config.json"), source, ignore)
+    return {key: x for key, x in repository.read_json("config.json").items() if key not in ignore}
 
 
 def _stop_tokens(
@@ -170,18 +189,3 @@ def _stop_tokens(
         if (ids := Settings(repository.read_json(_GENERATION), source).token_ids(_END)) is not None:
             return ids
     return config.token_ids(_END) or ()
-
-
-def _refuse_unused_layers(
-    paths: list[str], family: Family, body: str, keys: Collection[str], source: str
-) -> None:
-    """Heads may be left in the file, but no layer of the body."""
-    used = {family.layer_name(path.rpartition("/")[0], body) for path in paths}
-    roots = tuple({body + name.partition(".")[0] + "." for name in family.layers.values()})
-    for key in keys:
-        in_body = key.startswith(roots) and not key.startswith(family.layers.get(HEAD, HEAD))
-        if in_body and key.rpartition(".")[0] not in used and not _NOT_WEIGHTS.fullmatch(key):
-            raise errors.NotSupportedError(
-                f"{source} has the tensor {key!r}, which has no place in the model that its "
-                "config.json describes."
-            )

@@ -9,7 +9,6 @@ from ... import errors
 from ...base import AbstractModule
 from ...custom_getters.applied import Applied, applied_to
 from ...util import variables_by_path
-from .families import FAMILIES, Family
 
 CONFIG, STEM, PREFIX = "adapter_config.json", "adapter_model", "base_model.model."
 MAGNITUDE = "lora_magnitude_vector"
@@ -76,17 +75,6 @@ def column_lengths(weight: tf.Tensor | np.ndarray) -> tf.Tensor | np.ndarray:
     """What DoRA's magnitudes start from. `lora` stores only how far they have moved."""
     library = tf if tf.is_tensor(weight) else np
     return library.linalg.norm(library.reshape(weight, [-1, weight.shape[-1]]), axis=0)
-
-
-def family_of(model: AbstractModule, caller: str) -> Family:
-    """The model's type, which tells the names of its layers."""
-    for family in FAMILIES.values():
-        if isinstance(model, family.architecture):
-            return family
-    raise TypeError(
-        f"{caller} takes a GPT2, Llama, BERT or ResNet, whose layers have names in PEFT, but got a "
-        f"{type(model).__name__}. For other modules use save_weights and load_weights."
-    )
 
 
 def weights_of(model: AbstractModule) -> list[Weight]:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import math
 import re
@@ -21,9 +22,10 @@ from ...checkpoints.sources import WeightFile
 from ...custom_getters import lora, non_trainable
 from ...transforms.each_weight import effective_weights
 from . import peft_format
-from .families import HEAD, Family
 from .loading import refuse_in_function
+from .model_type import Names
 from .peft_format import BATCH_COUNT, CONFIG, MAGNITUDE, PREFIX, STEM, Weight
+from .registry import names_for
 from .repository import Location, Repository
 from .settings import Settings
 
@@ -74,18 +76,18 @@ def from_peft(
             `modules_to_save`) other than batch norms.
     """
     refuse_in_function("from_peft")
-    family = peft_format.family_of(model, "from_peft")
+    names = names_for(model, "from_peft")
     if model.graph is None and not tf.executing_eagerly():
         raise errors.DifferentGraphError(
             f"from_peft is called in a graph, but {model.scope_name} was not built in one. Call "
             "from_pretrained in that graph too."
         )
     with tf_graphs.inside(model.graph), tf_graphs.init_scope():
-        return _load(model, family, Repository(source, revision), dropout, ignore)
+        return _load(model, names, Repository(source, revision), dropout, ignore)
 
 
 def _load(
-    model: Model, family: Family, repository: Repository, dropout: float, ignore: Collection[str]
+    model: Model, names: Names, repository: Repository, dropout: float, ignore: Collection[str]
 ) -> Model:
     config = Settings(repository.read_json(CONFIG), f"The {CONFIG} of {repository.name}", ignore)
     config.choice("peft_type", None, {"LORA": None})
@@ -97,16 +99,19 @@ def _load(
     # PEFT writes a false or empty value for each method that is not in use.
     config.refuse_unread(_HARMLESS, unless_empty=True)
 
+    prefixes = {head.prefix for head in names.model_type.heads.values()} | {""}
+    spellings = [dataclasses.replace(names, prefix=each) for each in prefixes]
     weights = {
-        family.layer_name(weight.scope, body): weight
+        name: weight
         for weight in peft_format.weights_of(model)
-        for body in ("", family.body)
-        if family.has(weight.scope)
+        for each in spellings
+        for name in each.of(weight.scope)
     }
     norms = {
-        family.layer_name(scope, body): (scope, variables)
+        name: (scope, variables)
         for scope, variables in peft_format.batch_norms_of(model).items()
-        for body in ("", family.body)
+        for each in spellings
+        for name in each.of(scope)
     }
     routes, values, norm_values = {}, {}, {}
     with open_weights(repository.weights(STEM)) as file:
@@ -121,7 +126,7 @@ def _load(
             if layer not in weights and _OTHER_HEAD.fullmatch(layer):
                 continue
             if layer not in weights:
-                why = " Its logits use the table of tokens." * (layer == family.layers.get(HEAD))
+                why = " Its logits use the table of tokens." * (layer in names.of("head"))
                 raise errors.NotSupportedError(
                     f"{file.path} has {next(iter(keys.values()))!r}, but {model.scope_name} has "
                     f"no such kernel or table to adapt.{why}"

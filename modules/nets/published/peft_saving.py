@@ -12,10 +12,10 @@ from ...base import AbstractModule
 from ...checkpoints import staging, storage, write_weights
 from ...checkpoints.keys import session_for
 from ...util import variables_by_path
-from ..architectures import BERT, GPT2, ResNet
+from ..architectures import GPT2
 from . import peft_format
-from .families import HEAD
 from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, Weight
+from .registry import names_for
 from .repository import Json, Location
 
 _TENSORS = f"{STEM}.safetensors"
@@ -58,7 +58,7 @@ def save_peft(
             everything.
         NotSupportedError: PEFT would compute other numbers, as `from_peft` describes.
     """
-    family, weights = peft_format.family_of(model, "save_peft"), peft_format.weights_of(model)
+    names, weights = names_for(model, "save_peft"), peft_format.weights_of(model)
     session = session_for(model)
 
     def value_of(variable: tf.Variable) -> np.ndarray:
@@ -70,18 +70,14 @@ def save_peft(
             f"{model.scope_name} has no adapter to save. Save the module that you get from "
             "snt.adapt(model, snt.custom_getters.lora(rank))."
         )
-    is_bare = isinstance(model, BERT) or (
-        isinstance(model, ResNet) and all(each.scope != HEAD for each in weights)
-    )
-    body = "" if is_bare else family.body
     for weight in weights:
         _check_getters(model, weight)
     tensors: dict[str, np.ndarray] = {}
     settings = {}
     for weight in adapted:
-        if not family.has(weight.scope):
+        if not names.of(weight.scope):
             raise ValueError(f"PEFT has no name for {weight.path!r}. Use save_weights.")
-        layer = family.layer_name(weight.scope, body)
+        layer = names.of(weight.scope)[0]
         settings[layer] = weight.getters[-1].settings
         factors = _tensors(model, weight, value_of)
         tensors |= {f"{PREFIX}{layer}.{key}": value for key, value in factors.items()}
@@ -89,7 +85,7 @@ def save_peft(
     config["base_model_name_or_path"] = base_model
     norms = {} if factors_only else peft_format.batch_norms_of(model)
     for scope, variables in norms.items():
-        layer = family.layer_name(scope, body)
+        layer = names.of(scope)[0]
         config.setdefault("modules_to_save", []).append(layer)
         values = {name: value_of(each) for name, each in variables.items()}
         values[BATCH_COUNT] = np.zeros([], np.int64)

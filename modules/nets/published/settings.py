@@ -6,16 +6,30 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import NoReturn, TypeVar
 
+import tensorflow as tf
+
 from ... import errors
+from ..architectures.activations import silu, tanh_gelu
+from ..architectures.tokens import Activation
 from .repository import Json
 
 _Value = TypeVar("_Value")
 
+MOST_LAYERS = 1000
+ACTIVATIONS: dict[str, Activation] = {
+    **dict.fromkeys(["gelu", "gelu_python"], tf.nn.gelu),
+    **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], tanh_gelu),
+    **dict.fromkeys(["silu", "swish"], silu),
+    "relu": tf.nn.relu,
+    "tanh": tf.tanh,
+}
+
 
 class Settings:
-    """Gives out the settings of a JSON object, checks their types, and notes which were read.
+    """The settings in a `config.json`. It checks their types, and notes which were read.
 
-    A setting that is absent or null has its default.
+    A setting that is absent or null has its default. `from_pretrained` refuses a setting that
+    nothing has read, since it could change the outputs.
     """
 
     def __init__(
@@ -25,6 +39,10 @@ class Settings:
         self._values = {name: value for name, value in values.items() if name not in ignore}
         self.source = source
         self._read: set[str] = set()
+        self._depths: dict[str, int] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -35,11 +53,11 @@ class Settings:
         value = self._values.get(name)
         return default if value is None else value
 
-    def count(self, name: str, default: Json) -> int:
-        """A whole number of 1 or more, or else the default."""
+    def count(self, name: str, default: Json, most: int = 2**31 - 1) -> int:
+        """A whole number from 1 to `most`, or else the default."""
         value = self.get(name, default)
-        if value is not default and not _is_count(value):
-            self.reject(name, "a whole number, 1 or more")
+        if value is not default and not (_is_count(value) and value <= most):
+            self.reject(name, f"a whole number from 1 to {most:,}")
         return value
 
     def counts(self, name: str, default: list[int]) -> list[int]:
@@ -48,6 +66,23 @@ class Settings:
         if not (isinstance(value, list) and value and all(map(_is_count, value))):
             self.reject(name, "a list of whole numbers, 1 or more")
         return value
+
+    def num_layers(self, name: str, default: int) -> int:
+        """A number of layers, up to 1,000. It is checked against the weights before it is used."""
+        value = self.count(name, default, MOST_LAYERS)
+        if self._values.get(name) is not None:
+            self._depths[name] = value
+        return value
+
+    def activation(self, name: str, default: str) -> Activation:
+        """An activation function, by its name in transformers."""
+        return self.choice(name, default, ACTIVATIONS)
+
+    def check_depths(self, most: int) -> None:
+        """Refuses a number of layers above `most`, which the weights have."""
+        for name, depth in self._depths.items():
+            if depth > most:
+                self.reject(name, f"the number of layers in the weights, which is at most {most}")
 
     def number(self, name: str, default: float | None = None) -> float:
         """A finite number of 0 or more. Without a default it is required."""
@@ -77,6 +112,13 @@ class Settings:
         if value is not None and not all(type(x) is int and abs(x) < 2**31 for x in ids):
             self.reject(name, "the id of a token, or a list of ids")
         return None if value is None else tuple(ids)
+
+    def padding_token(self, default: int | None, vocab_size: int) -> int | None:
+        """`pad_token_id`. Null means that there is none, and -1 the last id."""
+        value = self.get("pad_token_id", None if "pad_token_id" in self else default)
+        if value is not None and not (type(value) is int and -vocab_size <= value < vocab_size):
+            self.reject("pad_token_id", f"the id of one of the {vocab_size} tokens")
+        return None if value is None else value % vocab_size
 
     def flag(self, name: str, default: bool) -> bool:
         """True or false."""

@@ -1,0 +1,13 @@
+"""The built-in types. Each file describes those that one architecture serves.
+
+The defaults are those that transformers assumes for a setting that `config.json` leaves out.
+"""
+
+from . import bert, gpt2, llama, resnet
+
+BUILT_IN = [
+    *bert.TYPES,
+    *gpt2.TYPES,
+    *llama.TYPES,
+    *resnet.TYPES,
+]

@@ -1,0 +1,43 @@
+"""The type `resnet`."""
+
+import numpy as np
+
+from ...architectures import ResNet
+from ..model_type import Arguments, Head, ModelType, within
+from ..settings import Settings
+
+_CONV_NORM = {"conv": "convolution", "norm": "normalization"}
+_BLOCK = {
+    **within("layer_{}", "layer.{}", _CONV_NORM),
+    **within("shortcut", "shortcut", _CONV_NORM),
+}
+_LAYERS = {
+    **within("stem", "embedder.embedder", _CONV_NORM),
+    **within("stage_{}_block_{}", "encoder.stages.{}.layers.{}", _BLOCK),
+}
+
+
+def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
+    config.require(hidden_act="relu")
+    return {
+        "num_classes": len(labels) or None,
+        "depths": config.counts("depths", [3, 4, 6, 3]),
+        "channels": config.counts("hidden_sizes", [256, 512, 1024, 2048]),
+        "stem_channels": config.count("embedding_size", 64),
+        "bottleneck": config.choice(
+            "layer_type", "bottleneck", {"basic": False, "bottleneck": True}
+        ),
+        "stride_in_first_stage": config.flag("downsample_in_first_stage", False),
+        "stride_first": config.flag("downsample_in_bottleneck", False),
+    }
+
+
+def _one_pixel(config: Settings) -> list[np.ndarray]:
+    return [np.zeros([1, 1, 1, config.count("num_channels", 3, most=4096)], np.float32)]
+
+
+_HEADS = {
+    None: Head("ResNetModel"),
+    "classification": Head("ResNetForImageClassification", "resnet.", {"head": "classifier.1"}),
+}
+TYPES = [ModelType("resnet", ResNet, _arguments, _LAYERS, _HEADS, _one_pixel, "classification")]
