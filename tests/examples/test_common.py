@@ -1,9 +1,12 @@
-"""The IDX reader and the import of extras."""
+"""The IDX reader, the import of extras, and tokenizers."""
+
+import json
 
 import numpy as np
 import pytest
 
-from common import extras, idx
+from common import extras, hub, idx
+from tests.published.support import add_tokenizer
 
 TRAIN_IMAGES, TEST_IMAGES = "train-images-idx3-ubyte.gz", "t10k-images-idx3-ubyte"
 
@@ -86,3 +89,14 @@ def test_a_missing_file_or_folder(stripes):
 def test_a_missing_extra_gives_the_install_command():
     with pytest.raises(SystemExit, match=r'needs absent_package\..*pip install "\.\[examples\]"'):
         extras.require("absent_package.part")
+
+
+def test_a_tokenizer_ignores_the_padding_and_truncation_in_its_file(tmp_path):
+    file = add_tokenizer(tmp_path) / "tokenizer.json"
+    padding = {"strategy": {"Fixed": 9}, "pad_id": 0, "pad_type_id": 0, "pad_token": "?"}
+    truncation = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    right = {"direction": "Right"}
+    settings = {"padding": padding | right, "truncation": truncation | right}
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+    assert hub.tokenizer(str(tmp_path)).encode("abcd").ids == [5, 6, 7, 8]
+    assert hub.tokenizer(str(tmp_path), 3).encode("abcd").ids == [5, 6, 7]
