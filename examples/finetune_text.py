@@ -135,9 +135,7 @@ def train(tuner: Tuner, ids: np.ndarray, held_out: np.ndarray, folder: Path) -> 
 def run(text: str, folder: Path) -> None:
     """Loads the model, trains and saves its adapter, and continues the prompt."""
     extras.require("matplotlib")
-    file = hub.file(MODEL.value, "tokenizer.json")
-    tokenizer = extras.require("tokenizers").Tokenizer.from_file(str(file))
-    tokenizer.no_truncation()
+    tokenizer = hub.tokenizer(MODEL.value)
     ids = np.array(tokenizer.encode(text).ids, np.int32)
     if len(ids) < 20:
         sys.exit(f"error: the text has {len(ids)} tokens. It needs at least 20.")

@@ -5,11 +5,15 @@ import os
 import posixpath
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 import tensorflow as tf
+
+if sys.platform != "win32":
+    import resource
 
 PathLike = str | os.PathLike[str]
 
@@ -78,6 +82,31 @@ def size_of(path: str) -> int:
 def open_file(path: str, mode: str) -> IO[bytes]:
     """Opens a file with the mode `rb` or `wb`."""
     return open(path, mode) if is_local(path) else tf.io.gfile.GFile(path, mode)
+
+
+def files_to_keep_open() -> int:
+    """How many files one reader may keep open: a quarter of what the process has left."""
+    if sys.platform == "win32":
+        return 128
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return max(1, (limit - len(names_in("/dev/fd"))) // 4)
+
+
+def version_of(path: str) -> tuple[int, ...] | None:
+    """A value that changes when a local file is replaced, written or removed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def require_version(path: str, version: tuple[int, ...] | None) -> None:
+    """Raises an error unless `version_of(path)` is still `version`."""
+    if version_of(path) != version:
+        raise OSError(f"{path} changed while it was read. Load it again once the save has ended.")
 
 
 def make_folder(path: str) -> None:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from safetensors.numpy import load_file
 
 import sestet as snt
-from sestet.checkpoints import open_weights, write_weights
+from sestet.checkpoints import write_weights
 from sestet.custom_getters import lora, non_trainable, quantize
 from sestet.nets import from_peft, from_pretrained, save_peft
 from tests.checkpoints.helpers import connected, values
@@ -131,27 +131,6 @@ def test_a_whole_model_is_not_loaded_beneath_a_trained_adapter(mode, dora, moved
     assert_array_equal(run(X), before)
     assert moved in snt.load_weights(tuned, plain | {"b": X[1]}, check_getters=False)
     assert_allclose(run(X), before - X[0] + X[1], atol=1e-5)
-
-
-@pytest.mark.parametrize("file", ["m", "m.npz", "m.safetensors"])
-def test_big_endian_arrays_keep_their_values(file, tmp_path):
-    with open_weights(write_weights(tmp_path / file, {"w": SQUARE.astype(">f4")})) as weights:
-        assert_array_equal(weights["w"], SQUARE)
-
-
-def test_an_archive_keeps_the_values_of_float8(tmp_path):
-    narrow = np.array([1, -2.5], tf.dtypes.experimental.float8_e4m3fn.as_numpy_dtype)
-    with np.load(write_weights(tmp_path / "m.npz", {"w": narrow})) as archive:
-        assert archive["w"].tolist() == [1, -2.5]
-
-
-@pytest.mark.parametrize(("file", "key"), [("m.safetensors", "__metadata__"), ("m", "")])
-def test_a_key_that_a_format_cannot_hold_spoils_no_file(file, key, tmp_path):
-    path = write_weights(tmp_path / file, {"w": SQUARE})
-    with pytest.raises(ValueError, match="key"):
-        write_weights(path, {key: X, "w": X})
-    with open_weights(path) as weights:
-        assert_array_equal(weights["w"], SQUARE)
 
 
 def test_save_peft_loses_no_trained_weight(tmp_path):

@@ -52,12 +52,15 @@ def change_tensors(folder, change):
 
 def add_tokenizer(folder):
     """Gives a language model a token for each letter."""
-    from tokenizers import Tokenizer, decoders, models, normalizers
-
     vocabulary = {letter: i for i, letter in enumerate("?\n .," + string.ascii_lowercase)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, [], unk_token="?"))
-    tokenizer.normalizer, tokenizer.decoder = normalizers.Lowercase(), decoders.Fuse()
-    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer = {  # Written as JSON, since release 0 of tokenizers cannot read what 1 saves.
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "Lowercase"},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": "?"},
+        "decoder": {"type": "Fuse"},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     return folder
 
 

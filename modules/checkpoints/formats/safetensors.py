@@ -4,13 +4,14 @@ The `safetensors` package reaches only local files, writes only from memory, and
 has read mapped, so it is not used.
 """
 
+import contextlib
 import functools
 import json
 import os
 import re
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
 import tensorflow as tf
@@ -39,6 +40,8 @@ class SafetensorsFile(WeightFile):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.rereads_safely = storage.is_local(path)
+        self._version = storage.version_of(path)
+        self._reopens = False
         self._stream = self._resources.enter_context(storage.open_file(path, "rb"))
         self._lock = threading.Lock()
         self._starts: dict[str, int] = {}
@@ -72,12 +75,28 @@ class SafetensorsFile(WeightFile):
     def read(self, key: str) -> np.ndarray:
         """The value of an existing key."""
         dtype = tf.as_dtype(self.dtypes[key]).as_numpy_dtype
-        with self._lock, storage.plain_errors(f"Cannot read {self.path}"):
-            self._stream.seek(self._starts[key])
+        with self._lock, storage.plain_errors(f"Cannot read {self.path}"), self._open() as stream:
+            stream.seek(self._starts[key])
             try:
-                return storage.read_array(self._stream, self.shapes[key], dtype)
+                return storage.read_array(stream, self.shapes[key], dtype)
             except EOFError as error:
                 raise self.damaged(error) from None
+
+    def close_between_reads(self) -> None:
+        """Frees the file descriptor. From now on, a read fails if the file has been replaced."""
+        self._stream.close()
+        self._reopens = True
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        if not self._reopens:
+            yield self._stream
+            return
+        try:
+            with storage.open_file(self.path, "rb") as stream:
+                yield stream
+        finally:
+            storage.require_version(self.path, self._version)
 
     def read_in_graph(self, key: str) -> tf.Tensor:
         """A tensor that reads the value from the file whenever a session runs it."""
@@ -113,16 +132,22 @@ class ShardedSafetensors(WeightFile):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.rereads_safely = storage.is_local(path)
-        self._shards: dict[str, WeightFile] = {}
-        opened: dict[str, WeightFile] = {}
+        self._shards: dict[str, SafetensorsFile] = {}
+        opened: dict[str, SafetensorsFile] = {}
+        version, room = storage.version_of(path), storage.files_to_keep_open()
         for key, name in self._weight_map().items():
             if name not in opened:
-                opened[name] = self._resources.enter_context(self._open(name))
+                opened[name] = self._open(name)
+                self._resources.enter_context(opened[name])
                 self.metadata.update(opened[name].metadata)
+                if len(opened) > room and storage.is_local(path):
+                    opened[name].close_between_reads()
+                    self.rereads_safely = False
             shard = self._shards[key] = opened[name]
             if key not in shard:
                 raise self.damaged(f"it says that {name} has {key!r}, which is not so")
             self.shapes[key], self.dtypes[key] = shard.shapes[key], shard.dtypes[key]
+        storage.require_version(path, version)  # Or else the shards may be those of two saves.
 
     def _weight_map(self) -> dict[str, str]:
         if storage.size_of(self.path) > _LARGEST_HEADER:
@@ -139,7 +164,7 @@ class ShardedSafetensors(WeightFile):
             )
         return names
 
-    def _open(self, name: str) -> WeightFile:
+    def _open(self, name: str) -> SafetensorsFile:
         steps = re.split(r"[/\\]", name)
         if ".." in steps or "" in steps or ":" in name:
             raise ValueError(f"{self.path} lists {name!r}, which is outside its folder.")

@@ -33,6 +33,8 @@ class Checkpoint(WeightFile):
         self.rereads_safely = storage.is_local(prefix)
         self._lock = threading.Lock()
         self._is_bundle = storage.is_file(prefix + INDEX_SUFFIX)
+        self._room, self._reads = storage.files_to_keep_open(), 0
+        self._unpinned: dict[str, tuple[int, ...] | None] = {}  # The version of each such file.
         self._prefix = self._pinned(prefix)
         with self._reporting_damage():
             self._reader = tf.compat.v1.train.NewCheckpointReader(self._prefix)
@@ -49,6 +51,8 @@ class Checkpoint(WeightFile):
         """An alias for `prefix` that has no wildcards, and that a later save does not affect.
 
         TensorFlow reopens a checkpoint for each tensor, and treats its path as a glob pattern.
+        Data files that cannot all stay open are linked by name. If a save replaces those, the
+        checksums in the pinned index make the read fail.
         """
         folder, name = storage.split(prefix)
         can_link = storage.is_local(prefix) and os.path.isdir("/dev/fd")
@@ -60,9 +64,12 @@ class Checkpoint(WeightFile):
         if not names or not (can_link or _WILDCARDS.search(prefix)):
             return prefix
         pinned = os.path.join(self._resources.enter_context(tempfile.TemporaryDirectory()), "it")
-        for each in names:
+        for number, each in enumerate(names):
             path, alias = storage.join(folder, each), pinned + each.removeprefix(name)
-            if can_link:
+            if can_link and number > self._room:
+                self._unpinned[path], self.rereads_safely = storage.version_of(path), False
+                os.symlink(os.path.abspath(path), alias)
+            elif can_link:
                 stream = self._resources.enter_context(storage.open_file(path, "rb"))
                 os.symlink(f"/dev/fd/{stream.fileno()}", alias)
             else:
@@ -81,6 +88,10 @@ class Checkpoint(WeightFile):
                         dtypes=[self.dtypes[key]],
                     )[0]
             with self._lock:
+                self._reads += 1
+                if self._unpinned and self._reads % self._room == 0:
+                    # A reader never closes a data file that it has read from.
+                    self._reader = tf.compat.v1.train.NewCheckpointReader(self._prefix)
                 return np.asarray(self._reader.get_tensor(key))
 
     @contextlib.contextmanager
@@ -88,6 +99,8 @@ class Checkpoint(WeightFile):
         try:
             yield
         except (tf.errors.OpError, RuntimeError, IndexError, UnicodeDecodeError) as error:
+            for path, version in self._unpinned.items():
+                storage.require_version(path, version)
             raise ValueError(
                 f"{self.path} is damaged, incomplete or not a checkpoint. Copy or download all of "
                 f"its files again. TensorFlow says: {str(error).replace(self._prefix, self.path)}"
