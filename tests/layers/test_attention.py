@@ -22,17 +22,23 @@ def turned(x, positions, base):
     return np.concatenate([z.real, z.imag], -1)
 
 
-def reference(module, x, memory, visible, heads, size, base=None, positions=None):
+def reference(module, x, memory, visible, heads, size, base=None, positions=None, bias=0.0):
     weights = {path: v.numpy() for path, v in snt.variables_by_path(module).items()}
 
     def project(name, inputs):
-        return inputs @ weights[f"{name}/w"] + weights[f"{name}/b"]
+        return inputs @ weights[f"{name}/w"] + weights.get(f"{name}/b", 0)
 
     q, k, v = (
         project(name, y).reshape(*y.shape[:2], -1, size)
         for name, y in [("query", x), ("key", memory), ("value", memory)]
     )
+    if "query_norm/gamma" in weights:
+        q, k = (
+            y / np.sqrt((y**2).mean(-1, keepdims=True) + 0.25) * weights[f"{name}_norm/gamma"]
+            for name, y in [("query", q), ("key", k)]
+        )
     visible = np.broadcast_to(visible, (len(x), heads, x.shape[1], memory.shape[1]))
+    bias = np.broadcast_to(bias, visible.shape)
     read = np.zeros(q.shape)
     for row, head in np.ndindex(len(x), heads):
         shared = head // (heads // k.shape[2])
@@ -41,7 +47,7 @@ def reference(module, x, memory, visible, heads, size, base=None, positions=None
             at = np.arange(len(queries)) if positions is None else positions[row]
             queries = turned(queries, at, base)
             keys = turned(keys, at if memory is x else np.arange(len(keys)), base)
-        odds = np.exp(queries @ keys.T / np.sqrt(size)) * visible[row, head]
+        odds = np.exp(queries @ keys.T / np.sqrt(size) + bias[row, head]) * visible[row, head]
         read[row, :, head] = (
             odds / np.maximum(odds.sum(1, keepdims=True), 1e-99) @ v[row, :, shared]
         )
@@ -61,14 +67,53 @@ def test_any_combination_of_features_agrees_with_numpy(data):
     shape = [draw(st.sampled_from([1, size])) for size in full[draw(st.sampled_from([0, 3])) :]]
     mask = rng.random(shape) < 0.6 if draw(st.booleans()) else None
     positions = rng.integers(0, 40, (2, length)) if base and draw(st.booleans()) else None
+    bias = rng.normal(size=shape) if draw(st.booleans()) else None
+    window, eps = draw(st.sampled_from([None, 1, 2])), draw(st.sampled_from([None, 0.25]))
+    options = {"window": window, "head_norm_eps": eps, "output_bias": draw(st.booleans())}
     module = snt.MultiHeadAttention(
-        heads, 4, num_key_heads=key_heads, causal=causal, rotary=base, initializers=BIAS
+        heads, 4, num_key_heads=key_heads, causal=causal, rotary=base, initializers=BIAS, **options
     )
-    outputs = module(x, mask, memory, positions)
+    module(x, mask, memory, positions)
+    weights = snt.variables_by_path(module)
+    assert ("output/b" in weights) == options["output_bias"]
+    for name in ["query", "key"] if eps else []:
+        weights[f"{name}_norm/gamma"].assign(rng.normal(size=4))
+    outputs = module(x, mask, memory, positions, bias=bias)
     visible = (True if mask is None else mask) & (np.tri(*full[2:], dtype=bool) | (not causal))
     source = x if memory is None else memory
-    expected = reference(module, x, source, visible, heads, 4, base, positions)
+    visible &= abs(np.subtract.outer(*map(np.arange, full[2:]))) < (window or 9)
+    bias = 0.0 if bias is None else bias
+    expected = reference(module, x, source, visible, heads, 4, base, positions, bias)
     np.testing.assert_allclose(outputs, expected, atol=1e-9)
+
+
+@in_modes("eager", "xla")
+def test_a_window_and_a_bias_work_with_a_cache(mode):
+    module = snt.MultiHeadAttention(2, 4, causal=True, window=2, initializers=BIAS)
+    bias = np.random.default_rng(1).normal(size=(1, 2, 5, 7)).astype(np.float32)
+
+    def in_steps(x):
+        cache, parts = module.initial_cache(2, 7), []
+        for steps in slice(0, 3), slice(3, 4), slice(4, 5):
+            y, cache = module(x[:, steps], cache=cache, bias=bias[:, :, steps])
+            parts.append(y)
+        return tf.concat(parts, 1)
+
+    outputs, band = mode.run(in_steps, X), np.tri(5) - np.tri(5, k=-2)
+    expected = reference(module, X, X, band, 2, 4, bias=bias[..., :5])
+    np.testing.assert_allclose(outputs, expected, atol=1e-5)
+
+
+def test_a_bad_window_or_bias_is_refused():
+    with pytest.raises(ValueError, match="window must be a whole number"):
+        snt.MultiHeadAttention(2, 4, window=0)
+    module = snt.MultiHeadAttention(2, 4)
+    with pytest.raises(TypeError, match="bias must be floats"):
+        module(X, bias=np.ones([1, 1, 5, 5], bool))
+    with pytest.raises(snt.errors.IncompatibleShapeError, match=r"two meanings.*bias\[None\]"):
+        module(X, bias=np.zeros([2, 5, 5]))
+    with pytest.raises(snt.errors.IncompatibleShapeError, match=r"bias .* does not broadcast"):
+        module(X, bias=np.zeros([1, 3, 5, 5]))
 
 
 def test_one_fused_projection_does_what_three_do():

@@ -1,14 +1,17 @@
 """Scaled dot-product attention with several heads."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from ... import errors
 from ..._core import noise, runtime_checks
 from ..._core.flags import as_flag
-from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
+from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
 from ...util import scope_of
 from .. import checks, keras_masks
 from ..linear import Linear
+from ..normalization import RMSNorm
 from ..normalization.statistics import cast, statistics_dtype
 from ..shapes import last_size, sizes_of
 from ..weighted import ByKey, WeightedModule
@@ -41,6 +44,11 @@ class MultiHeadAttention(WeightedModule):
         use_bias: Whether the projections have biases.
         scale: The factor of the scores; by default `1 / sqrt(key_size)`.
         fused: Whether one child, `query_key_value`, does the work of three. It excludes a memory.
+        window: For a sliding window: the query at index `i` sees the key at index `j` only if
+            `abs(i - j) < window`. With a cache the indices are its slots, and it keeps all keys.
+        head_norm_eps: If it is given, each head's queries and keys are normalised before they are
+            turned, by the `RMSNorm` children `query_norm` and `key_norm` with this `eps`.
+        output_bias: Whether `output` has a bias; by default as `use_bias` says.
 
     >>> attention = snt.MultiHeadAttention(num_heads=4, key_size=8, causal=True, rotary=True)
     >>> x = tf.random.normal([2, 5, 16])
@@ -49,6 +57,9 @@ class MultiHeadAttention(WeightedModule):
     >>> np.allclose(last, attention(x)[:, 4:], atol=1e-5)
     True
     """
+
+    _window: int | None = None  # Pickles of earlier releases lack these attributes.
+    _norms: tuple[RMSNorm, RMSNorm] | None = None
 
     def __init__(
         self,
@@ -67,12 +78,17 @@ class MultiHeadAttention(WeightedModule):
         regularizers: ByKey = None,
         custom_getter: CustomGetter = None,
         name: str = "multi_head_attention",
+        *,
+        window: int | None = None,
+        head_norm_eps: float | None = None,
+        output_bias: bool | None = None,
     ) -> None:
+        output_bias = use_bias if output_bias is None else output_bias
         super().__init__(
             initializers=initializers,
             partitioners=partitioners,
             regularizers=regularizers,
-            keys=self.get_possible_initializer_keys(use_bias),
+            keys=self.get_possible_initializer_keys(use_bias or output_bias),
             custom_getter=custom_getter,
             name=name,
         )
@@ -85,6 +101,8 @@ class MultiHeadAttention(WeightedModule):
                 f"{self.scope_name}: num_key_heads={key_heads} must divide num_heads={num_heads}."
             )
         self._causal = causal
+        if window is not None:
+            self._window = min(checks.as_count(window, "window", self), tf.int32.max)
         self._frequencies = rotation.frequencies(rotary, size, self.scope_name)
         self._dropout_rate = checks.as_rate(dropout_rate, "dropout_rate", self)
         self._scale = size**-0.5 if scale is None else scale
@@ -92,12 +110,24 @@ class MultiHeadAttention(WeightedModule):
 
         self._widths = [self._heads * size, self._key_heads * size, self._key_heads * size]
         widths = dict(zip(["query", "key", "value"], self._widths, strict=True))
-        options = {"use_bias": use_bias, **self._weight_options()}
         with scope_of(self):
             widths = {"query_key_value": sum(self._widths)} if fused else widths
-            self._inputs = [Linear(width, name=key, **options) for key, width in widths.items()]
+            self._inputs = [self._linear(width, use_bias, key) for key, width in widths.items()]
             width = self._size_of_input if output_size is None else output_size
-            self._output = Linear(width, name="output", **options)
+            self._output = self._linear(width, output_bias, "output")
+            if head_norm_eps is not None:
+                self._norms = (
+                    RMSNorm(eps=head_norm_eps, name="query_norm"),
+                    RMSNorm(eps=head_norm_eps, name="key_norm"),
+                )
+
+    def _linear(self, size: int | Callable[[], int], use_bias: bool, name: str) -> Linear:
+        """A projection, with the initializers and so on of the weights that it has."""
+        options: dict[str, Argument] = {
+            kind: {key: x for key, x in by_key.items() if use_bias or key != "b"}
+            for kind, by_key in self._weight_options().items()
+        }
+        return Linear(size, use_bias, name=name, **options)
 
     @classmethod
     def get_possible_initializer_keys(cls, use_bias: bool = True) -> set[str]:
@@ -122,6 +152,7 @@ class MultiHeadAttention(WeightedModule):
         positions: TensorLike = None,
         cache: AttentionCache | None = None,
         is_training: Flag = False,
+        bias: TensorLike = None,
     ) -> tf.Tensor | tuple[tf.Tensor, AttentionCache]:
         """Maps `[batch, queries, size]` to `[batch, queries, output size]`.
 
@@ -142,6 +173,8 @@ class MultiHeadAttention(WeightedModule):
                 column for each slot. The result is the outputs and the extended cache. If the cache
                 is too small, the call fails, or under XLA gives NaN.
             is_training: Whether dropout applies.
+            bias: Floats to add to the scaled scores, such as a bias for each relative position.
+                Its shape follows the rules for `mask`. To hide a key, use `mask`.
         """
         x, owner = self._as_sequences(x, "x"), self.scope_name
         real_queries = keras_masks.heeded_by(self, x)
@@ -157,6 +190,8 @@ class MultiHeadAttention(WeightedModule):
         if mask is not None and cache is None:
             source = checks.finite_where_hidden(source, tf.reduce_any(mask, [1, 2]))
         queries, keys, values = self._project(source if memory is None else x, source)
+        if self._norms is not None:
+            queries, keys = self._norms[0](queries), self._norms[1](keys)
         indices = tf.range(length)[None] if cache is None else caching.next_slots(cache, length)
 
         queries = cast(queries, wide)
@@ -181,8 +216,12 @@ class MultiHeadAttention(WeightedModule):
         queries = tf.reshape(queries * self._scale, [batch, self._key_heads, rows, self._key_size])
         scores = tf.matmul(queries, cast(keys, wide), transpose_b=True)
         scores = tf.reshape(scores, [batch, self._heads, length, slots])
+        if bias is not None:
+            scores += cast(self._for_scores(self._as_bias(bias), "bias", x, source, cache), wide)
         visible = masks.both(self._reachable(slots, indices, cache), mask)
-        weights = masks.softmax(scores, visible, rows_may_be_empty=mask is not None)
+        outruns_memory = memory is not None and self._window is not None
+        may_be_empty = mask is not None or bias is not None or outruns_memory
+        weights = masks.softmax(scores, visible, rows_may_be_empty=may_be_empty)
         is_training = as_flag(is_training, "is_training", owner)
         weights = noise.dropout(weights, self._dropout_rate, is_training)
         weights = tf.reshape(weights, [batch, self._key_heads, rows, slots])
@@ -210,9 +249,37 @@ class MultiHeadAttention(WeightedModule):
         self, count: Size, indices: tf.Tensor, cache: AttentionCache | None
     ) -> tf.Tensor | None:
         """Which of `count` keys the queries at `indices` may see without a mask. None means all."""
+        near = None
+        if self._window is not None:
+            near = tf.abs(tf.range(count) - indices[:, None, :, None]) < self._window
         if self._causal:
-            return tf.range(count) <= indices[:, None, :, None]
-        return None if cache is None else tf.range(count) < cache.lengths[:, None, None, None]
+            return masks.both(near, tf.range(count) <= indices[:, None, :, None])
+        filled = None if cache is None else tf.range(count) < cache.lengths[:, None, None, None]
+        return masks.both(near, filled)
+
+    def _for_scores(
+        self,
+        value: tf.Tensor,
+        what: str,
+        x: tf.Tensor,
+        source: tf.Tensor,
+        cache: AttentionCache | None,
+    ) -> tf.Tensor:
+        """A mask or a bias with the four axes of the scores, after the checks of its shape."""
+        if not self._is_lenient:
+            masks.check_unambiguous(value, what, x.shape[0], self.scope_name)
+        keys = source.shape[1] if cache is None else cache.keys.shape[2]
+        sizes = tf.TensorShape([x.shape[0], self._heads, x.shape[1], keys]).as_list()
+        return masks.with_four_axes(value, what, sizes, self.scope_name)
+
+    def _as_bias(self, bias: TensorLike) -> tf.Tensor:
+        bias = checks.as_tensor(bias)
+        if not bias.dtype.is_floating:
+            raise TypeError(
+                f"{self.scope_name}: the bias must be floats, but is {bias.dtype.name}. To hide "
+                "keys, pass booleans as the mask."
+            )
+        return bias
 
     def _mask_of_keys(
         self, mask: TensorLike, x: tf.Tensor, source: tf.Tensor, cache: AttentionCache | None
@@ -220,11 +287,7 @@ class MultiHeadAttention(WeightedModule):
         """The caller's mask and the Keras mask of `source` as one, with four axes."""
         if mask is not None:
             mask = masks.as_booleans(mask, self.scope_name)
-            if not self._is_lenient:
-                masks.check_unambiguous(mask, x.shape[0], self.scope_name)
-            keys = source.shape[1] if cache is None else cache.keys.shape[2]
-            sizes = [x.shape[0], self._heads, x.shape[1], keys]
-            mask = masks.with_four_axes(mask, tf.TensorShape(sizes).as_list(), self.scope_name)
+            mask = self._for_scores(mask, "mask", x, source, cache)
         if cache is not None:
             if mask is None:
                 reason = "a cache does not remember padding. Pass a mask for all its slots"

@@ -7,22 +7,23 @@ from ..._core.hints import TensorLike
 from .. import checks
 
 _LAYOUTS = {
-    2: "For [batch, keys], pass mask[:, None, None, :]. For [queries, keys], mask[None, None].",
-    3: "For [batch, queries, keys], pass mask[:, None]. For [heads, queries, keys], mask[None].",
+    2: "For [batch, keys], pass {0}[:, None, None, :]. For [queries, keys], {0}[None, None].",
+    3: "For [batch, queries, keys], pass {0}[:, None]. For [heads, queries, keys], {0}[None].",
 }
 
 
-def check_unambiguous(mask: tf.Tensor, batch_size: int | None, owner: str) -> None:
-    """Refuses a mask whose first axis may or may not be the batch."""
+def check_unambiguous(mask: tf.Tensor, what: str, batch_size: int | None, owner: str) -> None:
+    """Refuses a mask or a bias whose first axis may or may not be the batch."""
     if mask.shape.rank is None:
         raise errors.UnderspecifiedError(
-            f"{owner}: the mask's rank is unknown. Give it with tf.ensure_shape."
+            f"{owner}: the {what}'s rank is unknown. Give it with tf.ensure_shape."
         )
     is_by_query = mask.shape.rank == 2 and not mask.shape[:1].is_compatible_with([batch_size])
     if mask.shape.rank in _LAYOUTS and mask.shape[0] != 1 and not is_by_query:
         raise errors.IncompatibleShapeError(
-            f"{owner}: a mask of shape {mask.shape} has two meanings. Give it the axes [batch, "
-            f"heads, queries, keys], of which any may have size 1. {_LAYOUTS[mask.shape.rank]}"
+            f"{owner}: a {what} of shape {mask.shape} has two meanings. Give it the axes [batch, "
+            "heads, queries, keys], of which any may have size 1. "
+            + _LAYOUTS[mask.shape.rank].format(what)
         )
 
 
@@ -38,15 +39,15 @@ def as_booleans(mask: TensorLike, owner: str) -> tf.Tensor:
     return mask
 
 
-def with_four_axes(mask: tf.Tensor, shape: list[int | None], owner: str) -> tf.Tensor:
-    """`mask` with the rank of `shape`, to which it must broadcast."""
+def with_four_axes(mask: tf.Tensor, what: str, shape: list[int | None], owner: str) -> tf.Tensor:
+    """A mask or a bias with the rank of `shape`, to which it must broadcast."""
     if not broadcasts(mask, shape):
         raise errors.IncompatibleShapeError(
-            f"{owner}: a mask of shape {mask.shape} does not broadcast to [batch, heads, queries, "
-            f"keys] = {shape}. For padding, pass mask[:, None, None, :]."
+            f"{owner}: a {what} of shape {mask.shape} does not broadcast to [batch, heads, "
+            f"queries, keys] = {shape}. For padding, pass mask[:, None, None, :]."
         )
     if mask.shape.rank is None:
-        return tf.ensure_shape(mask & tf.ones([1] * 4, tf.bool), [None] * 4)
+        return tf.ensure_shape(tf.where(tf.ones([1] * 4, tf.bool), mask, mask), [None] * 4)
     return mask if mask.shape.rank == 4 else mask[(None,) * (4 - mask.shape.rank)]
 
 
