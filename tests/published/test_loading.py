@@ -1,6 +1,8 @@
 """`from_pretrained`, against the answers that transformers gave."""
 
+import inspect
 import json
+import re
 import shutil
 import sys
 
@@ -55,6 +57,9 @@ def test_another_dtype(name, dtype, atol):
         ("gpt2", lambda x: x | {"lm_head.weight": x["transformer.wte.weight"].copy()}),
         ("gpt2", renamed(("transformer.wte", "lm_head"))),
         ("gpt2_untied", renamed(("transformer.", ""))),
+        ("gpt2_untied", lambda x: {f"_orig_mod.{key}": x[key] for key in x}),
+        ("bert", lambda x: {f"module._orig_mod.{key}": x[key] for key in x}),
+        ("gpt2", renamed(("h.0.", "h.0._orig_mod."))),
     ],
 )
 def test_files_of_other_releases(name, change, tmp_path):
@@ -106,6 +111,13 @@ def test_what_is_not_implemented_is_refused_by_name(name, settings, message, tmp
         ("gpt2", {"n_head": 3}, "must divide"),
         ("gpt2", {"tie_word_embeddings": False}, "lm_head"),
         ("gpt2", {"vocab_size": 40}, "wte"),
+        ("llama", {"vocab_size": 10**15}, "vocab_size must be a whole number from 1"),
+        ("llama", {"vocab_size": 2**31 - 1}, "does not fit its weights"),
+        ("bert", {"max_position_embeddings": 2**31 - 1}, "does not fit its weights"),
+        ("bert", {"intermediate_size": 2**31 - 1}, "does not fit its weights"),
+        ("bert", {"num_hidden_layers": 10**6}, "num_hidden_layers must be .* to 1,000"),
+        ("bert", {"num_hidden_layers": 3}, "layers in the weights, which is at most 2"),
+        ("bert", {"pad_token_id": 31}, "pad_token_id must be the id"),
         ("llama_stretched", {"mlp_bias": False}, "bias"),
         ("llama", {"rope_scaling": 2}, "an object"),
         (
@@ -124,8 +136,16 @@ def test_what_is_not_implemented_is_refused_by_name(name, settings, message, tmp
     ],
 )
 def test_a_config_that_is_wrong_or_does_not_fit_the_weights(name, settings, message, tmp_path):
-    with pytest.raises((ValueError, snt.Error), match=message):
+    with pytest.raises((ValueError, snt.Error), match=message) as caught:
         from_pretrained(copy(name, tmp_path, **settings))
+    advised = set(re.findall(r"\b(\w+)=", str(caught.value))) - {"num_heads", "hidden_size"}
+    assert advised <= inspect.signature(from_pretrained).parameters.keys()
+
+
+def test_weights_that_are_integers_are_refused(tmp_path):
+    change_tensors(copy("gpt2", tmp_path), lambda x: {key: np.int8(x[key]) for key in x})
+    with pytest.raises(snt.NotSupportedError, match="as int8"):
+        from_pretrained(tmp_path)
 
 
 def test_settings_can_be_ignored_and_no_code_is_run(tmp_path):

@@ -13,7 +13,7 @@ from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from ...checkpoints import open_weights, storage
 from ..architectures import heads
-from . import common_settings, initializing, tasks
+from . import common_settings, initializing, sentence_embeddings, tasks
 from .model_type import Arguments, ModelType
 from .registry import MODEL_TYPES, Origin
 from .repository import Json, Location, Repository
@@ -21,6 +21,7 @@ from .settings import Settings
 from .stored_model import StoredModel
 
 _FLOATS = (tf.float32, tf.bfloat16, tf.float16, tf.float64)
+_DEFAULTS = {"dtype": tf.float32, "remat": False}
 _ADAPTER, _GENERATION, _END = "adapter_config.json", "generation_config.json", "eos_token_id"
 
 
@@ -54,6 +55,10 @@ def from_pretrained(
     | `gamma` and `beta` for `weight` and `bias` | loaded |
     | tied embeddings, under either name or both | loaded as one table, or as two if they differ |
     | the heads of other tasks | left out |
+    | `modules.json` of sentence-transformers | its pooling, dense layers and normalisation |
+
+    Without that file, `"embedding"` gives the mean of the tokens, or for a causal language model
+    the last token.
 
     Args:
         name_or_folder: A name on huggingface.co, such as `"distilbert/distilgpt2"`, or a folder
@@ -101,6 +106,8 @@ def from_pretrained(
     )
     if _takes(model_type, "stop_tokens"):
         options["stop_tokens"] = _stop_tokens(repository, config, ignore)
+    if recipe := sentence_embeddings.read(repository, ignore) if task == "embedding" else None:
+        options |= _options(model_type, head_options=recipe.options)
     # Read all settings now, so that a refusal comes before the download of the weights.
     model_type.arguments(config, task, ())
     inputs = model_type.inputs(config)
@@ -112,6 +119,8 @@ def from_pretrained(
         config.check_depths(stored.most_layers())
         chosen = tasks.choose(stored, config, task, wanted)
         head = model_type.heads[chosen.name]
+        if recipe:
+            head = sentence_embeddings.add_projections(recipe, repository, stored, head, files)
         arguments = model_type.arguments(config, chosen.name, chosen.labels) | options
         # A head that was trained apart is used, whatever the config says, as in transformers.
         if arguments.get("tie_embeddings") and stored.has_own_output_table(head):
@@ -148,14 +157,13 @@ def _takes(model_type: ModelType, argument: str) -> bool:
 
 
 def _options(model_type: ModelType, **given: object) -> Arguments:
-    """Those of the caller's arguments that differ from their defaults, for the constructor."""
-    defaults = inspect.signature(from_pretrained).parameters
-    options = {name: value for name, value in given.items() if value != defaults[name].default}
+    """Those of these arguments that differ from their defaults. The constructor must take them."""
+    options = {name: value for name, value in given.items() if value != _DEFAULTS.get(name)}
     for name in options:
         if not _takes(model_type, name):
             raise errors.NotSupportedError(
-                f"from_pretrained got {name}={options[name]!r}, but the constructor of "
-                f"{model_type.module.__name__} has no such argument. Leave it out."
+                f"from_pretrained has to pass {name}={options[name]!r} to "
+                f"{model_type.module.__name__}, whose constructor has no such argument."
             )
     return options
 

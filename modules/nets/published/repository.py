@@ -142,8 +142,8 @@ class Repository:
         error.__cause__ = self._absence
         return error
 
-    def read_json(self, file: str) -> dict[str, Json]:
-        """The object in a JSON file."""
+    def read_json(self, file: str, kind: type = dict) -> Json:
+        """The object in a JSON file, or the list if that is the `kind`."""
         path = self.find(file)
         if path is None:
             raise self._missing(file, "" if self._is_folder else "Check the name and revision.")
@@ -152,8 +152,11 @@ class Repository:
                 values = json.loads(stream.read())
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not valid JSON: {error}") from None
-        if not isinstance(values, dict):
-            raise ValueError(f"{path} must hold a JSON object, but has a {type(values).__name__}.")
+        if not isinstance(values, kind):
+            wanted = "object" if kind is dict else "list"
+            raise ValueError(
+                f"{path} must hold a JSON {wanted}, but has a {type(values).__name__}."
+            )
         return values
 
     def weights(self, stem: str) -> str:
