@@ -1,13 +1,15 @@
-"""Downloads a real model of 270 MB, and compares it with transformers: `make test-pretrained`.
+"""Downloads real models, 3 GB in all, and compares them with transformers.
 
-The file's name keeps it out of `make test`.
+`make test-pretrained` runs it. The file's name keeps it out of `make test`.
 """
 
 import json
 
 import numpy as np
+import pytest
 
 import sestet as snt
+from tests.published.real_inputs import CASES, picture, sample_of
 from tests.published.support import RECORDED
 
 
@@ -18,3 +20,14 @@ def test_the_logits_and_thirty_tokens_are_those_of_transformers():
     new = snt.nets.generate(model, ids, 30, stop_token=())
     assert new[0].numpy().tolist() == recorded["generated"]
     assert model.stop_tokens == (2,)
+
+
+@pytest.mark.parametrize(("name", "task"), CASES.items())
+def test_a_padded_batch_gives_the_answers_of_transformers(name, task):
+    inputs = dict(np.load(RECORDED / "real" / f"{name.partition('/')[2]}.npz"))
+    theirs = inputs.pop("outputs")
+    first = inputs.pop("ids") if inputs else picture()
+    ours = sample_of(snt.nets.from_pretrained(name, task=task)(first, **inputs).numpy())
+    where = inputs["mask"] == 1 if task in ("token-classification", "masked-lm") else ...
+    np.testing.assert_allclose(ours[where], theirs[where], rtol=0, atol=2e-3)
+    print(f"{name}: {np.abs(ours - theirs)[where].max():.1e}")

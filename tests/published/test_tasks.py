@@ -9,7 +9,15 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet.nets import from_pretrained
-from tests.published.support import RECORDED, answers, assert_does_task, copy, load_task, recorded_tasks, task_outputs
+from tests.published.support import (
+    RECORDED,
+    answers,
+    assert_does_task,
+    copy,
+    load_task,
+    recorded_tasks,
+    task_outputs,
+)
 
 TASKS = RECORDED / "tasks"
 IDS = np.array([[5, 8, 13, 2], [7, 2, 0, 0]])
@@ -115,8 +123,7 @@ def test_bad_arguments(options, message):
 @pytest.mark.parametrize("name", ["distilbert/classification", "xlm-roberta/masked-lm"])
 def test_a_head_gives_the_same_in_every_mode(name, mode):
     given = answers(f"tasks/{name}")
-    with mode.scope():
-        model = load_task(name)
+    model = load_task(name)
     assert_does_task(mode.run(model, given["ids"], given["mask"]), name)
 
 

@@ -122,9 +122,8 @@ def from_pretrained(
         if recipe:
             head = sentence_embeddings.add_projections(recipe, repository, stored, head, files)
         arguments = model_type.arguments(config, chosen.name, chosen.labels) | options
-        # A head that was trained apart is used, whatever the config says, as in transformers.
-        if arguments.get("tie_embeddings") and stored.has_own_output_table(head):
-            arguments["tie_embeddings"] = False
+        if arguments.get("tie_embeddings"):
+            arguments["tie_embeddings"] = stored.shares_table(head)
         model = model_type.module(**arguments)
         advice = tasks.advice(stored, config, task)
         initializing.start_from(

@@ -78,12 +78,15 @@ class StoredModel:
         all_names = list(map(self.names, self.model_type.heads.values()))
         return [key for path in (TABLE, OUTPUT_TABLE) for x in all_names for key in x.keys(path)]
 
-    def has_own_output_table(self, head: Head) -> bool:
-        """Whether the logits have a kernel that differs from the table of tokens."""
+    def shares_table(self, head: Head) -> bool:
+        """Whether `head` has logits that use the table of tokens, if the config ties the two.
+
+        A kernel that was trained apart is used whatever the config says, as in transformers.
+        """
         ours, other = (self.first_of(self.names(head).keys(x)) for x in (TABLE, OUTPUT_TABLE))
         if ours is None or other is None:
-            return False
-        return not np.array_equal(self.tensors[ours].read(), self.tensors[other].read())
+            return bool(self.names(head).keys(OUTPUT_TABLE))
+        return np.array_equal(self.tensors[ours].read(), self.tensors[other].read())
 
     def most_layers(self) -> int:
         """The length of the longest list of layers, such as `h.0`, `h.1` and so on."""
