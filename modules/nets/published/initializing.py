@@ -28,7 +28,7 @@ from ...transforms import held_weights
 from ...transforms.dry_run import build
 from ...transforms.each_weight import paths_of_weights
 from ...transforms.use_getter import use_getter
-from .model_type import TABLE, Names
+from .model_type import OUTPUT_TABLE, TABLE, Names
 from .stored_model import StoredModel, StoredTensor
 
 
@@ -93,7 +93,9 @@ class _FromFiles(WeightGetter, kind="from_pretrained"):
         advice: str,
         bar: ProgressBar,
     ) -> None:
-        self._scope, self._is_tied = model.scope_name, getattr(model, "tie_embeddings", False)
+        self._scope = model.scope_name
+        # Unless the logits have a kernel of their own, the table may be stored under their name.
+        self._is_tied = getattr(model, "tie_embeddings", False) or not names.keys(OUTPUT_TABLE)
         self._stored, self._names, self._new_layers = stored, names, new_layers
         self._advice, self._bar = advice, bar
         self.keys: dict[str, list[str]] = {}
