@@ -3,6 +3,7 @@
 Files are written in a folder `.saving-NAME.tmp` beside the target, and then moved. Weights in
 several files have one index, which moves last. Where the new data files would overwrite those that
 the old index needs, a *bridge* goes first: the new weights once more, linked under free names.
+Weights that only have a meaning beside their config are replaced by `replace_files`.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from . import storage
 
@@ -112,3 +113,81 @@ def _move_all(staged: str, folder: str, index: str) -> list[str]:
     for name in names:
         storage.move(storage.join(staged, name), storage.join(folder, name))
     return names
+
+
+def replace_files(
+    folder: storage.PathLike,
+    write_weights: Callable[[str], object],
+    contents: Mapping[str, bytes],
+    config: str,
+    stale: Callable[[str], Iterable[str]] = lambda folder: (),
+) -> None:
+    """Replaces several files of a folder. After an error, the folder has all its earlier files.
+
+    Several files cannot be replaced in one step. The old config leaves first and the new one comes
+    last, so a process that is killed in between leaves a folder that does not load, and never one
+    with parts of two saves. If only one file changes, one move is enough.
+
+    Args:
+        folder: It is made if it is not there.
+        write_weights: Writes files in the empty folder that it is given.
+        contents: The other files, by their relative paths. Those that are the same stay in place.
+        config: The key in `contents` of the file without which the folder does not load.
+        stale: Gives the relative paths in a folder of the files that must not outlast the save.
+    """
+    folder = storage.address(folder)
+    with (
+        storage.plain_errors(f"Cannot write {folder}"),
+        scratch_folder(storage.join(folder, "files")) as scratch,
+    ):
+        new, old = subfolder(scratch, "new"), subfolder(scratch, "old")
+        write_weights(new)
+        names = storage.names_in(new)
+        names += [x for x in contents if not _has_content(storage.join(folder, x), contents[x])]
+        removed = sorted(set(stale(folder)).difference(names, contents))
+        if len(names) == 1 and not removed:
+            storage.move(storage.join(new, names[0]), storage.join(folder, names[0]))
+            return
+        names = [*(name for name in names if name != config), config]
+        for name in filter(contents.__contains__, names):
+            with storage.open_file(_with_parent(new, name), "wb") as stream:
+                stream.write(contents[name])
+        present = [x for x in [*names[::-1], *removed] if storage.is_file(storage.join(folder, x))]
+        leaving = [(storage.join(folder, name), _with_parent(old, name)) for name in present]
+        arriving = [(storage.join(new, name), _with_parent(folder, name)) for name in names]
+        try:
+            _move_all_or_none(leaving + arriving)
+        finally:
+            for inner in {name.rpartition("/")[0] for name in [*names, *removed]} - {""}:
+                if not storage.names_in(storage.join(folder, inner)):
+                    storage.remove(storage.join(folder, inner))
+
+
+def _with_parent(folder: str, name: str) -> str:
+    """The path of `name`, after making the subfolder that it lies in."""
+    path = storage.join(folder, name)
+    storage.make_folder(storage.split(path)[0])
+    return path
+
+
+def _has_content(path: str, content: bytes) -> bool:
+    if not storage.is_file(path):
+        return False
+    with storage.open_file(path, "rb") as stream:
+        return stream.read() == content
+
+
+def _move_all_or_none(moves: list[tuple[str, str]]) -> None:
+    """Moves each file from its first path to its second. After an error it moves them all back."""
+    started = []
+    try:
+        for source, target in moves:
+            started.append((source, target))
+            storage.move(source, target)
+    except BaseException:
+        for source, target in reversed(started):
+            # The last move may or may not have happened, as after a KeyboardInterrupt.
+            folder, name = storage.split(source)
+            if name not in storage.names_in(folder):
+                storage.move(target, source)
+        raise

@@ -93,50 +93,12 @@ def save_peft(
     if not factors_only:
         _refuse_other_trainable_weights(model, written_scopes=norms)
 
-    with storage.plain_errors(f"Cannot write {folder}"):
-        _write(storage.address(folder), (json.dumps(config, indent=2) + "\n").encode(), tensors)
-
-
-def _write(folder: str, config: bytes, tensors: dict[str, np.ndarray]) -> None:
-    """Writes both files in a scratch folder, and then moves them into `folder`.
-
-    Two files cannot be replaced in one step. The old config leaves first and the new one comes
-    last, so a process that is killed in between leaves a folder that does not load, and never
-    factors beside a config with another scale. If the config stays the same, one move is enough.
-    """
-    with staging.scratch_folder(storage.join(folder, STEM)) as scratch:
-        new, old = staging.subfolder(scratch, "new"), staging.subfolder(scratch, "old")
-        write_weights(storage.join(new, _TENSORS), tensors, metadata={"format": "pt"})
-        if _has_content(storage.join(folder, CONFIG), config):
-            storage.move(storage.join(new, _TENSORS), storage.join(folder, _TENSORS))
-            return
-        with storage.open_file(storage.join(new, CONFIG), "wb") as stream:
-            stream.write(config)
-        present = [x for x in (CONFIG, _TENSORS) if storage.is_file(storage.join(folder, x))]
-        leaving = [(name, folder, old) for name in present]
-        _move_all_or_none([*leaving, (_TENSORS, new, folder), (CONFIG, new, folder)])
-
-
-def _has_content(path: str, content: bytes) -> bool:
-    if not storage.is_file(path):
-        return False
-    with storage.open_file(path, "rb") as stream:
-        return stream.read() == content
-
-
-def _move_all_or_none(moves: list[tuple[str, str, str]]) -> None:
-    """Moves each named file from one folder to another. After an error it moves them all back."""
-    started = []
-    try:
-        for name, source, target in moves:
-            started.append((name, source, target))
-            storage.move(storage.join(source, name), storage.join(target, name))
-    except BaseException:
-        for name, source, target in reversed(started):
-            # The last move may or may not have happened, as after a KeyboardInterrupt.
-            if name not in storage.names_in(source):
-                storage.move(storage.join(target, name), storage.join(source, name))
-        raise
+    staging.replace_files(
+        folder,
+        lambda new: write_weights(storage.join(new, _TENSORS), tensors, metadata={"format": "pt"}),
+        {CONFIG: (json.dumps(config, indent=2) + "\n").encode()},
+        config=CONFIG,
+    )
 
 
 def _check_getters(model: AbstractModule, weight: Weight) -> None:
