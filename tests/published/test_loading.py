@@ -88,7 +88,7 @@ def test_the_older_spelling_of_rotary_settings(tmp_path):
         ("bert", {"num_hidden_layers": 1}, r"encoder\.layer\.1\..*no place"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("gpt2", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
-        ("llama", {"rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, 'type = "dynamic"'),
         ("llama", {"rope_parameters": {"mscale": 2}}, "mscale"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"layer_types": ["sliding_attention"]}, "layer_types"),

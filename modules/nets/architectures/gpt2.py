@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size, TensorLike
+from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size
 from ...base import AbstractModule
 from ...layers import checks
 from ...layers.dropout import Dropout
 from ...layers.multi_head import AttentionCache, MultiHeadAttention
 from ...layers.normalization import LayerNorm
 from ...util import scope_of
-from . import tokens
+from . import heads, tokens
 from .activations import tanh_gelu
-from .tokens import Activation, Cache, TokenModel, dense
+from .decoder import Decoder
+from .tokens import Activation, Cache, Text, dense
 
 
-class GPT2(TokenModel):
+class GPT2(Decoder):
     """A language model with learned positions and layer norm. The defaults are GPT-2 small's.
 
     Args:
@@ -29,13 +30,21 @@ class GPT2(TokenModel):
         scale_by_depth: Whether block `i` also divides its scores by `i + 1`.
         dtype: The type of the weights and the logits.
         stop_tokens: The ids that end a text, at which `generate` stops.
+        task: `"classification"`, `"token-classification"`, `"question-answering"` or `"embedding"`,
+            for that head in place of the next token's logits. A row is read at its last real token.
+            A model with a task takes no cache, and cannot generate.
+        labels: The names of the task's labels, or their number.
+        head_options: Arguments for the class of the task's head, in `architectures/heads.py`.
+        padding_token: An id that `"classification"` does not take for a row's last token.
+        remat: Whether the backward pass recomputes each block's activations, to save memory.
 
     >>> model = snt.nets.GPT2(vocab_size=100, hidden_size=16, num_layers=2, num_heads=4)
     >>> model([[5, 8, 13]]).shape
     TensorShape([1, 3, 100])
+    >>> packed = model([[7, 2, 5, 8, 13]], segments=[[0, 0, 1, 1, 1]])
+    >>> np.allclose(packed[:, 2:], model([[5, 8, 13]]), atol=1e-5)
+    True
     """
-
-    stop_tokens: Sequence[int] = ()  # Pickles of Sestet 0.1 lack the attribute.
 
     def __init__(
         self,
@@ -57,11 +66,17 @@ class GPT2(TokenModel):
         custom_getter: CustomGetter = None,
         name: str = "gpt2",
         stop_tokens: Sequence[int] = (),
+        *,
+        task: str | None = None,
+        labels: heads.Labels = (),
+        head_options: heads.Options = None,
+        padding_token: int | None = None,
+        remat: bool = False,
     ) -> None:
         super().__init__(custom_getter=custom_getter, name=name)
-        self.stop_tokens = stop_tokens
+        self.stop_tokens, self.remat = stop_tokens, remat
         self.vocab_size, self.max_positions, self._dtype = vocab_size, max_positions, dtype
-        self.tie_embeddings = tie_embeddings
+        self.padding_token = tokens.as_padding_token(padding_token, vocab_size, self)
         key_size = tokens.head_size(hidden_size, num_heads, self)
         scale = key_size**-0.5 if attention_scale is None else attention_scale
         depths = range(1, checks.as_count(num_layers, "num_layers", self) + 1)
@@ -81,47 +96,26 @@ class GPT2(TokenModel):
                 for i, x in enumerate(scales)
             ]
             self._norm = LayerNorm(-1, eps=eps, name="norm")
-            self._head = None if tie_embeddings else dense(vocab_size, "head", use_bias=False)
+            self._add_head(task, labels, head_options, tie_embeddings)
 
     def initial_cache(self, batch_size: Size, length: Size) -> Cache:
         """An empty cache with room for `length` tokens."""
         tokens.check_length(length, self.max_positions, self)
-        return tuple(
-            b.attention.initial_cache(batch_size, length, self._dtype) for b in self._blocks
-        )
+        return super().initial_cache(batch_size, length)
 
-    def _build(
-        self,
-        ids: TensorLike,
-        mask: TensorLike = None,
-        is_training: Flag = False,
-        cache: Cache | None = None,
-    ) -> tf.Tensor | tuple[tf.Tensor, Cache]:
-        """Maps `[batch, length]` ids to the `[batch, length, vocab_size]` logits of the next token.
+    @property
+    def _id_without_gradient(self) -> None:
+        return None  # As in transformers, the padding token's vector learns like any other.
 
-        Args:
-            ids: The tokens.
-            mask: `[batch, length]`, with 1 or True for a token and 0 or False for padding. A Keras
-                mask on `ids` marks padding too. Padding has a position like any token.
-            is_training: Whether dropout applies.
-            cache: What came before `ids`. The result is then the logits and the extended cache,
-                and a mask has an entry for each of its slots.
-        """
-        text = self._read(ids, mask, cache)
-        positions = tokens.columns(text.x, self.max_positions, self)
-        if cache is not None:
-            positions += cache[0].lengths[:, None]
-        x = self._dropout(text.x + self._positions(positions), is_training)
-        extended = []
-        for block, past in zip(self._blocks, cache or [None] * len(self._blocks), strict=True):
-            x, past = block(x, text.mask, past, is_training)
-            extended.append(past)
-        x = self._norm(x)
-        if self._head is None:
-            logits = tf.matmul(x, self._tokens.embeddings, transpose_b=True)
-        else:
-            logits = self._head(x)
-        return logits if cache is None else (logits, tuple(extended))
+    def _inputs_of_blocks(
+        self, text: Text, cache: Cache | None, is_training: Flag
+    ) -> tuple[tf.Tensor, dict[str, Argument]]:
+        positions = text.positions
+        if positions is None:
+            positions = tokens.columns(text.x, self.max_positions, self)
+            if cache is not None:
+                positions += cache[0].lengths[:, None]
+        return self._dropout(text.x + self._positions(positions), is_training), {}
 
 
 class Block(AbstractModule):

@@ -1,5 +1,6 @@
 """What the models of token sequences share: their base class, tables and checks of their inputs."""
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -32,6 +33,7 @@ class Text(NamedTuple):
             has a column for each slot.
         mask: Which keys each query may see, as attention takes it.
         positions: `[batch or 1, length]`, or None if neither positions nor segments were given.
+        is_packed: Whether segments were given.
     """
 
     x: tf.Tensor
@@ -39,6 +41,7 @@ class Text(NamedTuple):
     is_real: tf.Tensor | None
     mask: tf.Tensor | None
     positions: tf.Tensor | None
+    is_packed: bool = False
 
 
 class TokenModel(AbstractModule):
@@ -55,7 +58,12 @@ class TokenModel(AbstractModule):
     def embed(self, ids: TensorLike) -> tf.Tensor:
         """The vectors of the tokens, which you can change and then pass in place of the ids."""
         ids = checks.as_tensor(ids)
-        return look_up(self._tokens, ids, self.padding_token)
+        x = look_up(self._tokens, ids, self._id_without_gradient)
+        return keras_masks.put_on(x, keras_masks.heeded_by(self, ids))
+
+    @property
+    def _id_without_gradient(self) -> int | None:
+        return None if self.padding_token is None else self.padding_token % self._tokens.vocab_size
 
     def _read(
         self,
@@ -71,33 +79,48 @@ class TokenModel(AbstractModule):
             ids, x = None, self._as_vectors(inputs)
         else:
             ids = as_ids(inputs, self)
-            x = self.embed(ids)
+            x = look_up(self._tokens, ids, self._id_without_gradient)
         x, is_real = _with_mask(x, inputs, mask, cache, self)
+        if ids is None and is_real is not None and cache is None:
+            x = checks.finite_where_hidden(x, is_real)
         visible = None if is_real is None else is_real[:, None, None, :]
         if segments is not None:
             self._check_may_pack(cache)
-            x, segments = for_each_token(x, segments, "segments", self)
-            visible = masks.both(
-                visible, tf.equal(segments[:, :, None], segments[:, None])[:, None]
-            )
+            x, segments = _one_for_each(x, segments, "segments", self)
+            together = tf.equal(segments[:, :, None], segments[:, None])
+            visible = masks.both(visible, together[:, None])
         if positions is not None:
             positions = checks.as_tensor(positions)
             positions = positions[None] if positions.shape.rank == 1 else positions
             x, positions = for_each_token(x, positions, "positions", self)
-            positions = _zero_for_padding(positions, is_real, cache)
         elif segments is not None:
-            positions = _positions_in(segments, is_real)
-        return Text(x, ids, is_real, visible, positions)
+            positions = _number_of_earlier_keys(visible)
+        if positions is not None:
+            x, positions = self._in_range(x, _zero_for_padding(positions, is_real, cache))
+        return Text(x, ids, is_real, visible, positions, segments is not None)
+
+    def _in_range(self, x: tf.Tensor, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`x`, after a check of the positions, and positions that cause no second error."""
+        limit = getattr(self, "max_positions", None) or tf.int32.max
+        is_valid = (positions >= 0) & (positions < limit)
+        problem = (
+            f"{self.scope_name}: the positions of real tokens must lie in [0, {limit}). Mask the "
+            "padding, and shorten a text that is too long. Their range:"
+        )
+        extremes = tf.reduce_min(positions), "to", tf.reduce_max(positions)
+        x = runtime_checks.checked(x, tf.reduce_all(is_valid, 1), problem, *extremes)
+        return x, tf.where(is_valid, positions, 0)
 
     def _as_vectors(self, given: tf.Tensor) -> tf.Tensor:
         # The look-up of no ids makes the table, if this is the first call.
         like = self._tokens(tf.zeros([0], tf.int32))
-        if given.shape[-1] != self._tokens.embed_dim:
+        shape = [None, None, self._tokens.embed_dim]
+        if not given.shape.is_compatible_with(shape):
             raise errors.IncompatibleShapeError(
                 f"{self.scope_name} takes vectors of shape [batch, length, "
                 f"{self._tokens.embed_dim}] in place of ids, but got {given.shape}."
             )
-        return tf.cast(given, like.dtype)
+        return tf.ensure_shape(tf.cast(given, like.dtype), shape)
 
     def _check_may_pack(self, cache: Cache | None) -> None:
         if cache is not None:
@@ -137,9 +160,22 @@ def table(rows: int, size: int, dtype: DTypeLike, name: str) -> Embed:
 def look_up(rows: Embed, ids: tf.Tensor, fixed_id: int | None) -> tf.Tensor:
     """The vectors of the ids. The row of `fixed_id` gets no gradient from this."""
     x = rows(ids)
-    if fixed_id is None:
+    # NumPy is far quicker than the ops below, which an eager step of decoding seldom needs.
+    if fixed_id is None or (tf.executing_eagerly() and fixed_id not in ids.numpy()):
         return x
     return tf.where(tf.equal(ids, fixed_id)[..., None], tf.stop_gradient(x), x)
+
+
+def as_padding_token(token: int | None, vocab_size: int, model: AbstractModule) -> int | None:
+    """`token`, after a check that the table has such a row."""
+    if token is None:
+        return None
+    if not isinstance(token, numbers.Integral) or not -vocab_size <= token < vocab_size:
+        raise ValueError(
+            f"{model.scope_name}: padding_token must be one of the {vocab_size} ids, or None, but "
+            f"got {token!r}."
+        )
+    return int(token)
 
 
 def dense(size: int, name: str, use_bias: bool = True) -> Linear:
@@ -171,6 +207,13 @@ def for_each_token(
     x: tf.Tensor, given: TensorLike, what: str, model: AbstractModule
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`x`, after a check that `given` has an integer for each token, and `given` as int32."""
+    x, given = _one_for_each(x, given, what, model)
+    return x, tf.saturate_cast(given, tf.int32)  # What is out of range stays so.
+
+
+def _one_for_each(
+    x: tf.Tensor, given: TensorLike, what: str, model: AbstractModule
+) -> tuple[tf.Tensor, tf.Tensor]:
     given = checks.as_tensor(given)
     if not given.dtype.is_integer:
         raise TypeError(f"{model.scope_name}: {what} must be integers, but are {given.dtype.name}.")
@@ -180,9 +223,11 @@ def for_each_token(
             f"{model.scope_name}: {what} must have the shape of the ids, {x.shape[:2]}, but has "
             f"{given.shape}."
         )
-    problem = f"{model.scope_name}: {what} needs a column for each token."
-    x = runtime_checks.of_size(x, sizes_of(given)[1], sizes_of(x)[1], problem)
-    return x, tf.cast(given, tf.int32)
+    (rows, width), (batch, length, _) = sizes_of(given), sizes_of(x)
+    problem = f"{model.scope_name}: {what} must have the shape of the ids."
+    if tf.is_tensor(rows) or tf.is_tensor(batch):
+        x = runtime_checks.checked(x, tf.equal(rows, batch) | tf.equal(rows, 1), problem)
+    return runtime_checks.of_size(x, width, length, problem), given
 
 
 def _zero_for_padding(
@@ -198,13 +243,10 @@ def _zero_for_padding(
     return tf.where(is_real, positions, 0)
 
 
-def _positions_in(segments: tf.Tensor, is_real: tf.Tensor | None) -> tf.Tensor:
-    """For each token, the number of real tokens before it in its own segment."""
-    columns = tf.range(sizes_of(segments)[1])
-    counts = tf.equal(segments[:, :, None], segments[:, None]) & (columns < columns[:, None])
-    if is_real is not None:
-        counts &= is_real[:, None] & is_real[:, :, None]
-    return tf.reduce_sum(tf.cast(counts, tf.int32), -1)
+def _number_of_earlier_keys(visible: tf.Tensor) -> tf.Tensor:
+    """For each token of a packed row, its position in its own text."""
+    columns = tf.range(sizes_of(visible)[-1])
+    return tf.reduce_sum(tf.cast(visible[:, 0] & (columns < columns[:, None]), tf.int32), -1)
 
 
 def _with_mask(
@@ -231,6 +273,8 @@ def _over_slots(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`x`, after a check of the mask's width, and the mask with a column for each slot."""
     width, slots = sizes_of(mask)[1], sizes_of(cache.keys)[2]
+    if isinstance(width, int) and isinstance(slots, int) and width == slots:
+        return x, mask
     problem = (
         f"{model.scope_name}: the mask needs a column for each token so far, the cached and the "
         "new ones, or for each slot of the cache. Its columns:"

@@ -3,8 +3,9 @@
 import math
 
 from ...architectures import GPT2
-from ..model_type import Arguments, Head, ModelType, within
+from ..model_type import Arguments, ModelType, within
 from ..settings import Settings
+from .decoders import heads_of, shared_arguments
 
 _BLOCK = {
     "attention_norm": "ln_1",
@@ -23,21 +24,18 @@ _LAYERS = {
 
 
 def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
-    config.require(is_causal=True, n_special=0)
-    config.get("is_decoder")  # It is one either way.
+    config.require(n_special=0)
     size = config.count("hidden_size", config.count("n_embd", 768))
     layers = config.num_layers("num_hidden_layers", config.num_layers("n_layer", 12))
     heads = config.count("num_attention_heads", config.count("n_head", 12))
     scale = math.sqrt(heads / size) if config.flag("scale_attn_weights", True) else 1.0
-    return {
-        "vocab_size": config.count("vocab_size", 50257),
+    return shared_arguments(config, task, labels, vocab_size=50257, is_tied=True) | {
         "hidden_size": size,
         "num_layers": layers,
         "num_heads": heads,
         "mlp_size": config.count("n_inner", None),
         "max_positions": config.count("max_position_embeddings", config.count("n_positions", 1024)),
         "activation": config.activation("activation_function", "gelu_new"),
-        "tie_embeddings": config.flag("tie_word_embeddings", True),
         "eps": config.positive("layer_norm_epsilon", 1e-5),
         "dropout_rate": config.rate("resid_pdrop", 0.1),
         "attention_dropout_rate": config.rate("attn_pdrop", 0.1),
@@ -53,7 +51,7 @@ TYPES = [
         GPT2,
         _arguments,
         _LAYERS,
-        {None: Head("GPT2LMHeadModel", "transformer.", {"head": "lm_head"})},
+        heads_of("GPT2", "transformer.", "LMHeadModel", by_token="classifier"),
         ignored=r".*\.attn\.(masked_)?bias",  # The causal mask, in old files.
         stores_inputs_first=True,
     )

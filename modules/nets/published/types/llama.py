@@ -1,13 +1,12 @@
-"""The type `llama`."""
+"""The types `llama`, `mistral`, `qwen2` and `qwen3`."""
 
-import math
+from typing import NamedTuple
 
-import numpy as np
-
-from ....layers.multi_head.rotary import geometric
 from ...architectures import Llama
-from ..model_type import Arguments, Head, ModelType, within
+from ..model_type import Arguments, ModelType, within
 from ..settings import Settings
+from .decoders import heads_of, shared_arguments
+from .rotary import rotary_arguments
 
 _BLOCK = {
     "attention_norm": "input_layernorm",
@@ -25,66 +24,113 @@ _LAYERS = {
     **within("block_{}", "layers.{}", _BLOCK),
     "norm": "norm",
 }
+_HEAD_NORMS = within(
+    "block_{}/attention", "layers.{}.self_attn", {"query_norm": "q_norm", "key_norm": "k_norm"}
+)
+_LARGEST_HEAD = 4096  # Its frequencies are computed before the weights can be checked.
+_FULL, _SLIDING = "full_attention", "sliding_attention"
 
 
-def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
-    config.require(is_causal=True, rope_interleaved=False, partial_rotary_factor=1)
-    config.get("is_decoder")  # It is one either way.
+class _Defaults(NamedTuple):
+    """What transformers takes for settings that a type's `config.json` lacks."""
+
+    vocab_size: int
+    mlp_size: int
+    length: int
+    key_heads: int | None = None
+    key_size: int | None = None
+
+
+_LLAMA = _Defaults(32000, 11008, 2048)
+_MISTRAL = _Defaults(32000, 14336, 131072, key_heads=8)
+_QWEN2 = _Defaults(151936, 22016, 32768, key_heads=32)
+_QWEN3 = _QWEN2._replace(key_size=128)
+
+
+def _body(
+    config: Settings, task: str | None, labels: tuple[str, ...], defaults: _Defaults
+) -> Arguments:
+    config.require(rope_interleaved=False, use_mrope=False)
+    # A type that has no such setting ignores it. A bias in the weights is never passed over.
+    config.get("attention_bias"), config.get("mlp_bias")
     size, heads = config.count("hidden_size", 4096), config.count("num_attention_heads", 32)
-    key_size = config.count("head_dim", size // heads)
-    return {
-        "vocab_size": config.count("vocab_size", 32000),
+    key_size = config.count("head_dim", defaults.key_size or size // heads, _LARGEST_HEAD)
+    if not 1 <= key_size <= _LARGEST_HEAD:
+        config.reject("hidden_size", f"1 to {_LARGEST_HEAD:,} for each of the {heads} heads")
+    arguments = shared_arguments(config, task, labels, defaults.vocab_size, is_tied=False)
+    has_bias = config.flag("token_classification_bias", True)
+    if task == "token-classification":
+        arguments["head_options"]["use_bias"] = has_bias
+    return arguments | {
         "hidden_size": size,
         "num_layers": config.num_layers("num_hidden_layers", 32),
         "num_heads": heads,
-        "mlp_size": config.count("intermediate_size", 11008),
-        "num_key_heads": config.count("num_key_value_heads", heads),
+        "mlp_size": config.count("intermediate_size", defaults.mlp_size),
+        "num_key_heads": _unless_null(config, "num_key_value_heads", defaults.key_heads) or heads,
         "key_size": key_size,
-        "rotary": _rotary(config, key_size),
+        **rotary_arguments(config, key_size, defaults.length),
         "activation": config.activation("hidden_act", "silu"),
-        "tie_embeddings": config.flag("tie_word_embeddings", False),
         "eps": config.positive("rms_norm_eps", 1e-6),
-        "attention_bias": config.flag("attention_bias", False),
-        "mlp_bias": config.flag("mlp_bias", False),
         "attention_dropout_rate": config.rate("attention_dropout", 0.0),
     }
 
 
-def _rotary(config: Settings, key_size: int) -> float | list[float]:
-    """The base, or the frequencies of a model that was stretched to longer texts."""
-    older, newer = config.section("rope_scaling"), config.section("rope_parameters")
-    rope = older if older.unread() else newer
-    base = rope.positive("rope_theta", config.positive("rope_theta", 10_000))
-    if newer.positive("rope_theta", base) != base:
-        raise ValueError(
-            f"{config.source} has rope_scaling, with a rope_theta of {base}, and rope_parameters "
-            f"with {newer.get('rope_theta')}. Give both the same, or pass ignore=['rope_scaling'] "
-            "or ignore=['rope_parameters']."
-        )
-    trained_length = config.count("max_position_embeddings", 2048)
-    rope.require(partial_rotary_factor=1)
-    key = "type" if rope.get("type") and not rope.get("rope_type") else "rope_type"
-    kind = rope.choice(key, "default", {each: each for each in ("default", "linear", "llama3")})
-    usual = geometric(base, key_size)
-    if kind == "linear":
-        usual = usual / rope.positive("factor")
-    elif kind == "llama3":  # Slow waves are stretched by the factor, and fast ones not at all.
-        turns = usual * rope.count("original_max_position_embeddings", trained_length) / math.tau
-        bounds = rope.number("low_freq_factor"), rope.number("high_freq_factor")
-        if bounds[0] > bounds[1]:
-            rope.reject("high_freq_factor", f"at least low_freq_factor, which is {bounds[0]}")
-        usual = usual * np.interp(turns, bounds, [1 / rope.positive("factor"), 1])
-    for name in rope.unread():
-        rope.refuse(name, f"the settings of the type {kind}")
-    return base if kind == "default" else usual.tolist()
+def _llama(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
+    biases = {name: config.flag(name, False) for name in ("attention_bias", "mlp_bias")}
+    return _body(config, task, labels, _LLAMA) | biases
+
+
+def _mistral(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
+    arguments = _body(config, task, labels, _MISTRAL)
+    window = _unless_null(config, "sliding_window", 4096)
+    return arguments | {"window": _windows(config, arguments["num_layers"], window, first=0)}
+
+
+def _qwen(
+    config: Settings, task: str | None, labels: tuple[str, ...], defaults: _Defaults
+) -> Arguments:
+    arguments, window = _body(config, task, labels, defaults), None
+    config.get("sliding_window")  # Most files give one, and do not use it.
+    if config.flag("use_sliding_window", False):
+        window = _unless_null(config, "sliding_window", 4096)
+    first = config.get("max_window_layers", 28)  # Despite its name, the layers without a window.
+    if type(first) is not int:
+        config.reject("max_window_layers", "a whole number")
+    return arguments | {"window": _windows(config, arguments["num_layers"], window, first)}
+
+
+def _qwen2(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
+    biases = {"attention_bias": True, "attention_output_bias": False}
+    return _qwen(config, task, labels, _QWEN2) | biases
+
+
+def _qwen3(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
+    own = {"attention_bias": config.flag("attention_bias", False), "head_norms": True}
+    return _qwen(config, task, labels, _QWEN3) | own
+
+
+def _unless_null(config: Settings, name: str, default: int | None) -> int | None:
+    """A count that has its default if it is absent, but is None if it is null."""
+    return config.count(name, None if name in config else default)
+
+
+def _windows(config: Settings, layers: int, window: int | None, first: int) -> list[int | None]:
+    """Each layer's window. Without `layer_types`, the layers from `first` on have one."""
+    kinds = config.get("layer_types")
+    if kinds is None:
+        return [window if i >= first else None for i in range(layers)]
+    if not isinstance(kinds, list) or len(kinds) != layers:
+        config.reject("layer_types", f"a list with an entry for each of the {layers} layers")
+    if any(each not in (_FULL, _SLIDING) for each in kinds):
+        config.refuse("layer_types", f"{_FULL}, {_SLIDING}")
+    if window is None and _SLIDING in kinds:
+        config.reject("layer_types", f"all {_FULL}, since no sliding_window is in use")
+    return [window if each == _SLIDING else None for each in kinds]
 
 
 TYPES = [
-    ModelType(
-        "llama",
-        Llama,
-        _arguments,
-        _LAYERS,
-        {None: Head("LlamaForCausalLM", "model.", {"head": "lm_head"})},
-    )
+    ModelType("llama", Llama, _llama, _LAYERS, heads_of("Llama")),
+    ModelType("mistral", Llama, _mistral, _LAYERS, heads_of("Mistral", answering_prefix="model.")),
+    ModelType("qwen2", Llama, _qwen2, _LAYERS, heads_of("Qwen2")),
+    ModelType("qwen3", Llama, _qwen3, _LAYERS | _HEAD_NORMS, heads_of("Qwen3")),
 ]
