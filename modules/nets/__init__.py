@@ -1,6 +1,6 @@
 """Whole networks."""
 
-from .architectures import BERT, GPT2, Llama, ResNet
+from .architectures import BERT, GPT2, Llama, ResNet, ViT
 from .convolutional import (
     AlexNet,
     AlexNetFull,
@@ -45,6 +45,7 @@ __all__ = [
     "TransformerXL",
     "VectorQuantizer",
     "VectorQuantizerEMA",
+    "ViT",
     "from_pretrained",
     "future_mask",
     "generate",

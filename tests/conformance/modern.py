@@ -49,4 +49,5 @@ MODERN = {
         options={"is_training": False},
         is_smooth=False,
     ),
+    "nets.ViT": Entry(partial(snt.nets.ViT, 4, 2, 4, 1, 2, 3, num_channels=4), IMAGES),
 }

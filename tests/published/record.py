@@ -85,6 +85,13 @@ MODELS = {
         hf.ViTForImageClassification,
         SIZES | {"image_size": 8, "patch_size": 4, "num_labels": 6},
     ),
+    "vit_oblong": (
+        hf.ViTModel,
+        SIZES
+        | ONE_LAYER
+        | {"image_size": [21, 18], "patch_size": [4, 6], "num_channels": 1, "qkv_bias": False}
+        | {"hidden_act": "relu", "layer_norm_eps": 0.01},
+    ),
 }
 
 # The base model, and the settings of the adapter.
@@ -129,13 +136,27 @@ def reloaded(name):
     return reader.from_pretrained(folder, dtype=torch.float32).eval()
 
 
+def image_answers(model):
+    is_resnet = model.config.model_type == "resnet"
+
+    def outputs(images, **options):
+        result = model(torch.tensor(images).permute(0, 3, 1, 2), **options)
+        return result.get("pooler_output", result[0]) if is_resnet else result[0]
+
+    if is_resnet or model.config.image_size != PICTURES.shape[1]:
+        images = IMAGES[..., : model.config.num_channels]
+        return {"images": images, "outputs": outputs(images)}
+    found = {"images": PICTURES, "outputs": outputs(PICTURES)}
+    for name, images in {"larger": IMAGES, "narrower": IMAGES[:, :13, :5]}.items():
+        found |= {name: images, f"{name}_outputs": outputs(images, interpolate_pos_encoding=True)}
+    return found
+
+
 @torch.no_grad()
 def answers(model):
     kind, ids, mask = model.config.model_type, torch.tensor(IDS), torch.tensor(MASK)
     if kind in ("resnet", "vit"):
-        images = PICTURES if kind == "vit" else IMAGES[..., : model.config.num_channels]
-        result = model(torch.tensor(images).permute(0, 3, 1, 2))
-        return {"images": images, "outputs": result.get("logits", result.get("pooler_output"))}
+        return image_answers(model)
     found = {"ids": IDS, "mask": MASK, "outputs": model(ids)[0]}
     found["masked"] = model(ids, attention_mask=mask)[0]
     if kind == "bert":

@@ -15,7 +15,7 @@ from sestet.nets import from_pretrained
 from tests.published import support
 from tests.published.support import RECORDED, assert_gives_answers, change_tensors, copy
 
-MODELS = sorted({file.parent.name for file in RECORDED.glob("*/config.json")} - {"vit"})
+MODELS = sorted({file.parent.name for file in RECORDED.glob("*/config.json")})
 LLAMA3 = {"rope_type": "llama3", "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4}
 
 

@@ -4,5 +4,6 @@ from .bert import BERT
 from .gpt2 import GPT2
 from .llama import Llama
 from .resnet import ResNet
+from .vit import ViT
 
-__all__ = ["BERT", "GPT2", "Llama", "ResNet"]
+__all__ = ["BERT", "GPT2", "Llama", "ResNet", "ViT"]

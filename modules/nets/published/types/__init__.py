@@ -3,11 +3,12 @@
 The defaults are those that transformers assumes for a setting that `config.json` leaves out.
 """
 
-from . import bert, gpt2, llama, resnet
+from . import bert, gpt2, llama, resnet, vit
 
 BUILT_IN = [
     *bert.TYPES,
     *gpt2.TYPES,
     *llama.TYPES,
     *resnet.TYPES,
+    *vit.TYPES,
 ]
