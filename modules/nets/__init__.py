@@ -1,6 +1,6 @@
 """Whole networks."""
 
-from .architectures import BERT, GPT2, Llama, ResNet, ViT
+from .architectures import BERT, GPT2, T5, Llama, ResNet, ViT
 from .convolutional import (
     AlexNet,
     AlexNetFull,
@@ -41,6 +41,7 @@ __all__ = [
     "ModelType",
     "ResNet",
     "Settings",
+    "T5",
     "TransformerTower",
     "TransformerXL",
     "VectorQuantizer",

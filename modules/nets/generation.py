@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from .. import errors
 from .._core import seeds
-from .._core.hints import Argument, Nest, TensorLike
+from .._core.hints import Argument, Nest, Size, TensorLike
 from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from ..custom_getters import evaluating
@@ -19,6 +19,7 @@ from ..layers.multi_head import AttentionCache
 from ..layers.shapes import sizes_of
 from ..transforms.dry_run import build
 from . import prompts, sampling
+from .architectures import tokens
 
 # Sizes are rounded up to powers of two from these on, since each new one is compiled anew.
 _LEAST_PROMPT, _LEAST_TOTAL = 16, 64
@@ -48,6 +49,9 @@ def generate(
 ) -> tf.Tensor:
     """Continues each prompt, and returns the `[batch, n]` new tokens as int32.
 
+    With an encoder and a decoder, as in `T5`, the encoder reads the prompts, once. The result is
+    what the decoder writes after its start token.
+
     It takes the likeliest token each time, unless one of `temperature`, `top_k` and `top_p` is
     given. Those apply in that order. Getters apply as inside `evaluating()`, without dropout.
 
@@ -61,6 +65,9 @@ def generate(
             reads one token. Otherwise each step reads the whole text again, and the model must be
             causal. It gets `is_training=False` if it has that argument. Its attributes
             `stop_tokens`, `vocab_size` and `max_positions` are used if it has them.
+            A model with the attribute `decoder_start_token` is used through two methods instead.
+            `encode(ids, mask)` returns a memory: any nest of tensors whose first axis is the batch.
+            `decode(ids, memory)` gives the logits, and takes `cache=` as described above.
         ids: The `[batch, length]` prompts, padded on the right with any value.
         n: The number of tokens to add.
         prompt_lengths: The length of each prompt without its padding; by default there is none.
@@ -83,22 +90,32 @@ def generate(
     """
     if not isinstance(model, AbstractModule):
         raise TypeError(f"generate takes a module, but got {model!r}. Wrap it in snt.Module.")
+    if isinstance(model, tokens.TokenModel) and model.task is not None:
+        raise ValueError(
+            f"generate needs a language model, but {model.scope_name} has the task {model.task!r}."
+        )
     n, choice = checks.as_size(n, "n", model), _choice(model, temperature, top_k, top_p, stop_token)
-    ids, lengths, longest, conditions = prompts.read(model, ids, prompt_lengths, n)
+    has_encoder = hasattr(model, "decoder_start_token")
+    added = min(n, 1) if has_encoder else n  # With an encoder, the prompts do not grow.
+    ids, lengths, longest, conditions = prompts.read(model, ids, prompt_lengths, added)
     if n == 0:
         return ids[:, :0]
 
-    # The last new token is never read, so it needs no position.
-    width, total = longest, longest + n - 1
     limit = getattr(model, "max_positions", None)
-    if isinstance(longest, int):
-        width, total = _rounded(width, _LEAST_PROMPT, limit), _rounded(total, _LEAST_TOTAL, limit)
+    width, source = _rounded(longest, _LEAST_PROMPT, limit), None
+    if has_encoder:  # The decoder continues a prompt of one token.
+        tokens.check_length(n, limit or n, model)
+        source = tf.pad(ids, [(0, 0), (0, width - longest)]), tf.sequence_mask(lengths, width)
+        ids = tf.fill([sizes_of(ids)[0], 1], tf.cast(model.decoder_start_token, tf.int32))
+        lengths, longest, width = tf.ones_like(lengths), 1, 1
+    # The last new token is never read, so it needs no position.
+    total = _rounded(longest + n - 1, _LEAST_TOTAL, limit)
     text = tf.pad(ids, [(0, 0), (0, total + 1 - longest)])
     if not model.is_connected:
-        build(model, text[:1, :1], **keywords.evaluation_flag(model))
+        build(model, *[text[:1, :1]] * (2 if has_encoder else 1), **keywords.evaluation_flag(model))
     with seeds.use_seed(seeds.next_seed() if seed is None else seed), evaluating():
         loop = _compiled_loop(model)
-        text, is_finite = loop(text[:, :width], text, lengths, tf.constant(n), choice)
+        text, is_finite = loop(source, text[:, :width], text, lengths, tf.constant(n), choice)
     new = tf.gather(text, lengths[:, None] + tf.range(n), batch_dims=1)
     not_finite = (
         "the logits are NaN or infinite, so there is no next token. Look for weights that have "
@@ -137,7 +154,9 @@ def _choice(
     return _Choice(tf.constant(temperature), top_k, top_p, stop_tokens)
 
 
-def _rounded(size: int, least: int, limit: int | None) -> int:
+def _rounded(size: Size, least: int, limit: int | None) -> Size:
+    if not isinstance(size, int):
+        return size
     size = max(least, 1 << (size - 1).bit_length())
     return size if limit is None else min(size, limit)
 
@@ -162,6 +181,7 @@ def _compiled_loop(model: AbstractModule) -> Callable[..., tuple[tf.Tensor, tf.T
 
 def _loop(
     model: AbstractModule,
+    source: tuple[tf.Tensor, tf.Tensor] | None,
     start: tf.Tensor,
     text: tf.Tensor,
     lengths: tf.Tensor,
@@ -170,10 +190,11 @@ def _loop(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Writes up to `n` tokens into each row of `text`, from its length on.
 
-    It also returns, for each row, whether its logits were finite until it stopped.
+    `source` is the encoder's ids and mask, if there is an encoder. It also returns, for each row,
+    whether its logits were finite until it stopped.
     """
     batch, columns = sizes_of(text)
-    call = functools.partial(model, **keywords.evaluation_flag(model))
+    call = _decoder(model, source)
     cache: Nest = ()
     if has_cache := hasattr(model, "initial_cache"):
         # The first step reads each prompt's last token again. So no logits of the prompts are
@@ -209,6 +230,16 @@ def _loop(
     done, valid = tf.zeros([batch], tf.bool), tf.ones([batch], tf.bool)
     _, text, _, valid, _ = tf.while_loop(goes_on, step, (0, text, done, valid, cache))
     return text, valid
+
+
+def _decoder(
+    model: AbstractModule, source: tuple[tf.Tensor, tf.Tensor] | None
+) -> Callable[..., Nest]:
+    """The function from ids to logits. An encoder runs here, before the first step."""
+    if source is None:
+        return functools.partial(model, **keywords.evaluation_flag(model))
+    memory = model.encode(*source, **keywords.evaluation_flag(model.encode))
+    return functools.partial(model.decode, memory=memory, **keywords.evaluation_flag(model.decode))
 
 
 def _cut(cache: Nest, lengths: tf.Tensor) -> Nest:

@@ -49,5 +49,9 @@ MODERN = {
         options={"is_training": False},
         is_smooth=False,
     ),
+    "nets.T5": Entry(
+        partial(snt.nets.T5, 5, 4, 1, 2, 3, activation=tf.tanh, gated=True, num_buckets=4),
+        [TOKENS[0], Input(BATCH, 2, among=range(5)), TOKENS[1]],
+    ),
     "nets.ViT": Entry(partial(snt.nets.ViT, 4, 2, 4, 1, 2, 3, num_channels=4), IMAGES),
 }

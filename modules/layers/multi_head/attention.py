@@ -8,7 +8,7 @@ from ... import errors
 from ..._core import noise, runtime_checks
 from ..._core.flags import as_flag
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
-from ...util import scope_of
+from ...util import reuse_variables, scope_of
 from .. import checks, keras_masks
 from ..linear import Linear
 from ..normalization import RMSNorm
@@ -18,7 +18,7 @@ from ..weighted import ByKey, WeightedModule
 from . import cache as caching
 from . import masks
 from . import rotary as rotation
-from .cache import AttentionCache
+from .cache import AttentionCache, ProjectedMemory
 
 
 class MultiHeadAttention(WeightedModule):
@@ -144,11 +144,42 @@ class MultiHeadAttention(WeightedModule):
         empty = tf.zeros([batch_size, self._key_heads, length, self._key_size], dtype)
         return AttentionCache(empty, empty, tf.zeros([batch_size], tf.int32))
 
+    @reuse_variables
+    def project_memory(self, memory: TensorLike, is_real: TensorLike = None) -> ProjectedMemory:
+        """The keys and values of a memory. Pass them as `memory`, and no call makes them again.
+
+        Args:
+            memory: `[batch, keys, any size]`.
+            is_real: `[batch, keys]` booleans, False for padding. A Keras mask marks padding too.
+
+        >>> attention = snt.MultiHeadAttention(num_heads=4, key_size=8)
+        >>> x, memory = tf.random.normal([2, 1, 16]), tf.random.normal([2, 5, 16])
+        >>> projected = attention.project_memory(memory)
+        >>> np.allclose(attention(x, memory=projected), attention(x, memory=memory), atol=1e-5)
+        True
+        """
+        self._check_takes_memory(None)
+        memory = self._as_sequences(memory, "memory")
+        seen = tf.ones(sizes_of(memory)[:2], tf.bool)
+        if is_real is not None:
+            is_real = masks.as_booleans(is_real, self.scope_name)
+            if is_real.shape.rank != 2 or not masks.broadcasts(is_real, seen.shape.as_list()):
+                raise errors.IncompatibleShapeError(
+                    f"{self.scope_name}: is_real must be [batch, keys], but has shape "
+                    f"{is_real.shape} for a memory of shape {memory.shape}."
+                )
+            seen &= is_real
+        if (marked := keras_masks.heeded_by(self, memory)) is not None:
+            seen &= keras_masks.over(memory, marked)[:, :, 0]
+        memory = checks.finite_where_hidden(memory, seen)
+        keys, values = (self._by_head(each(memory), self._key_heads) for each in self._inputs[1:])
+        return ProjectedMemory(keys, values, seen)
+
     def _build(
         self,
         x: TensorLike,
         mask: TensorLike = None,
-        memory: TensorLike = None,
+        memory: TensorLike | ProjectedMemory = None,
         positions: TensorLike = None,
         cache: AttentionCache | None = None,
         is_training: Flag = False,
@@ -167,6 +198,7 @@ class MultiHeadAttention(WeightedModule):
                 Keras mask on the memory, or without one on `x`, hides keys too. NaN and infinity
                 in a step that is hidden from all queries count as zero.
             memory: `[batch, keys, any size]`, to make the keys and values from in place of `x`.
+                It may also be what `project_memory` returned.
             positions: Those of `x`, for `rotary`, as `[queries]` or `[batch, queries]`. By default
                 they count from 0, or from the cache's lengths. A memory's count from 0.
             cache: What came before `x`. The keys are then the cache's slots, so `mask` needs a
@@ -178,18 +210,19 @@ class MultiHeadAttention(WeightedModule):
         """
         x, owner = self._as_sequences(x, "x"), self.scope_name
         real_queries = keras_masks.heeded_by(self, x)
-        if memory is not None and (cache is not None or len(self._inputs) == 1):
-            raise errors.NotSupportedError(
-                f"{owner}: a memory excludes both a cache and fused=True, which serve attention "
-                "over the input itself."
-            )
+        if memory is not None:
+            self._check_takes_memory(cache)
         dtype, wide = x.dtype.base_dtype, statistics_dtype(x, owner)
         batch, length, _ = sizes_of(x)
-        source = x if memory is None else self._as_memory(memory, x)
-        mask = self._mask_of_keys(mask, x, source, cache)
-        if mask is not None and cache is None:
-            source = checks.finite_where_hidden(source, tf.reduce_any(mask, [1, 2]))
-        queries, keys, values = self._project(source if memory is None else x, source)
+        if isinstance(memory, ProjectedMemory):
+            keys, values, mask = self._from_projected(memory, x, mask)
+            queries = self._by_head(self._inputs[0](x), self._heads)
+        else:
+            source = x if memory is None else self._as_memory(memory, x)
+            mask = self._mask_of_keys(mask, x, source, cache)
+            if mask is not None and cache is None:
+                source = checks.finite_where_hidden(source, tf.reduce_any(mask, [1, 2]))
+            queries, keys, values = self._project(source if memory is None else x, source)
         if self._norms is not None:
             queries, keys = self._norms[0](queries), self._norms[1](keys)
         indices = tf.range(length)[None] if cache is None else caching.next_slots(cache, length)
@@ -207,9 +240,7 @@ class MultiHeadAttention(WeightedModule):
             raise ValueError(f"{owner} got positions, which only count with rotary=True.")
         if cache is not None:
             keys, values, _ = cache = caching.extended(cache, keys, values, owner)
-            if mask is not None:
-                is_seen = tf.reduce_any(mask, [1, 2])[:, None, :, None]
-                values = tf.where(is_seen, values, tf.zeros([], dtype))
+            values = values if mask is None else _zero_where_hidden(values, mask)
 
         # The heads that share keys are stacked as further queries, so no key is copied.
         slots, rows = sizes_of(keys)[2], self._heads // self._key_heads * length
@@ -217,7 +248,7 @@ class MultiHeadAttention(WeightedModule):
         scores = tf.matmul(queries, cast(keys, wide), transpose_b=True)
         scores = tf.reshape(scores, [batch, self._heads, length, slots])
         if bias is not None:
-            scores += cast(self._for_scores(self._as_bias(bias), "bias", x, source, cache), wide)
+            scores += cast(self._for_scores(self._as_bias(bias), "bias", x, keys.shape[2]), wide)
         visible = masks.both(self._reachable(slots, indices, cache), mask)
         outruns_memory = memory is not None and self._window is not None
         may_be_empty = mask is not None or bias is not None or outruns_memory
@@ -239,11 +270,35 @@ class MultiHeadAttention(WeightedModule):
         parts = [linear(y) for linear, y in zip(self._inputs, [x, source, source], strict=False)]
         if len(parts) == 1:
             parts = tf.split(parts[0], self._widths, -1)
-        heads, size = [self._heads, self._key_heads, self._key_heads], self._key_size
-        return [
-            tf.transpose(tf.reshape(part, [*sizes_of(part)[:2], count, size]), [0, 2, 1, 3])
-            for part, count in zip(parts, heads, strict=True)
-        ]
+        heads = [self._heads, self._key_heads, self._key_heads]
+        return [self._by_head(part, count) for part, count in zip(parts, heads, strict=True)]
+
+    def _by_head(self, x: tf.Tensor, count: int) -> tf.Tensor:
+        return tf.transpose(tf.reshape(x, [*sizes_of(x)[:2], count, self._key_size]), [0, 2, 1, 3])
+
+    def _check_takes_memory(self, cache: AttentionCache | None) -> None:
+        if cache is not None or len(self._inputs) == 1:
+            raise errors.NotSupportedError(
+                f"{self.scope_name}: a memory excludes both a cache and fused=True, which serve "
+                "attention over the input itself."
+            )
+
+    def _from_projected(
+        self, memory: ProjectedMemory, x: tf.Tensor, mask: TensorLike
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The keys, the values, and the caller's mask together with the memory's own."""
+        keys, values, is_real = memory
+        wanted = [x.shape[0], self._key_heads, None, self._key_size]
+        if not keys.shape.is_compatible_with(wanted):
+            raise errors.IncompatibleShapeError(
+                f"{self.scope_name}: for x of shape {x.shape}, the memory's keys must have the "
+                f"shape {wanted}, but have {keys.shape}. Project a memory of the same batch size."
+            )
+        if mask is not None:
+            mask = masks.as_booleans(mask, self.scope_name)
+            mask = self._for_scores(mask, "mask", x, keys.shape[2])
+            values = _zero_where_hidden(values, mask)
+        return keys, values, masks.both(mask, is_real[:, None, None, :])
 
     def _reachable(
         self, count: Size, indices: tf.Tensor, cache: AttentionCache | None
@@ -257,18 +312,10 @@ class MultiHeadAttention(WeightedModule):
         filled = None if cache is None else tf.range(count) < cache.lengths[:, None, None, None]
         return masks.both(near, filled)
 
-    def _for_scores(
-        self,
-        value: tf.Tensor,
-        what: str,
-        x: tf.Tensor,
-        source: tf.Tensor,
-        cache: AttentionCache | None,
-    ) -> tf.Tensor:
+    def _for_scores(self, value: tf.Tensor, what: str, x: tf.Tensor, keys: int | None) -> tf.Tensor:
         """A mask or a bias with the four axes of the scores, after the checks of its shape."""
         if not self._is_lenient:
             masks.check_unambiguous(value, what, x.shape[0], self.scope_name)
-        keys = source.shape[1] if cache is None else cache.keys.shape[2]
         sizes = tf.TensorShape([x.shape[0], self._heads, x.shape[1], keys]).as_list()
         return masks.with_four_axes(value, what, sizes, self.scope_name)
 
@@ -287,7 +334,8 @@ class MultiHeadAttention(WeightedModule):
         """The caller's mask and the Keras mask of `source` as one, with four axes."""
         if mask is not None:
             mask = masks.as_booleans(mask, self.scope_name)
-            mask = self._for_scores(mask, "mask", x, source, cache)
+            keys = source.shape[1] if cache is None else cache.keys.shape[2]
+            mask = self._for_scores(mask, "mask", x, keys)
         if cache is not None:
             if mask is None:
                 reason = "a cache does not remember padding. Pass a mask for all its slots"
@@ -324,3 +372,9 @@ class MultiHeadAttention(WeightedModule):
                 f"shape {positions.shape} for x of shape {x.shape}."
             )
         return positions[None] if positions.shape.rank == 1 else positions
+
+
+def _zero_where_hidden(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """The values of the keys that some query sees. A weight of zero would not hide a NaN."""
+    is_seen = tf.reduce_any(mask, [1, 2])[:, None, :, None]
+    return tf.where(is_seen, values, tf.zeros([], values.dtype))

@@ -26,6 +26,20 @@ class AttentionCache(NamedTuple):
     lengths: tf.Tensor
 
 
+class ProjectedMemory(NamedTuple):
+    """The keys and values of a memory, from `MultiHeadAttention.project_memory`.
+
+    Attributes:
+        keys: `[batch, key heads, length, key size]`.
+        values: The same shape.
+        is_real: `[batch, length]`, False for padding.
+    """
+
+    keys: tf.Tensor
+    values: tf.Tensor
+    is_real: tf.Tensor
+
+
 def next_slots(cache: AttentionCache, count: int | tf.Tensor) -> tf.Tensor:
     """`[batch, count]`: where each sequence's next entries go, which is also their position."""
     return tf.expand_dims(cache.lengths, 1) + tf.range(count)

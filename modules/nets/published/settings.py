@@ -113,6 +113,13 @@ class Settings:
             self.reject(name, "the id of a token, or a list of ids")
         return None if value is None else tuple(ids)
 
+    def token(self, name: str, default: int, vocab_size: int) -> int:
+        """The id of one token."""
+        value = self.get(name, default)
+        if not (type(value) is int and 0 <= value < vocab_size):
+            self.reject(name, f"the id of one of the {vocab_size} tokens")
+        return value
+
     def padding_token(self, default: int | None, vocab_size: int) -> int | None:
         """`pad_token_id`. Null means that there is none, and -1 the last id."""
         value = self.get("pad_token_id", None if "pad_token_id" in self else default)
