@@ -21,6 +21,7 @@ from .published import (
     from_pretrained,
     register_model_type,
     save_peft,
+    save_pretrained,
 )
 from .quantizers import VectorQuantizer, VectorQuantizerEMA
 from .transformer import CompressiveTransformer, TransformerTower, TransformerXL, future_mask
@@ -55,4 +56,5 @@ __all__ = [
     "noisy_identity_kernel_initializer",
     "register_model_type",
     "save_peft",
+    "save_pretrained",
 ]

@@ -153,8 +153,12 @@ class EffectiveWeight(NamedTuple):
     layers: tuple[int, ...]  # In a `LayerStack`, the sizes of its leading axes.
 
 
+def _as_tensor(record: ModuleRecord, request: RecordedRequest) -> tf.Tensor:
+    return tf.convert_to_tensor(rereading.ask_again(record, request))
+
+
 def read_effective(
-    module: AbstractModule,
+    module: AbstractModule, ask: Callable[[ModuleRecord, RecordedRequest], Weight] = _as_tensor
 ) -> tuple[dict[Address, EffectiveWeight], dict[str, tf.Variable]]:
     """The weights that the module asks for, and by path the variables that no getter has read."""
     root, rows = module._initialized_scope().record, dict[Address, dict[Layers, tf.Tensor]]()
@@ -163,7 +167,7 @@ def read_effective(
 
     def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
         address = address_of(record, request)
-        weight = tf.convert_to_tensor(rereading.ask_again(record, request))
+        weight = ask(record, request)
         getters = store_scope.chain_for(request.name, record, request.getter.getters)
         chain = store_scope.chain_fingerprint(getters, memo)
         known = rows.setdefault(address, {}).setdefault(layers, weight)

@@ -5,6 +5,7 @@ from .model_type import Head, ModelType
 from .peft_loading import from_peft
 from .peft_saving import save_peft
 from .registry import register_model_type
+from .saving import save_pretrained
 from .settings import Settings
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "from_pretrained",
     "register_model_type",
     "save_peft",
+    "save_pretrained",
 ]

@@ -20,7 +20,7 @@ from .repository import Json, Location, Repository
 from .settings import Settings
 from .stored_model import StoredModel
 
-_FLOATS = (tf.float32, tf.bfloat16, tf.float16, tf.float64)
+FLOATS = (tf.float32, tf.bfloat16, tf.float16, tf.float64)
 _DEFAULTS = {"dtype": tf.float32, "remat": False}
 _ADAPTER, _GENERATION, _END = "adapter_config.json", "generation_config.json", "eos_token_id"
 
@@ -89,9 +89,9 @@ def from_pretrained(
         OSError: A file is missing, or the Hub cannot be reached.
     """
     refuse_in_function("from_pretrained")
-    if tf.as_dtype(dtype) not in _FLOATS:
+    if tf.as_dtype(dtype) not in FLOATS:
         raise ValueError(
-            f"from_pretrained: dtype must be one of {[each.name for each in _FLOATS]}, but got "
+            f"from_pretrained: dtype must be one of {[each.name for each in FLOATS]}, but got "
             f"{dtype!r}. For integer weights, pass custom_getter=snt.custom_getters.quantize(8)."
         )
     wanted = _wanted_labels(num_labels, labels)
@@ -132,7 +132,8 @@ def from_pretrained(
     model.labels = chosen.labels
     is_path = repository.revision is None and storage.is_local(repository.name)
     name = os.path.abspath(repository.name) if is_path else repository.name
-    Origin(name, repository.revision, chosen.name, values).attach_to(model)
+    shapes = {key.removeprefix(stored.prefix): each.shape for key, each in stored.tensors.items()}
+    Origin(name, repository.revision, chosen.name, values, shapes).attach_to(model)
     return model
 
 

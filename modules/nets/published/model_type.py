@@ -93,11 +93,13 @@ class Names:
 
     Attributes:
         prefix: The one that the file has before the names of the body.
+        task: That of `head`, if these are the names of a module that is to be saved.
     """
 
     model_type: ModelType
     head: Head
     prefix: str
+    task: str | None = None
 
     def of(self, path: str) -> list[str]:
         """The names that the description gives for `path`, with the usual one first."""

@@ -1,6 +1,7 @@
 """The types of model that are known, and which of them a module has."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...base import AbstractModule
@@ -29,12 +30,14 @@ class Origin(NamedTuple):
         name: The name on the Hub, or the folder's absolute path.
         revision: The commit on the Hub.
         config: What `config.json` said.
+        shapes: Those of the stored tensors, by their keys without the prefix of the body.
     """
 
     name: str
     revision: str | None
     task: str | None
     config: dict[str, Json]
+    shapes: Mapping[str, Sequence[int]]
 
     def attach_to(self, model: AbstractModule) -> None:
         """Keeps it as text, which copies and pickles carry along and checkpoints ignore."""
@@ -61,6 +64,8 @@ def names_for(model: AbstractModule, caller: str) -> Names:
             f"names in transformers, but got a {type(model).__name__}. Describe it with "
             "snt.nets.register_model_type, or use save_weights and load_weights."
         )
-    heads = [model_type.heads[each] for each in (task or model_type.default_task, task)]
-    usual, asked = (Names(model_type, head, head.prefix) for head in heads)
+    usual, asked = (
+        Names(model_type, model_type.heads[each], model_type.heads[each].prefix, each)
+        for each in (task or model_type.default_task, task)
+    )
     return usual if any(map(usual.is_of_head, variables_by_path(model))) else asked

@@ -1,0 +1,114 @@
+"""What a saved model takes along from its origin, and which of a folder's files must then go."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...checkpoints import open_weights, storage
+from ...checkpoints.formats import safetensors
+from . import saved_config, sentence_embeddings
+from .model_type import Names
+from .registry import Origin
+from .repository import Json, Location, Repository
+from .saved_config import Config
+from .stored_model import StoredModel
+
+CONFIG, WEIGHTS, GENERATION = "config.json", "model.safetensors", "generation_config.json"
+_TEMPLATES = "additional_chat_templates"
+
+# The files of a group only have a meaning together, so they all come from one place.
+_TOKENIZER = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tekken.json"),
+    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model"),
+    *("chat_template.jinja", "chat_template.json"),
+)
+_PREPROCESSOR = ("preprocessor_config.json", "processor_config.json")
+_EMBEDDING = ("sentence_bert_config.json", "config_sentence_transformers.json")
+_GROUPS_OF_TASK: dict[str | None, list[Sequence[str]]] = {
+    None: [(GENERATION,)],
+    "embedding": [_EMBEDDING],
+}
+_STEP = re.compile(r"\d+_(Pooling|Dense|Normalize)")  # A folder that `modules.json` lists.
+
+
+def open_origin(origin: Origin) -> Repository:
+    """The repository that the model came from, if it still holds that model."""
+    # A model may have been saved in a folder that is called as it is on the Hub.
+    is_folder = storage.is_folder(origin.name)
+    repository = Repository(origin.name, None if is_folder else origin.revision)
+    if not saved_config.is_same_body(origin.config, repository.read_json(CONFIG)):
+        raise FileNotFoundError(f"Its {CONFIG} now describes another model.")
+    return repository
+
+
+def read(source: Repository | None, folder: str, config: Config, names: Names) -> dict[str, bytes]:
+    """By path, each group of files that `source` has, or else that `folder` has for this model."""
+    places = [source] if source else []
+    if storage.is_folder(folder) and not _holds_another_model(folder, config):
+        places.append(Repository(folder, None))
+    found: dict[str, bytes] = {}
+    for group in _TOKENIZER, _PREPROCESSOR, *_GROUPS_OF_TASK.get(names.task, []):
+        found |= next(filter(None, (_read_group(each, group) for each in places)), {})
+    return found
+
+
+def _holds_another_model(folder: Location, config: Config) -> bool:
+    try:
+        earlier = Repository(folder, None).read_json(CONFIG)
+    except (FileNotFoundError, ValueError):
+        return False
+    return any(earlier.get(each) != config.get(each) for each in ("model_type", "vocab_size"))
+
+
+def _read_group(repository: Repository, group: Sequence[str]) -> dict[str, bytes]:
+    paths = {name: path for name in group if (path := repository.find(name))}
+    if paths and group is _TOKENIZER:
+        root = storage.split(next(iter(paths.values())))[0]
+        paths |= {name: storage.join(root, name) for name in _templates_in(root)}
+    contents = {}
+    for name, path in paths.items():
+        with storage.plain_errors(f"Cannot read {path}"), storage.open_file(path, "rb") as stream:
+            contents[name] = stream.read()
+        if name.endswith("_config.json") and "auto_map" in (values := repository.read_json(name)):
+            contents[name] = as_json({key: values[key] for key in values if key != "auto_map"})
+    return contents
+
+
+def _templates_in(folder: str) -> list[str]:
+    names = storage.names_in(storage.join(folder, _TEMPLATES))
+    return [f"{_TEMPLATES}/{name}" for name in names if name.endswith(".jinja")]
+
+
+def unused_tensors(source: Repository, origin: Origin, names: Names) -> dict[str, np.ndarray]:
+    """By key, what the origin has for `Head.unused`, if `source` holds that model's weights."""
+    wanted = [x for x in origin.shapes if {x, x.rpartition(".")[0]} & set(names.head.unused)]
+    if not (
+        wanted
+        and source.find(CONFIG)
+        and saved_config.is_same_body(origin.config, source.read_json(CONFIG))
+        and (source.find(WEIGHTS) or source.find(WEIGHTS + safetensors.INDEX_SUFFIX))
+    ):
+        return {}
+    with open_weights(source.weights("model")) as file:
+        stored = StoredModel(names.model_type, file, source.name)
+        tensors = {key: stored.tensors.get(stored.prefix + key) for key in wanted}
+        return {names.prefix + key: each.read() for key, each in tensors.items() if each}
+
+
+def of_a_model(folder: str) -> Iterator[str]:
+    """The paths of the files in a folder that would count as parts of a model that is saved there."""
+    yield from (*_TOKENIZER, *_PREPROCESSOR, *_EMBEDDING, *_templates_in(folder), GENERATION)
+    yield from (WEIGHTS, WEIGHTS + safetensors.INDEX_SUFFIX, sentence_embeddings.MODULES)
+    for name in storage.names_in(folder):
+        if safetensors.shard_names(WEIGHTS).fullmatch(name):
+            yield name
+        elif _STEP.fullmatch(name):
+            yield from (f"{name}/{CONFIG}", f"{name}/{WEIGHTS}")
+
+
+def as_json(values: Json) -> bytes:
+    """The content of a file of settings."""
+    return (json.dumps(values, indent=2, sort_keys=True) + "\n").encode()
