@@ -19,13 +19,14 @@ if sys.platform != "win32":
     import fcntl
 
 _PREFIX = ".saving-"
+_SEVERAL, _OLD = "files", "old"  # The scratch folder of `replace_files`, and one inside it.
 
 
 @contextlib.contextmanager
 def scratch_folder(target: str) -> Iterator[str]:
     """An empty folder beside `target`. It first clears those that killed saves have left."""
     folder, name = storage.split(target)
-    scratch = storage.join(folder, f"{_PREFIX}{name[-60:]}.tmp")
+    scratch = _scratch_in(folder, name)
     with contextlib.ExitStack() as locks:
         _make_scratch(scratch)
         # A save to the same target removes the folder as it ends, which is what this waits for.
@@ -42,6 +43,10 @@ def scratch_folder(target: str) -> Iterator[str]:
             yield scratch
         finally:
             storage.remove(scratch)
+
+
+def _scratch_in(folder: str, name: str) -> str:
+    return storage.join(folder, f"{_PREFIX}{name[-60:]}.tmp")
 
 
 def _make_scratch(scratch: str) -> None:
@@ -138,9 +143,9 @@ def replace_files(
     folder = storage.address(folder)
     with (
         storage.plain_errors(f"Cannot write {folder}"),
-        scratch_folder(storage.join(folder, "files")) as scratch,
+        scratch_folder(storage.join(folder, _SEVERAL)) as scratch,
     ):
-        new, old = subfolder(scratch, "new"), subfolder(scratch, "old")
+        new, old = subfolder(scratch, "new"), subfolder(scratch, _OLD)
         write_weights(new)
         names = storage.names_in(new)
         names += [x for x in contents if not _has_content(storage.join(folder, x), contents[x])]
@@ -161,6 +166,11 @@ def replace_files(
             for inner in {name.rpartition("/")[0] for name in [*names, *removed]} - {""}:
                 if not storage.names_in(storage.join(folder, inner)):
                     storage.remove(storage.join(folder, inner))
+
+
+def set_aside(folder: str) -> str:
+    """Where a killed `replace_files` has left the earlier files, until the next save."""
+    return storage.join(_scratch_in(folder, _SEVERAL), _OLD)
 
 
 def _with_parent(folder: str, name: str) -> str:

@@ -1,17 +1,18 @@
 """What a saved model takes along from its origin, and which of a folder's files must then go."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...checkpoints import open_weights, storage
+from ...checkpoints import open_weights, staging, storage
 from ...checkpoints.formats import safetensors
 from . import saved_config, sentence_embeddings
 from .model_type import Names
 from .registry import Origin
-from .repository import Json, Location, Repository
+from .repository import Json, Repository
 from .saved_config import Config
 from .stored_model import StoredModel
 
@@ -55,12 +56,13 @@ def read(source: Repository | None, folder: str, config: Config, names: Names) -
     return found
 
 
-def _holds_another_model(folder: Location, config: Config) -> bool:
-    try:
-        earlier = Repository(folder, None).read_json(CONFIG)
-    except (FileNotFoundError, ValueError):
-        return False
-    return any(earlier.get(each) != config.get(each) for each in ("model_type", "vocab_size"))
+def _holds_another_model(folder: str, config: Config) -> bool:
+    for place in folder, staging.set_aside(folder):
+        if storage.is_file(storage.join(place, CONFIG)):
+            with contextlib.suppress(ValueError):  # A damaged file says nothing.
+                earlier = Repository(place, None).read_json(CONFIG)
+                return any(earlier.get(x) != config.get(x) for x in ("model_type", "vocab_size"))
+    return False
 
 
 def _read_group(repository: Repository, group: Sequence[str]) -> dict[str, bytes]:
@@ -99,7 +101,7 @@ def unused_tensors(source: Repository, origin: Origin, names: Names) -> dict[str
 
 
 def of_a_model(folder: str) -> Iterator[str]:
-    """The paths of the files in a folder that would count as parts of a model that is saved there."""
+    """The paths of the files in a folder that would count as parts of a model saved there."""
     yield from (*_TOKENIZER, *_PREPROCESSOR, *_EMBEDDING, *_templates_in(folder), GENERATION)
     yield from (WEIGHTS, WEIGHTS + safetensors.INDEX_SUFFIX, sentence_embeddings.MODULES)
     for name in storage.names_in(folder):

@@ -68,8 +68,8 @@ def weights_of(model: AbstractModule) -> dict[str, SavedWeight]:
 
 
 def common_type(weights: Iterable[SavedWeight]) -> tf.DType:
-    """The narrowest type that holds all the weights, since transformers loads them in one."""
-    dtypes = {each.dtype for each in weights}
+    """The narrowest type that holds all matrices. transformers loads the whole model in it."""
+    dtypes = {each.dtype for each in weights if len(each.shape) > 1}
     if len(dtypes) == 1:
         return dtypes.pop()
     return tf.float64 if tf.float64 in dtypes else tf.float32
@@ -79,7 +79,7 @@ def by_key(
     model: AbstractModule,
     weights: Mapping[str, SavedWeight],
     names: Names,
-    dtype: tf.DType,
+    dtype: tf.DType | None,
     loaded_shapes: Mapping[str, Shape],
 ) -> dict[str, Outgoing]:
     """The tensors of the file, each of which is computed when its turn comes.
@@ -88,22 +88,25 @@ def by_key(
         model: The module.
         weights: Its weights.
         names: What the file calls them.
-        dtype: The file's type.
+        dtype: The type of all tensors. With None it is the `common_type`, but the norms of a
+            half-precision model stay float32.
         loaded_shapes: Those in the file that the model came from, by keys without their prefix.
             They tell how a weight was turned, where its role does not.
     """
     session, tensors = session_for(model), dict[str, Outgoing]()
+    common = common_type(weights.values())
 
     def outgoing(path: str, weight: SavedWeight) -> Outgoing:
         keys = (key.removeprefix(names.prefix) for key in names.keys(path))
         given = next((tuple(loaded_shapes[x]) for x in keys if x in loaded_shapes), weight.shape)
         turn = names.turn(path, weight.shape, weight.role, given)
+        stored = max(common, weight.dtype, key=lambda x: x.size) if dtype is None else dtype
 
         def pieces() -> Iterator[Piece]:
-            array = narrowed(path, _array_of(weight, session), dtype)
+            array = narrowed(path, _array_of(weight, session), stored)
             yield (), array.transpose(turn.order).reshape(turn.theirs)
 
-        return Outgoing(turn.theirs, dtype, pieces)
+        return Outgoing(turn.theirs, stored, pieces)
 
     for path, weight in weights.items():
         if not names.keys(path):

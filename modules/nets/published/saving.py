@@ -64,8 +64,8 @@ def save_pretrained(
     Args:
         model: A module from `from_pretrained`, or an adapted or other copy of one.
         folder: A local path, or a string with any address of `tf.io.gfile`.
-        dtype: The type of the stored weights. By default it is the narrowest that loses nothing,
-            which is float32 for an adapter on a half-precision base.
+        dtype: The type of the stored weights. By default nothing is rounded: a half-precision
+            model keeps its type and its float32 norms, and one with an adapter becomes float32.
         files_from: A folder or a name on the Hub to copy from, in place of the model's origin.
             With False nothing is copied, so the origin is not needed.
         max_shard_size: The most bytes of tensors in one file, as for `save_weights`.
@@ -84,13 +84,14 @@ def save_pretrained(
     if origin is None:
         raise errors.NotSupportedError(f"{model.scope_name} is not from from_pretrained.")
     weights = saved_tensors.weights_of(model)
-    dtype = saved_tensors.common_type(weights.values()) if dtype is None else tf.as_dtype(dtype)
-    config = saved_config.for_model(model, weights, names, origin.config, dtype)
+    dtype = None if dtype is None else tf.as_dtype(dtype)
+    common = dtype or saved_tensors.common_type(weights.values())
+    config = saved_config.for_model(model, weights, names, origin.config, common)
     tensors = saved_tensors.by_key(model, weights, names, dtype, origin.shapes)
 
     contents, unused = _carried(files_from, origin, folder, config, names)
     for key, array in unused.items():
-        tensors[key] = saved_tensors.constant(saved_tensors.narrowed(key, array, dtype))
+        tensors[key] = saved_tensors.constant(saved_tensors.narrowed(key, array, common))
     if names.task is None and hasattr(model, "stop_tokens"):
         _set_stop_tokens(model, config, contents)
     contents |= sentence_embeddings.files_for(model) | {CONFIG: as_json(config)}
