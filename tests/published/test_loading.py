@@ -71,6 +71,13 @@ def test_a_head_that_differs_from_the_table_is_used_though_the_config_ties_them(
     assert_gives_answers(model, "gpt2_untied")
 
 
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta"])
+def test_a_masked_language_model_loads_without_its_head(kind):
+    folder = RECORDED / "tasks" / kind / "masked-lm"
+    assert from_pretrained(folder)([[3, 4]]).shape.rank == 3
+    assert from_pretrained(folder, task="classification", num_labels=3)([[3, 4]]).shape == [1, 3]
+
+
 def test_the_older_spelling_of_rotary_settings(tmp_path):
     rope = json.loads((RECORDED / "llama_stretched/config.json").read_text())["rope_parameters"]
     older = {"rope_parameters": None, "rope_theta": rope.pop("rope_theta"), "rope_scaling": rope}

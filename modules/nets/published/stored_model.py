@@ -100,6 +100,9 @@ class StoredModel:
         """Other heads may be left in the file, but no part of the body or of a layer in use."""
         names = self.names(head)
         of_head = tuple(f"{name}." for path in head.layers for name in names.of(path))
+        # The table may lie under the name of another head's logits, which are not in use for that.
+        of_others = {*self.tied_keys()} - {*names.keys(TABLE), *names.keys(OUTPUT_TABLE)}
+        used = {*used} - of_others
         in_body = (x.removeprefix(self.prefix) for x in used if not x.startswith(of_head))
         starts = {f"{self.prefix}{key.partition('.')[0]}." for key in in_body}
         starts.update(key.rpartition(".")[0] + "." for key in used if key.endswith(".weight"))
