@@ -2,7 +2,10 @@
 
 import json
 import os
+import pickle
 import shutil
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,7 +23,7 @@ from sestet.custom_getters import (
     running_average,
     weight_norm,
 )
-from sestet.nets import from_pretrained, save_pretrained
+from sestet.nets import BERT, GPT2, T5, Llama, ResNet, ViT, from_pretrained, save_pretrained
 from tests.published import support
 from tests.published.support import RECORDED, copy, load_task, recorded_tasks, task_outputs
 
@@ -392,3 +395,111 @@ def test_other_modules_are_refused(tmp_path):
     (linear := snt.Linear(2))(tf.ones([1, 1]))
     with pytest.raises(TypeError, match=r"save_pretrained takes a BERT.*register_model_type"):
         save_pretrained(linear, tmp_path)
+
+
+SIZES = 31, 8, 2, 2
+LABELS = {"task": "classification", "labels": ["no", "yes"]}
+# For each case, the type that it becomes and a function that constructs it.
+CONSTRUCTED = {
+    "llama": ("llama", lambda: Llama(*SIZES, rotary=500, stop_tokens=[2, 3], remat=True)),
+    "biases": (
+        "llama",
+        lambda: Llama(
+            *SIZES, 12, 1, 6, activation=tf.nn.silu, tie_embeddings=True, attention_bias=True
+        ),
+    ),
+    "window": ("mistral", lambda: Llama(*SIZES, window=3, padding_token=0, **LABELS)),
+    "windows": (
+        "qwen2",
+        lambda: Llama(*SIZES, window=[None, 2], attention_bias=True, attention_output_bias=False),
+    ),
+    "head norms": ("qwen3", lambda: Llama(*SIZES, head_norms=True, task="embedding")),
+    "gpt2": ("gpt2", lambda: GPT2(*SIZES, max_positions=9, custom_getter={".*up": lora(1)})),
+    "unscaled": (
+        "gpt2",
+        lambda: GPT2(*SIZES, 12, 9, tf.nn.relu, False, attention_scale=1, scale_by_depth=True),
+    ),
+    "tags": ("gpt2", lambda: GPT2(*SIZES, task="token-classification", labels=3)),
+    "bert": ("bert", lambda: BERT(*SIZES, eps=1e-3, **LABELS)),
+    "masked": ("bert", lambda: BERT(*SIZES, task="masked-lm", tie_embeddings=False)),
+    "no types": ("distilbert", lambda: BERT(*SIZES, num_token_types=0)),
+    "roberta": (
+        "roberta",
+        lambda: BERT(*SIZES, padding_token=1, positions_skip_padding=True, **LABELS),
+    ),
+    "pooled": (
+        "bert",
+        lambda: BERT(*SIZES, task="embedding", head_options={"projections": [(3, True, tf.tanh)]}),
+    ),
+    "t5": ("t5", lambda: T5(*SIZES, stop_tokens=[2])),
+    "gated": (
+        "t5",
+        lambda: T5(*SIZES, gated=True, activation=tf.nn.gelu, tie_embeddings=False),
+    ),
+    "scaled": ("t5", lambda: T5(*SIZES, scale_logits=True, tie_embeddings=False)),
+    "ends": ("t5", lambda: T5(*SIZES, end_token=2, **LABELS)),
+    "vit": ("vit", lambda: ViT(8, 4, 8, 1, 2, qkv_bias=False, **LABELS)),
+    "resnet": ("resnet", lambda: ResNet(5, [1, 2], [8, 12], 4, stride_first=True)),
+}
+
+
+def constructed(case):
+    """A trained model, and the name of a recorded task whose inputs it takes."""
+    model_type, construct = CONSTRUCTED[case]
+    model = construct()
+    task = getattr(model, "task", None) or ("classification" if case == "resnet" else "default")
+    task_outputs(model, name := f"{model_type}/{task}")
+    return trained(model, step=0.2), name
+
+
+@pytest.mark.parametrize("case", CONSTRUCTED)
+def test_a_constructed_model_and_its_copy_get_a_type_that_gives_their_outputs(case, tmp_path):
+    model, name = constructed(case)
+    save_pretrained(model, tmp_path / "own")
+    assert settings_in(tmp_path / "own")["model_type"] == CONSTRUCTED[case][0]
+    again = load_task(name, tmp_path / "own")
+    np.testing.assert_allclose(task_outputs(again, name), task_outputs(model, name), atol=5e-5)
+    if name.endswith("default") and hasattr(model, "stop_tokens"):
+        assert again.stop_tokens == tuple(model.stop_tokens)
+    save_pretrained(snt.adapt(model, {"tokens|patches|head": lora(1)}), tmp_path / "copy")
+    assert settings_in(tmp_path / "copy") == settings_in(tmp_path / "own")
+
+
+def test_a_pickle_of_a_constructed_model_is_saved_with_a_tokenizer(tmp_path):
+    model, _ = constructed("biases")
+    tokenizer = write(tmp_path / "tokenizer", {"tokenizer.json": "tokens"})
+    save_pretrained(pickle.loads(pickle.dumps(model)), tmp_path, files_from=tokenizer)
+    np.testing.assert_allclose(from_pretrained(tmp_path)(IDS), model(IDS), atol=5e-5)
+    assert (tmp_path / "tokenizer.json").read_text() == "tokens"
+
+
+def gelu(x):
+    return tf.nn.gelu(x, approximate=True)
+
+
+class Doubled(Llama):
+    def _build(self, ids):
+        return 2 * super()._build(ids)
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.parametrize(
+    ("construct", "message"),
+    [
+        (lambda: GPT2(*SIZES, attention_scale=0.3), r"attention.scale = 0.5, and not 0.3"),
+        (
+            lambda: Llama(*SIZES, window=2, mlp_bias=True),
+            r"llama: .*windows(.|\n)*use_bias = False",
+        ),
+        (lambda: Llama(*SIZES, rotary=[1.0, 0.3]), "needs a base for rotary"),
+        (lambda: BERT(*SIZES, activation=gelu), "no name for the activation"),
+        (lambda: BERT(*SIZES, activation=partial(gelu)), "the activation|its argument activation"),
+        (lambda: BERT(*SIZES, head_options={"pooling": "max"}, **LABELS), "pooling = 'first'"),
+        (lambda: Doubled(*SIZES), "exactly the class Doubled"),
+    ],
+)
+def test_what_no_settings_express_is_refused(construct, message, is_copy, tmp_path):
+    (model := construct())(IDS)
+    with pytest.raises(snt.NotSupportedError, match=message):
+        save_pretrained(deepcopy(model) if is_copy else model, tmp_path)
+    assert files_in(tmp_path) == {}

@@ -12,10 +12,12 @@ from ..._core.roles import Role
 from ...base import AbstractModule
 from ...checkpoints import layouts
 from ...checkpoints.sources import Shape
+from .repository import Json
 from .settings import Settings
 
 Arguments: TypeAlias = dict[str, Argument]
 Layers: TypeAlias = Mapping[str, str | tuple[str, ...]]
+Shapes: TypeAlias = Mapping[str, Shape]
 
 # A model whose `tie_embeddings` is true uses the first of these weights in place of the second.
 TABLE, OUTPUT_TABLE = "tokens/embeddings", "head/w"
@@ -69,6 +71,10 @@ class ModelType:
             either. Any other tensor of the body that has no variable is an error.
         stores_inputs_first: Whether the body's dense kernels are `[inputs, outputs]`, as GPT-2's
             are, and not in PyTorch's order.
+        config: The inverse of `arguments`, so that `save_pretrained` can write a module that was
+            constructed and not loaded. It makes the content of `config.json` from the
+            constructor's arguments and the shapes of the weights by path. A module that those
+            settings would not give again is refused.
     """
 
     name: str
@@ -80,6 +86,7 @@ class ModelType:
     default_task: str | None = None
     ignored: str = ""
     stores_inputs_first: bool = False
+    config: Callable[[Arguments, Shapes], dict[str, Json]] | None = None
 
 
 def within(ours: str, theirs: str, layers: Mapping[str, str]) -> dict[str, str]:

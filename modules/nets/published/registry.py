@@ -50,13 +50,16 @@ def origin_of(model: AbstractModule) -> Origin | None:
     return None if text is None else Origin(**json.loads(text))
 
 
-def names_for(model: AbstractModule, caller: str) -> Names:
-    """The module's type and head, and the names that transformers' class for that head has."""
+def names_for(model: AbstractModule, caller: str, model_type: ModelType | None = None) -> Names:
+    """The module's type and head, and the names that transformers' class for that head has.
+
+    A module that was not loaded has `model_type`, or else the first type of its class.
+    """
     if origin := origin_of(model):
         model_type, task = MODEL_TYPES.get(origin.config["model_type"]), origin.task
     else:
-        model_type = next((x for x in MODEL_TYPES.values() if isinstance(model, x.module)), None)
-        task = getattr(model, "task", None)
+        of_class = (each for each in MODEL_TYPES.values() if isinstance(model, each.module))
+        model_type, task = model_type or next(of_class, None), getattr(model, "task", None)
     if model_type is None:
         classes = sorted({each.module.__name__ for each in MODEL_TYPES.values()})
         raise TypeError(

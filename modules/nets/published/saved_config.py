@@ -1,7 +1,7 @@
 """The `config.json` of a model that is saved."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import tensorflow as tf
 
@@ -30,7 +30,7 @@ def for_model(
 ) -> Config:
     """`settings`, with the head, the tying and the type that the model has now."""
     config = without(settings, POINTERS, _LABELS)
-    labels, classes = _labels(model, weights, names), [names.head.architecture]
+    labels, classes = labels_of(model, weights, names), [names.head.architecture]
     named = {str(i): name for i, name in enumerate(labels)}
     had = settings.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
     if (settings.get("architectures") or classes) != classes or (labels and had != named):
@@ -54,9 +54,9 @@ def is_same_body(loaded: Config, other: Config) -> bool:
     return all(other.get(key) == value for key, value in lasting.items())
 
 
-def _labels(
+def labels_of(
     model: AbstractModule, weights: Mapping[str, SavedWeight], names: Names
-) -> Sequence[str]:
+) -> tuple[str, ...]:
     """The names to write, for a head whose number of outputs the config has to give."""
     if names.task not in heads.TASKS_WITH_LABELS or names.task == "question-answering":
         return ()

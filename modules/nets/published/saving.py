@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from ... import errors
 from ..._core.hints import DTypeLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
@@ -15,7 +14,14 @@ from ...checkpoints import files, staging, storage
 from ...checkpoints.keys import session_for
 from ...checkpoints.outgoing import as_bytes
 from ...transforms.each_weight import checked_record
-from . import carried_files, peft_format, saved_config, saved_tensors, sentence_embeddings
+from . import (
+    carried_files,
+    constructed,
+    peft_format,
+    saved_config,
+    saved_tensors,
+    sentence_embeddings,
+)
 from .carried_files import CONFIG, GENERATION, WEIGHTS, as_json
 from .loading import FLOATS
 from .model_type import Names
@@ -55,6 +61,10 @@ def save_pretrained(
     such as the pooler of a `BertModel`, are copied if the origin has them. Otherwise they are left
     out, and transformers rightly reports them as untrained.
 
+    **A model that was constructed** and not loaded gets the first type of its class whose settings
+    can express it: a `Llama` with a `window` becomes a `mistral`. Only dropout that the type has no
+    setting for is passed over. The model has no origin, so name its tokenizer in `files_from`.
+
     **An earlier model in the folder** is replaced, also the one that was loaded. Its shards and its
     `modules.json` go. The folder's tokenizer, preprocessor and generation config stay only if there
     are none to copy, and the earlier model has the same type and size of vocabulary. All other
@@ -62,7 +72,7 @@ def save_pretrained(
     the earlier model or the new one, or it lacks `config.json` and does not load.
 
     Args:
-        model: A module from `from_pretrained`, or an adapted or other copy of one.
+        model: A connected module of a registered type, or an adapted or other copy of one.
         folder: A local path, or a string with any address of `tf.io.gfile`.
         dtype: The type of the stored weights. By default nothing is rounded: a half-precision
             model keeps its type and its float32 norms, and one with an adapter becomes float32.
@@ -74,6 +84,15 @@ def save_pretrained(
         NotSupportedError: transformers' files cannot describe the model. The message says why.
         FileExistsError: The folder holds an adapter, which transformers would add to the model.
         OSError: The origin has gone or cannot be reached, or the folder cannot be written.
+
+    >>> import tempfile
+    >>> model = snt.nets.Llama(vocab_size=100, hidden_size=16, num_layers=2, num_heads=4)
+    >>> logits = model([[5, 8, 13]])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     snt.nets.save_pretrained(model, folder)
+    ...     again = snt.nets.from_pretrained(folder)
+    >>> np.allclose(again([[5, 8, 13]]), logits, atol=1e-5)
+    True
     """
     checked_record(model, "save_pretrained")
     names, origin = names_for(model, "save_pretrained"), origin_of(model)
@@ -81,9 +100,10 @@ def save_pretrained(
     session_for(model)
     _check_arguments(folder, dtype, files_from)
     limit = as_bytes(max_shard_size)
-    if origin is None:
-        raise errors.NotSupportedError(f"{model.scope_name} is not from from_pretrained.")
     weights = saved_tensors.weights_of(model)
+    if origin is None:
+        names, settings = constructed.describe(model, weights)
+        origin, files_from = Origin("", None, names.task, settings, {}), files_from or False
     dtype = None if dtype is None else tf.as_dtype(dtype)
     common = dtype or saved_tensors.common_type(weights.values())
     config = saved_config.for_model(model, weights, names, origin.config, common)

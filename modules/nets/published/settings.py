@@ -25,6 +25,17 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
+def activation_name(activation: Activation) -> str:
+    """What transformers calls an activation."""
+    for name, known in ACTIVATIONS.items():
+        if known is activation:
+            return name
+    raise errors.NotSupportedError(
+        f"transformers has no name for the activation {activation!r}. It has tf.nn.gelu, "
+        "tf.nn.relu, tf.nn.silu, tf.tanh and the default of GPT2."
+    )
+
+
 class Settings:
     """The settings in a `config.json`. It checks their types, and notes which were read.
 

@@ -3,8 +3,9 @@
 import tensorflow as tf
 
 from ...architectures import BERT
-from ..model_type import Arguments, Head, Layers, ModelType, within
-from ..settings import Settings
+from ..model_type import Arguments, Head, Layers, ModelType, Shapes, within
+from ..repository import Json
+from ..settings import Settings, activation_name
 
 _BLOCK = {
     "attention/query": "attention.self.query",
@@ -117,6 +118,42 @@ def _distilbert(config: Settings, task: str | None, labels: tuple[str, ...]) -> 
     }
 
 
+def _shared_config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return {
+        "vocab_size": given["vocab_size"],
+        "max_position_embeddings": shapes["positions/embeddings"][0],  # RoBERTa has spare rows.
+        "pad_token_id": given["padding_token"],
+        "tie_word_embeddings": given["tie_embeddings"],
+    }
+
+
+def _bert_config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return _shared_config(given, shapes) | {
+        "hidden_size": given["hidden_size"],
+        "num_hidden_layers": given["num_layers"],
+        "num_attention_heads": given["num_heads"],
+        "intermediate_size": shapes["block_0/mlp_up/w"][1],
+        "type_vocab_size": given["num_token_types"],
+        "hidden_act": activation_name(given["activation"]),
+        "layer_norm_eps": given["eps"],
+        "hidden_dropout_prob": given["dropout_rate"],
+        "attention_probs_dropout_prob": given["attention_dropout_rate"],
+        "classifier_dropout": (given["head_options"] or {}).get("dropout_rate"),
+    }
+
+
+def _distilbert_config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return _shared_config(given, shapes) | {
+        "dim": given["hidden_size"],
+        "n_layers": given["num_layers"],
+        "n_heads": given["num_heads"],
+        "hidden_dim": shapes["block_0/mlp_up/w"][1],
+        "activation": activation_name(given["activation"]),
+        "dropout": given["dropout_rate"],
+        "attention_dropout": given["attention_dropout_rate"],
+    }
+
+
 def _heads(
     name: str, prefix: str, classifier: tuple[str, str], masked_lm: Layers, has_pooler: bool = True
 ) -> dict[str | None, Head]:
@@ -165,8 +202,15 @@ def _roberta_heads(name: str) -> dict[str | None, Head]:
 
 
 TYPES = [
-    ModelType("bert", BERT, _bert, _LAYERS, _BERT_HEADS),
-    ModelType("distilbert", BERT, _distilbert, _DISTILBERT_LAYERS, _DISTILBERT_HEADS),
-    ModelType("roberta", BERT, _roberta, _LAYERS, _roberta_heads("Roberta")),
+    ModelType("bert", BERT, _bert, _LAYERS, _BERT_HEADS, config=_bert_config),
+    ModelType(
+        "distilbert",
+        BERT,
+        _distilbert,
+        _DISTILBERT_LAYERS,
+        _DISTILBERT_HEADS,
+        config=_distilbert_config,
+    ),
+    ModelType("roberta", BERT, _roberta, _LAYERS, _roberta_heads("Roberta"), config=_bert_config),
     ModelType("xlm-roberta", BERT, _xlm_roberta, _LAYERS, _roberta_heads("XLMRoberta")),
 ]

@@ -1,6 +1,7 @@
 """The heads and settings that all types of `GPT2` and `Llama` have."""
 
 from ..model_type import Arguments, Head
+from ..repository import Json
 from ..settings import Settings
 
 
@@ -23,6 +24,18 @@ def shared_arguments(
         "task": task,
         "labels": labels,
         "head_options": {"dropout_rate": rate} if task == "token-classification" else {},
+    }
+
+
+def shared_config(given: Arguments) -> dict[str, Json]:
+    """The inverse of `shared_arguments`. Without the nulls, transformers would assume some ids."""
+    return {
+        "vocab_size": given["vocab_size"],
+        "pad_token_id": given["padding_token"],
+        "bos_token_id": None,
+        "eos_token_id": None,
+        "tie_word_embeddings": given["tie_embeddings"],
+        "classifier_dropout": (given["head_options"] or {}).get("dropout_rate", 0.0),
     }
 
 

@@ -3,9 +3,10 @@
 import math
 
 from ...architectures import GPT2
-from ..model_type import Arguments, ModelType, within
-from ..settings import Settings
-from .decoders import heads_of, shared_arguments
+from ..model_type import Arguments, ModelType, Shapes, within
+from ..repository import Json
+from ..settings import Settings, activation_name
+from .decoders import heads_of, shared_arguments, shared_config
 
 _BLOCK = {
     "attention_norm": "ln_1",
@@ -45,6 +46,23 @@ def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> A
     }
 
 
+def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return shared_config(given) | {
+        "n_embd": given["hidden_size"],
+        "n_layer": given["num_layers"],
+        "n_head": given["num_heads"],
+        "n_inner": given["mlp_size"],
+        "n_positions": given["max_positions"],
+        "activation_function": activation_name(given["activation"]),
+        "layer_norm_epsilon": given["eps"],
+        "resid_pdrop": given["dropout_rate"],
+        "attn_pdrop": given["attention_dropout_rate"],
+        "embd_pdrop": given["embedding_dropout_rate"],
+        "scale_attn_weights": given["attention_scale"] != 1,
+        "scale_attn_by_inverse_layer_idx": given["scale_by_depth"],
+    }
+
+
 TYPES = [
     ModelType(
         "gpt2",
@@ -54,5 +72,6 @@ TYPES = [
         heads_of("GPT2", "transformer.", "LMHeadModel", by_token="classifier"),
         ignored=r".*\.attn\.(masked_)?bias",  # The causal mask, in old files.
         stores_inputs_first=True,
+        config=_config,
     )
 ]

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ...architectures import Llama
-from ..model_type import Arguments, ModelType, within
-from ..settings import Settings
-from .decoders import heads_of, shared_arguments
+from ..model_type import Arguments, ModelType, Shapes, within
+from ..repository import Json
+from ..settings import Settings, activation_name
+from .decoders import heads_of, shared_arguments, shared_config
 from .rotary import rotary_arguments
 
 _BLOCK = {
@@ -128,9 +131,50 @@ def _windows(config: Settings, layers: int, window: int | None, first: int) -> l
     return [window if each == _SLIDING else None for each in kinds]
 
 
+def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    if not np.isscalar(given["rotary"]):
+        raise ValueError(f"It needs a base for rotary, but the model has {given['rotary']!r:.40}.")
+    return shared_config(given) | {
+        "hidden_size": given["hidden_size"],
+        "num_hidden_layers": given["num_layers"],
+        "num_attention_heads": given["num_heads"],
+        "num_key_value_heads": given["num_key_heads"] or given["num_heads"],
+        "head_dim": given["key_size"] or given["hidden_size"] // given["num_heads"],
+        "intermediate_size": shapes["block_0/mlp_up/w"][1],
+        "rope_theta": float(given["rotary"]),
+        "hidden_act": activation_name(given["activation"]),
+        "rms_norm_eps": given["eps"],
+        "attention_bias": given["attention_bias"],
+        "mlp_bias": given["mlp_bias"],
+        "attention_dropout": given["attention_dropout_rate"],
+    }
+
+
+def _mistral_config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return _config(given, shapes) | {"sliding_window": np.ravel(given["window"])[0]}
+
+
+def _qwen_config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    windows = np.broadcast_to(given["window"], given["num_layers"]).tolist()
+    return _config(given, shapes) | {
+        "use_sliding_window": any(windows),
+        "sliding_window": next(filter(None, windows), None),
+        "layer_types": [_SLIDING if each else _FULL for each in windows],
+    }
+
+
 TYPES = [
-    ModelType("llama", Llama, _llama, _LAYERS, heads_of("Llama")),
-    ModelType("mistral", Llama, _mistral, _LAYERS, heads_of("Mistral", answering_prefix="model.")),
-    ModelType("qwen2", Llama, _qwen2, _LAYERS, heads_of("Qwen2")),
-    ModelType("qwen3", Llama, _qwen3, _LAYERS | _HEAD_NORMS, heads_of("Qwen3")),
+    ModelType("llama", Llama, _llama, _LAYERS, heads_of("Llama"), config=_config),
+    ModelType(
+        "mistral",
+        Llama,
+        _mistral,
+        _LAYERS,
+        heads_of("Mistral", answering_prefix="model."),
+        config=_mistral_config,
+    ),
+    ModelType("qwen2", Llama, _qwen2, _LAYERS, heads_of("Qwen2"), config=_qwen_config),
+    ModelType(
+        "qwen3", Llama, _qwen3, _LAYERS | _HEAD_NORMS, heads_of("Qwen3"), config=_qwen_config
+    ),
 ]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...architectures import ResNet
-from ..model_type import Arguments, Head, ModelType, within
+from ..model_type import Arguments, Head, ModelType, Shapes, within
+from ..repository import Json
 from ..settings import Settings
 
 _CONV_NORM = {"conv": "convolution", "norm": "normalization"}
@@ -32,6 +33,18 @@ def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> A
     }
 
 
+def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return {
+        "num_channels": shapes["stem/conv/w"][2],
+        "depths": list(given["depths"]),
+        "hidden_sizes": list(given["channels"]),
+        "embedding_size": given["stem_channels"],
+        "layer_type": "bottleneck" if given["bottleneck"] else "basic",
+        "downsample_in_first_stage": given["stride_in_first_stage"],
+        "downsample_in_bottleneck": given["stride_first"],
+    }
+
+
 def _one_pixel(config: Settings) -> list[np.ndarray]:
     return [np.zeros([1, 1, 1, config.count("num_channels", 3, most=4096)], np.float32)]
 
@@ -40,4 +53,8 @@ _HEADS = {
     None: Head("ResNetModel"),
     "classification": Head("ResNetForImageClassification", "resnet.", {"head": "classifier.1"}),
 }
-TYPES = [ModelType("resnet", ResNet, _arguments, _LAYERS, _HEADS, _one_pixel, "classification")]
+TYPES = [
+    ModelType(
+        "resnet", ResNet, _arguments, _LAYERS, _HEADS, _one_pixel, "classification", config=_config
+    )
+]

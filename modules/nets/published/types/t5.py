@@ -6,8 +6,9 @@ import numpy as np
 
 from ...architectures import T5
 from ...architectures.t5 import ENCODER_TASKS
-from ..model_type import Arguments, Head, Layers, ModelType, within
-from ..settings import ACTIVATIONS, Settings
+from ..model_type import Arguments, Head, Layers, ModelType, Shapes, within
+from ..repository import Json
+from ..settings import ACTIVATIONS, Settings, activation_name
 
 _PROJECTIONS = {"query": "q", "key": "k", "value": "v", "output": "o"}
 _MLP = {
@@ -109,10 +110,37 @@ def _output_settings(config: Settings) -> Arguments:
     }
 
 
+def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    name = activation_name(given["activation"])
+    # The name `gated-gelu` stands for the approximation, so exact GELU goes by its other name.
+    name = "gelu_python" if given["gated"] and name == "gelu" else name
+    return {
+        "vocab_size": given["vocab_size"],
+        "d_model": given["hidden_size"],
+        "num_layers": given["num_layers"],
+        "num_decoder_layers": given["num_decoder_layers"] or given["num_layers"],
+        "num_heads": given["num_heads"],
+        "d_ff": shapes["encoder/block_0/mlp_down/w"][0],
+        "d_kv": given["key_size"] or given["hidden_size"] // given["num_heads"],
+        "feed_forward_proj": "gated-" * given["gated"] + name,
+        "relative_attention_num_buckets": given["num_buckets"],
+        "relative_attention_max_distance": given["max_distance"],
+        "layer_norm_epsilon": given["eps"],
+        "dropout_rate": given["dropout_rate"],
+        "decoder_start_token_id": given["decoder_start_token"],
+        "eos_token_id": given["end_token"],
+        "classifier_dropout": (given["head_options"] or {}).get("dropout_rate", 0.0),
+        "tie_word_embeddings": given["scale_logits"],  # See `_output_settings`.
+        "scale_decoder_outputs": given["scale_logits"],
+    }
+
+
 def _inputs(config: Settings) -> Sequence[np.ndarray]:
     """The second is the decoder's ids, or with a task the mask."""
     end = config.token_ids("eos_token_id") or [1]
     return [np.int32([[end[0]]]), np.ones([1, 1], np.int32)]
 
 
-TYPES = [ModelType("t5", T5, _arguments, _LAYERS, _HEADS, _inputs, ignored=_IGNORED)]
+TYPES = [
+    ModelType("t5", T5, _arguments, _LAYERS, _HEADS, _inputs, ignored=_IGNORED, config=_config)
+]

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ...architectures import ViT
-from ..model_type import Arguments, Head, Layers, ModelType
-from ..settings import Settings
+from ..model_type import Arguments, Head, Layers, ModelType, Shapes
+from ..repository import Json
+from ..settings import Settings, activation_name
 
 _LONGEST_SIDE = 2**16
 
@@ -61,6 +62,20 @@ def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> A
     }
 
 
+def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
+    return {
+        **{x: given[x] for x in ("image_size", "patch_size", "num_channels", "qkv_bias")},
+        "hidden_size": given["hidden_size"],
+        "num_hidden_layers": given["num_layers"],
+        "num_attention_heads": given["num_heads"],
+        "intermediate_size": shapes["block_0/mlp_up/w"][1],
+        "hidden_act": activation_name(given["activation"]),
+        "layer_norm_eps": given["eps"],
+        "hidden_dropout_prob": given["dropout_rate"],
+        "attention_probs_dropout_prob": given["attention_dropout_rate"],
+    }
+
+
 def _no_images(config: Settings) -> list[np.ndarray]:
     """An empty batch, which takes no memory whatever size the config claims."""
     arguments = _arguments(config, None, ())
@@ -83,5 +98,6 @@ TYPES = [
         _no_images,
         default_task="classification",
         ignored=r"embeddings\.mask_token",
+        config=_config,
     )
 ]
