@@ -9,7 +9,7 @@ import transformers as hf
 from record import RECORDED, randomise
 from transformers.models.t5.modeling_t5 import T5Attention
 
-FOLDER = RECORDED / "t5_gated"
+FOLDER = RECORDED / "t5" / "gated"
 SETTINGS = {
     "vocab_size": 31,
     "d_model": 8,
@@ -33,6 +33,9 @@ def save_model():
     model = hf.T5ForConditionalGeneration(hf.T5Config(**SETTINGS))
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     randomise(model.state_dict().items())
+    for name, weight in model.state_dict().items():
+        if name.endswith(".q.weight"):  # T5 does not scale its scores, so its queries are small.
+            weight /= 3
     model.save_pretrained(FOLDER)
     (FOLDER / "generation_config.json").unlink()
 
@@ -49,13 +52,16 @@ def answers():
     logits = model(ids, mask, decoder_ids, use_cache=False).logits
     logits.square().mean().backward()
     bias = model.encoder.block[0].layer[0].SelfAttention.relative_attention_bias
+    halved = hf.T5ForConditionalGeneration.from_pretrained(FOLDER, dtype=torch.bfloat16)
     with torch.no_grad():
+        rounded = halved(ids, mask, decoder_ids, use_cache=False).logits
         new = model.generate(
             ids, attention_mask=mask, max_new_tokens=14, eos_token_id=None, use_cache=False
         )
         return given | {
             "outputs": logits.detach(),
             "encoded": hf.T5EncoderModel.from_pretrained(FOLDER).eval()(ids, mask)[0],
+            "bfloat16_error": (rounded - logits).abs().mean(),
             "generated": new[:, 1:],
             "table_gradient": model.shared.weight.grad,
             "bias_gradient": bias.weight.grad,

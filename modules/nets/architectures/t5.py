@@ -15,7 +15,7 @@ from ...layers.dropout import Dropout
 from ...layers.multi_head import AttentionCache, MultiHeadAttention, ProjectedMemory, masks
 from ...layers.multi_head.cache import next_slots
 from ...layers.normalization import RMSNorm
-from ...layers.normalization.statistics import statistics_dtype
+from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.shapes import sizes_of
 from ...util import reuse_variables, scope_of
 from . import heads, tokens
@@ -241,7 +241,8 @@ class T5(TokenModel):
             )
 
     def _logits(self, x: tf.Tensor) -> tf.Tensor:
-        x *= self._scale
+        # In bfloat16 the factor itself would be rounded, which shifts all logits the same way.
+        x = cast(cast(x, statistics_dtype(x, self.scope_name)) * self._scale, x.dtype)
         if self.tie_embeddings:
             return tf.matmul(x, self._tokens.embeddings, transpose_b=True)
         return self._output(x)
@@ -250,7 +251,9 @@ class T5(TokenModel):
         """For each token, the vector of the one before it in its own text, or that of the start."""
         batch, length, _ = sizes_of(text.x)
         columns = tf.range(length)
-        is_before = masks.both((columns < columns[:, None])[None, None], text.mask)[:, 0]
+        is_before = columns < columns[None, :, None]
+        if text.mask is not None:
+            is_before &= text.mask[:, 0]
         before = tf.reduce_max(tf.where(is_before, columns + 1, 0), -1)
         start = self.embed(tf.fill([batch, 1], self.decoder_start_token))
         choices = tf.concat([start, text.x], 1)

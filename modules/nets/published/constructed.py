@@ -79,7 +79,9 @@ def _checked_config(
     for name in {**ours, **theirs}:
         own, loaded = ours.get(name), theirs.get(name)
         if not _is_same(own, loaded):
-            raise ValueError(f"Loading would give {name} = {_shown(loaded)}, and not {_shown(own)}.")
+            raise ValueError(
+                f"Loading would give {name} = {_shown(loaded)}, and not {_shown(own)}."
+            )
     return config
 
 

@@ -109,7 +109,13 @@ def from_pretrained(
     if recipe := sentence_embeddings.read(repository, ignore) if task == "embedding" else None:
         options |= _options(model_type, head_options=recipe.options)
     # Read all settings now, so that a refusal comes before the download of the weights.
-    model_type.arguments(config, task, ())
+    planned = model_type.arguments(config, task, ())
+    if task is None and "decoder_start_token" in planned:
+        options["decoder_start_token"] = _generation_config(repository, ignore).token(
+            "decoder_start_token_id",
+            planned["decoder_start_token"],
+            planned.get("vocab_size", 2**31),
+        )
     inputs = model_type.inputs(config)
     common_settings.refuse_the_rest(config)
 
@@ -192,8 +198,10 @@ def _stop_tokens(
     repository: Repository, config: Settings, ignore: Collection[str]
 ) -> tuple[int, ...]:
     """A chat model often names the token that ends its turn only in `generation_config.json`."""
-    if _END not in ignore and repository.find(_GENERATION):
-        source = f"The {_GENERATION} of {repository.name}"
-        if (ids := Settings(repository.read_json(_GENERATION), source).token_ids(_END)) is not None:
-            return ids
-    return config.token_ids(_END) or ()
+    ids = None if _END in ignore else _generation_config(repository, ignore).token_ids(_END)
+    return (config.token_ids(_END) or ()) if ids is None else ids
+
+
+def _generation_config(repository: Repository, ignore: Collection[str]) -> Settings:
+    values = repository.read_json(_GENERATION) if repository.find(_GENERATION) else {}
+    return Settings(values, f"The {_GENERATION} of {repository.name}", ignore)

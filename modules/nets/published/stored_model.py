@@ -1,6 +1,7 @@
 """The tensors of a published model, and what their names say about it."""
 
 import collections
+import itertools
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -88,6 +89,16 @@ class StoredModel:
             return bool(self.names(head).keys(OUTPUT_TABLE))
         return np.array_equal(self.tensors[ours].read(), self.tensors[other].read())
 
+    def _refuse_second_table(self, names: Names) -> None:
+        """The model has one table of tokens, so its copies under other names must be equal."""
+        copies = [self.tensors[key] for key in names.keys(TABLE) if key in self.tensors]
+        for first, other in itertools.pairwise(copies):
+            if not np.array_equal(first.read(), other.read(), equal_nan=True):
+                raise errors.NotSupportedError(
+                    f"{self.source} has other values in {other.key!r} than in {first.key!r}, but "
+                    "the model has one table of tokens for both."
+                )
+
     def most_layers(self) -> int:
         """The length of the longest list of layers, such as `h.0`, `h.1` and so on."""
         numbers = collections.defaultdict(set)
@@ -103,7 +114,10 @@ class StoredModel:
         # The table may lie under the name of another head's logits, which are not in use for that.
         of_others = {*self.tied_keys()} - {*names.keys(TABLE), *names.keys(OUTPUT_TABLE)}
         used = {*used} - of_others
-        in_body = (x.removeprefix(self.prefix) for x in used if not x.startswith(of_head))
+        self._refuse_second_table(names)
+        # The table's other names may lie in a part that the task does not use, such as a decoder.
+        others = set(used).difference(self.tied_keys())
+        in_body = (x.removeprefix(self.prefix) for x in others if not x.startswith(of_head))
         starts = {f"{self.prefix}{key.partition('.')[0]}." for key in in_body}
         starts.update(key.rpartition(".")[0] + "." for key in used if key.endswith(".weight"))
         spare = {self.prefix + x for each in self.model_type.heads.values() for x in each.unused}

@@ -73,6 +73,7 @@ def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> A
     # A file of the encoder alone still has the decoder's settings.
     read_depth = config.count if task in ENCODER_TASKS else config.num_layers
     gated, activation = config.choice("feed_forward_proj", "relu", _KINDS_OF_MLP)
+    end = config.token("eos_token_id", 1, vocab_size) if task == "classification" else None
     dropping = {"dropout_rate": config.rate("classifier_dropout", 0.0)}
     return _output_settings(config) | {
         "vocab_size": vocab_size,
@@ -89,9 +90,7 @@ def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> A
         "eps": config.positive("layer_norm_epsilon", 1e-6),
         "dropout_rate": config.rate("dropout_rate", 0.1),
         "decoder_start_token": config.token("decoder_start_token_id", 0, vocab_size),
-        "end_token": config.token("eos_token_id", 1, vocab_size)
-        if task == "classification"
-        else None,
+        "end_token": end,
         "task": task,
         "labels": labels,
         "head_options": dropping if task in ("classification", "token-classification") else {},
@@ -137,8 +136,9 @@ def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
 
 def _inputs(config: Settings) -> Sequence[np.ndarray]:
     """The second is the decoder's ids, or with a task the mask."""
-    end = config.token_ids("eos_token_id") or [1]
-    return [np.int32([[end[0]]]), np.ones([1, 1], np.int32)]
+    ends = config.token_ids("eos_token_id") or [1]  # A classifier needs that token.
+    end = ends[0] if 0 <= ends[0] < config.count("vocab_size", 32128) else 0
+    return [np.array([[end]], np.int32), np.ones([1, 1], np.int32)]
 
 
 TYPES = [
