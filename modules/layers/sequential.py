@@ -43,9 +43,10 @@ class Sequential(Wrapper):
     - Convolutions read them as zeros.
     - `BatchApply` passes the mask to its module if that is or holds a batch norm, or if the mask
       has more axes than `BatchApply` merges.
-    - `MovingAverage`, `ConvNet2D`, `AlexNet`, `ResNet`, `TransformerXL`, `CompressiveTransformer`,
-      `RelationalMemory` and the quantizers refuse a mask. So do convolutions with mirrored padding,
-      calls with an attention cache, and unrolls without `sequence_length`.
+    - `MovingAverage`, `ConvNet2D`, `AlexNet`, `ResNet`, `ViT`, `TransformerXL`,
+      `CompressiveTransformer`, `RelationalMemory` and the quantizers refuse a mask. So do
+      convolutions with mirrored padding, calls with an attention cache, and unrolls without
+      `sequence_length`.
 
     To remove a mask, put `keras.layers.Lambda(tf.identity)` before the layer. On a layer from
     `as_keras_layer`, you can also set `supports_masking = False`.

@@ -100,14 +100,16 @@ def test_dropout_applies_only_in_training_and_remat_repeats_it(rate, tmp_path):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["vit"])
+@pytest.mark.parametrize("name", ["vit", "resnet"])
 def test_remat_runs_the_blocks_again(name):
-    def count_products(**options):
+    def count_ops(**options):
         model = from_pretrained(RECORDED / name, **options)
         step = tf.function(lambda: gradients(model, answers(name)["images"], is_training=True))
-        return str(step.get_concrete_function().graph.as_graph_def()).count('op: "Rsqrt"')
+        return str(step.get_concrete_function().graph.as_graph_def()).count(
+            'op: "Conv2D"' if name == "resnet" else 'op: "Softmax"'
+        )
 
-    assert count_products(remat=True) > count_products()
+    assert count_ops(remat=True) > count_ops()
 
 
 @pytest.mark.parametrize(
@@ -148,6 +150,12 @@ def test_the_mask_token_of_pretraining_is_left_out(tmp_path):
         ("vit", {"hidden_size": 2**30}, "projection"),
         ("vit", {"num_hidden_layers": 900}, "the number of layers in the weights"),
         ("vit", {"qkv_bias": False}, r"\.bias', which has no place"),
+        ("resnet", {"depths": [10**6, 1]}, "add up to at most 1,000"),
+        ("resnet", {"depths": [1] * 10**6, "hidden_sizes": [8] * 10**6}, "add up to at most"),
+        ("resnet", {"depths": [900, 1]}, "depths must be the number of layers in the weights"),
+        ("resnet", {"depths": [1] * 900, "hidden_sizes": [8] * 900}, "layers in the weights"),
+        ("resnet", {"hidden_sizes": [8] * 10**6}, "a width for each of the 2 stages"),
+        ("resnet", {"embedding_size": 2**30}, "embedder.convolution.weight' to have shape"),
     ],
 )
 def test_a_config_that_does_not_fit_is_refused_before_it_takes_memory(
@@ -155,3 +163,71 @@ def test_a_config_that_does_not_fit_is_refused_before_it_takes_memory(
 ):
     with pytest.raises((ValueError, snt.NotSupportedError), match=message):
         from_pretrained(copy(name, tmp_path, **settings))
+
+
+def test_a_resnet_with_more_blocks_in_a_stage_than_stages(tmp_path):
+    def repeat_a_block(tensors):
+        block = {key: x for key, x in tensors.items() if "stages.0.layers.1." in key}
+        more = {key.replace("layers.1", f"layers.{i}"): block[key] for key in block for i in (2, 3)}
+        return tensors | more
+
+    model = from_pretrained(change_tensors(copy("resnet", tmp_path, depths=[4, 1]), repeat_a_block))
+    assert "stage_0_block_3/layer_0/conv/w" in snt.variables_by_path(model)
+
+
+def test_the_embedding_of_a_resnet_is_what_its_classifier_reads():
+    model, recorded = from_pretrained(RECORDED / "resnet", task="embedding"), answers("resnet")
+    head = snt.variables_by_path(from_pretrained(RECORDED / "resnet"))
+    logits = model(recorded["images"]) @ head["head/w"] + head["head/b"]
+    np.testing.assert_allclose(logits, recorded["outputs"], atol=5e-5)
+    assert model.labels == ()
+
+
+@pytest.mark.parametrize("mode", ["eager", "function", "xla", "saved_model"])
+def test_without_is_training_a_resnet_evaluates_and_gives_no_gradient(mode, tmp_path):
+    model, recorded = from_pretrained(RECORDED / "resnet", task="classification"), answers("resnet")
+    call = (
+        model
+        if mode == "eager"
+        else tf.function(lambda x: model(x), ANY_SIZE, jit_compile=mode == "xla")
+    )
+    if mode == "saved_model":
+        tf.saved_model.save(tf.train.Checkpoint(model=model, call=call), str(tmp_path))
+        loaded = tf.saved_model.load(str(tmp_path))
+        call = loaded.call
+    np.testing.assert_allclose(call(recorded["images"]), recorded["outputs"], atol=5e-5)
+
+    def train():
+        with tf.GradientTape() as tape:
+            logits = call(recorded["images"])
+        tape.gradient(logits, tape.watched_variables())
+
+    with pytest.raises(LookupError, match=r"resnet.* pass is_training=True"):
+        train()
+    assert all(np.any(x) for x in gradients(model, recorded["images"], is_training=False)[-2:])
+
+
+def test_a_graph_cannot_train_a_resnet_without_is_training():
+    with tf.Graph().as_default():
+        logits = snt.nets.ResNet(2, [1], [4], 2)(tf.ones([2, 5, 5, 3]))
+        with pytest.raises(LookupError, match="pass is_training=True"):
+            tf.compat.v1.train.AdamOptimizer().minimize(tf.reduce_sum(logits))
+
+
+def test_remat_changes_neither_the_gradients_of_a_resnet_nor_its_statistics():
+    def after_a_step(**options):
+        model = from_pretrained(RECORDED / "resnet", **options)
+        return [*gradients(model, answers("resnet")["images"], is_training=True), *model.variables]
+
+    for ours, theirs in zip(after_a_step(remat=True), after_a_step(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_the_labels_of_a_resnet():
+    small = {"depths": [1], "channels": [4], "stem_channels": 2}
+    named = snt.nets.ResNet(labels=["cat", "dog"], **small)
+    assert (named.labels, named(tf.ones([1, 5, 5, 3])).shape) == (("cat", "dog"), [1, 2])
+    assert snt.nets.ResNet(2, **small).labels == ("LABEL_0", "LABEL_1")
+    assert snt.nets.ResNet(None, **small).labels == ()
+    with pytest.raises(ValueError, match="2 labels, but num_classes=3"):
+        snt.nets.ResNet(3, labels=["cat", "dog"], **small)

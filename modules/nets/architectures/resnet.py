@@ -1,6 +1,7 @@
 """Residual networks (He et al., 2016)."""
 
-from collections.abc import Sequence
+import numbers
+from collections.abc import Sequence, Sized
 
 import tensorflow as tf
 
@@ -13,7 +14,9 @@ from ...layers.normalization import BatchNormV2
 from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.pooling import MaxPool
 from ...util import scope_of
+from . import heads, tokens
 
+_IMAGENET_CLASSES = 1000
 _Step = tuple[int, int, int]  # The channels, kernel size and stride of a convolution.
 
 
@@ -33,15 +36,20 @@ class ResNet(AbstractModule):
         stride_first: Whether a bottleneck strides in its first convolution, not in its second.
         cross_replica: As for `BatchNorm`.
         dtype: The type of the weights and the logits. Images are cast to it.
+        labels: In place of `num_classes`, the names of the classes, for `model.labels`.
+        remat: Whether the backward pass recomputes each block's activations, to save memory.
 
     >>> model = snt.nets.ResNet(10, depths=[1, 1], channels=[8, 16], stem_channels=8)
     >>> model(tf.ones([2, 33, 47, 3]), is_training=True).shape
     TensorShape([2, 10])
     """
 
+    labels: Sequence[str] = ()  # Pickles of earlier releases lack these attributes.
+    remat = False
+
     def __init__(
         self,
-        num_classes: int | None = 1000,
+        num_classes: int | None = _IMAGENET_CLASSES,
         depths: Sequence[int] = (3, 4, 6, 3),
         channels: Sequence[int] = (256, 512, 1024, 2048),
         stem_channels: int = 64,
@@ -52,6 +60,9 @@ class ResNet(AbstractModule):
         dtype: DTypeLike = tf.float32,
         custom_getter: CustomGetter = None,
         name: str = "resnet",
+        *,
+        labels: heads.Labels = (),
+        remat: bool = False,
     ) -> None:
         super().__init__(custom_getter=custom_getter, name=name)
         if len(depths) != len(channels):
@@ -59,6 +70,17 @@ class ResNet(AbstractModule):
                 f"{self.scope_name}: depths and channels need one entry for each stage, but are "
                 f"{list(depths)} and {list(channels)}."
             )
+        if not isinstance(labels, Sized) or len(labels):
+            self.labels = heads.label_names("classification", labels, self.scope_name)
+            if num_classes not in (_IMAGENET_CLASSES, len(self.labels)):
+                raise ValueError(
+                    f"{self.scope_name} got {len(self.labels)} labels, but num_classes="
+                    f"{num_classes}. Leave out one of the two."
+                )
+            num_classes = len(self.labels)
+        elif isinstance(num_classes, numbers.Integral) and num_classes:
+            self.labels = heads.label_names("classification", num_classes, self.scope_name)
+        self.remat = remat
         self._dtype, self._blocks, before = tf.as_dtype(dtype), [], stem_channels
         with scope_of(self):
             self._stem = ConvNorm((stem_channels, 7, 2), cross_replica, "stem")
@@ -77,20 +99,33 @@ class ResNet(AbstractModule):
                     before = width
             self._head = None if num_classes is None else Linear(num_classes, name="head")
 
-    def _build(self, images: TensorLike, is_training: Flag) -> tf.Tensor:
+    def _build(
+        self, images: TensorLike, is_training: Flag | None = None, *, remat: bool | None = None
+    ) -> tf.Tensor:
         """Maps `[batch, height, width, channels]` to `[batch, num_classes]` logits.
 
         Args:
             images: Floats, normalised as they were in training.
-            is_training: Whether batch norm uses the batch's statistics and updates its own.
+            is_training: Whether batch norm uses the batch's statistics and updates its own. Without
+                it the model evaluates, but asking for a gradient through the call raises a
+                `LookupError`, so that nobody trains with frozen statistics by accident.
+            remat: Replaces the constructor's `remat` for this call.
         """
         keras_masks.refuse(self, images, "its inner layers would count the padding")
         x = cast(checks.as_floats(images, self), self._dtype)
-        x = self._pool(tf.nn.relu(self._stem(x, is_training)))
-        for block in self._blocks:
-            x = block(x, is_training)
+        trains = False if is_training is None else is_training
+        x = self._pool(tf.nn.relu(self._stem(x, trains)))
+        for block in tokens.recomputed(self._blocks, remat, self.remat):
+            x = block(x, trains)
         x = cast(tf.reduce_mean(cast(x, statistics_dtype(x, self.scope_name)), [1, 2]), self._dtype)
-        return x if self._head is None else self._head(x)
+        x = x if self._head is None else self._head(x)
+        if is_training is not None:
+            return x
+        problem = (
+            f"{self.scope_name} was called without is_training, which is only for evaluation. To "
+            "train it, pass is_training=True, or is_training=False to freeze its batch statistics."
+        )
+        return tf.raw_ops.PreventGradient(input=x, message=problem)
 
 
 class Block(AbstractModule):

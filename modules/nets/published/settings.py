@@ -85,6 +85,15 @@ class Settings:
             self._depths[name] = value
         return value
 
+    def stage_depths(self, name: str, default: list[int]) -> list[int]:
+        """The number of layers in each stage, with the limit and the check of `num_layers`."""
+        depths = self.counts(name, default)
+        if sum(depths) > MOST_LAYERS:
+            self.reject(name, f"numbers of layers that add up to at most {MOST_LAYERS:,}")
+        if self._values.get(name) is not None:
+            self._depths[name] = max(len(depths), *depths)
+        return depths
+
     def activation(self, name: str, default: str) -> Activation:
         """An activation function, by its name in transformers."""
         return self.choice(name, default, ACTIVATIONS)

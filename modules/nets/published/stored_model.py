@@ -103,7 +103,8 @@ class StoredModel:
         """The length of the longest list of layers, such as `h.0`, `h.1` and so on."""
         numbers = collections.defaultdict(set)
         for key in self.tensors:
-            if found := re.search(r"(?<![^.])\d+\.", key):
+            # Two levels, for stages and the blocks in each.
+            for found in itertools.islice(re.finditer(r"(?<![^.])\d+\.", key), 2):
                 numbers[key[: found.start()]].add(found[0])
         return max(map(len, numbers.values()), default=0)
 

@@ -20,10 +20,15 @@ _LAYERS = {
 
 def _arguments(config: Settings, task: str | None, labels: tuple[str, ...]) -> Arguments:
     config.require(hidden_act="relu")
+    depths = config.stage_depths("depths", [3, 4, 6, 3])
+    channels = config.counts("hidden_sizes", [256, 512, 1024, 2048])
+    if len(channels) != len(depths):
+        config.reject("hidden_sizes", f"a width for each of the {len(depths)} stages in depths")
     return {
         "num_classes": len(labels) or None,
-        "depths": config.counts("depths", [3, 4, 6, 3]),
-        "channels": config.counts("hidden_sizes", [256, 512, 1024, 2048]),
+        "labels": labels,
+        "depths": depths,
+        "channels": channels,
         "stem_channels": config.count("embedding_size", 64),
         "bottleneck": config.choice(
             "layer_type", "bottleneck", {"basic": False, "bottleneck": True}
@@ -52,6 +57,7 @@ def _one_pixel(config: Settings) -> list[np.ndarray]:
 _HEADS = {
     None: Head("ResNetModel"),
     "classification": Head("ResNetForImageClassification", "resnet.", {"head": "classifier.1"}),
+    "embedding": Head("ResNetModel"),
 }
 TYPES = [
     ModelType(
