@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import tensorflow as tf
 
 from ... import errors
+from ..._core import variables
 from ..._core.hints import CustomGetter, DTypeLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
@@ -116,7 +117,11 @@ def from_pretrained(
             planned["decoder_start_token"],
             planned.get("vocab_size", 2**31),
         )
-    inputs = model_type.inputs(config)
+    if not isinstance(inputs := model_type.inputs(config), list | tuple):
+        raise TypeError(
+            f"The ModelType {model_type.name!r}: inputs must return a list with the arguments of a "
+            f"call, but returned a {type(inputs).__name__}."
+        )
     common_settings.refuse_the_rest(config)
 
     with contextlib.ExitStack() as files:
@@ -130,7 +135,7 @@ def from_pretrained(
         arguments = model_type.arguments(config, chosen.name, chosen.labels) | options
         if arguments.get("tie_embeddings"):
             arguments["tie_embeddings"] = stored.shares_table(head)
-        model = model_type.module(**arguments)
+        model = _constructed(model_type, arguments)
         advice = tasks.advice(stored, config, task)
         initializing.start_from(
             model, inputs, stored, stored.names(head), chosen.new_layers, advice
@@ -140,6 +145,17 @@ def from_pretrained(
     name = os.path.abspath(repository.name) if is_path else repository.name
     shapes = {key.removeprefix(stored.prefix): each.shape for key, each in stored.tensors.items()}
     Origin(name, repository.revision, chosen.name, values, shapes).attach_to(model)
+    return model
+
+
+def _constructed(model_type: ModelType, arguments: Arguments) -> AbstractModule:
+    """The module, which must have no variables yet: only new ones start from the files."""
+    model = model_type.module(**arguments)
+    if early := list(variables.by_path(model)):
+        raise errors.NotSupportedError(
+            f"The constructor of {type(model).__name__} makes the variable {early[0]!r}, which "
+            "from_pretrained therefore cannot load. Make it with add_variable in _build."
+        )
     return model
 
 

@@ -12,6 +12,7 @@ from ..._core.roles import Role
 from ...base import AbstractModule
 from ...checkpoints import layouts
 from ...checkpoints.sources import Shape
+from ..architectures.heads import TASKS_WITH_LABELS
 from .repository import Json
 from .settings import Settings
 
@@ -56,8 +57,9 @@ class ModelType:
     Attributes:
         name: The `model_type` in `config.json`.
         module: The module's class. Its layers must get their variables during a call, as the
-            built-in layers do. If the constructor has the argument `dtype`, `custom_getter` or
-            `remat`, then `from_pretrained` can pass its own on.
+            built-in layers do, and be constructed in `_build` or inside `snt.scope_of(self)`. If
+            the constructor has the argument `dtype`, `custom_getter` or `remat`, then
+            `from_pretrained` can pass its own on.
         arguments: Makes the constructor's other arguments from the `Settings` of `config.json`,
             the task, and the names of the task's labels.
         layers: For the path of each layer in the body, its name in the files. `{}` stands for a
@@ -87,6 +89,36 @@ class ModelType:
     ignored: str = ""
     stores_inputs_first: bool = False
     config: Callable[[Arguments, Shapes], dict[str, Json]] | None = None
+
+    def __post_init__(self) -> None:
+        owner = f"The ModelType {self.name!r}"
+        if not (isinstance(self.module, type) and issubclass(self.module, AbstractModule)):
+            raise TypeError(
+                f"{owner}: module must be a subclass of snt.AbstractModule, but is {self.module!r}."
+            )
+        heads = self.heads if isinstance(self.heads, Mapping) else {}
+        if None not in heads or not all(isinstance(each, Head) for each in heads.values()):
+            raise ValueError(
+                f"{owner}: heads must be a dict of snt.nets.Head by task, with the key None for a "
+                f"call without a task, but is {self.heads!r}."
+            )
+        if self.default_task not in heads:
+            raise ValueError(
+                f"{owner}: default_task must be one of the keys of heads, {list(heads)}, but is "
+                f"{self.default_task!r}."
+            )
+        for task, head in heads.items():
+            if not head.layers and task in (*TASKS_WITH_LABELS, self.default_task or ""):
+                raise ValueError(f"{owner}: the Head of {task!r} needs the names of its layers.")
+            if isinstance(head.unused, str):
+                raise TypeError(f"{owner}: unused must be a list, such as [{head.unused!r}].")
+        for table in self.layers, *(head.layers for head in heads.values()):
+            for path, names in table.items():
+                for name in (names,) if isinstance(names, str) else names:
+                    if name.count("{}") > path.count("{}"):
+                        raise ValueError(
+                            f"{owner}: {name!r} has a {{}} for which {path!r} has no number."
+                        )
 
 
 def within(ours: str, theirs: str, layers: Mapping[str, str]) -> dict[str, str]:
