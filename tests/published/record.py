@@ -20,6 +20,7 @@ MASK = np.array([[1] * 7, [1] * 4 + [0] * 3, [0] * 2 + [1] * 5])
 TYPES = RNG.integers(0, 2, (3, 7))
 IMAGES = RNG.normal(size=(2, 21, 18, 3)).astype(np.float32)
 PICTURES = np.float32(RNG.integers(256, size=(1, 8, 8, 3)) / 127.5 - 1)
+OF_IMAGES = ("resnet", "vit", "dinov2")
 LENGTHS, NEW_TOKENS = [7, 4, 1], 12
 
 SPECIAL = {"vocab_size": 31, "bos_token_id": None, "eos_token_id": None}
@@ -33,6 +34,8 @@ SIZES = {
 LLAMA = SIZES | SPECIAL
 BERT = SIZES | {"vocab_size": 31, "max_position_embeddings": 9}
 RESNET = {"embedding_size": 4, "hidden_sizes": [8, 12], "depths": [2, 1], "num_labels": 5}
+DINOV2 = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 2}
+DINOV2 |= {"image_size": 20, "patch_size": 4}
 ONE_LAYER = {"num_hidden_layers": 1}
 STRETCHED = {
     "rope_type": "llama3",
@@ -92,6 +95,8 @@ MODELS = {
         | {"image_size": [21, 18], "patch_size": [4, 6], "num_channels": 1, "qkv_bias": False}
         | {"hidden_act": "relu", "layer_norm_eps": 0.01},
     ),
+    "dinov2": (hf.Dinov2Model, DINOV2),
+    "dinov2_classifier": (hf.Dinov2ForImageClassification, DINOV2 | ONE_LAYER | {"num_labels": 3}),
 }
 
 # The base model, and the settings of the adapter.
@@ -130,9 +135,8 @@ def randomise(tensors):
 def reloaded(name):
     folder = RECORDED / name
     config = hf.AutoConfig.from_pretrained(folder)
-    reader = {"bert": hf.AutoModel, "resnet": MODELS[name][0], "vit": MODELS[name][0]}.get(
-        config.model_type, hf.AutoModelForCausalLM
-    )
+    readers = {"bert": hf.AutoModel} | dict.fromkeys(OF_IMAGES, MODELS[name][0])
+    reader = readers.get(config.model_type, hf.AutoModelForCausalLM)
     return reader.from_pretrained(folder, dtype=torch.float32).eval()
 
 
@@ -155,7 +159,7 @@ def image_answers(model):
 @torch.no_grad()
 def answers(model):
     kind, ids, mask = model.config.model_type, torch.tensor(IDS), torch.tensor(MASK)
-    if kind in ("resnet", "vit"):
+    if kind in OF_IMAGES:
         return image_answers(model)
     found = {"ids": IDS, "mask": MASK, "outputs": model(ids)[0]}
     found["masked"] = model(ids, attention_mask=mask)[0]

@@ -15,7 +15,9 @@ from sestet.nets import from_pretrained
 from tests.published import support
 from tests.published.support import RECORDED, assert_gives_answers, change_tensors, copy
 
-MODELS = sorted({file.parent.name for file in RECORDED.glob("*/config.json")})
+MODELS = sorted(
+    x.parent.name for x in RECORDED.glob("*/config.json") if "dinov2" not in x.parent.name
+)
 LLAMA3 = {"rope_type": "llama3", "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4}
 
 
