@@ -112,6 +112,9 @@ def arguments(config: snt.nets.Settings, task: str | None, labels: tuple[str, ..
     }
 
 
+# transformers 5 renames the attention's layers as it loads them. Adapters have the second name.
+ATTENTION = "encoder.layer.{}.attention."
+UNUSED = ["embeddings.mask_token"]
 TYPE = snt.nets.ModelType(
     "dinov2",
     DINOv2,
@@ -122,26 +125,21 @@ TYPE = snt.nets.ModelType(
         "positions": "embeddings.position_embeddings",
         "block_{}/norm_{}": "encoder.layer.{}.norm{}",
         "block_{}/scale_{}/factor": "encoder.layer.{}.layer_scale{}.lambda1",
-        "block_{}/attention/query": "encoder.layer.{}.attention.attention.query",
-        "block_{}/attention/key": "encoder.layer.{}.attention.attention.key",
-        "block_{}/attention/value": "encoder.layer.{}.attention.attention.value",
-        "block_{}/attention/output": "encoder.layer.{}.attention.output.dense",
+        "block_{}/attention/query": (ATTENTION + "attention.query", ATTENTION + "q_proj"),
+        "block_{}/attention/key": (ATTENTION + "attention.key", ATTENTION + "k_proj"),
+        "block_{}/attention/value": (ATTENTION + "attention.value", ATTENTION + "v_proj"),
+        "block_{}/attention/output": (ATTENTION + "output.dense", ATTENTION + "o_proj"),
         "block_{}/up": "encoder.layer.{}.mlp.fc1",
         "block_{}/down": "encoder.layer.{}.mlp.fc2",
         "norm": "layernorm",
     },
     heads={
-        None: snt.nets.Head("Dinov2Model", unused=["embeddings.mask_token"]),
+        None: snt.nets.Head("Dinov2Model", unused=UNUSED),
         "classification": snt.nets.Head(
-            "Dinov2ForImageClassification",
-            "dinov2.",
-            {"head": "classifier"},
-            ["embeddings.mask_token"],
+            "Dinov2ForImageClassification", "dinov2.", {"head": "classifier"}, UNUSED
         ),
     },
-    inputs=lambda config: [
-        np.zeros([1, *[config.count("patch_size", 14, 256)] * 2, 3], np.float32)
-    ],
+    inputs=lambda config: [np.zeros([1, *[config.count("patch_size", 14, 256)] * 2, 3], "float32")],
 )
 
 
