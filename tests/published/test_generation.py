@@ -141,3 +141,28 @@ def test_a_seed_repeats_the_draws(dice):
 def test_mistakes_are_named(options, message):
     with pytest.raises((snt.Error, TypeError, ValueError), match=message):
         generate(**{"model": snt.nets.Llama(9, 4, 1, 1), "ids": [[1, 2]], "n": 2} | options)
+
+
+class Reverser(snt.AbstractModule):
+    """An encoder and a decoder without a cache, which write each prompt backwards."""
+
+    decoder_start_token, max_positions = 0, 4
+
+    def encode(self, ids, mask):
+        return {"ids": tf.reverse_sequence(ids, tf.reduce_sum(tf.cast(mask, tf.int32), 1), 1)}
+
+    def decode(self, ids, memory):
+        return tf.one_hot(memory["ids"][:, : ids.shape[1]], 9)
+
+    def _build(self, ids, decoder_ids):
+        return self.decode(decoder_ids, self.encode(ids, tf.ones_like(ids)))
+
+
+@pytest.mark.slow
+def test_your_own_encoder_and_decoder_each_have_all_the_positions():
+    model, ids = Reverser(), [[1, 2, 3, 4], [5, 6, -1, -1]]
+    new = generate(model, ids, 4, [4, 2], stop_token=5)
+    np.testing.assert_array_equal(new, [[4, 3, 2, 1], [6, 5, 5, 5]])
+    for prompts, n in ([[1]], 5), ([[1] * 5], 1):
+        with pytest.raises(ValueError, match="4 positions"):
+            generate(model, prompts, n)
