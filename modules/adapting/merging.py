@@ -1,6 +1,8 @@
 """`merged`: a new module without getters, whose variables hold what the getters gave."""
 
+import collections
 import contextlib
+from collections.abc import Container, Mapping
 
 import tensorflow as tf
 
@@ -12,7 +14,7 @@ from .._core.recorded_request import RecordedRequest
 from .._core.store import ModuleRecord, StoredVariable
 from .._getters import rereading
 from .._storing import copying
-from .._storing.sharing import parts_of, records_of
+from .._storing.sharing import SharingCopy, parts_of, records_of
 from ..base import AbstractModule
 from ..initializers import PartitionInfo
 from ..transforms import held_weights
@@ -65,18 +67,69 @@ def merged(model: Model) -> Model:
         by_address = {address_of(*pair): pair for pair in requests}
         made = {key: _stored_weight(model, *pair, weights[key]) for key, pair in by_address.items()}
 
+    _replace_variables(copy, copy.own, made, kept=as_they_are)
+    return copy.of(model)
+
+
+def with_own_weights(model: Model, values: Mapping[Address, tf.Tensor]) -> Model:
+    """A copy in which these weights have new variables, which start from `values`.
+
+    A layer whose weights are all new loses its getters, as in `merged`, so a quantised one gets
+    floats. In any other layer the new variables are of the same kind as the old, but not frozen.
+    """
+    asking = collections.defaultdict(list)
+    for record in records_of(parts_of(model).values()):
+        for request in record.requests.values():
+            if address_of(record, request) in values:
+                asking[record].append(request)
+    whole = [record for record, its in asking.items() if len(its) == len(record.requests)]
+    pairs = [(record, request) for record in whole for request in asking[record]]
+    others = [(x, request) for x in asking if x not in whole for request in asking[x]]
+
+    made = {}
+    with own_variables.placed_like(model), tf.compat.v1.name_scope(None):
+        originals = [record.variables[request.name].value for record, request in others]
+        copy = own_variables.copy_with_own(model, originals, kept_weights.stand_ins(pairs))
+        for record, request in pairs:
+            address = address_of(record, request)
+            weight = EffectiveWeight(tf.cast(values[address], request.options["dtype"]), ())
+            made[address] = _stored_weight(model, record, request, weight)
+        for record, request in others:
+            stored = _thaw(copy.of(record), copy.of(request))
+            own_variables.start_at(stored.value, values[address_of(record, request)])
+    _replace_variables(copy, whole, made)
+    return copy.of(model)
+
+
+def _thaw(record: ModuleRecord, request: RecordedRequest) -> StoredVariable:
+    stored = record.variables[request.name]
+    stored.set_frozen(False)
+    record.frozen = tuple(each for each in record.frozen if each is not stored.value)
+    if not request.notes:  # Its getters keep no variables, and one of them may freeze it.
+        record.attached = {name: x for name, x in record.attached.items() if name != request.name}
+    return stored
+
+
+def _replace_variables(
+    copy: SharingCopy,
+    records: list[ModuleRecord],
+    made: Mapping[Address, StoredVariable],
+    kept: Container[int] = (),
+) -> None:
+    """In the copy, these modules lose their getters and all variables but those `kept`, by id."""
     removed = set[StoredVariable]()
-    for record in copy.own:
-        for stored in (x for x in record.variables.values() if id(x.parts[0]) not in as_they_are):
+    for record in records:
+        for stored in (x for x in record.variables.values() if id(x.parts[0]) not in kept):
             copy.of(record.store).remove(copy.of(stored))
             removed.add(copy.of(stored))
         _forget_getters(copy.of(record))
     own_variables.forget(copy.of(copy.own), removed)
     for (store, _), stored in made.items():
         copy.of(store).add(stored)
-    for record, request in requests:
-        copy.of(record).variables[request.name] = made[address_of(record, request)]
-    return copy.of(model)
+    for record in copy.own:
+        for request in record.requests.values():
+            if stored := made.get(address_of(record, request)):
+                copy.of(record).variables[request.name] = stored
 
 
 def _check_nothing_acts_beneath(

@@ -62,6 +62,15 @@ def copy_with_own(
         return SharingCopy(model, {id(each): _copy_of(each) for each in originals}, stand_ins)
 
 
+def start_at(variable: tf.Variable, value: tf.Tensor) -> None:
+    """Sets a new variable, or in a graph what its initializer gives it."""
+    value = tf.cast(value, variable.dtype.base_dtype)
+    if tf.executing_eagerly():
+        variable.assign(value)
+    else:
+        tf_variables.set_initial_value(variable, value)
+
+
 def _copy_of(variable: tf.Variable) -> Weight:
     if tf.executing_eagerly():
         return copy.deepcopy(variable)

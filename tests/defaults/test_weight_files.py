@@ -137,11 +137,9 @@ def test_save_peft_loses_no_trained_weight(tmp_path):
     base = text_model()
     model, twin = (snt.adapt(copy.deepcopy(base), {".*/attention/": lora(2)}) for _ in range(2))
     save_peft(model, tmp_path, factors_only=True)
-    files = {each: each.read_bytes() for each in tmp_path.iterdir()}
     train(model)
-    with pytest.raises(ValueError, match=r"other weights.*save_weights.*factors_only=True"):
-        save_peft(model, tmp_path)
-    assert {each: each.read_bytes() for each in tmp_path.iterdir()} == files
+    save_peft(model, tmp_path)
+    assert_equal(values(from_peft(base, tmp_path)), values(model))
 
     snt.load_weights(twin, snt.save_weights(model, tmp_path / "all.safetensors"))
     assert_array_equal(twin(IDS), model(IDS))
@@ -179,7 +177,8 @@ def test_each_adapter_keeps_what_its_batch_norms_learned_and_the_base_keeps_its_
     for name, each in {**models, None: model}.items():
         assert_allclose(evaluate(each), expected[name], atol=1e-5)
         assert_allclose(each(IMAGES, is_training=False), expected[name], atol=1e-5)
-    assert all("_lora_" in each.name for each in models["trained"].trainable_variables)
+    trainable = {each.name.rpartition("/")[2] for each in models["trained"].trainable_variables}
+    assert trainable == {"w_lora_a:0", "w_lora_b:0", "gamma:0", "beta:0"}
 
     models["trained"](IMAGES, is_training=True)
     assert np.abs(evaluate(models["trained"]) - expected["trained"]).max() > 1e-3

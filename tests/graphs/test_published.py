@@ -224,7 +224,9 @@ def test_an_adapter_is_read_by_the_initializer_and_written_from_the_session(
     adapted = from_peft(model, RECORDED / name)
     checks = connect(model, base), connect(adapted, name)
     initialize, saver = v1.global_variables_initializer(), v1.train.Saver()
-    assert all("_lora_" in each.name for each in adapted.trainable_variables)
+    whole = [each.name for each in adapted.trainable_variables if "_lora_" not in each.name]
+    assert all("/norm/" in each for each in whole)
+    assert bool(whole) == (name == "resnet_norms")
     session.graph.finalize()
     session.run(initialize)
     save_peft(adapted, tmp_path)

@@ -144,7 +144,9 @@ def from_pretrained(
     is_path = repository.revision is None and storage.is_local(repository.name)
     name = os.path.abspath(repository.name) if is_path else repository.name
     shapes = {key.removeprefix(stored.prefix): each.shape for key, each in stored.tensors.items()}
-    Origin(name, repository.revision, chosen.name, values, shapes).attach_to(model)
+    Origin(name, repository.revision, chosen.name, values, shapes, chosen.new_layers).attach_to(
+        model
+    )
     return model
 
 

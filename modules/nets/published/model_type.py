@@ -65,7 +65,9 @@ class ModelType:
         layers: For the path of each layer in the body, its name in the files. `{}` stands for a
             number, as in `{"block_{}/up": "layers.{}.mlp.fc1"}`. The key may also be the path of a
             single variable, with the whole name of its tensor. A tuple gives other names that a
-            file may use instead of the first.
+            file may use instead of the first. If transformers renames a layer as it loads it, put
+            that name last, since adapters have it. For a table that several of its layers share,
+            give all their names.
         heads: The `Head` of each task. The key None is for a call without `task`.
         inputs: Makes the arguments of a small first call from the settings; by default one token.
         default_task: The task for a call without `task`, if the file has its head.

@@ -1,40 +1,60 @@
 """What PEFT calls the layers and factors of an adapter, and how it lays them out."""
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from ... import errors
+from ..._core import variables
+from ..._core.recorded_request import RecordedRequest
+from ..._core.roles import Role
+from ..._core.store import ModuleRecord, StoredVariable
+from ..._getters import rereading
 from ...base import AbstractModule
 from ...custom_getters.applied import Applied, applied_to
-from ...util import variables_by_path
+from ...transforms.each_weight import Address, Layers, address_of, for_each_weight, paths_of_weights
+from .model_type import OUTPUT_TABLE, TABLE, Head, Names
 
 CONFIG, STEM, PREFIX = "adapter_config.json", "adapter_model", "base_model.model."
-MAGNITUDE = "lora_magnitude_vector"
+MAGNITUDE, WRAPPED = "lora_magnitude_vector", "base_layer"
 BATCH_COUNT = "num_batches_tracked"  # PEFT requires it of a batch norm, and nothing here reads it.
 
-_BATCH_NORM = {
-    "weight": "gamma",
-    "bias": "beta",
-    "running_mean": "moving_mean",
-    "running_var": "moving_variance",
+# By the end of the name of transformers' class. PEFT has none for a classifier of images.
+_TASK_TYPES = {
+    "ForCausalLM": "CAUSAL_LM",
+    "LMHeadModel": "CAUSAL_LM",
+    "ForConditionalGeneration": "SEQ_2_SEQ_LM",
+    "ForSequenceClassification": "SEQ_CLS",
+    "ForTokenClassification": "TOKEN_CLS",
+    "ForQuestionAnswering": "QUESTION_ANS",
 }
 
 
+def task_type(head: Head) -> str | None:
+    """PEFT's name for the task of a head."""
+    return next((x for end, x in _TASK_TYPES.items() if head.architecture.endswith(end)), None)
+
+
 class Weight(NamedTuple):
-    """A kernel or table that LoRA can adapt.
+    """A weight or a statistic of the model.
 
     Attributes:
         path: Its path in the model.
         shape: Its shape as floats, also if it is quantised.
+        stored: Its variable, unless a getter has put others in its place.
         getters: Those that change it, the nearest to the variable first.
+        is_tied: Whether it is a table of tokens that gives the logits too.
     """
 
     path: str
+    address: Address
     shape: tuple[int, ...]
-    variable: tf.Variable
+    role: Role
+    stored: StoredVariable | None
     getters: list[Applied]
+    is_tied: bool
 
     @property
     def scope(self) -> str:
@@ -45,6 +65,20 @@ class Weight(NamedTuple):
     def is_table(self) -> bool:
         """Whether it is an embedding."""
         return self.path.endswith("/embeddings")
+
+    @property
+    def is_adaptable(self) -> bool:
+        """Whether it is the kernel or table of a layer, to which PEFT can add factors."""
+        return self.is_table or self.path.endswith("/w")
+
+    def their_keys(self, names: Names) -> list[str]:
+        """Its key in an adapter. A table has one for each layer of transformers that shares it."""
+        keys = names.keys(self.path)
+        if not keys or names.of(self.path):
+            return keys[:1]
+        layers, leaf = names.of(self.scope), keys[0].rpartition(".")[2]
+        own = [f"{layer}.{leaf}" for layer in (layers if self.is_table else layers[-1:])]
+        return own + names.keys(OUTPUT_TABLE)[:1] * self.is_tied
 
     def their_shapes(self, rank: int, dora: bool) -> dict[str, tuple[int, ...]]:
         """PEFT's tensors for this layer. The factors of a convolution are convolutions too."""
@@ -74,37 +108,47 @@ def to_theirs(a: np.ndarray, b: np.ndarray, weight: Weight) -> list[np.ndarray]:
 def column_lengths(weight: tf.Tensor | np.ndarray) -> tf.Tensor | np.ndarray:
     """What DoRA's magnitudes start from. `lora` stores only how far they have moved."""
     library = tf if tf.is_tensor(weight) else np
-    return library.linalg.norm(library.reshape(weight, [-1, weight.shape[-1]]), axis=0)
+    wide = tf.cast(weight, tf.float64) if tf.is_tensor(weight) else weight.astype(np.float64)
+    return library.linalg.norm(library.reshape(wide, [-1, weight.shape[-1]]), axis=0)
 
 
-def weights_of(model: AbstractModule) -> list[Weight]:
-    """All kernels and tables of the model."""
-    getters = {id(stored.value): each for stored, each in applied_to(model).items()}
-    found = []
-    for path, variable in variables_by_path(model).items():
-        if path.endswith(("/w", "/embeddings")):
-            own = getters.get(id(variable), [])
-            shape = next((x.plain_shape for x in own if x.plain_shape), tuple(variable.shape))
-            found.append(Weight(path, shape, variable, own))
+def weights_of(model: AbstractModule) -> dict[str, Weight]:
+    """All that the model's layers ask for, by path."""
+    paths, getters, found = paths_of_weights(model), applied_to(model), {}
+    for record in variables.used_by(model._initialized_scope().record):
+        for request in rereading.requests_of(record):
+            address, stored = address_of(record, request), record.variables.get(request.name)
+            path, own = paths[address], getters.get(stored, []) if stored else []
+            shape = request.options["shape"] or (stored and stored.shape) or ()
+            is_tied = path == TABLE and getattr(model, "tie_embeddings", False)
+            found[path] = Weight(path, address, shape, request.guessed_role, stored, own, is_tied)
+    return dict(sorted(found.items()))
+
+
+def effective_values(
+    model: AbstractModule,
+    weights: Collection[Weight],
+    then: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+) -> dict[str, tf.Tensor]:
+    """By path, `then` of what the getters give for these weights. They are decoded one by one."""
+    paths, found = {each.address: each.path for each in weights}, {}
+
+    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
+        if path := paths.get(address_of(record, request)):
+            found[path] = then(tf.convert_to_tensor(rereading.ask_again(record, request)))
+
+    with rereading.read_only():
+        for_each_weight(model._initialized_scope().record, read)
     return found
 
 
-def batch_norms_of(model: AbstractModule) -> dict[str, dict[str, tf.Variable]]:
-    """For the scope of each batch norm, its variables under PyTorch's names."""
-    variables = variables_by_path(model)
-    scopes = [path.rpartition("/")[0] for path in variables if path.endswith("/moving_mean")]
-    return {
-        scope: {theirs: variables[f"{scope}/{ours}"] for theirs, ours in _BATCH_NORM.items()}
-        for scope in scopes
-    }
-
-
-def check_means_the_same(model: AbstractModule, weight: Weight, dora: bool) -> None:
+def check_means_the_same(model: AbstractModule, names: Names, weight: Weight, dora: bool) -> None:
     """Refuses an adapter with which PEFT would compute something else than `lora` does."""
-    if weight.scope == "tokens" and getattr(model, "tie_embeddings", False):
+    if len(weight.their_keys(names)) > 1:
+        uses = "for its logits too" if weight.is_tied else "in several layers"
         raise errors.NotSupportedError(
-            f"{model.scope_name} uses {weight.path!r} for its logits too. Sestet's LoRA acts on "
-            "both uses and PEFT's on one, so neither can read the other's. Adapt other layers."
+            f"{model.scope_name} uses {weight.path!r} {uses}. Sestet's LoRA acts on both uses and "
+            "PEFT's on one, so neither can read the other's. Adapt other layers."
         )
     if dora and weight.is_table:
         raise errors.NotSupportedError(

@@ -2,23 +2,30 @@
 
 import json
 from collections.abc import Callable, Collection
+from typing import NoReturn
 
 import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core.private_tf import tf_functions
+from ..._core.private_tf import tf_functions, tf_graphs
 from ...base import AbstractModule
 from ...checkpoints import staging, storage, write_weights
 from ...checkpoints.keys import session_for
 from ...util import variables_by_path
-from ..architectures import GPT2
 from . import peft_format
-from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, Weight
-from .registry import names_for
+from .model_type import Names
+from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, WRAPPED, Weight
+from .registry import names_for, origin_of
 from .repository import Json, Location
 
 _TENSORS = f"{STEM}.safetensors"
+# For a task, the modules that PEFT reads whole from the file, whatever the config says.
+_ALWAYS_WHOLE = {
+    **dict.fromkeys(["SEQ_CLS", "TOKEN_CLS"], ("classifier", "score", "pre_classifier")),
+    "QUESTION_ANS": ("qa_outputs",),
+}
+_Read = Callable[[tf.Variable | tf.Tensor], np.ndarray]
 
 
 @tf_functions.hidden_from_autograph
@@ -31,74 +38,82 @@ def save_peft(
 ) -> None:
     """Writes the model's LoRA or DoRA adapter as a folder that PEFT and `from_peft` read.
 
-    It works eagerly or in the default session. Batch norms are written too, as PEFT's
-    `modules_to_save`, since their statistics move while an adapter trains.
+    It works eagerly or in the default session. Beside the factors it writes all else that may
+    differ from the base model's files, most of it as PEFT's `modules_to_save`:
+
+    - the head of a text model for a task with labels. PEFT keeps it whole, so LoRA on it is merged;
+    - the layers that `from_pretrained` made new or `from_peft` replaced, even if they are frozen;
+    - all other trainable weights, such as norms, biases or tables;
+    - batch norms, since their statistics move while an adapter trains.
+
+    PEFT opens the folder with `PeftModel.from_pretrained(base, folder)`, where `base` is
+    transformers' model for the same task and number of labels, such as an
+    `AutoModelForSequenceClassification`. The files have no place for the labels' names.
 
     If the save fails, an earlier adapter in the folder stays as it was. If the process is killed
     while it replaces an adapter that has another config, the folder may lack `adapter_config.json`.
     It then does not load, so factors are never read with another adapter's config.
 
-    PEFT opens the folder with `PeftModel.from_pretrained(base, folder)`:
-
-    | class | `base` comes from |
-    |---|---|
-    | `GPT2`, `Llama` | `AutoModelForCausalLM` |
-    | `BERT` | `AutoModel` |
-    | `ResNet` | `AutoModelForImageClassification`, or `AutoModel` if it has no head |
-
     Args:
-        model: A `GPT2`, `Llama`, `BERT` or `ResNet` with `lora` on some of its weights.
+        model: A model of a type that `from_pretrained` knows, with `lora` on some of its weights.
         folder: It gets `adapter_config.json` and `adapter_model.safetensors`, in float32.
         base_model: The name of the model that was adapted, for readers that load it themselves.
-        factors_only: Whether to leave out the batch norms and any other trainable weights, with
-            whatever they have learned.
+        factors_only: Whether to leave out the other weights, with whatever they have learned. A
+            head that `from_pretrained` made new is written all the same.
 
     Raises:
-        ValueError: Other weights are trainable, and the files would lose them. `save_weights` keeps
-            everything.
+        ValueError: Weights are trainable that PEFT has no name for, and the files would lose them.
+            `save_weights` keeps everything.
         NotSupportedError: PEFT would compute other numbers, as `from_peft` describes.
     """
-    names, weights = names_for(model, "save_peft"), peft_format.weights_of(model)
+    names, weights = names_for(model, "save_peft"), list(peft_format.weights_of(model).values())
     session = session_for(model)
 
-    def value_of(variable: tf.Variable) -> np.ndarray:
-        return np.asarray(session.run(variable) if session else variable, np.float32)
+    def value_of(value: tf.Variable | tf.Tensor) -> np.ndarray:
+        return np.asarray(session.run(value) if session else value, np.float32)
 
-    adapted = [each for each in weights if any(x.kind == "lora" for x in each.getters)]
-    if not adapted:
+    if not any(map(_has_lora, weights)):
         raise ValueError(
             f"{model.scope_name} has no adapter to save. Save the module that you get from "
             "snt.adapt(model, snt.custom_getters.lora(rank))."
         )
     for weight in weights:
         _check_getters(model, weight)
-    tensors: dict[str, np.ndarray] = {}
-    settings = {}
-    for weight in adapted:
-        if not names.of(weight.scope):
-            raise ValueError(f"PEFT has no name for {weight.path!r}. Use save_weights.")
-        layer = names.of(weight.scope)[0]
-        settings[layer] = weight.getters[-1].settings
-        factors = _tensors(model, weight, value_of)
-        tensors |= {f"{PREFIX}{layer}.{key}": value for key, value in factors.items()}
-    config = _config(model, settings)
-    config["base_model_name_or_path"] = base_model
-    norms = {} if factors_only else peft_format.batch_norms_of(model)
-    for scope, variables in norms.items():
-        layer = names.of(scope)[0]
-        config.setdefault("modules_to_save", []).append(layer)
-        values = {name: value_of(each) for name, each in variables.items()}
-        values[BATCH_COUNT] = np.zeros([], np.int64)
-        tensors |= {f"{PREFIX}{layer}.{name}": value for name, value in values.items()}
-    if not factors_only:
-        _refuse_other_trainable_weights(model, written_scopes=norms)
+    changed = _changed(model, names, weights, factors_only)
+    task = peft_format.task_type(names.head)
+    if factors_only and not changed and task in _ALWAYS_WHOLE:
+        task = None
+    modules = _modules_to_save(names, weights, changed, _ALWAYS_WHOLE.get(task or "", ()))
+    inside = {x.path for x in weights if any(_lies_in(key, modules) for key in x.their_keys(names))}
+    adapted = _by_layer(model, names, [x for x in weights if _has_lora(x) and x.path not in inside])
 
+    tensors: dict[str, np.ndarray] = {}
+    for layer, weight in adapted.items():
+        tensors |= {f"{layer}.{key}": x for key, x in _factors(weight, value_of).items()}
+    loose = [weight for weight in changed if weight.path not in inside]
+    for weight in [*(x for x in weights if x.path in inside), *loose]:
+        tensors |= _whole(model, names, weight, adapted, value_of)
+    config = _config(model, names, task, adapted) | _config_of_others(
+        names, modules, loose, adapted
+    )
+    config["base_model_name_or_path"] = base_model
+
+    tensors = {PREFIX + key: value for key, value in tensors.items()}
     staging.replace_files(
         folder,
         lambda new: write_weights(storage.join(new, _TENSORS), tensors, metadata={"format": "pt"}),
         {CONFIG: (json.dumps(config, indent=2) + "\n").encode()},
         config=CONFIG,
     )
+
+
+def _has_lora(weight: Weight) -> bool:
+    return any(getter.kind == "lora" for getter in weight.getters)
+
+
+def _lies_in(key: str, modules: Collection[str]) -> bool:
+    parts = key.split(".")
+    return any(".".join(parts[:length]) in modules for length in range(1, len(parts)))
 
 
 def _check_getters(model: AbstractModule, weight: Weight) -> None:
@@ -111,15 +126,78 @@ def _check_getters(model: AbstractModule, weight: Weight) -> None:
         )
 
 
-def _tensors(
-    model: AbstractModule, weight: Weight, value_of: Callable[[tf.Variable], np.ndarray]
-) -> dict[str, np.ndarray]:
-    a, b, *growth = (value_of(each.value) for each in weight.getters[-1].companions)
-    peft_format.check_means_the_same(model, weight, bool(growth))
-    values = peft_format.to_theirs(a, b, weight)
-    values += [
-        peft_format.column_lengths(value_of(weight.variable).astype("f8")) + each for each in growth
+def _changed(
+    model: AbstractModule, names: Names, weights: list[Weight], factors_only: bool
+) -> list[Weight]:
+    """The weights to write whole, because the base model's files may not have their values."""
+    origin = origin_of(model)
+    new = set(origin.new_paths if origin else ())
+    if factors_only:
+        return [x for x in weights if new & {x.path, x.scope} and names.is_of_head(x.path)]
+    trainable = set(map(id, model.trainable_variables))
+    changed = [
+        each
+        for each in weights
+        if new & {each.path, each.scope}
+        or each.path.endswith("/moving_mean")
+        or (each.stored and id(each.stored.parts[0]) in trainable)
     ]
+    changed = [each for each in changed if each.their_keys(names)]
+    factors = (x for each in weights for getter in each.getters for x in getter.companions)
+    for stored in filter(None, [*factors, *(each.stored for each in changed)]):
+        trainable.difference_update(map(id, stored.parts))
+    if lost := [path for path, x in variables_by_path(model).items() if id(x) in trainable]:
+        _refuse_to_lose(model, lost)
+    return changed
+
+
+def _refuse_to_lose(model: AbstractModule, paths: list[str]) -> NoReturn:
+    raise ValueError(
+        f"save_peft would lose what {len(paths)} other weights of {model.scope_name} have learned, "
+        f"such as {paths[0]!r}: they are trainable, and PEFT has no name for them. Keep everything "
+        "with snt.save_weights(model, path), or pass factors_only=True to leave them out. To train "
+        "the adapter alone, add the route `...: non_trainable` beforehand."
+    )
+
+
+def _modules_to_save(
+    names: Names, weights: list[Weight], changed: list[Weight], always: Collection[str]
+) -> set[str]:
+    """The outermost modules to write whole.
+
+    A bias is written without its layer. So is a variable that has no layer of its own, such as a
+    class token, since PEFT would ask for all else in the module that holds it.
+    """
+    layers = (x for x in changed if x.role.kind != "bias" and not names.of(x.path))
+    modules = {key.rpartition(".")[0] for weight in layers for key in weight.their_keys(names)}
+    for parts in (key.split(".") for weight in weights for key in weight.their_keys(names)):
+        modules.update(".".join(parts[: i + 1]) for i, x in enumerate(parts) if x in always)
+    return {each for each in modules if not _lies_in(each, modules)}
+
+
+def _by_layer(model: AbstractModule, names: Names, adapted: list[Weight]) -> dict[str, Weight]:
+    """The weights whose factors are written, by the names of their layers."""
+    if not adapted:
+        raise ValueError(
+            f"{model.scope_name} has LoRA only on its head, which PEFT keeps whole, and PEFT opens "
+            "no adapter without factors. Use snt.nets.save_pretrained, or adapt other layers too."
+        )
+    for weight in adapted:
+        if not (weight.is_adaptable and names.of(weight.scope)):
+            raise ValueError(
+                f"PEFT has no layer to adapt for {weight.path!r}. Route lora past it, or use "
+                "save_weights."
+            )
+        is_dora = bool(weight.getters[-1].settings.get("dora"))
+        peft_format.check_means_the_same(model, names, weight, is_dora)
+    return {names.of(weight.scope)[-1]: weight for weight in adapted}
+
+
+def _factors(weight: Weight, value_of: _Read) -> dict[str, np.ndarray]:
+    a, b, *growth = (value_of(each.value) for each in weight.getters[-1].companions)
+    values = peft_format.to_theirs(a, b, weight)
+    if growth and weight.stored:
+        values.append(peft_format.column_lengths(value_of(weight.stored.value)) + growth[0])
     shapes = weight.their_shapes(len(b), bool(growth)).items()
     return {
         key: np.ascontiguousarray(value.reshape(shape), np.float32)
@@ -127,7 +205,29 @@ def _tensors(
     }
 
 
-def _config(model: AbstractModule, layers: dict[str, dict[str, Json]]) -> dict[str, Json]:
+def _whole(
+    model: AbstractModule, names: Names, weight: Weight, adapted: Collection[str], value_of: _Read
+) -> dict[str, np.ndarray]:
+    """The tensors for one weight. A plain variable is read without adding an op to the graph."""
+    if weight.stored and isinstance(weight.stored.value, tf.Variable) and not weight.getters:
+        value = value_of(weight.stored.value)
+    else:
+        with tf_graphs.inside(model.graph):
+            value = value_of(peft_format.effective_values(model, [weight])[weight.path])
+    turn = names.turn(weight.path, weight.shape, weight.role, ())
+    value, tensors = value.transpose(turn.order).reshape(turn.theirs).copy(), {}
+    for key in weight.their_keys(names):
+        layer, _, leaf = key.rpartition(".")
+        tensors[f"{layer}.{WRAPPED}.{leaf}" if layer in adapted else key] = value
+        if leaf == "running_mean":
+            tensors[f"{layer}.{BATCH_COUNT}"] = np.zeros([], np.int64)
+    return tensors
+
+
+def _config(
+    model: AbstractModule, names: Names, task: str | None, adapted: dict[str, Weight]
+) -> dict[str, Json]:
+    layers = {layer: weight.getters[-1].settings for layer, weight in adapted.items()}
     first = next(iter(layers.values()))
 
     def exceptions(setting: str) -> dict[str, Json]:
@@ -139,27 +239,28 @@ def _config(model: AbstractModule, layers: dict[str, dict[str, Json]]) -> dict[s
             f"{model.scope_name} has DoRA on some layers and LoRA on others, which PEFT's files "
             "cannot hold. Use save_weights."
         )
+    # Without a task, this tells `AutoPeftModel` which class to load.
+    base = {"base_model_class": names.head.architecture, "parent_library": "transformers"}
     return {
         "peft_type": "LORA",
-        "task_type": "CAUSAL_LM" if hasattr(model, "initial_cache") else None,
+        "task_type": task,
+        **({} if task else {"auto_mapping": base}),
         "target_modules": list(layers),
         "r": first["rank"],
         "lora_alpha": first["alpha"],
         "rank_pattern": exceptions("rank"),
         "alpha_pattern": exceptions("alpha"),
         "use_dora": bool(first.get("dora")),
-        "fan_in_fan_out": isinstance(model, GPT2),
+        "fan_in_fan_out": names.model_type.stores_inputs_first,
     }
 
 
-def _refuse_other_trainable_weights(model: AbstractModule, written_scopes: Collection[str]) -> None:
-    trainable = set(map(id, model.trainable_variables))
-    paths = (path for path, each in variables_by_path(model).items() if id(each) in trainable)
-    others = [x for x in paths if "_lora_" not in x and x.rpartition("/")[0] not in written_scopes]
-    if others:
-        raise ValueError(
-            f"save_peft would lose what {len(others)} other weights of {model.scope_name} have "
-            f"learned, such as {others[0]!r}: they are trainable, and no part of the adapter. Keep "
-            "everything with snt.save_weights(model, path), or pass factors_only=True to leave "
-            "them out. To train the adapter alone, add the route `...: non_trainable` beforehand."
-        )
+def _config_of_others(
+    names: Names, modules: Collection[str], loose: list[Weight], adapted: Collection[str]
+) -> dict[str, Json]:
+    """The settings with which PEFT goes on training the weights that are no factors."""
+    config: dict[str, Json] = {"modules_to_save": sorted(modules)} if modules else {}
+    if keys := [x.their_keys(names)[0] for x in loose if x.role.kind == "bias"]:
+        are_adapted = all(key.rpartition(".")[0] in adapted for key in keys)
+        config["bias"] = "lora_only" if are_adapted else "all"
+    return config

@@ -31,6 +31,7 @@ class Origin(NamedTuple):
         revision: The commit on the Hub.
         config: What `config.json` said.
         shapes: Those of the stored tensors, by their keys without the prefix of the body.
+        new_paths: The layers or variables that are not from those files, such as a new head.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Origin(NamedTuple):
     task: str | None
     config: dict[str, Json]
     shapes: Mapping[str, Sequence[int]]
+    new_paths: Sequence[str] = ()
 
     def attach_to(self, model: AbstractModule) -> None:
         """Keeps it as text, which copies and pickles carry along and checkpoints ignore."""
