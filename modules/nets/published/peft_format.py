@@ -1,6 +1,5 @@
 """What PEFT calls the layers and factors of an adapter, and how it lays them out."""
 
-from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +7,12 @@ import tensorflow as tf
 
 from ... import errors
 from ..._core import variables
-from ..._core.recorded_request import RecordedRequest
 from ..._core.roles import Role
-from ..._core.store import ModuleRecord, StoredVariable
+from ..._core.store import StoredVariable
 from ..._getters import rereading
 from ...base import AbstractModule
 from ...custom_getters.applied import Applied, applied_to
-from ...transforms.each_weight import Address, Layers, address_of, for_each_weight, paths_of_weights
+from ...transforms.each_weight import Address, address_of, paths_of_weights
 from .model_type import OUTPUT_TABLE, TABLE, Head, Names
 
 CONFIG, STEM, PREFIX = "adapter_config.json", "adapter_model", "base_model.model."
@@ -120,26 +118,10 @@ def weights_of(model: AbstractModule) -> dict[str, Weight]:
             address, stored = address_of(record, request), record.variables.get(request.name)
             path, own = paths[address], getters.get(stored, []) if stored else []
             shape = request.options["shape"] or (stored and stored.shape) or ()
+            role = request.role or (stored and stored.role) or request.guessed_role
             is_tied = path == TABLE and getattr(model, "tie_embeddings", False)
-            found[path] = Weight(path, address, shape, request.guessed_role, stored, own, is_tied)
+            found[path] = Weight(path, address, shape, role, stored, own, is_tied)
     return dict(sorted(found.items()))
-
-
-def effective_values(
-    model: AbstractModule,
-    weights: Collection[Weight],
-    then: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
-) -> dict[str, tf.Tensor]:
-    """By path, `then` of what the getters give for these weights. They are decoded one by one."""
-    paths, found = {each.address: each.path for each in weights}, {}
-
-    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
-        if path := paths.get(address_of(record, request)):
-            found[path] = then(tf.convert_to_tensor(rereading.ask_again(record, request)))
-
-    with rereading.read_only():
-        for_each_weight(model._initialized_scope().record, read)
-    return found
 
 
 def check_means_the_same(model: AbstractModule, names: Names, weight: Weight, dora: bool) -> None:

@@ -1,6 +1,5 @@
 """Reading an adapter from PEFT's files."""
 
-import contextlib
 import math
 import re
 from collections.abc import Callable, Collection
@@ -11,6 +10,8 @@ import tensorflow as tf
 from ... import errors
 from ..._core.hints import Getter
 from ..._core.private_tf import tf_functions, tf_graphs
+from ..._core.recorded_request import RecordedRequest
+from ..._core.store import ModuleRecord
 from ..._getters import rereading
 from ...adapting.adapt import Model, adapt
 from ...adapting.merging import with_own_weights
@@ -19,6 +20,7 @@ from ...checkpoints import open_weights
 from ...checkpoints.formats import safetensors
 from ...checkpoints.sources import Shape
 from ...custom_getters import lora, mixed_precision, non_trainable
+from ...transforms.each_weight import Layers, address_of, for_each_weight
 from ..architectures.heads import TASKS_WITH_LABELS
 from . import peft_contents, peft_format, peft_patterns
 from .loading import refuse_in_function
@@ -240,20 +242,29 @@ def _read_weight(tensor: StoredTensor, names: Names, weight: Weight) -> tf.Tenso
 def _base_values(
     model: Model, weights: list[Weight], then: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 ) -> dict[str, tf.Tensor]:
-    """Weights of the model, in a form that an initializer may depend on."""
-    with contextlib.nullcontext() if tf.executing_eagerly() else rereading.first_values():
-        return peft_format.effective_values(model, weights, then)
+    """By path, `then` of these weights, in a form that an initializer may depend on.
+
+    They are read one by one, so a quantised model's floats are never all in memory.
+    """
+    paths, found = {each.address: each.path for each in weights}, {}
+
+    def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
+        if path := paths.get(address_of(record, request)):
+            found[path] = then(tf.convert_to_tensor(rereading.ask_again(record, request)))
+
+    with rereading.read_only() if tf.executing_eagerly() else rereading.first_values():
+        for_each_weight(model._initialized_scope().record, read)
+    return found
 
 
 def _check_fits(tensors: Tensors, shapes: dict[str, Shape], names: Names, weight: Weight) -> None:
     found = {name: tuple(each.shape) for name, each in tensors.items()}
     if found == shapes:
         return
-    advice = "Is the adapter for another base model?"
-    tasks = [x for x in TASKS_WITH_LABELS if names.model_type.heads.get(x) == names.head]
-    is_output = tasks and weight.scope in [*names.head.layers][-1:]
+    advice = "Is the adapter for another base model, or for one with new tokens?"
+    is_output = names.task in TASKS_WITH_LABELS and weight.scope in [*names.head.layers][-1:]
     if is_output and peft_contents.count_of_labels(tensors) not in (None, weight.shape[-1]):
-        advice = f"Load the base model with {peft_contents.arguments_for(tasks[0], tensors)}."
+        advice = f"Load the base model with {peft_contents.arguments_for(names.task, tensors)}."
     file, key = next(iter(tensors.values()))
     raise ValueError(
         f"{file.path} does not fit the model: the layer of {key!r} has {found}, but needs "

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core.private_tf import tf_functions, tf_graphs
+from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
 from ...checkpoints import staging, storage, write_weights
 from ...checkpoints.keys import session_for
 from ...util import variables_by_path
-from . import peft_format
+from . import peft_format, saved_tensors
 from .model_type import Names
 from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, WRAPPED, Weight
 from .registry import names_for, origin_of
@@ -25,7 +25,6 @@ _ALWAYS_WHOLE = {
     **dict.fromkeys(["SEQ_CLS", "TOKEN_CLS"], ("classifier", "score", "pre_classifier")),
     "QUESTION_ANS": ("qa_outputs",),
 }
-_Read = Callable[[tf.Variable | tf.Tensor], np.ndarray]
 
 
 @tf_functions.hidden_from_autograph
@@ -69,8 +68,8 @@ def save_peft(
     names, weights = names_for(model, "save_peft"), list(peft_format.weights_of(model).values())
     session = session_for(model)
 
-    def value_of(value: tf.Variable | tf.Tensor) -> np.ndarray:
-        return np.asarray(session.run(value) if session else value, np.float32)
+    def value_of(variable: tf.Variable) -> np.ndarray:
+        return np.asarray(session.run(variable) if session else variable, np.float32)
 
     if not any(map(_has_lora, weights)):
         raise ValueError(
@@ -91,8 +90,7 @@ def save_peft(
     for layer, weight in adapted.items():
         tensors |= {f"{layer}.{key}": x for key, x in _factors(weight, value_of).items()}
     loose = [weight for weight in changed if weight.path not in inside]
-    for weight in [*(x for x in weights if x.path in inside), *loose]:
-        tensors |= _whole(model, names, weight, adapted, value_of)
+    tensors |= _whole(model, names, [x for x in weights if x.path in inside] + loose, adapted)
     config = _config(model, names, task, adapted) | _config_of_others(
         names, modules, loose, adapted
     )
@@ -193,7 +191,9 @@ def _by_layer(model: AbstractModule, names: Names, adapted: list[Weight]) -> dic
     return {names.of(weight.scope)[-1]: weight for weight in adapted}
 
 
-def _factors(weight: Weight, value_of: _Read) -> dict[str, np.ndarray]:
+def _factors(
+    weight: Weight, value_of: Callable[[tf.Variable], np.ndarray]
+) -> dict[str, np.ndarray]:
     a, b, *growth = (value_of(each.value) for each in weight.getters[-1].companions)
     values = peft_format.to_theirs(a, b, weight)
     if growth and weight.stored:
@@ -206,21 +206,25 @@ def _factors(weight: Weight, value_of: _Read) -> dict[str, np.ndarray]:
 
 
 def _whole(
-    model: AbstractModule, names: Names, weight: Weight, adapted: Collection[str], value_of: _Read
+    model: AbstractModule, names: Names, weights: list[Weight], adapted: Collection[str]
 ) -> dict[str, np.ndarray]:
-    """The tensors for one weight. A plain variable is read without adding an op to the graph."""
-    if weight.stored and isinstance(weight.stored.value, tf.Variable) and not weight.getters:
-        value = value_of(weight.stored.value)
-    else:
-        with tf_graphs.inside(model.graph):
-            value = value_of(peft_format.effective_values(model, [weight])[weight.path])
-    turn = names.turn(weight.path, weight.shape, weight.role, ())
-    value, tensors = value.transpose(turn.order).reshape(turn.theirs).copy(), {}
-    for key in weight.their_keys(names):
-        layer, _, leaf = key.rpartition(".")
-        tensors[f"{layer}.{WRAPPED}.{leaf}" if layer in adapted else key] = value
-        if leaf == "running_mean":
-            tensors[f"{layer}.{BATCH_COUNT}"] = np.zeros([], np.int64)
+    """The tensors for these weights. Plain variables are read without adding an op to a graph."""
+    origin, tensors = origin_of(model), {}
+    values = {
+        each.path: saved_tensors.SavedWeight(each.stored.value, each.role)
+        for each in weights
+        if each.stored and isinstance(each.stored.value, tf.Variable) and not each.getters
+    }
+    if len(values) < len(weights):
+        values = saved_tensors.weights_of(model)
+    for weight in weights:
+        one, shapes = {weight.path: values[weight.path]}, origin.shapes if origin else {}
+        value = next(iter(saved_tensors.by_key(model, one, names, tf.float32, shapes).values()))
+        for key in weight.their_keys(names):
+            layer, _, leaf = key.rpartition(".")
+            tensors[f"{layer}.{WRAPPED}.{leaf}" if layer in adapted else key] = value.whole()
+            if leaf == "running_mean":
+                tensors[f"{layer}.{BATCH_COUNT}"] = np.zeros([], np.int64)
     return tensors
 
 
@@ -260,7 +264,7 @@ def _config_of_others(
 ) -> dict[str, Json]:
     """The settings with which PEFT goes on training the weights that are no factors."""
     config: dict[str, Json] = {"modules_to_save": sorted(modules)} if modules else {}
-    if keys := [x.their_keys(names)[0] for x in loose if x.role.kind == "bias"]:
+    if keys := [key for x in loose for key in x.their_keys(names) if key.endswith(".bias")]:
         are_adapted = all(key.rpartition(".")[0] in adapted for key in keys)
         config["bias"] = "lora_only" if are_adapted else "all"
     return config
