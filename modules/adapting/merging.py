@@ -128,8 +128,8 @@ def _replace_variables(
         copy.of(store).add(stored)
     for record in copy.own:
         for request in record.requests.values():
-            if stored := made.get(address_of(record, request)):
-                copy.of(record).variables[request.name] = stored
+            if new := made.get(address_of(record, request)):
+                copy.of(record).variables[request.name] = new
 
 
 def _check_nothing_acts_beneath(

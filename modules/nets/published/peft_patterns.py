@@ -28,7 +28,8 @@ def matching(patterns: Settings, layers: Collection[str]) -> dict[str, str]:
     if (count := len(list(patterns))) > len(layers) + _SPARE_PATTERNS:
         raise ValueError(f"{patterns.source} has {count:,} patterns for {len(layers)} layers.")
     # Layers that differ only in their numbers are counted once, with 0 for any digit.
-    forms, counter, found = {re.sub(r"\d", "0", x) for x in layers}, _StepCounter(), {}
+    forms, counter = {re.sub(r"\d", "0", x) for x in layers}, _StepCounter()
+    found: dict[str, str] = {}
     for pattern in patterns:
         whole = rf"(.*\.)?({pattern})$"
         try:

@@ -210,6 +210,7 @@ def _whole(
 ) -> dict[str, np.ndarray]:
     """The tensors for these weights. Plain variables are read without adding an op to a graph."""
     origin, tensors = origin_of(model), {}
+    shapes = {key: tuple(shape) for key, shape in origin.shapes.items()} if origin else {}
     values = {
         each.path: saved_tensors.SavedWeight(each.stored.value, each.role)
         for each in weights
@@ -218,7 +219,7 @@ def _whole(
     if len(values) < len(weights):
         values = saved_tensors.weights_of(model)
     for weight in weights:
-        one, shapes = {weight.path: values[weight.path]}, origin.shapes if origin else {}
+        one = {weight.path: values[weight.path]}
         value = next(iter(saved_tensors.by_key(model, one, names, tf.float32, shapes).values()))
         for key in weight.their_keys(names):
             layer, _, leaf = key.rpartition(".")
