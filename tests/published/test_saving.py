@@ -391,6 +391,11 @@ def test_bad_arguments_are_refused(llama, options, message, tmp_path):
         save_pretrained(llama, tmp_path, **options)
 
 
+def test_a_folder_with_nothing_to_copy_is_refused(llama, tmp_path):
+    with pytest.raises(OSError, match=r"It has no such files.*files_from=False"):
+        save_pretrained(llama, tmp_path / "saved", files_from=tmp_path)
+
+
 def test_other_modules_are_refused(tmp_path):
     (linear := snt.Linear(2))(tf.ones([1, 1]))
     with pytest.raises(TypeError, match=r"save_pretrained takes a BERT.*register_model_type"):

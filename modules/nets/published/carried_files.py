@@ -12,7 +12,7 @@ from ...checkpoints.formats import safetensors
 from . import saved_config, sentence_embeddings
 from .model_type import Names
 from .registry import Origin
-from .repository import Json, Repository
+from .repository import Json, Location, Repository
 from .saved_config import Config
 from .stored_model import StoredModel
 
@@ -42,6 +42,14 @@ def open_origin(origin: Origin) -> Repository:
     repository = Repository(origin.name, None if is_folder else origin.revision)
     if not saved_config.is_same_body(origin.config, repository.read_json(CONFIG)):
         raise FileNotFoundError(f"Its {CONFIG} now describes another model.")
+    return repository
+
+
+def open_named(name_or_folder: Location) -> Repository:
+    """The repository that the user has named. One with nothing to copy is surely a mistake."""
+    repository = Repository(name_or_folder, None)
+    if not any(map(repository.find, (CONFIG, *_TOKENIZER, *_PREPROCESSOR, GENERATION))):
+        raise FileNotFoundError("It has no such files.")
     return repository
 
 

@@ -26,7 +26,7 @@ from .carried_files import CONFIG, GENERATION, WEIGHTS, as_json
 from .loading import FLOATS
 from .model_type import Names
 from .registry import Origin, names_for, origin_of
-from .repository import Location, Repository
+from .repository import Location
 from .saved_config import Config
 from .settings import Settings
 
@@ -151,8 +151,10 @@ def _carried(
     if files_from is False:
         return carried_files.read(None, folder, config, names), {}
     try:
-        is_origin = files_from is None
-        source = carried_files.open_origin(origin) if is_origin else Repository(files_from, None)
+        if files_from is None:
+            source = carried_files.open_origin(origin)
+        else:
+            source = carried_files.open_named(files_from)
         contents = carried_files.read(source, folder, config, names)
         return contents, carried_files.unused_tensors(source, origin, names)
     except (OSError, ModuleNotFoundError) as error:
