@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from sestet.checkpoints import open_weights, storage
+from sestet.checkpoints import open_weights, storage, write_weights
 from sestet.custom_getters import (
     chain,
     evaluating,
@@ -24,6 +24,7 @@ from sestet.custom_getters import (
     weight_norm,
 )
 from sestet.nets import BERT, GPT2, T5, Llama, ResNet, ViT, from_pretrained, save_pretrained
+from sestet.nets.published.registry import MODEL_TYPES
 from tests.published import support
 from tests.published.support import RECORDED, copy, load_task, recorded_tasks, task_outputs
 
@@ -124,8 +125,11 @@ def test_an_adapter_on_a_half_precision_base_is_not_rounded_away(dtype, tmp_path
 
 @pytest.mark.parametrize("getter", [mixed_precision(), chain(lora(2), mixed_precision())])
 def test_mixed_precision_gives_its_float32_weights(getter, tmp_path):
-    save_pretrained(load_task("llama/default", dtype=tf.bfloat16, custom_getter=getter), tmp_path)
-    np.testing.assert_equal(tensors_in(tmp_path), tensors_in(RECORDED / "tasks/llama/default"))
+    name = "roberta/embedding"
+    save_pretrained(load_task(name, dtype=tf.bfloat16, custom_getter=getter), tmp_path)
+    for part in ".", "2_Dense":
+        recorded = tensors_in(RECORDED / "tasks" / name / part)
+        np.testing.assert_equal(tensors_in(tmp_path / part), recorded)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +172,25 @@ def test_a_graph_is_saved_from_the_default_session(name, getter, tmp_path):
     session.close()
     graph, eager = (load_task(name, tmp_path / each) for each in ("graph", "eager"))
     np.testing.assert_allclose(task_outputs(graph, name), task_outputs(eager, name), atol=5e-5)
+
+
+class Mixer(snt.AbstractModule):
+    def _build(self, ids):
+        return tf.one_hot(ids, 2) @ self.add_variable("mix", [2, 3])
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3, 2)])
+def test_a_weight_without_a_role_keeps_the_layout_that_it_was_loaded_from(
+    shape, tmp_path, monkeypatch
+):
+    heads = {None: snt.nets.Head("MixerModel")}
+    mixer = snt.nets.ModelType("mixer", Mixer, lambda *_: {"name": "mixer"}, {"mix": "m"}, heads)
+    monkeypatch.setitem(MODEL_TYPES, "mixer", mixer)
+    tensors = {"m": np.arange(6, dtype="f4").reshape(shape)}
+    write_weights(tmp_path / "model.safetensors", tensors)
+    model = from_pretrained(write(tmp_path, {"config.json": {"model_type": "mixer"}}))
+    save_pretrained(model, tmp_path / "saved", files_from=False)
+    np.testing.assert_equal(tensors_in(tmp_path / "saved"), tensors)
 
 
 def test_a_new_head_leaves_nothing_of_the_old_one(tmp_path):
@@ -444,6 +467,7 @@ CONSTRUCTED = {
     "scaled": ("t5", lambda: T5(*SIZES, scale_logits=True, tie_embeddings=False)),
     "ends": ("t5", lambda: T5(*SIZES, end_token=2, **LABELS)),
     "vit": ("vit", lambda: ViT(8, 4, 8, 1, 2, qkv_bias=False, **LABELS)),
+    "features": ("resnet", lambda: ResNet(None, [1], [8], 4, bottleneck=False)),
     "resnet": ("resnet", lambda: ResNet(5, [1, 2], [8, 12], 4, stride_first=True)),
 }
 
@@ -466,7 +490,7 @@ def test_a_constructed_model_and_its_copy_get_a_type_that_gives_their_outputs(ca
     np.testing.assert_allclose(task_outputs(again, name), task_outputs(model, name), atol=5e-5)
     if name.endswith("default") and hasattr(model, "stop_tokens"):
         assert again.stop_tokens == tuple(model.stop_tokens)
-    save_pretrained(snt.adapt(model, {"tokens|patches|head": lora(1)}), tmp_path / "copy")
+    save_pretrained(snt.adapt(model, {"tokens|patches|stem": lora(1)}), tmp_path / "copy")
     assert settings_in(tmp_path / "copy") == settings_in(tmp_path / "own")
 
 

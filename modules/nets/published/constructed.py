@@ -108,7 +108,7 @@ def _arguments_in_repr(model: AbstractModule, defaults: Arguments) -> Arguments:
 
     def value_of(node: ast.expr) -> Argument:
         if isinstance(node, ast.Name):
-            (function,) = functions.get(node.id, ())
+            (function,) = functions.get(node.id, set())
             return function
         if isinstance(node, ast.List | ast.Tuple):
             return [value_of(each) for each in node.elts]

@@ -1,6 +1,6 @@
 """A model's weights as transformers stores them, with all getters merged in."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,6 @@ from ...checkpoints.outgoing import Outgoing, Piece
 from ...checkpoints.sources import Shape
 from ...custom_getters import evaluating
 from ...transforms.each_weight import Address, address_of, paths_of_weights, read_effective
-from . import sentence_embeddings
 from .model_type import OUTPUT_TABLE, TABLE, Names
 
 _OUTPUT_BIAS = "head/b"
@@ -48,7 +47,7 @@ class SavedWeight(NamedTuple):
 
 
 def weights_of(model: AbstractModule) -> dict[str, SavedWeight]:
-    """By path, the weights that belong in `model.safetensors`."""
+    """By path, the weights that the module uses in evaluation."""
     paths, known_roles = paths_of_weights(model), dict[Address, Role]()
 
     def ask(record: ModuleRecord, request: RecordedRequest) -> Weight:
@@ -64,7 +63,7 @@ def weights_of(model: AbstractModule) -> dict[str, SavedWeight]:
     found = {paths[x]: SavedWeight(each.value, known_roles[x]) for x, each in weights.items()}
     for path, each in others.items():
         found.setdefault(path, SavedWeight(each, roles.guess(path, True, each.shape.rank)))
-    return {x: found[x] for x in sorted(found) if not sentence_embeddings.is_projection(x)}
+    return dict(sorted(found.items()))
 
 
 def common_type(weights: Iterable[SavedWeight]) -> tf.DType:
@@ -80,7 +79,7 @@ def by_key(
     weights: Mapping[str, SavedWeight],
     names: Names,
     dtype: tf.DType | None,
-    loaded_shapes: Mapping[str, Shape],
+    loaded_shapes: Mapping[str, Sequence[int]],
 ) -> dict[str, Outgoing]:
     """The tensors of the file, each of which is computed when its turn comes.
 
@@ -103,7 +102,7 @@ def by_key(
         stored = max(common, weight.dtype, key=lambda x: x.size) if dtype is None else dtype
 
         def pieces() -> Iterator[Piece]:
-            array = narrowed(path, _array_of(weight, session), stored)
+            array = narrowed(path, array_of(weight, session), stored)
             yield (), array.transpose(turn.order).reshape(turn.theirs)
 
         return Outgoing(turn.theirs, stored, pieces)
@@ -129,7 +128,8 @@ def _keys(names: Names, path: str, is_tied: bool) -> list[str]:
     return names.keys(path)[:1]
 
 
-def _array_of(weight: SavedWeight, session: tf.compat.v1.Session | None) -> np.ndarray:
+def array_of(weight: SavedWeight, session: tf.compat.v1.Session | None) -> np.ndarray:
+    """The weight's value, in the module's layout."""
     value = weight.value
     with tf_graphs.inside(session.graph if session else None):
         if isinstance(value, LazyWeight) and value.dtype != weight.dtype:

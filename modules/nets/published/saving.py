@@ -46,7 +46,9 @@ def save_pretrained(
 
     It works eagerly or in the default session. The weights are those that the model uses in
     evaluation, after all getters: an adapter is merged, a quantised weight becomes floats, and
-    mixed precision gives its float32 weights. They are computed and written one at a time.
+    mixed precision gives its float32 weights. A getter that draws gives one sample. Adapted and
+    quantised weights are computed as they are written, so the extra memory is that of two or three
+    of the largest. In a graph, getters add ops for this, so it must not be finalized then.
 
     | file | content |
     |---|---|
@@ -101,6 +103,7 @@ def save_pretrained(
     _check_arguments(folder, dtype, files_from)
     limit = as_bytes(max_shard_size)
     weights = saved_tensors.weights_of(model)
+    weights = {x: weights[x] for x in weights if not sentence_embeddings.is_projection(x)}
     if origin is None:
         names, settings = constructed.describe(model, weights)
         origin, files_from = Origin("", None, names.task, settings, {}), files_from or False

@@ -19,12 +19,12 @@ from ... import errors
 from ...base import AbstractModule
 from ...checkpoints import open_weights, write_weights
 from ...checkpoints.keys import session_for
-from ...transforms.each_weight import effective_weights
 from ..architectures.activations import silu
 from ..architectures.heads import SentenceEmbedding
 from ..architectures.tokens import Activation
 from .model_type import Arguments, Head
 from .repository import Json, Repository
+from .saved_tensors import array_of, weights_of
 from .settings import Settings
 from .stored_model import StoredModel, tensors_in
 
@@ -145,8 +145,8 @@ def files_for(model: AbstractModule) -> dict[str, bytes]:
     steps: list[tuple[str, dict[str, bytes]]] = [
         ("Pooling", {"config.json": _as_json(_pooling_config(head, model._tokens.embed_dim))})
     ]
-    weights, session = effective_weights(head), session_for(model)
-    weights = session.run(weights) if session else weights
+    session = session_for(model)
+    weights = {path: array_of(each, session) for path, each in weights_of(head).items()}
     for i, (size, use_bias, activation) in enumerate(head.projections):
         tensors = {"linear.weight": np.asarray(weights[f"projection_{i}/w"], np.float32).T}
         if use_bias:

@@ -132,7 +132,7 @@ def _windows(config: Settings, layers: int, window: int | None, first: int) -> l
 
 
 def _config(given: Arguments, shapes: Shapes) -> dict[str, Json]:
-    if not np.isscalar(given["rotary"]):
+    if np.ndim(given["rotary"]):
         raise ValueError(f"It needs a base for rotary, but the model has {given['rotary']!r:.40}.")
     return shared_config(given) | {
         "hidden_size": given["hidden_size"],
