@@ -1,7 +1,8 @@
-"""The peak memory of a training step, with and without `remat`. It needs Linux's /proc."""
+"""The peak memory of a training step with `remat`, and of a load. It needs Linux's /proc."""
 
 import multiprocessing
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import sestet as snt
+from published_sides import MODEL, PROMPT
 from timing import OURS, Result, random_arrays
 
 BLOCKS, BATCH, WIDTH, HIDDEN = 32, 4096, 64, 1024
@@ -26,8 +28,12 @@ def _block(x: tf.Tensor) -> tf.Tensor:
 
 def peak_megabytes() -> float:
     """The most memory that this process has held."""
+    return _megabytes("VmHWM")
+
+
+def _megabytes(field: str) -> float:
     status = Path("/proc/self/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
+    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
 
 
 def _measure(mode: str, recompute: bool) -> tuple[float, np.ndarray]:
@@ -67,3 +73,29 @@ def remat(mode: str) -> Result:
 def recomputation(budget: float) -> Iterator[Result]:
     """`remat` in each mode."""
     return map(remat, MODES)
+
+
+def _measure_load() -> tuple[float, float]:
+    """How far a load in 4 bits takes this process above its size, and the size of the floats."""
+    load, four_bits = snt.nets.from_pretrained, snt.custom_getters.quantize(4)
+    before = _megabytes("VmRSS")
+    small = load(MODEL, custom_getter=four_bits)
+    added = peak_megabytes() - before
+    plain = load(MODEL)
+    np.testing.assert_allclose(small(PROMPT), snt.adapt(plain, four_bits)(PROMPT), atol=1e-3)
+    return added, sum(4 * each.shape.num_elements() for each in plain.variables) / 2**20
+
+
+def quantized_load(budget: float) -> Iterator[Result]:
+    """How far loading SmolLM2-135M with `quantize(4)` raises the peak memory of a new process.
+
+    The process has imported Sestet and has run nothing, so TensorFlow's own start counts too.
+    """
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            ours, floats = pool.apply(_measure_load)
+        except OSError as error:
+            print(f"Skipping the load in 4 bits: {error}", file=sys.stderr)
+            return
+    work, rival = "SmolLM2-135M, peak memory of a load in 4 bits", "its float32 weights"
+    yield Result(work, {OURS: ours, rival: floats}, rival, ours / floats, 0.6, "MB")

@@ -47,6 +47,7 @@ GROUPS = {
     "graphs": building.graphs,
     "scaling": scaling.sizes,
     "published": published.language_model,
+    "loading": memory.quantized_load,
 }
 ONLY = flags.DEFINE_multi_enum("only", [], list(GROUPS), "Run these groups instead.")
 ALL = flags.DEFINE_bool("all", False, "Run all groups instead.")
@@ -69,6 +70,7 @@ def main_rows(budget: float) -> Iterator[Result]:
     yield building.graph_of(2_000)
     yield from weight_files.save_and_load("safetensors", budget)
     yield from published.language_model(budget)
+    yield from memory.quantized_load(budget)
 
 
 def main(argv: list[str]) -> int:

@@ -35,8 +35,8 @@ class Refusal(Picklable, kind="half-precision refusal"):
         """Refuses the update."""
         raise errors.NotSupportedError(
             f"{self.name!r} is stored in {self.dtype}, where an optimizer's steps are rounded away "
-            f"or overflow. To train float32 weights and compute in {self.dtype}, construct the "
-            "model with custom_getter=snt.custom_getters.mixed_precision(), or train "
+            f"or overflow. To train float32 weights and compute in {self.dtype}, construct or "
+            "load the model with custom_getter=snt.custom_getters.mixed_precision(), or train "
             "snt.adapt(model, snt.custom_getters.mixed_precision()). To train only an "
             "adapter, freeze the other weights with the route `...: non_trainable`."
         )

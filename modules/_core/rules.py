@@ -41,6 +41,10 @@ class Policy:
         """Whether the running module's variable of this full name has a row for each layer."""
         return self.outer.is_stacked(name) if self.outer else False
 
+    def asked(self, request: Any) -> Any:
+        """A module's `Request` with its chain, before any of the getters sees it."""
+        return self.outer.asked(request) if self.outer else request
+
     def stored_as(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
         """The arguments of `get_variable`, changed to describe the variable that is stored."""
         return self.outer.stored_as(name, request) if self.outer else request

@@ -100,6 +100,8 @@ class StoreGetter(Picklable, kind="store getter"):
         if recorded is None or call.is_first:
             recorded = RecordedRequest(request.name, request.known_role, request.options)
             recorded.is_from_constructor = not (call.method or key in record.requests)
+        if call.rules.change_reads:
+            request = call.rules.policy.asked(request)
         call.answering = recorded
         try:
             is_shared = call.rules.reads is not None and request.getters

@@ -87,11 +87,16 @@ def out_of_range(
     if not may_overflow(target, source):
         return None
     array = as_array(read())
+    blocks = np.array_split(array.ravel("K"), array.nbytes // BLOCK_SIZE + 1)
     with np.errstate(over="ignore", invalid="ignore"):
-        held = np.isfinite(array.astype(target.as_numpy_dtype if target.is_floating else "f4"))
-    if np.all(held) or (target.is_floating and np.array_equal(held, np.isfinite(array))):
-        return None
-    return f"{path!r} is {target.name}, which cannot hold {np.abs(array).max()}"
+        if all(_can_hold(target, each) for each in blocks):
+            return None
+        return f"{path!r} is {target.name}, which cannot hold {np.abs(array).max()}"
+
+
+def _can_hold(target: tf.DType, array: np.ndarray) -> bool:
+    held = np.isfinite(array.astype(target.as_numpy_dtype if target.is_floating else "f4"))
+    return bool(np.all(held)) or (target.is_floating and np.array_equal(held, np.isfinite(array)))
 
 
 class Transfer:

@@ -2,7 +2,7 @@
 
 from .._core.function_getters import for_chain
 from .._core.hints import Getter, Weight
-from .._core.request import Request, are_deterministic
+from .._core.request import ChainGetter, Request, are_deterministic
 from .._getters.weight_getter import WeightGetter
 
 
@@ -23,6 +23,13 @@ def chain(*getters: Getter) -> Getter:
                 "the chain in the dict: {'w': chain(first, second)}."
             )
     return _Chain(getters)
+
+
+def links_of(getter: ChainGetter) -> list[ChainGetter]:
+    """The getters of a chain and of the chains in it, in order. Any other is its own one link."""
+    if not isinstance(getter, _Chain):
+        return [getter]
+    return [link for each in getter.getters for link in links_of(each)]
 
 
 class _Chain(WeightGetter, kind="chain"):

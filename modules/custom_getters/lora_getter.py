@@ -72,6 +72,7 @@ class _Lora(WeightGetter, kind="lora"):
     dropout: float = 0.0
     dora: bool = False
     trains_by_default: bool = False  # True for one from a file of Sestet 0.1.
+    freezes = True
 
     def __repr__(self) -> str:
         more = f", dropout={self.dropout}" * bool(self.dropout) + ", dora=True" * self.dora

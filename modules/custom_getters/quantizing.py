@@ -19,6 +19,7 @@ from ..transforms import virtual_variables
 from .matrices import MatrixView
 
 _LARGEST_BLOCK = {8: 64, 4: 32}
+_ENCODED_AT_ONCE = 1 << 20  # Numbers. Encoding makes several temporary copies of them.
 
 
 def quantize(bits: int = 8) -> Getter:
@@ -72,6 +73,15 @@ class Encoding:
         padding = [[0, 0], [0, 0]]
         padding[self._axis - 1][1] = self._blocks * self._size - self._length
         blocks = tf.reshape(tf.pad(matrix, padding), self._blocked(self._size))
+        step = max(1, _ENCODED_AT_ONCE // math.prod(self._blocked(self._size)[1:]))
+        starts = range(0, self.scale_shape[0], step)
+        if len(starts) == 1 or not tf.executing_eagerly():  # A graph would run all pieces at once.
+            return self._encode_blocks(blocks)
+        pieces = [self._encode_blocks(blocks[i : i + step]) for i in starts]
+        integers, scales = zip(*pieces, strict=True)
+        return tf.concat(integers, 0), tf.concat(scales, 0)
+
+    def _encode_blocks(self, blocks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         largest = 2 ** (self.bits - 1) - 1
         scales = tf.reduce_max(tf.abs(blocks), self._axis, keepdims=True) / largest
         levels = tf.round(tf.math.divide_no_nan(blocks, scales))
@@ -132,6 +142,7 @@ class _QuantizedWeight(LazyWeight):
 @dataclasses.dataclass(frozen=True, repr=False)
 class _Quantize(WeightGetter, kind="quantize"):
     bits: int
+    freezes = True
 
     def is_deterministic(self) -> bool:
         return True

@@ -1,35 +1,42 @@
 """Making a new model's variables, each of which starts from its tensor in the files.
 
-The getters are in force from the start. So a quantised model never has all its floats in memory,
+The getters are in force from the start. So an eager load quantises one tensor at a time,
 and the variables of a getter such as `weight_norm` are derived from the published weights.
 """
 
-from collections.abc import Collection, Sequence
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core import naming
-from ..._core.hints import Initializer, ShapeLike, Weight
+from ..._core import context, naming
+from ..._core.hints import ShapeLike, Weight
 from ..._core.private_tf import tf_variables
 from ..._core.request import Request
-from ..._getters.weight_getter import WeightGetter
+from ..._core.rules import Policy
+from ..._getters import rereading
+from ..._getters.lazy import LazyWeight
 from ...base import AbstractModule
 from ...checkpoints import layouts
 from ...checkpoints.assigning import out_of_range
 from ...checkpoints.files import ProgressBar
 from ...checkpoints.formats import safetensors
 from ...checkpoints.sources import nearest
-from ...custom_getters import evaluating
 from ...initializers import PartitionInfo
 from ...layers import keywords
-from ...transforms import held_weights
+from ...layers.shapes import sizes_of
+from ...transforms import heap, held_weights, virtual_variables
 from ...transforms.dry_run import build
 from ...transforms.each_weight import paths_of_weights
-from ...transforms.use_getter import use_getter
 from .model_type import OUTPUT_TABLE, TABLE, Names
+from .new_layers import is_new
 from .stored_model import StoredModel, StoredTensor
+
+_RELEASE_EVERY = 1 << 25  # Freed memory returns to the system after this many bytes are read.
 
 
 def start_from(
@@ -40,7 +47,7 @@ def start_from(
     new_layers: Collection[str],
     advice: str,
 ) -> None:
-    """Connects the model. A tensor's shape is checked before its variable takes any memory.
+    """Connects the model, and moves no state. A tensor's shape is checked before it takes memory.
 
     Args:
         model: A module that has not been called.
@@ -50,18 +57,24 @@ def start_from(
         new_layers: The paths of the layers that keep their own initializers.
         advice: Ends the message about a missing tensor.
     """
-    total = sum(each.file.size_of(each.key) for each in stored.tensors.values())
-    with ProgressBar("Loading", total) as bar:
-        getter = _FromFiles(model, stored, names, new_layers, advice, bar)
-        with use_getter({AbstractModule: getter}), evaluating():
+    total = stored.bytes_for(names.head, new_layers, _is_tied(model, names))
+    with ProgressBar("Loading", total) as bar, rereading.read_only():
+        policy = _FromFiles(model, stored, names, new_layers, advice, bar)
+        with context.changed(policy=policy):
             if tf.executing_eagerly():
                 model(*inputs, **keywords.evaluation_flag(model))
             else:  # A call would leave its ops in the graph, and count as a connected subgraph.
                 build(model, *inputs, **keywords.evaluation_flag(model))
+    heap.release()
     for path in [*paths_of_weights(model).values(), *held_weights.out_of_reach(model)]:
-        if path not in getter.keys and not getter.is_new(path):
+        if path not in policy.keys and not is_new(path, new_layers):
             raise errors.NotSupportedError(_why_not_loaded(model, path, names))
-    stored.refuse_unused({key for path in getter.keys for key in getter.keys[path]}, names.head)
+    stored.refuse_unused({key for keys in policy.keys.values() for key in keys}, names.head)
+
+
+def _is_tied(model: AbstractModule, names: Names) -> bool:
+    """Unless the logits have a kernel of their own, the table may be stored under their name."""
+    return getattr(model, "tie_embeddings", False) or not names.keys(OUTPUT_TABLE)
 
 
 def _why_not_loaded(model: AbstractModule, path: str, names: Names) -> str:
@@ -72,17 +85,20 @@ def _why_not_loaded(model: AbstractModule, path: str, names: Names) -> str:
         )
     return (
         f"{model.scope_name} cannot start {path!r} from the file. If a getter replaces it by "
-        "variables of its own, load the model without that getter, and then use snt.adapt. A "
-        "Keras layer or a bare tf.Variable cannot be loaded: use Sestet's layers or add_variable."
+        "variables of its own, one of them must have the shape and the initializer that the "
+        "getter is given; or else route the getter past it. A Keras layer or a bare tf.Variable "
+        "cannot be loaded: use Sestet's layers or add_variable."
     )
 
 
-class _FromFiles(WeightGetter, kind="from_pretrained"):
-    """Stands next to the variables, and gives each an initializer that reads its tensor.
+class _FromFiles(Policy):
+    """Gives each request an initializer that reads the weight's tensor.
 
     Attributes:
-        keys: For the path of each variable that it has served, the keys that may hold its value.
+        keys: For the path of each weight that has been read, the keys that may hold its value.
     """
+
+    keeps_weights = True
 
     def __init__(
         self,
@@ -93,30 +109,30 @@ class _FromFiles(WeightGetter, kind="from_pretrained"):
         advice: str,
         bar: ProgressBar,
     ) -> None:
-        self._scope = model.scope_name
-        # Unless the logits have a kernel of their own, the table may be stored under their name.
-        self._is_tied = getattr(model, "tie_embeddings", False) or not names.keys(OUTPUT_TABLE)
+        super().__init__(context.current().rules.policy)
+        self.is_rerun = False  # It is a first call, after which the model checks its getter's keys.
+        self._scope, self._is_tied = model.scope_name, _is_tied(model, names)
         self._stored, self._names, self._new_layers = stored, names, new_layers
-        self._advice, self._bar = advice, bar
+        self._advice, self._bar, self._unreleased = advice, bar, 0
         self.keys: dict[str, list[str]] = {}
 
-    def is_new(self, path: str) -> bool:
-        """Whether the variable belongs to a layer that the file does not fill."""
-        return path in self._new_layers or path.rpartition("/")[0] in self._new_layers
-
-    def _answer(self, request: Request) -> Weight:
+    def asked(self, request: Request) -> Request:
+        """The getters see the initializer, as in `adapt`, and may start their variables from it."""
+        request = super().asked(request)
         path = naming.relative(request.name, self._scope) or request.name
         keys = (
             self._stored.tied_keys() if path == TABLE and self._is_tied else self._names.keys(path)
         )
-        if request.is_companion or self.is_new(path) or not keys:
-            return request.pass_on()
+        if is_new(path, self._new_layers) or not keys:
+            return request
         tensor, shape = self._find(path, keys), tuple(request.shape.as_list())
         turn = self._names.turn(path, shape, request.role, tensor.shape)
         self._check(tensor, turn, path)
-        self.keys[path] = keys
-        start = self._initializer(tensor, turn, path)
-        return request.pass_on(initializer=start, shape=shape, dtype=request.dtype)
+        # A getter may keep the request, as Bayes by backprop does. That must not keep the files.
+        read = functools.partial(_FromFiles._read, weakref.proxy(self), path, keys, turn)
+        start = _Start(request.name, shape, request.options.get("initializer"), read)
+        options = {**request.options, "initializer": start, "shape": shape, "dtype": request.dtype}
+        return request._replace(options=options, getters=(start, *request.getters, _Unmultiplied()))
 
     def _find(self, path: str, keys: list[str]) -> StoredTensor:
         tensors = self._stored.tensors
@@ -142,15 +158,102 @@ class _FromFiles(WeightGetter, kind="from_pretrained"):
                 "custom_getter=snt.custom_getters.quantize(8) to save memory."
             )
 
-    def _initializer(self, tensor: StoredTensor, turn: layouts.Turn, path: str) -> Initializer:
-        def initialize(
-            shape: ShapeLike, dtype: tf.DType, partition_info: PartitionInfo | None = None
-        ) -> tf.Tensor:
-            given = tf.as_dtype(tensor.file.dtypes[tensor.key])
-            if fault := out_of_range(path, tf.as_dtype(dtype), given, tensor.read):
-                raise ValueError(f"Cannot load {self._stored.source}: {fault}. Use a wider dtype.")
-            whole = tf.cast(turn(safetensors.as_tensor(*tensor)), dtype)
-            self._bar.update(tensor.file.size_of(tensor.key))
-            return tf_variables.part_of(whole, shape, partition_info)
+    def _read(
+        self, path: str, keys: list[str], turn: layouts.Turn, dtype: tf.DType, is_quantized: bool
+    ) -> tf.Tensor:
+        tensor = self._find(path, keys)
+        size = tensor.file.size_of(tensor.key)
+        if path not in self.keys:  # Each part of a partitioned variable reads the whole.
+            self.keys[path] = keys
+            self._bar.update(size)
+        self._unreleased += size
+        if self._unreleased >= _RELEASE_EVERY:
+            heap.release()
+            self._unreleased = 0
+        return tf.cast(turn(self._value(tensor, path, dtype, is_quantized)), dtype)
 
-        return initialize
+    def _value(
+        self, tensor: StoredTensor, path: str, dtype: tf.DType, is_quantized: bool
+    ) -> tf.Tensor:
+        """The tensor as the file has it, if the variable can hold its numbers."""
+        given, value = tf.as_dtype(tensor.file.dtypes[tensor.key]), safetensors.as_tensor(*tensor)
+        read = (lambda: value) if tf.executing_eagerly() else tensor.read
+        if fault := out_of_range(path, dtype, given, read):
+            raise ValueError(f"Cannot load {self._stored.source}: {fault}. Use a wider dtype.")
+        if is_quantized and out_of_range(path, tf.int8, given, read):
+            raise ValueError(
+                f"Cannot load {self._stored.source}: {path!r} is to be quantised, but "
+                f"{tensor.key!r} has NaN or infinity. Repair the file, or route quantize past it."
+            )
+        return value
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Start:
+    """The initializer of one weight.
+
+    It is also the getter next to the variable. There it puts itself back if another getter, such
+    as `override_args`, has replaced it.
+
+    Attributes:
+        usual: The initializer that the module gave.
+        read: Gives the weight in a type, and is told whether it will be quantised.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    usual: object
+    read: Callable[[tf.DType, bool], tf.Tensor]
+    is_quantized: bool = False
+
+    def __call__(
+        self, shape: ShapeLike, dtype: tf.DType, partition_info: PartitionInfo | None = None
+    ) -> tf.Tensor:
+        if tuple(partition_info.full_shape if partition_info else shape) != self.shape:
+            # A getter's own variable of another shape starts as it would without the files.
+            usual = self.usual if callable(self.usual) else None
+            options = {"shape": shape, "dtype": dtype, "initializer": usual}
+            return virtual_variables.initial_value(self.name, options)
+        whole = self.read(tf.as_dtype(dtype), self.is_quantized)
+        return tf_variables.part_of(whole, shape, partition_info)
+
+    def _answer(self, request: Request) -> Weight:
+        if request.name != self.name:
+            return request.pass_on()
+        start = dataclasses.replace(self, is_quantized=request.decoder is not None)
+        return request.pass_on(initializer=start, shape=request.shape, dtype=request.dtype)
+
+    def is_deterministic(self) -> bool:
+        return True
+
+
+class _Unmultiplied:
+    """The getter next to the module. Nobody uses the call's outputs, so it skips lazy products.
+
+    A product with a quantised table of tokens would take several times the table's float size.
+    """
+
+    def _answer(self, request: Request) -> Weight:
+        weight = request.pass_on()
+        return _ZeroProducts(weight) if isinstance(weight, LazyWeight) else weight
+
+    def is_deterministic(self) -> bool:
+        return True
+
+
+class _ZeroProducts(LazyWeight):
+    def __init__(self, weight: LazyWeight) -> None:
+        super().__init__(weight.shape, weight.dtype)
+        self._weight = weight
+
+    def parts(self) -> list[Weight]:
+        return [self._weight]
+
+    def dense(self) -> tf.Tensor:
+        return self._weight.dense()
+
+    def rows(self, ids: tf.Tensor) -> tf.Tensor:
+        return self._weight.rows(ids)
+
+    def product(self, inputs: tf.Tensor, transposed: bool) -> tf.Tensor:
+        return tf.zeros([*sizes_of(inputs)[:-1], self.shape[0 if transposed else 1]], self.dtype)

@@ -1,6 +1,7 @@
 """Loading a model from the files that transformers writes."""
 
 import contextlib
+import functools
 import inspect
 import os
 from collections.abc import Collection, Sequence
@@ -11,10 +12,11 @@ from ... import errors
 from ..._core import variables
 from ..._core.hints import CustomGetter, DTypeLike
 from ..._core.private_tf import tf_functions
+from ..._getters import routing
 from ...base import AbstractModule
 from ...checkpoints import open_weights, storage
 from ..architectures import heads
-from . import common_settings, initializing, sentence_embeddings, tasks
+from . import common_settings, initializing, new_layers, sentence_embeddings, tasks
 from .model_type import Arguments, ModelType
 from .registry import MODEL_TYPES, Origin
 from .repository import Json, Location, Repository
@@ -74,7 +76,10 @@ def from_pretrained(
             number of outputs, the missing layers start from random values.
         labels: In place of `num_labels`, the names of the outputs, for `model.labels`.
         custom_getter: The model's getter, or a dict of them. It is in force while the weights are
-            read, so with `quantize` the floats are never all in memory.
+            read, so an eager load with `quantize` has only one tensor's floats in memory at a time.
+            The new layers of a head stay trainable, and are stored in float32 or wider: `quantize`,
+            `lora` and other getters that freeze skip them, unless a key names them, as `"head/"`
+            does.
         remat: Whether the backward pass recomputes each block's activations, to save memory.
         ignore: Settings of the config files that you know not to matter, to read as if absent.
 
@@ -95,6 +100,7 @@ def from_pretrained(
             f"from_pretrained: dtype must be one of {[each.name for each in FLOATS]}, but got "
             f"{dtype!r}. For integer weights, pass custom_getter=snt.custom_getters.quantize(8)."
         )
+    routing.check_custom_getter(custom_getter, "from_pretrained")
     wanted = _wanted_labels(num_labels, labels)
     repository = Repository(name_or_folder, revision)
     ignore = [ignore] if isinstance(ignore, str) else ignore
@@ -135,7 +141,8 @@ def from_pretrained(
         arguments = model_type.arguments(config, chosen.name, chosen.labels) | options
         if arguments.get("tie_embeddings"):
             arguments["tie_embeddings"] = stored.shares_table(head)
-        model = _constructed(model_type, arguments)
+        construct = functools.partial(_constructed, model_type)
+        model = new_layers.construct(construct, arguments, chosen.new_layers)
         advice = tasks.advice(stored, config, task)
         initializing.start_from(
             model, inputs, stored, stored.names(head), chosen.new_layers, advice

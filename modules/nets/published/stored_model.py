@@ -99,6 +99,22 @@ class StoredModel:
                     "the model has one table of tokens for both."
                 )
 
+    def bytes_for(self, head: Head, new_layers: Collection[str], is_tied: bool) -> int:
+        """The size of the tensors that the description names, without other heads or copies."""
+        patterns = [
+            name.format(*"#" * path.count("{}"), prefix=self.prefix)
+            for layers, start in ((self.model_type.layers, "{prefix}"), (head.layers, ""))
+            for path, names in layers.items()
+            for name in (start + x for x in ([names] if isinstance(names, str) else names))
+            if path not in new_layers
+        ]
+        layers = "|".join(re.escape(each).replace(r"\#", r"\d+") for each in patterns)
+        keys = {key for key in self.tensors if re.fullmatch(rf"({layers})(\.\w+)?", key)}
+        if is_tied and (table := self.first_of(self.tied_keys())):
+            keys = keys - {*self.tied_keys()} | {table}
+        tensors = [self.tensors[key] for key in keys if not _NOT_WEIGHTS.fullmatch(key)]
+        return sum(each.file.size_of(each.key) for each in tensors)
+
     def most_layers(self) -> int:
         """The length of the longest list of layers, such as `h.0`, `h.1` and so on."""
         numbers = collections.defaultdict(set)
