@@ -187,7 +187,9 @@ def test_positions_and_segments_do_not_broadcast_over_the_ids(mode, what, shape)
     def call(ids, size):
         return model(ids, **{what: tf.zeros([size[0], size[1]], tf.int32)})
 
-    with pytest.raises(REFUSALS, match="must have the shape of the ids"):
+    with pytest.raises(
+        REFUSALS, match=f"{what} (must have the shape|needs a column|needs one row)"
+    ):
         mode.run(call, IDS[:1], np.int32(shape))
 
 

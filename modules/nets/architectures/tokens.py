@@ -224,9 +224,10 @@ def _one_for_each(
             f"{given.shape}."
         )
     (rows, width), (batch, length, _) = sizes_of(given), sizes_of(x)
-    problem = f"{model.scope_name}: {what} must have the shape of the ids."
     if tf.is_tensor(rows) or tf.is_tensor(batch):
+        problem = f"{model.scope_name}: {what} needs one row, or a row for each row of the ids."
         x = runtime_checks.checked(x, tf.equal(rows, batch) | tf.equal(rows, 1), problem)
+    problem = f"{model.scope_name}: {what} needs a column for each token."
     return runtime_checks.of_size(x, width, length, problem), given
 
 
