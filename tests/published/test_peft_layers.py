@@ -259,9 +259,12 @@ def test_a_model_without_a_head_takes_the_rest_with_a_warning(name):
 
 
 def test_a_classifier_takes_the_body_of_an_adapter_for_masked_words():
+    base = base_for("bert/classification")
     with pytest.warns(UserWarning, match="task='masked-lm'"):
-        model = from_peft(base_for("bert/classification"), ADAPTERS / "bert/masked-lm")
+        model = from_peft(base, ADAPTERS / "bert/masked-lm")
     assert "block_0/attention/key/w_lora_a" in values(model)
+    assert {"head/output/w", "head/output/b"} <= trained_whole(model)
+    np.testing.assert_array_equal(values(model)["head/output/w"], values(base)["head/output/w"])
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,9 @@ def from_peft(
     The new module shares the model's variables, as that of `adapt` does, and they are frozen in it.
     For a head, a norm or another whole layer in the files (`modules_to_save`), and for trained
     biases, it gets variables of its own. Those are trainable, as the factors are, and are float32
-    if the model is quantised or in half precision. In a graph, the initializers of the new
-    variables read the files, as those of `from_pretrained` do.
+    if the model is quantised or in half precision. A head that `from_pretrained` made new is
+    trainable too, and keeps its values if the files lack it. In a graph, the initializers of the
+    new variables read the files, as those of `from_pretrained` do.
 
     It reads rank-stabilised scaling, and ranks and alphas by layer.
 
@@ -209,7 +210,10 @@ def _adapted(
 ) -> Model:
     if both := getters.keys() & whole.keys():
         raise ValueError(f"The adapter both replaces {min(both)!r} and has factors for it.")
-    weights = peft_format.weights_of(model)
+    weights, origin = peft_format.weights_of(model), origin_of(model)
+    # A new head that the adapter lacks could never learn if it were frozen with the rest.
+    new = [x for x in weights.values() if origin and x.scope in origin.new_paths]
+    whole = _base_values(model, [x for x in new if x.path not in {*whole, *getters}]) | whole
     if whole:
         model = with_own_weights(model, {weights[path].address: x for path, x in whole.items()})
     # An optimizer cannot train weights in half precision. Others pass through this getter.
@@ -222,7 +226,7 @@ def _adapted(
                 start_at(own.value, value)
         elif path in whole and weight.stored:  # A float32 variable may have replaced a rounded one.
             start_at(weight.stored.value, whole[path])
-    if origin := origin_of(adapted):
+    if origin:
         origin._replace(new_paths=sorted({*origin.new_paths, *whole})).attach_to(adapted)
     return adapted
 
