@@ -15,6 +15,7 @@ from ...checkpoints.keys import session_for
 from ...util import variables_by_path
 from . import peft_format, saved_tensors
 from .model_type import Names
+from .new_layers import is_new
 from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, WRAPPED, Weight
 from .registry import names_for, origin_of
 from .repository import Json, Location
@@ -131,12 +132,12 @@ def _changed(
     origin = origin_of(model)
     new = set(origin.new_paths if origin else ())
     if factors_only:
-        return [x for x in weights if new & {x.path, x.scope} and names.is_of_head(x.path)]
+        return [x for x in weights if is_new(x.path, new) and names.is_of_head(x.path)]
     trainable = set(map(id, model.trainable_variables))
     changed = [
         each
         for each in weights
-        if new & {each.path, each.scope}
+        if is_new(each.path, new)
         or each.path.endswith("/moving_mean")
         or (each.stored and id(each.stored.parts[0]) in trainable)
     ]
