@@ -18,7 +18,12 @@ from tests.published.support import offline_hub
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": "llama", "distilbert/distilgpt2": "gpt2"}
+STAND_INS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "distilbert/distilgpt2": "gpt2",
+    "distilbert/distilbert-base-uncased": "tasks/distilbert/default",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "tasks/distilbert/classification",
+}
 BLOCK = re.compile(r"^( *)```(?:python|pycon|py)\b.*\n((?:.*\n)*?)\1```", re.MULTILINE)
 
 

@@ -17,7 +17,7 @@ from tests.published.support import (
     task_outputs,
 )
 
-NAMES = ["bert/embedding", "roberta/embedding"]
+NAMES = [f"{each}/embedding" for each in ("bert", "qwen3", "roberta", "t5")]
 EVERY_POOLING = "roberta/embedding"
 
 

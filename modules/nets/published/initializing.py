@@ -81,7 +81,8 @@ def _why_not_loaded(model: AbstractModule, path: str, names: Names) -> str:
     if not names.keys(path):
         return (
             f"The ModelType {names.model_type.name!r} has no name for {path!r}. Add that path, or "
-            "the path of its layer, to its layers."
+            "the path of its layer, to its layers. A layer must be Sestet's, not Keras's, and be "
+            "constructed in _build or inside snt.scope_of(self)."
         )
     return (
         f"{model.scope_name} cannot start {path!r} from the file. If a getter replaces it by "
