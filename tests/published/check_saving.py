@@ -51,8 +51,6 @@ def their_results(folder, inputs):
     (architecture,) = json.loads((folder / "config.json").read_text())["architectures"]
     model, info = getattr(hf, architecture).from_pretrained(folder, output_loading_info=True)
     faults = [f"{kind}: {key}" for kind, keys in info.items() for key in keys]
-    if "constructed" in folder.name:  # It has no origin to take a pooler from.
-        faults = [each for each in faults if not each.startswith("missing_keys: pooler.")]
     if not (folder / "modules.json").exists():
         return outputs_of(model.eval(), inputs).numpy(), faults
     letters = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?"))

@@ -15,12 +15,13 @@ from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.pooling import MaxPool
 from ...util import scope_of
 from . import heads, tokens
+from .architecture import Architecture
 
 _IMAGENET_CLASSES = 1000
 _Step = tuple[int, int, int]  # The channels, kernel size and stride of a convolution.
 
 
-class ResNet(AbstractModule):
+class ResNet(Architecture):
     """A residual network for images of any size, channels last. The defaults are ResNet-50's.
 
     ResNet-18 is `depths=[2, 2, 2, 2], channels=[64, 128, 256, 512], bottleneck=False`.

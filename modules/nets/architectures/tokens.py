@@ -17,6 +17,7 @@ from ...layers.linear import Linear
 from ...layers.multi_head import AttentionCache, masks
 from ...layers.shapes import sizes_of
 from ...transforms.remat import remat
+from .architecture import Architecture
 
 Activation: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 Cache: TypeAlias = tuple[AttentionCache, ...]  # One for each block.
@@ -44,7 +45,7 @@ class Text(NamedTuple):
     is_packed: bool = False
 
 
-class TokenModel(AbstractModule):
+class TokenModel(Architecture):
     """A model that starts by looking its tokens up in the table `_tokens`."""
 
     # Pickles of earlier releases lack these attributes.

@@ -18,12 +18,13 @@ from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.shapes import sizes_of
 from ...util import scope_of
 from . import heads, tokens
+from .architecture import Architecture
 from .tokens import Activation, dense, small_normal
 
 _TASKS = (None, "classification", "embedding")
 
 
-class ViT(AbstractModule):
+class ViT(Architecture):
     """A transformer that reads an image as a sequence of patches. The defaults are ViT-B/16's.
 
     The sequence is a learned class token, and then the patches row by row. Pixels at the bottom and

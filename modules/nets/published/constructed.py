@@ -4,14 +4,13 @@
 them would construct a module with the same layers and attributes.
 """
 
-import ast
 import inspect
 import json
 import math
 import numbers
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -33,7 +32,6 @@ from .settings import Settings
 # Arguments that the weights have absorbed, that are saved apart, or that only act in training.
 _NOT_SETTINGS = ("dtype", "custom_getter", "name", "stop_tokens", "remat", "cross_replica")
 _NOT_COMPARED = re.compile(r".*__.*|.*dropout_rate|drops_.*|labels|_(original_)?name")
-_DELIMITERS = re.compile(r"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*"|[][(){},]""")  # Or a whole string.
 
 
 def describe(model: AbstractModule, weights: Mapping[str, SavedWeight]) -> tuple[Names, Config]:
@@ -90,60 +88,16 @@ def _arguments_of(model: AbstractModule) -> Arguments:
     parameters = inspect.signature(type(model).__init__).parameters
     defaults = {x: each.default for x, each in parameters.items() if each.default is not each.empty}
     try:
-        found = defaults | model.get_config()
+        found = {**defaults, **(getattr(model, "_arguments", None) or model.get_config())}
     except NotImplementedError:
-        found = _arguments_in_repr(model, defaults)
+        raise errors.NotSupportedError(
+            f"{model.scope_name} is a copy, and lacks the arguments of its constructor. Construct "
+            "the model again and call it, give it the weights of snt.merged(model) with "
+            "snt.copy_variables, and save that."
+        ) from None
     return {
         x: silu if found[x] is tf.nn.silu else found[x] for x in found if x not in _NOT_SETTINGS
     }
-
-
-def _arguments_in_repr(model: AbstractModule, defaults: Arguments) -> Arguments:
-    """A copy or a pickle has its arguments only as text, with each function by its bare name."""
-    functions: dict[str, set[Callable[..., object]]] = {}
-    for module in (model, *model.submodules):
-        plain = tf.nest.flatten([each for each in vars(module).values() if _is_plain(each)])
-        for value in filter(inspect.isroutine, plain):
-            functions.setdefault(value.__name__, set()).add(value)
-
-    def value_of(node: ast.expr) -> Argument:
-        if isinstance(node, ast.Name):
-            (function,) = functions.get(node.id, set())
-            return function
-        if isinstance(node, ast.List | ast.Tuple):
-            return [value_of(each) for each in node.elts]
-        if isinstance(node, ast.Dict):
-            return {
-                value_of(k): value_of(x) for k, x in zip(node.keys, node.values, strict=True) if k
-            }
-        return ast.literal_eval(node)
-
-    # A function that is called as the default is does not show in the text.
-    texts = {name: each.__name__ for name, each in defaults.items() if inspect.isroutine(each)}
-    found = dict(defaults)
-    for name, text in (texts | _texts_by_name(repr(model))).items():
-        try:
-            found[name] = (
-                None if name in _NOT_SETTINGS else value_of(ast.parse(text, mode="eval").body)
-            )
-        except (SyntaxError, ValueError):
-            raise errors.NotSupportedError(
-                f"{model.scope_name} is a copy, and knows its argument {name} only as the text "
-                f"{text}. Construct the model again, give it the weights of snt.merged(model) with "
-                "snt.copy_variables, and save that."
-            ) from None
-    return found
-
-
-def _texts_by_name(call: str) -> dict[str, str]:
-    """The arguments in `Class(name=text, ...)`, whose texts need not be Python."""
-    pieces, depth, start = [], 0, call.index("(") + 1
-    for token in _DELIMITERS.finditer(call, start):
-        if depth == 0 and token[0] in (",", ")"):
-            pieces.append(call[start : token.start()].strip().partition("="))
-            start = token.end()
-        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
-    return {name: text for name, _, text in pieces if text}
 
 
 def _attributes(model: AbstractModule) -> dict[str, object]:

@@ -30,7 +30,7 @@ from .repository import Location
 from .saved_config import Config
 from .settings import Settings
 
-_END = "eos_token_id"
+_END, _POOLER = "eos_token_id", "pooler.dense"
 
 
 @tf_functions.hidden_from_autograph
@@ -59,9 +59,9 @@ def save_pretrained(
     | `modules.json` and its folders | for `"embedding"`, as sentence-transformers reads them |
 
     Files from the Hub come from the commit that was loaded, and with `HF_HUB_OFFLINE=1` only from
-    the cache. No code or pickle is copied, and no `auto_map`. Tensors that only transformers uses,
-    such as the pooler of a `BertModel`, are copied if the origin has them. Otherwise they are left
-    out, and transformers rightly reports them as untrained.
+    the cache. No code or pickle is copied, and no `auto_map`. Tensors that only transformers uses
+    are copied if the origin has them. If there is no pooler for a class such as `BertModel`, the
+    identity matrix is written for it, which changes none of the hidden states.
 
     **A model that was constructed** and not loaded gets the first type of its class whose settings
     can express it: a `Llama` with a `window` becomes a `mistral`. Only dropout that the type has no
@@ -113,7 +113,7 @@ def save_pretrained(
     tensors = saved_tensors.by_key(model, weights, names, dtype, origin.shapes)
 
     contents, unused = _carried(files_from, origin, folder, config, names)
-    for key, array in unused.items():
+    for key, array in (_untrained_pooler(names, config) | unused).items():
         tensors[key] = saved_tensors.constant(saved_tensors.narrowed(key, array, common))
     if names.task is None and hasattr(model, "stop_tokens"):
         _set_stop_tokens(model, config, contents)
@@ -166,6 +166,15 @@ def _carried(
             f"{files_from or origin.name}. {error} Nothing was written. To save the model without "
             "those files, pass files_from=False. Or pass a folder that has them."
         ) from error
+
+
+def _untrained_pooler(names: Names, config: Config) -> dict[str, np.ndarray]:
+    if _POOLER not in names.head.unused:
+        return {}
+    size = config.get("hidden_size") or 768
+    outputs, layer = config.get("pooler_output_size") or size, names.prefix + _POOLER
+    kernel = np.eye(outputs, size, dtype=np.float32)
+    return {f"{layer}.weight": kernel, f"{layer}.bias": np.zeros(outputs, np.float32)}
 
 
 def _set_stop_tokens(model: AbstractModule, config: Config, contents: dict[str, bytes]) -> None:
