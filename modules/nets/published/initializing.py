@@ -25,7 +25,7 @@ from ...checkpoints import layouts
 from ...checkpoints.assigning import out_of_range
 from ...checkpoints.files import ProgressBar
 from ...checkpoints.formats import safetensors
-from ...checkpoints.sources import nearest
+from ...checkpoints.sources import as_array, nearest
 from ...initializers import PartitionInfo
 from ...layers import keywords
 from ...layers.shapes import sizes_of
@@ -177,8 +177,12 @@ class _FromFiles(Policy):
         self, tensor: StoredTensor, path: str, dtype: tf.DType, is_quantized: bool
     ) -> tf.Tensor:
         """The tensor as the file has it, if the variable can hold its numbers."""
-        given, value = tf.as_dtype(tensor.file.dtypes[tensor.key]), safetensors.as_tensor(*tensor)
-        read = (lambda: value) if tf.executing_eagerly() else tensor.read
+        given, read = tf.as_dtype(tensor.file.dtypes[tensor.key]), tensor.read
+        if tf.executing_eagerly():  # `convert_to_tensor` would make two copies of the array.
+            value = tf.raw_ops.Identity(input=tensor.read())
+            read = functools.partial(as_array, value)
+        else:
+            value = safetensors.as_tensor(*tensor)
         if fault := out_of_range(path, dtype, given, read):
             raise ValueError(f"Cannot load {self._stored.source}: {fault}. Use a wider dtype.")
         if is_quantized and out_of_range(path, tf.int8, given, read):
