@@ -88,6 +88,15 @@ def test_what_it_cannot_do_is_refused_by_name(file, change, message, tmp_path):
         load_task(EVERY_POOLING, with_json(EVERY_POOLING, tmp_path, file, change))
 
 
+def test_a_shortened_embedding_is_refused_with_the_cure(tmp_path):
+    name = "bert/embedding"
+    file = copy(f"tasks/{name}", tmp_path) / "config_sentence_transformers.json"
+    file.write_text(json.dumps({"truncate_dim": 4, "prompts": {}}))
+    with pytest.raises(snt.NotSupportedError, match=r"ignore=\['truncate_dim'\].*\[:, :4\]"):
+        load_task(name, tmp_path)
+    assert_does_task(task_outputs(load_task(name, tmp_path, ignore=["truncate_dim"]), name), name)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_files_are_written_again(name, tmp_path):
     copy(f"tasks/{name}", tmp_path)

@@ -193,6 +193,31 @@ def test_a_weight_without_a_role_keeps_the_layout_that_it_was_loaded_from(
     np.testing.assert_equal(tensors_in(tmp_path / "saved"), tensors)
 
 
+@pytest.mark.parametrize(("labels", "is_kept"), [(None, True), ([*"xyz"], True), ([*"xy"], False)])
+def test_what_says_how_to_read_the_logits_stays_with_its_head(labels, is_kept, tmp_path):
+    kind = "multi_label_classification"
+    origin = copy("tasks/bert/classification", tmp_path / "origin", problem_type=kind)
+    reranker = {"model_type": "CrossEncoder", "activation_fn": "torch.nn.modules.linear.Identity"}
+    files = {"config_sentence_transformers.json": reranker, "modules.json": [{"path": ""}]}
+    for name, content in files.items():
+        (origin / name).write_text(json.dumps(content))
+    saved = tmp_path / "saved"
+    save_pretrained(from_pretrained(origin, task="classification", labels=labels), saved)
+    assert settings_in(saved).get("problem_type") == (kind if is_kept else None)
+    found = {x: json.loads((saved / x).read_text()) for x in files if (saved / x).exists()}
+    assert found == (files if is_kept else {})
+
+
+def test_a_padding_token_that_a_classifier_was_given_is_saved(tmp_path):
+    origin = copy("tasks/gpt2/default", tmp_path, pad_token_id=None)
+    model = from_pretrained(origin, task="classification", num_labels=2)
+    model.padding_token = 2
+    save_pretrained(model, tmp_path)
+    assert settings_in(tmp_path)["pad_token_id"] == 2
+    again = from_pretrained(tmp_path, task="classification")
+    np.testing.assert_allclose(again([[5, 8, 2, 2]]), model([[5, 8]]), atol=1e-6)
+
+
 def test_a_new_head_leaves_nothing_of_the_old_one(tmp_path):
     stale = {"_num_labels": 3, "num_labels": 3, "problem_type": "multi_label_classification"}
     pointers = {"auto_map": {"AutoModel": "code.Model"}, "_name_or_path": "/some/where"}

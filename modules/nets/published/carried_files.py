@@ -27,7 +27,8 @@ _TOKENIZER = (
     *("chat_template.jinja", "chat_template.json"),
 )
 _PREPROCESSOR = ("preprocessor_config.json", "processor_config.json")
-_EMBEDDING = ("sentence_bert_config.json", "config_sentence_transformers.json")
+_EMBEDDING = ("sentence_bert_config.json", sentence_embeddings.SETTINGS)
+_RERANKER = (*_EMBEDDING, sentence_embeddings.MODULES)
 _GROUPS_OF_TASK: dict[str | None, list[Sequence[str]]] = {
     None: [(GENERATION,)],
     "embedding": [_EMBEDDING],
@@ -53,7 +54,9 @@ def open_named(name_or_folder: Location) -> Repository:
     return repository
 
 
-def read(source: Repository | None, folder: str, config: Config, names: Names) -> dict[str, bytes]:
+def read(
+    source: Repository | None, folder: str, config: Config, names: Names, origin: Origin
+) -> dict[str, bytes]:
     """By path, each group of files that `source` has, or else that `folder` has for this model."""
     places = [source] if source else []
     if storage.is_folder(folder) and not _holds_another_model(folder, config):
@@ -61,7 +64,14 @@ def read(source: Repository | None, folder: str, config: Config, names: Names) -
     found: dict[str, bytes] = {}
     for group in _TOKENIZER, _PREPROCESSOR, *_GROUPS_OF_TASK.get(names.task, []):
         found |= next(filter(None, (_read_group(each, group) for each in places)), {})
+    if names.task == "classification" and saved_config.is_same_head(origin.config, config):
+        found |= next((_read_group(each, _RERANKER) for each in places if _is_reranker(each)), {})
     return found
+
+
+def _is_reranker(repository: Repository) -> bool:
+    """If so, its files say which function sentence-transformers applies to the logits."""
+    return sentence_embeddings.model_settings(repository).get("model_type") == "CrossEncoder"
 
 
 def _holds_another_model(folder: str, config: Config) -> bool:

@@ -32,12 +32,18 @@ def for_model(
     config = without(settings, POINTERS, _LABELS)
     labels, classes = labels_of(model, weights, names), [names.head.architecture]
     named = {str(i): name for i, name in enumerate(labels)}
-    had = settings.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    if (settings.get("architectures") or classes) != classes or (labels and had != named):
-        config = without(config, _OF_ONE_HEAD)
     if labels:
         config |= {"id2label": named, "label2id": {name: i for i, name in enumerate(labels)}}
     config |= {"architectures": classes, "dtype": dtype.name}
+    if not is_same_head(settings, config):
+        config = without(config, _OF_ONE_HEAD)
+    padding = getattr(model, "padding_token", None)
+    if (
+        names.task == "classification"
+        and config.get("pad_token_id") is None
+        and padding is not None
+    ):
+        config["pad_token_id"] = int(padding)  # A decoder's classifier needs it for batches.
     if "torch_dtype" in config:  # Its name before release 4.56.
         config["torch_dtype"] = dtype.name
     return _untied(config, names) if OUTPUT_TABLE in weights else config
@@ -52,6 +58,15 @@ def is_same_body(loaded: Config, other: Config) -> bool:
     """Whether `other` has all the settings of `loaded`, but for those that a save may change."""
     lasting = without(loaded, POINTERS, _LABELS, _OF_ONE_HEAD, _REWRITTEN)
     return all(other.get(key) == value for key, value in lasting.items())
+
+
+def is_same_head(loaded: Config, saved: Config) -> bool:
+    """Whether the class and the number of labels are the same. The labels' names may differ."""
+    classes, labels = saved["architectures"], saved.get("id2label")
+    had = len(loaded["id2label"]) if isinstance(loaded.get("id2label"), dict) else 2
+    return (loaded.get("architectures") or classes) == classes and (
+        not labels or len(labels) == had
+    )
 
 
 def labels_of(

@@ -57,6 +57,7 @@ def save_pretrained(
     | the tokenizer, chat templates and image preprocessor | copied from where the model came from |
     | `generation_config.json` | copied too, for a language model, with `model.stop_tokens` |
     | `modules.json` and its folders | for `"embedding"`, as sentence-transformers reads them |
+    | a reranker's settings for sentence-transformers | copied, unless the head is new |
 
     Files from the Hub come from the commit that was loaded, and with `HF_HUB_OFFLINE=1` only from
     the cache. No code or pickle is copied, and no `auto_map`. Tensors that only transformers uses
@@ -152,13 +153,13 @@ def _carried(
 ) -> tuple[dict[str, bytes], dict[str, np.ndarray]]:
     """The files and the unused tensors that come along."""
     if files_from is False:
-        return carried_files.read(None, folder, config, names), {}
+        return carried_files.read(None, folder, config, names, origin), {}
     try:
         if files_from is None:
             source = carried_files.open_origin(origin)
         else:
             source = carried_files.open_named(files_from)
-        contents = carried_files.read(source, folder, config, names)
+        contents = carried_files.read(source, folder, config, names, origin)
         return contents, carried_files.unused_tensors(source, origin, names)
     except (OSError, ModuleNotFoundError) as error:
         raise OSError(

@@ -28,7 +28,7 @@ from .saved_tensors import array_of, weights_of
 from .settings import Settings
 from .stored_model import StoredModel, tensors_in
 
-MODULES = "modules.json"
+MODULES, SETTINGS = "modules.json", "config_sentence_transformers.json"
 _STEPS = re.compile(r"Transformer Pooling( Dense){0,16}( Normalize)?")
 
 # For each way to pool: its name, and its flag in older files, which concatenate in this order.
@@ -62,6 +62,12 @@ class Recipe(NamedTuple):
     folders: list[str]
 
 
+def model_settings(repository: Repository, ignore: Collection[str] = ()) -> Settings:
+    """The settings of sentence-transformers that belong to no one step."""
+    values = repository.read_json(SETTINGS) if repository.find(SETTINGS) else {}
+    return Settings(values, f"The {SETTINGS} of {repository.name}", ignore)
+
+
 def read(repository: Repository, ignore: Collection[str]) -> Recipe | None:
     """The repository's recipe, or None if it has no files of sentence-transformers."""
     if MODULES in ignore or repository.find(MODULES) is None:
@@ -75,6 +81,13 @@ def read(repository: Repository, ignore: Collection[str]) -> Recipe | None:
             f"The {MODULES} of {repository.name} has the steps {kinds[:20]}. Sestet implements a "
             "Transformer in the main folder, a Pooling, any Dense layers and a Normalize, in that "
             "order. Leave out task to get the hidden states, and pool those yourself."
+        )
+
+    overall = model_settings(repository, ignore)
+    if size := overall.count("truncate_dim", None):
+        raise errors.NotSupportedError(
+            f"{overall.source} has truncate_dim = {size}, which Sestet does not apply. Pass "
+            f"ignore=['truncate_dim'], and take model(ids, mask)[:, :{size}]."
         )
 
     def settings_in(folder: str) -> Settings:
