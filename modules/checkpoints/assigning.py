@@ -23,7 +23,7 @@ Value: TypeAlias = np.ndarray | tf.Tensor
 SPILL_MEMORY = 1 << 25  # A `SpillFile` keeps this many bytes in memory before it uses the disk.
 BLOCK_SIZE = 1 << 23  # A value of more bytes than this is assigned a block of rows at a time.
 _READERS = 2  # The threads that check tensors. Each has one tensor in memory at a time.
-_RELEASE_EVERY = 1 << 25  # Freed memory returns to the system after this many assigned bytes.
+RELEASE_EVERY = 1 << 25  # Freed memory returns to the system after this many loaded bytes.
 
 
 class SpillFile:
@@ -132,7 +132,7 @@ class Transfer:
             self._assign(each)
             bar.update(each.size)
             unreleased += each.size
-            if unreleased >= _RELEASE_EVERY:
+            if unreleased >= RELEASE_EVERY:
                 heap.release()
                 unreleased = 0
 

@@ -153,7 +153,7 @@ def load_weights(
             raise TypeError(f"{name} must be a function, but got a {type(function).__name__}.")
 
     with _opened(path) as file, contextlib.closing(SpillFile()) as spill:
-        plan = checked_plan(
+        plan = _checked_plan(
             module, variables, file, spill, name_fn, layout, strict, convert, check_getters, session
         )
         plan.faults = Transfer(file, list(plan.assignments.values()), session).run(spill)
@@ -190,17 +190,17 @@ def load_weights(
     return [each.path for each in variables if each not in plan.assignments and each not in derived]
 
 
-def checked_plan(
+def _checked_plan(
     module: AbstractModule,
     variables: list[WholeVariable],
     file: WeightFile,
     spill: SpillFile,
     name_fn: NameFn | None,
     layout: Layout | None,
-    strict: bool = True,
-    convert: Convert | None = None,
-    check_getters: bool = True,
-    session: tf.compat.v1.Session | None = None,
+    strict: bool,
+    convert: Convert | None,
+    check_getters: bool,
+    session: tf.compat.v1.Session | None,
 ) -> Plan:
     """What `load_weights` will assign, or an error if the file does not fit the module."""
     plan = Plan(variables, file, layout)

@@ -159,7 +159,7 @@ def test_a_load_releases_memory_as_it_goes(tmp_path, monkeypatch, layers_per_rel
     model = snt.nets.MLP([8] * 6, use_bias=False)
     expected = model(x := tf.ones([1, 8]))
     path, release, calls = snt.save_weights(model, tmp_path / "m"), heap.release, []
-    monkeypatch.setattr(assigning, "_RELEASE_EVERY", layers_per_release * 8 * 8 * 4)
+    monkeypatch.setattr(assigning, "RELEASE_EVERY", layers_per_release * 8 * 8 * 4)
     monkeypatch.setattr(heap, "release", lambda: calls.append(release()))
     for variable in model.variables:
         variable.assign(tf.zeros_like(variable))

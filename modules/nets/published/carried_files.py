@@ -1,7 +1,6 @@
 """What a saved model takes along from its origin, and which of a folder's files must then go."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +11,7 @@ from ...checkpoints.formats import safetensors
 from . import saved_config, sentence_embeddings
 from .model_type import Names
 from .registry import Origin
-from .repository import Json, Location, Repository
+from .repository import Location, Repository, as_json
 from .saved_config import Config
 from .stored_model import StoredModel
 
@@ -93,7 +92,9 @@ def _read_group(repository: Repository, group: Sequence[str]) -> dict[str, bytes
         with storage.plain_errors(f"Cannot read {path}"), storage.open_file(path, "rb") as stream:
             contents[name] = stream.read()
         if name.endswith("_config.json") and "auto_map" in (values := repository.read_json(name)):
-            contents[name] = as_json({key: values[key] for key in values if key != "auto_map"})
+            contents[name] = as_json(
+                {key: values[key] for key in values if key != "auto_map"}, sort_keys=True
+            )
     return contents
 
 
@@ -127,8 +128,3 @@ def of_a_model(folder: str) -> Iterator[str]:
             yield name
         elif _STEP.fullmatch(name):
             yield from (f"{name}/{CONFIG}", f"{name}/{WEIGHTS}")
-
-
-def as_json(values: Json) -> bytes:
-    """The content of a file of settings."""
-    return (json.dumps(values, indent=2, sort_keys=True) + "\n").encode()

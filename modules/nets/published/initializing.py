@@ -22,7 +22,7 @@ from ..._getters import rereading
 from ..._getters.lazy import LazyWeight
 from ...base import AbstractModule
 from ...checkpoints import layouts
-from ...checkpoints.assigning import out_of_range
+from ...checkpoints.assigning import RELEASE_EVERY, out_of_range
 from ...checkpoints.files import ProgressBar
 from ...checkpoints.formats import safetensors
 from ...checkpoints.sources import as_array, nearest
@@ -35,8 +35,6 @@ from ...transforms.each_weight import paths_of_weights
 from .model_type import OUTPUT_TABLE, TABLE, Names
 from .new_layers import is_new
 from .stored_model import StoredModel, StoredTensor
-
-_RELEASE_EVERY = 1 << 25  # Freed memory returns to the system after this many bytes are read.
 
 
 def start_from(
@@ -168,7 +166,7 @@ class _FromFiles(Policy):
             self.keys[path] = keys
             self._bar.update(size)
         self._unreleased += size
-        if self._unreleased >= _RELEASE_EVERY:
+        if self._unreleased >= RELEASE_EVERY:
             heap.release()
             self._unreleased = 0
         return tf.cast(turn(self._value(tensor, path, dtype, is_quantized)), dtype)

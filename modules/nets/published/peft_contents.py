@@ -12,7 +12,7 @@ from ...checkpoints.sources import WeightFile
 from ..architectures.heads import TASKS_WITH_LABELS
 from .model_type import OUTPUT_TABLE, Head, Names
 from .peft_format import BATCH_COUNT, MAGNITUDE, PREFIX, WRAPPED, Weight, task_type
-from .stored_model import StoredTensor, tensors_in
+from .stored_model import StoredTensor, prefix_in, tensors_in
 
 _LAYER_AND_TENSOR = re.compile(rf"(.*?)\.?((?<![^.])lora_.+|(?:{WRAPPED}\.)?[^.]*)")
 # With bias="all", PEFT writes the bias of a saved layer three times.
@@ -41,8 +41,7 @@ def contents_of(
 ) -> Contents:
     """Sorts a file's tensors for the model called `owner`. `task` is the config's `task_type`."""
     layers = _by_layer(file)
-    prefixes = [head.prefix for head in names.model_type.heads.values() if head.prefix]
-    prefix = next((x for x in prefixes for layer in layers if layer.startswith(x)), "")
+    prefix = prefix_in(layers, names.model_type)
     names = dataclasses.replace(names, prefix=prefix)
     kernels = {x: w for w in weights.values() if w.is_adaptable for x in names.of(w.scope)}
     paths = {x: w.path for w in weights.values() for x in names.keys(w.path) + w.their_keys(names)}

@@ -1,6 +1,5 @@
 """Writing an adapter in PEFT's files."""
 
-import json
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
@@ -18,7 +17,7 @@ from .model_type import Names
 from .new_layers import is_new
 from .peft_format import BATCH_COUNT, CONFIG, PREFIX, STEM, WRAPPED, Weight
 from .registry import names_for, origin_of
-from .repository import Json, Location
+from .repository import Json, Location, as_json
 
 _TENSORS = f"{STEM}.safetensors"
 # For a task, the modules that PEFT reads whole from the file, whatever the config says.
@@ -101,7 +100,7 @@ def save_peft(
     staging.replace_files(
         folder,
         lambda new: write_weights(storage.join(new, _TENSORS), tensors, metadata={"format": "pt"}),
-        {CONFIG: (json.dumps(config, indent=2) + "\n").encode()},
+        {CONFIG: as_json(config)},
         config=CONFIG,
     )
 

@@ -181,6 +181,11 @@ def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
+def as_json(values: Json, sort_keys: bool = False) -> bytes:
+    """The content of a file of settings."""
+    return (json.dumps(values, indent=2, sort_keys=sort_keys) + "\n").encode()
+
+
 def _hub() -> ModuleType:
     try:
         importlib.import_module("huggingface_hub.errors")

@@ -22,11 +22,11 @@ from . import (
     saved_tensors,
     sentence_embeddings,
 )
-from .carried_files import CONFIG, GENERATION, WEIGHTS, as_json
+from .carried_files import CONFIG, GENERATION, WEIGHTS
 from .loading import FLOATS
 from .model_type import Names
 from .registry import Origin, names_for, origin_of
-from .repository import Location
+from .repository import Location, as_json
 from .saved_config import Config
 from .settings import Settings
 
@@ -118,7 +118,7 @@ def save_pretrained(
         tensors[key] = saved_tensors.constant(saved_tensors.narrowed(key, array, common))
     if names.task is None and hasattr(model, "stop_tokens"):
         _set_stop_tokens(model, config, contents)
-    contents |= sentence_embeddings.files_for(model) | {CONFIG: as_json(config)}
+    contents |= sentence_embeddings.files_for(model) | {CONFIG: as_json(config, sort_keys=True)}
 
     def write_weights(new: str) -> None:
         files.write(storage.join(new, WEIGHTS), tensors, {"format": "pt"}, limit)
@@ -188,6 +188,6 @@ def _set_stop_tokens(model: AbstractModule, config: Config, contents: dict[str, 
     if list((in_config or ()) if in_generation is None else in_generation) == ids:
         return
     if GENERATION in contents:
-        contents[GENERATION] = as_json(generation | {_END: wanted})
+        contents[GENERATION] = as_json(generation | {_END: wanted}, sort_keys=True)
     if GENERATION not in contents or not set(in_config or ()) <= set(ids):
         config[_END] = wanted

@@ -5,7 +5,6 @@
 
 import contextlib
 import dataclasses
-import json
 import re
 import tempfile
 from collections.abc import Collection
@@ -23,7 +22,7 @@ from ..architectures.activations import silu
 from ..architectures.heads import SentenceEmbedding
 from ..architectures.tokens import Activation
 from .model_type import Arguments, Head
-from .repository import Json, Repository
+from .repository import Json, Repository, as_json
 from .saved_tensors import array_of, weights_of
 from .settings import Settings
 from .stored_model import StoredModel, tensors_in
@@ -156,7 +155,7 @@ def files_for(model: AbstractModule) -> dict[str, bytes]:
     if not isinstance(head, SentenceEmbedding) or not hasattr(model, "embed"):
         return {}
     steps: list[tuple[str, dict[str, bytes]]] = [
-        ("Pooling", {"config.json": _as_json(_pooling_config(head, model._tokens.embed_dim))})
+        ("Pooling", {"config.json": as_json(_pooling_config(head, model._tokens.embed_dim))})
     ]
     session = session_for(model)
     weights = {path: array_of(each, session) for path, each in weights_of(head).items()}
@@ -171,7 +170,7 @@ def files_for(model: AbstractModule) -> dict[str, bytes]:
             "activation_function": _name_of(activation, head),
         }
         steps.append(
-            ("Dense", {"config.json": _as_json(config), "model.safetensors": _as_file(tensors)})
+            ("Dense", {"config.json": as_json(config), "model.safetensors": _as_file(tensors)})
         )
     steps += [("Normalize", {})] * head.normalize
 
@@ -181,7 +180,7 @@ def files_for(model: AbstractModule) -> dict[str, bytes]:
         folder, type_name = f"{i}_{kind}" if i else "", f"sentence_transformers.models.{kind}"
         listed.append({"idx": i, "name": str(i), "path": folder, "type": type_name})
         files |= {f"{folder}/{name}": content for name, content in contents.items()}
-    return files | {MODULES: _as_json(listed)}
+    return files | {MODULES: as_json(listed)}
 
 
 def _pooling_config(head: SentenceEmbedding, size: int) -> dict[str, Json]:
@@ -200,10 +199,6 @@ def _name_of(activation: Activation | None, head: SentenceEmbedding) -> str:
         f"{head.scope_name} has the activation {activation!r}, for which sentence-transformers has "
         "no name. Use save_weights."
     )
-
-
-def _as_json(value: Json) -> bytes:
-    return (json.dumps(value, indent=2) + "\n").encode()
 
 
 def _as_file(tensors: dict[str, np.ndarray]) -> bytes:

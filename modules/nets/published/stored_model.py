@@ -44,6 +44,12 @@ def tensors_in(file: WeightFile) -> dict[str, StoredTensor]:
     return tensors
 
 
+def prefix_in(keys: Collection[str], model_type: ModelType) -> str:
+    """What a file's keys have before the names of the body, which may be nothing."""
+    prefixes = [head.prefix for head in model_type.heads.values() if head.prefix]
+    return next((x for x in prefixes for key in keys if key.startswith(x)), "")
+
+
 class StoredModel:
     """The weights of one type of model.
 
@@ -54,8 +60,7 @@ class StoredModel:
 
     def __init__(self, model_type: ModelType, file: WeightFile, source: str) -> None:
         self.model_type, self.tensors, self.source = model_type, tensors_in(file), source
-        prefixes = [head.prefix for head in model_type.heads.values() if head.prefix]
-        self.prefix = next((x for x in prefixes for key in self.tensors if key.startswith(x)), "")
+        self.prefix = prefix_in(self.tensors, model_type)
 
     def names(self, head: Head) -> Names:
         """What this file calls the layers of a model with that head."""
