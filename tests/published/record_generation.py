@@ -2,11 +2,13 @@
 
 Run it as record.py is run. Each prompt runs alone, since transformers penalises padding too. A
 prompt is replaced if noise in the logits changes any of its answers, so none rests on a near tie.
+`--real` records a few answers of the real models that CI downloads.
 """
 
 import collections
 import itertools
 import json
+import sys
 
 import numpy as np
 import torch
@@ -30,6 +32,8 @@ SEARCHES = [
     {"num_beams": 5},
     {"num_beams": 3, "repetition_penalty": 1.8},
 ]
+# Other rules for ranking and ending beams. For each, a prompt is sought that it gets wrong.
+OTHER_RULES = [{"length_penalty": 0.0}, {"early_stopping": True}, {"early_stopping": "never"}]
 NOISE, NOISY_RUNS = 2e-4, 8  # Our logits are within 5e-5 of those of transformers.
 FILTERS = {
     "temperature": [1.0, 0.5, 2.0],
@@ -37,11 +41,19 @@ FILTERS = {
     "top_p": [1.0, 0.8],
     "min_p": [0.0, 0.2],
 }
+REAL = {
+    "HuggingFaceTB/SmolLM2-135M": ["The capital of France is", "def add(a, b):", "Once"],
+    "google-t5/t5-small": [
+        "translate English to German: The house is small, and the garden is small too.",
+        "translate English to French: Thank you.",
+        "summarize: The river rose all night. By morning the bridge was closed, and so was school.",
+    ],
+}
 
 
-def generate(model, prompt, n, stop_token, copies=1, **options):
-    """The new tokens of each copy of the prompt, up to and including the first stop token."""
-    ids = torch.tensor([prompt] * copies)
+def generate(model, prompts, n, stop_token, **options):
+    """The new tokens of prompts of one length, up to and including the first stop token."""
+    ids = torch.tensor(prompts)
     has_encoder = model.config.is_encoder_decoder
     texts = model.generate(
         ids,
@@ -52,23 +64,23 @@ def generate(model, prompt, n, stop_token, copies=1, **options):
         use_cache=not has_encoder,
         **options,
     )
-    rows = texts[:, 1 if has_encoder else len(prompt) :].tolist()
+    rows = texts[:, 1 if has_encoder else ids.shape[1] :].tolist()
     return [row[: next((i + 1 for i, t in enumerate(row) if t in stop_token), n)] for row in rows]
 
 
-def stable_answer(model, prompt, case):
+def stable_answer(model, prompt, case, noisy_runs=NOISY_RUNS):
     """The new tokens, or None if noise changes them."""
-    (tokens,) = generate(model, prompt, **case)
+    (tokens,) = generate(model, [prompt], **case)
     with model.lm_head.register_forward_hook(lambda _, __, x: x + NOISE * torch.randn_like(x)):
-        noisy = generate(model, prompt, copies=NOISY_RUNS, **case)
-    return tokens if noisy == [tokens] * NOISY_RUNS else None
+        noisy = generate(model, [prompt] * noisy_runs, **case)
+    return tokens if noisy == [tokens] * noisy_runs else None
 
 
 def choose_stop_tokens(model, prompts):
     """Two tokens, of which each ends the prompts' beam searches at as many steps as possible."""
 
     def search(stop_token):
-        return [generate(model, each, NEW_TOKENS, stop_token, num_beams=3)[0] for each in prompts]
+        return [generate(model, [each], NEW_TOKENS, stop_token, num_beams=3)[0] for each in prompts]
 
     def variety(stop_token):
         rows = search(stop_token)
@@ -81,6 +93,14 @@ def choose_stop_tokens(model, prompts):
     return [first, max(tokens, key=lambda token: variety([first, token]))]
 
 
+def prompts_that_tell_apart(model, rule, prompts, cases):
+    """Those of the prompts whose beam search ends otherwise under the rule."""
+    for case in cases:
+        if "num_beams" in case and case["stop_token"]:
+            usual, other = (generate(model, prompts, **case, **each) for each in ({}, rule))
+            yield from (p for p, a, b in zip(prompts, usual, other, strict=True) if a != b)
+
+
 def record(name):
     torch.manual_seed(0)
     random = np.random.default_rng(0)
@@ -91,7 +111,7 @@ def record(name):
 
     def is_telling(prompt):
         """Whether beams and each penalty change the prompt's tokens."""
-        rows = [generate(model, prompt, NEW_TOKENS, [], **each)[0] for each in SEARCHES]
+        rows = [generate(model, [prompt], NEW_TOKENS, [], **each)[0] for each in SEARCHES]
         return len(set(map(tuple, rows))) >= 4
 
     def telling_prompt(length):
@@ -106,10 +126,30 @@ def record(name):
         while None in (rows := [stable_answer(model, prompts[i], case) for case in cases]):
             prompts[i] = telling_prompt(length)
         answers.append(rows)
+    for length, rule in zip([3, 5, 6], OTHER_RULES, strict=True):
+        for each in prompts_that_tell_apart(model, rule, [draw(length) for _ in range(60)], cases):
+            if None not in (rows := [stable_answer(model, each, case) for case in cases]):
+                prompts.append(each)
+                answers.append(rows)
+                break
+        else:
+            print(f"{name}: no prompt tells {rule} from the default")
     return [
         {"model": name, "prompts": prompts, "options": case, "tokens": tokens}
         for case, tokens in zip(cases, zip(*answers, strict=True), strict=True)
     ]
+
+
+def record_real(name):
+    torch.manual_seed(0)
+    kind = hf.AutoModelForSeq2SeqLM if "t5" in name else hf.AutoModelForCausalLM
+    model = kind.from_pretrained(name, dtype=torch.float32).eval()
+    prompts = hf.AutoTokenizer.from_pretrained(name)(REAL[name]).input_ids
+    for search in {}, {"repetition_penalty": 1.3}, {"num_beams": 4}:
+        case = {"n": 20, "stop_token": [model.generation_config.eos_token_id]} | search
+        tokens = [stable_answer(model, each, case, noisy_runs=2) for each in prompts]
+        assert None not in tokens, "Choose another prompt."
+        yield {"model": name, "prompts": prompts, "options": case, "tokens": tokens}
 
 
 def filters():
@@ -147,5 +187,8 @@ def save(name, records):
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    save("filters", filters())
-    save("tokens", [case for name in MODELS for case in record(name)])
+    if "--real" in sys.argv:
+        save("real", [case for name in REAL for case in record_real(name)])
+    else:
+        save("filters", filters())
+        save("tokens", [case for name in MODELS for case in record(name)])
