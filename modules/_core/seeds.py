@@ -171,11 +171,15 @@ def use_seed(seed: int | TensorLike) -> Iterator[None]:
     >>> np.allclose(eager, traced)
     True
     """
-    words = _as_two_words(seed)
-    key = _hashed(_hashed(words) + tf.bitwise.right_shift(words, 31))  # The signs count too.
-    start = Position(key.numpy() if tf.executing_eagerly() else key)  # An array suits any graph.
+    start = _start_of(seed)
     with context.changed(seeds=Stream(lambda: start)):
         yield
+
+
+def _start_of(seed: int | TensorLike) -> Position:
+    words = _as_two_words(seed)
+    key = _hashed(_hashed(words) + tf.bitwise.right_shift(words, 31))  # The signs count too.
+    return Position(key.numpy() if tf.executing_eagerly() else key)  # An array suits any graph.
 
 
 def _as_two_words(seed: int | TensorLike) -> tf.Tensor | np.ndarray:
@@ -193,6 +197,41 @@ def _as_two_words(seed: int | TensorLike) -> tf.Tensor | np.ndarray:
     if wide.shape.rank == 0:
         return tf.stack([high, low])
     return low + (high - tf.bitwise.right_shift(low, 31)) * 0x5BD1E995  # What int32 cannot hold.
+
+
+class Repeatable:
+    """The draws of a loop that may be cut into several calls, each of which uses `in_step`.
+
+    Without a seed it takes one from `next_seed`, but only once something draws, or with `draw_now`.
+    """
+
+    def __init__(self, seed: int | TensorLike, draw_now: bool) -> None:
+        place, outer = tf_graphs.here(), in_force()
+
+        @functools.cache
+        def start() -> Position:
+            with place.revisited(), context.changed(seeds=outer):
+                return _start_of(next_seed() if seed is None else seed)
+
+        self._start = start
+        if draw_now or seed is not None:
+            start()
+
+    def from_the_start(self) -> contextlib.AbstractContextManager[None]:
+        """A block for one call."""
+        return context.changed(seeds=Stream(self._start))
+
+
+def in_step(number: int | tf.Tensor) -> contextlib.AbstractContextManager[None]:
+    """Makes a block's draws depend on `number`, and not on how often its loop has run before."""
+    outer, top = in_force() or unseeded(), tf_graphs.top_of_function()
+
+    def start() -> Position:
+        with top.revisited():
+            position = outer.reserve(0)()
+        return position.in_step(number)
+
+    return context.changed(seeds=Stream(start))
 
 
 class Loop:

@@ -11,7 +11,7 @@ from .convolutional import (
     identity_kernel_initializer,
     noisy_identity_kernel_initializer,
 )
-from .generation import generate
+from .generation import PromptCache, Stream, generate, stream
 from .mlp import MLP
 from .published import (
     Head,
@@ -40,8 +40,10 @@ __all__ = [
     "Llama",
     "MLP",
     "ModelType",
+    "PromptCache",
     "ResNet",
     "Settings",
+    "Stream",
     "T5",
     "TransformerTower",
     "TransformerXL",
@@ -57,4 +59,5 @@ __all__ = [
     "register_model_type",
     "save_peft",
     "save_pretrained",
+    "stream",
 ]

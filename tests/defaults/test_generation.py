@@ -175,7 +175,7 @@ def test_a_served_model_refuses_a_text_beyond_its_positions():
     model, spec = Table(), tf.TensorSpec([None, None], tf.int32)
     serve = tf.function(lambda ids: generate(model, ids, 3), input_signature=[spec])
     assert_array_equal(serve([[0, 0, 0, 1]]), [[2, 3, 4]])
-    with pytest.raises(tf.errors.InvalidArgumentError, match="at most 4 columns"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="at most 4 tokens"):
         serve([[0, 0, 0, 0, 1]])
     compiled = tf.function(serve.python_function, input_signature=[spec], jit_compile=True)
     assert_array_equal(compiled([[0, 0, 0, 0, 1]]), [[-1, -1, -1]])

@@ -119,7 +119,7 @@ def test_generate_follows_training(session, has_cache):
     for _ in range(150):
         session.run(train, {ids: text})
     assert session.run(new, {ids: text[:, :2]}).tolist() == text[:, 2:].tolist()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="has the ids 0 to 7"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="only the ids 0 to 7"):
         session.run(new, {ids: [[9]]})
 
 

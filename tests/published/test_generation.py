@@ -68,7 +68,7 @@ def test_a_new_model_writes_up_to_its_last_position_from_inside_a_function():
     model, ids = snt.nets.GPT2(9, 4, 1, 1, max_positions=5, tie_embeddings=False), [[1, 2, 3]]
     new = tf.function(lambda ids: generate(model, ids, 3))(tf.constant(ids))
     np.testing.assert_array_equal(new, one_at_a_time(model, ids, 3))
-    with pytest.raises(ValueError, match="has learned 5 positions"):
+    with pytest.raises(ValueError, match="has 5 positions, so a prompt may have at most 2 tokens"):
         generate(model, ids, 4)
 
 
@@ -86,6 +86,11 @@ def test_it_runs_in_a_graph_and_a_session():
         ({"temperature": 1}, ODDS),
         ({"temperature": 0.5}, ODDS**2),
         ({"temperature": 1e-50}, ODDS == 0.4),
+        ({"top_k": 0}, ODDS),
+        ({"min_p": 0.3}, ODDS * (ODDS >= 0.15)),
+        ({"min_p": 0.3, "temperature": 0.5}, ODDS**2 * (ODDS >= 0.3)),
+        ({"min_p": 0.2, "top_p": 0.75}, ODDS * (ODDS >= 0.15)),
+        ({"min_p": 1}, ODDS == 0.4),
         ({"top_k": 3}, ODDS * (ODDS >= 0.15)),
         ({"top_p": 0.65}, ODDS * (ODDS >= 0.3)),
         ({"top_p": 0.75}, ODDS * (ODDS >= 0.15)),
@@ -120,22 +125,36 @@ def test_a_seed_repeats_the_draws(dice):
         ({"model": tf.identity}, "takes a module"),
         ({"model": snt.nets.BERT(9, 4, 1, 1)}, "needs a language model"),
         ({"ids": [1, 2]}, r"pass \[ids\]"),
-        ({"ids": [[1, 2], [1]]}, "Pad them on the right"),
+        ({"ids": [[1, 2], [1]], "prompt_lengths": [2, 1]}, "need no prompt_lengths"),
+        ({"ids": [[1, 2], []]}, "from 1 to 2 tokens"),
+        ({"ids": [[1, 2], [1.0]]}, "must be integers"),
+        ({"ids": [[1, 2], 1]}, "a list of ids"),
+        ({"ids": [[1, 2], [2**32]]}, "but got 4294967296"),
         ({"ids": [[]]}, "from 1 to 0 tokens"),
         ({"ids": [[1.0]]}, "must be integers"),
-        ({"ids": [[9]]}, "the id 9"),
+        ({"ids": [[9]]}, "the ids 0 to 8, but got 9"),
         ({"n": -1}, "n must"),
         ({"prompt_lengths": [1, 1]}, "one entry for each"),
         ({"prompt_lengths": [3]}, "from 1 to 2 tokens"),
         ({"temperature": -1}, "temperature must"),
-        ({"top_k": 0}, "top_k must"),
+        ({"top_k": -1}, "top_k must"),
+        ({"temperature": tf.constant([1.0, 2.0])}, "one number"),
+        ({"temperature": np.nan}, "temperature must"),
+        ({"min_p": 1.5}, "min_p must"),
+        ({"repetition_penalty": 0}, "repetition_penalty must"),
+        ({"num_beams": 0}, "num_beams must"),
+        ({"num_beams": 2, "top_p": 0.5}, "does not sample"),
+        ({"n": 2**25}, "n must be from 0 to"),
+        ({"seed": 0.5}, "takes an integer"),
+        ({"process_logits": [print]}, "must be one function"),
+        ({"process_logits": lambda *_: None}, "must return the new logits"),
+        ({"process_logits": lambda logits, *_: logits[0]}, r"of shape \(1, 9\)"),
         ({"top_p": 0}, "top_p must"),
         ({"stop_token": "."}, "stop_token must"),
         ({"stop_token": [1, 9]}, "among the ids 0 to 8"),
         ({"stop_token": -1}, r"or \(\) for no stop"),
         ({"prompt_lengths": [[1, 0]]}, "For a mask"),
         ({"prompt_lengths": [True]}, "must be integers"),
-        ({"ids": tf.ragged.constant([[1, 2], [1]])}, "Pad them on the right"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -1,0 +1,6 @@
+"""Continuing prompts with a language model."""
+
+from .generating import generate
+from .streaming import PromptCache, Stream, stream
+
+__all__ = ["PromptCache", "Stream", "generate", "stream"]

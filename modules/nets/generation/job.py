@@ -1,0 +1,195 @@
+"""One call of `generate` or `stream`: its checked arguments, sizes and compiled functions."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from ..._core import seeds, variables
+from ..._core.hints import Argument, Nest, Size, TensorLike
+from ...base import AbstractModule
+from ...custom_getters import evaluating
+from ...layers.shapes import sizes_of
+from . import beams, choice, language_models, processors, prompts, sizes, steps
+from .choice import LogitsProcessor
+from .compiling import Compiled
+from .conditions import Conditions
+from .steps import Progress
+
+
+class Past(NamedTuple):
+    """A cache that has already read the first `lengths` tokens of each prompt."""
+
+    cache: Nest
+    lengths: tf.Tensor
+
+
+class Job:
+    """Prompts that are to be continued. The constructor checks the arguments of `generate`.
+
+    Attributes:
+        n: The most tokens to add.
+        prompts: What the decoder continues. With an encoder, that is only the start token.
+    """
+
+    def __init__(
+        self,
+        caller: str,
+        model: AbstractModule,
+        ids: TensorLike,
+        n: TensorLike,
+        prompt_lengths: TensorLike,
+        process_logits: LogitsProcessor | None,
+        seed: TensorLike,
+        **options: Argument,
+    ) -> None:
+        language_models.check(caller, model)
+        self._model, self._compiled = model, Compiled.of(model)
+        self._conditions = conditions = Conditions(f"{caller} with {model.scope_name}")
+        self.n = prompts.read_count(model, n, conditions)
+        self._choice = choice.read(model, conditions, **options)
+        if not (process_logits is None or callable(process_logits)):
+            conditions.refuse(
+                "process_logits must be one function", process_logits, error=TypeError
+            )
+        self._process_logits = process_logits
+
+        added, self._source = sizes.larger(self.n, 1), None
+        if language_models.has_encoder(model):
+            self._source = prompts.read(model, ids, prompt_lengths, 1, conditions)
+            ones = tf.ones_like(self._source.lengths)
+            start = ones[:, None] * tf.cast(model.decoder_start_token, tf.int32)
+            self.prompts = prompts.Prompts(start, ones, 1)
+        else:
+            self.prompts = prompts.read(model, ids, prompt_lengths, added, conditions)
+        self._needed = self.prompts.width + added - 1  # The last new token is never read.
+
+        language_models.connect(model)
+        self._devices = {each.variable.device for each in variables.owned_by(model)}
+        self._seeds = seeds.Repeatable(seed, draw_now=self._choice.temperature is not None)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """A block in which to call the functions. It must not stay open while user code runs."""
+        device = tf.device(*self._devices) if len(self._devices) == 1 else contextlib.nullcontext()
+        with self._seeds.from_the_start(), evaluating(), device:
+            yield
+
+    def start(self, past: Past | None = None) -> tuple[Progress, Nest]:
+        """Reads the prompts. Returns the state before the first step, and the encoder's memory."""
+        ids, lengths, _ = self.prompts
+        slots = self._slots()
+        text, cache = sizes.with_columns(ids, slots + 1), ()
+        if language_models.has_cache(self._model):
+            cache = self._filled_cache(text, slots, past)
+        is_done = tf.zeros_like(lengths, tf.bool)
+        return Progress(text, lengths, is_done, ~is_done, tf.constant(0), cache), self._memory()
+
+    def loop(self, progress: Progress, memory: Nest) -> Callable[[Progress, Size], Progress]:
+        """The function that goes on from a state up to a step, with the getters now in force."""
+        processor = self._processor(progress, memory)
+        body = steps.advance if self._choice.num_beams == 1 else beams.search
+        use_xla = self._use_xla and not (processor and processor.calls_python)
+        traced = self._compiled.function(body, use_xla, processor).get_concrete_function(
+            progress, memory, self._choice, tf.TensorSpec([], tf.int32)
+        )
+        return lambda now, until: traced(now, memory, self._choice, tf.convert_to_tensor(until))
+
+    def new_tokens(self, progress: Progress, first: int, end: Size) -> tf.Tensor:
+        """The `[batch, end - first]` tokens of those steps. A row that stopped repeats its last."""
+        places = self.prompts.lengths[:, None] + tf.range(first, end)
+        places = tf.minimum(places, progress.lengths[:, None] - 1)
+        tokens = tf.gather(progress.text, places, batch_dims=1)
+        return self._conditions.checked(tokens, progress.has_logits)
+
+    @property
+    def _use_xla(self) -> bool:
+        return len(self._devices) <= 1  # An XLA function runs on one device.
+
+    def _reach(self, needed: Size) -> Size:
+        """The most positions that the model may be given, if the real tokens need `needed`."""
+        if language_models.states_its_positions(self._model):
+            return language_models.max_positions(self._model)
+        return needed
+
+    def _slots(self) -> Size:
+        """The number of tokens that the model has room for."""
+        limit = language_models.max_positions(self._model)
+        rounded = sizes.rounded(self._needed, sizes.LEAST_TEXT, limit)
+        # Without a cache, each step reads the padding too, which so takes up positions.
+        if language_models.has_cache(self._model) or self._takes(rounded):
+            return rounded
+        return self._needed
+
+    def _takes(self, columns: Size) -> bool:
+        """Whether the model is known to read that many columns. Eagerly, it can be tried."""
+        model, compiled = self._model, self._compiled
+        if language_models.states_its_positions(model):
+            return True
+        if self._source is not None or not tf.executing_eagerly():
+            return False
+        if columns > compiled.longest_text:
+            # However a model fails on the padding, it may still take the text alone.
+            with contextlib.suppress(Exception), seeds.use_seed(0):
+                logits = language_models.decoder(model, None)(tf.zeros([1, columns], tf.int32))
+                if not tf.reduce_any(tf.math.is_nan(logits)):
+                    compiled.longest_text = columns
+        return bool(columns <= compiled.longest_text)
+
+    def _memory(self) -> Nest:
+        if self._source is None:
+            return None
+        ids, lengths, width = self._source
+        width = sizes.rounded(width, sizes.LEAST_PROMPT, self._reach(width))
+        encode = self._compiled.function(_encode, self._use_xla)
+        return encode(sizes.with_columns(ids, width), tf.sequence_mask(lengths, width))
+
+    def _filled_cache(self, text: tf.Tensor, slots: Size, past: Past | None) -> Nest:
+        """A cache that has read the prompts. The first step reads their last tokens again."""
+        _, lengths, unread = self.prompts
+        reach = sizes.smaller(self._reach(self._needed), slots)
+        if past is None:
+            cache, first = self._model.initial_cache(sizes_of(text)[0], slots), 0 * lengths
+        else:
+            resize = functools.partial(sizes.with_columns, count=slots, axis=2)
+            cache = language_models.map_layers(
+                lambda x: x._replace(keys=resize(x.keys), values=resize(x.values)), past.cache
+            )
+            first, unread = past.lengths, int(tf.reduce_max(lengths - 1 - past.lengths))
+        if self._source is not None or (past is not None and unread == 0):
+            return language_models.cut(cache, lengths - 1)
+        width = sizes.rounded(unread, sizes.LEAST_PROMPT, reach)
+        first = tf.minimum(first, reach - width)  # So that the padding has room too.
+        ids = tf.gather(text, first[:, None] + tf.range(width), batch_dims=1)
+        read = self._compiled.function(_read, self._use_xla)
+        return read(ids, language_models.cut(cache, first))
+
+    def _processor(self, progress: Progress, memory: Nest) -> processors.Traced | None:
+        if self._process_logits is None:
+            return None
+        step = self._compiled.function(language_models.next_logits, False)
+        size = (
+            getattr(self._model, "vocab_size", None)
+            or (
+                step.get_concrete_function(
+                    memory, progress.text, progress.lengths, progress.cache
+                ).output_shapes[0][-1]
+            )
+        )
+        batch, columns = progress.text.shape
+        rows = batch and batch * self._choice.num_beams
+        shapes = tf.TensorShape([rows, size]), tf.TensorShape([rows, columns])
+        return processors.Traced(self._process_logits, *shapes, self._conditions.owner)
+
+
+def _encode(model: AbstractModule, ids: tf.Tensor, mask: tf.Tensor) -> Nest:
+    with seeds.in_step(-1):
+        return language_models.encode(model, ids, mask)
+
+
+def _read(model: AbstractModule, ids: tf.Tensor, cache: Nest) -> Nest:
+    """The extended cache. XLA does not compute the logits, which nothing uses."""
+    with seeds.in_step(-1):
+        return language_models.decoder(model, None)(ids, cache=cache)[1]

@@ -1,0 +1,81 @@
+"""Choosing the next token from the float32 `[rows, vocabulary]` logits."""
+
+import math
+
+import tensorflow as tf
+
+from ..._core import seeds
+from ...layers.shapes import sizes_of
+from .choice import Choice, LogitsProcessor
+
+
+def has_a_likeliest(logits: tf.Tensor) -> tf.Tensor:
+    """Whether each row gives probabilities. It may rule out some tokens with -inf, but not all."""
+    # NaN fails every comparison.
+    return tf.reduce_all(logits < math.inf, -1) & tf.reduce_any(logits > -math.inf, -1)
+
+
+def is_stop(ids: tf.Tensor, choice: Choice) -> tf.Tensor:
+    """Whether each of the ids ends its row."""
+    return tf.reduce_any(tf.equal(ids[..., None], choice.stop_tokens), -1)
+
+
+def processed(
+    logits: tf.Tensor,
+    text: tf.Tensor,
+    lengths: tf.Tensor,
+    choice: Choice,
+    process_logits: LogitsProcessor | None,
+) -> tf.Tensor:
+    """The logits after the repetition penalty, and then the user's function."""
+    if (penalty := choice.repetition_penalty) is not None:
+        penalised = tf.where(logits < 0, logits * penalty, logits / penalty)
+        logits = tf.where(_occurs(text, lengths, logits.shape[-1]), penalised, logits)
+    return logits if process_logits is None else process_logits(logits, text, lengths)
+
+
+def _occurs(text: tf.Tensor, lengths: tf.Tensor, size: int) -> tf.Tensor:
+    """`[rows, size]`: whether the row has that token before its padding."""
+    rows, columns = sizes_of(text)
+    # A model may read ids for which it gives no logit.
+    counts = tf.sequence_mask(lengths, columns) & (text < size)
+    where = tf.stack([tf.broadcast_to(tf.range(rows)[:, None], [rows, columns]), text], -1)
+    where = tf.where(counts[..., None], where, 0)
+    return tf.scatter_nd(where, tf.cast(counts, tf.float32), [rows, size]) > 0
+
+
+def pick(logits: tf.Tensor, choice: Choice) -> tf.Tensor:
+    """A token for each row: the likeliest, or a sample if there is a temperature above 0."""
+    likeliest = tf.argmax(logits, -1, tf.int32)
+    if choice.temperature is None:
+        return likeliest
+    logits = (logits - tf.reduce_max(logits, -1, keepdims=True)) / choice.temperature
+    seed = seeds.next_seed()
+
+    def among_all() -> tf.Tensor:
+        return _draw(logits, choice.min_p, seed)
+
+    def among_the_best() -> tf.Tensor:
+        size = logits.shape[-1]
+        best, tokens = tf.math.top_k(logits, min(choice.top_k or size, size))
+        if choice.top_p is not None:
+            before = tf.cumsum(tf.nn.softmax(best), -1, exclusive=True)
+            best = tf.where((before < choice.top_p) | (choice.top_p >= 1), best, -math.inf)
+        return tf.gather(tokens, _draw(best, choice.min_p, seed), batch_dims=1)
+
+    if choice.top_k is not None:
+        sample = among_the_best()
+    elif choice.top_p is None:
+        sample = among_all()
+    else:  # A tensor that holds 1 gives the same samples as no `top_p`, and sorts nothing either.
+        sample = tf.cond(choice.top_p < 1, among_the_best, among_all)
+    return tf.where(choice.temperature > 0, sample, likeliest)
+
+
+def _draw(logits: tf.Tensor, min_p: tf.Tensor | None, seed: tf.Tensor) -> tf.Tensor:
+    """Samples from logits whose maximum is 0."""
+    if min_p is not None:
+        logits = tf.where(logits >= tf.math.log(min_p), logits, -math.inf)
+    # With Gumbel noise added, each logit is the largest with its probability.
+    uniform = seeds.uniform(tf.shape(logits), seed)
+    return tf.argmax(logits - tf.math.log(-tf.math.log(uniform)), -1, tf.int32)
