@@ -70,8 +70,15 @@ def test_old_traces_are_dropped():
     net(X)
     for value in range(20):
         assert snt.call_with(net, {"linear/b": [float(value)]}, X) == 2 + value
-    options = net.fast._variable_creation_config, net.fast._no_variable_creation_config
-    assert max(len(vars(each).get("_sestet_variants", ())) for each in options) == 16
+    assert len(net.fast._function_captures._sestet_variants) == 16
+
+
+def test_a_concrete_function_is_traced_once_for_a_block():
+    net = Traced()
+    net(X)
+    with snt.use_getter(double):
+        first, second = (net.fast.get_concrete_function(tf.constant(X)) for _ in range(2))
+    assert first is second is not net.fast.get_concrete_function(tf.constant(X))
 
 
 def test_defun_obeys_a_context():

@@ -117,8 +117,12 @@ def key_traces(key_now: Callable[[], Hashable]) -> Callable[[], None]:
         options, key = tracing_options, key_now()
         is_exempt = hasattr(options.python_function, "_has_one_trace")
         if key is not None and options.function_cache is not None and not is_exempt:
-            by_key = vars(options).setdefault("_sestet_variants", {})
-            options = by_key[key] = by_key.pop(key, None) or _with_empty_cache(options)
+            # `get_concrete_function` makes new options each time, but with the same captures.
+            holder = options if options.function_captures is None else options.function_captures
+            by_key = vars(holder).setdefault("_sestet_variants", {})
+            kept = by_key[key] = by_key.pop(key, None) or _empty_cache_like(options)
+            options = copy.copy(options)
+            options.function_cache, options.function_captures = kept
             if len(by_key) > _MOST_KEYS:
                 by_key.pop(next(iter(by_key)), None)
         return find_or_trace(args, kwargs, options)
@@ -128,13 +132,9 @@ def key_traces(key_now: Callable[[], Hashable]) -> Callable[[], None]:
     return patch.close
 
 
-def _with_empty_cache(options: Any) -> Any:
-    variant = copy.copy(options)
-    del variant._sestet_variants
-    variant.function_cache = type(options.function_cache)()
-    if options.function_captures is not None:
-        variant.function_captures = type(options.function_captures)()
-    return variant
+def _empty_cache_like(options: Any) -> tuple[object, object]:
+    """A new cache of traces, and the captures that go with it."""
+    return type(options.function_cache)(), type(options.function_captures)()
 
 
 # Random ops
