@@ -11,6 +11,7 @@ import pytest
 import sestet as snt
 from tests.published.real_inputs import CASES, picture, sample_of
 from tests.published.support import RECORDED
+from tests.published.test_recorded_generation import assert_generates, describe, read_cases
 
 
 def test_the_logits_and_thirty_tokens_are_those_of_transformers():
@@ -20,6 +21,11 @@ def test_the_logits_and_thirty_tokens_are_those_of_transformers():
     new = snt.nets.generate(model, ids, 30, stop_token=())
     assert new[0].numpy().tolist() == recorded["generated"]
     assert model.stop_tokens == (2,)
+
+
+@pytest.mark.parametrize("case", read_cases("real"), ids=describe)
+def test_penalised_and_beam_searched_tokens_are_those_of_transformers(case):
+    assert_generates(snt.nets.from_pretrained(case["model"]), case)
 
 
 @pytest.mark.parametrize(("name", "task"), CASES.items())
