@@ -1,16 +1,18 @@
-"""The peak memory of a training step with `remat`, and of a load. It needs Linux's /proc."""
+"""The peak memory of a step with `remat`, of a load and of generating. It needs Linux's /proc."""
 
+import ctypes
+import gc
 import multiprocessing
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 import sestet as snt
-from published_sides import MODEL, PROMPT
+from published_sides import MODEL, PROMPT, generating
 from timing import OURS, Result, random_arrays
 
 BLOCKS, BATCH, WIDTH, HIDDEN = 32, 4096, 64, 1024
@@ -83,7 +85,11 @@ def _measure_load() -> tuple[float, float]:
     added = peak_megabytes() - before
     plain = load(MODEL)
     np.testing.assert_allclose(small(PROMPT), snt.adapt(plain, four_bits)(PROMPT), atol=1e-3)
-    return added, sum(4 * each.shape.num_elements() for each in plain.variables) / 2**20
+    return added, _size(plain)
+
+
+def _size(model: snt.AbstractModule) -> float:
+    return sum(each.dtype.size * each.shape.num_elements() for each in model.variables) / 2**20
 
 
 def quantized_load(budget: float) -> Iterator[Result]:
@@ -97,5 +103,36 @@ def quantized_load(budget: float) -> Iterator[Result]:
         except OSError as error:
             print(f"Skipping the load in 4 bits: {error}", file=sys.stderr)
             return
-    work, rival = "SmolLM2-135M, peak memory of a load in 4 bits", "its float32 weights"
-    yield Result(work, {OURS: ours, rival: floats}, rival, ours / floats, 0.6, "MB")
+    yield _share("peak memory of a load in 4 bits", ours, floats, 0.6)
+
+
+def _share(work: str, ours: float, floats: float, target: float) -> Result:
+    work, rival = f"SmolLM2-135M, {work}", "its float32 weights"
+    return Result(work, {OURS: ours, rival: floats}, rival, ours / floats, target, "MB")
+
+
+def _added_by(run: Callable[[], object]) -> float:
+    """How far `run` takes this process above the memory that it is using now."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Freed memory that malloc kept could be used unseen.
+    Path("/proc/self/clear_refs").write_text("5")  # This makes Linux forget the earlier peak.
+    before = _megabytes("VmRSS")
+    run()
+    return peak_megabytes() - before
+
+
+def _measure_generation() -> tuple[float, float]:
+    """What a first and a second `generate` add in 8 bits."""
+    decode = generating("8")["decode"]
+    return _added_by(decode), _added_by(decode)
+
+
+def quantized_generation(plain: snt.AbstractModule) -> Iterator[Result]:
+    """How far `generate` raises the memory of a new process that has loaded `plain` in 8 bits.
+
+    The first call includes tracing and compiling. What it keeps is not counted again in the second.
+    """
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        first, second = pool.apply(_measure_generation)
+    yield _share("extra memory in 8 bits, first `generate`", first, _size(plain), 0.3)
+    yield _share("extra memory in 8 bits, later `generate`", second, _size(plain), 0.3)

@@ -21,13 +21,17 @@ def _versions(python: str, *packages: str) -> str:
     return ", ".join(map(" ".join, zip(packages, found, strict=True)))
 
 
-def conditions(seconds: float, torch_python: str | None) -> str:
+def conditions(seconds: float, torch_python: str | None, llama_cpp: str | None) -> str:
     """A sentence that names the machine and the versions."""
     cpu_info = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else []
     versions = _versions(sys.executable, "tensorflow", "keras", "dm-sonnet")
     if torch_python:
         versions += ", " + _versions(torch_python, "torch", "transformers", "peft")
+    if llama_cpp:
+        command = [Path(llama_cpp, "llama-server"), "--version"]
+        about = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+        versions += ", llama.cpp " + re.findall(r"version: (.*)", about)[0]
     return (
         f"One run with `--seconds={seconds:g}`, on {os.cpu_count()} cores "
         f"({models[0] if models else platform.machine()}).\n"

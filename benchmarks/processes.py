@@ -51,7 +51,13 @@ def race_apart(
         for name, (_, theirs) in answers.items():
             message = f"{work}: {name}"
             np.testing.assert_allclose(theirs, ours, rtol=0, atol=tolerance, err_msg=message)
-    repeats = max(1, round(0.2 / seconds))
+    return time_apart(work, contenders, budget, repeats=max(1, round(0.2 / seconds)))
+
+
+def time_apart(
+    work: str, contenders: Mapping[str, Contender], budget: float, repeats: int = 1
+) -> dict[str, list[float]]:
+    """The seconds of each contender in each round. Each must have done the work once before."""
 
     def turn(name: str) -> float:
         time.sleep(0.2)  # The last contender's threads spin for a moment after their work.

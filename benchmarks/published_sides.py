@@ -1,10 +1,11 @@
-"""The two contenders of published.py.
+"""The contenders of published.py and decoding.py that run in Python.
 
 Each side imports its own libraries, since the two Pythons need not have the other's.
 """
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,51 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS, RANK, LEARNING_RATE = 48, 8, 1e-3
 PROMPT = np.random.default_rng(0).integers(1000, 9000, (1, 16))
 BATCH = np.random.default_rng(1).integers(1000, 9000, (2, 129))
+
+
+def generating(bits: str = "") -> Works:
+    """Sestet's `generate`, in float32 unless `bits` is given."""
+    import sestet as snt
+
+    getter = snt.custom_getters.quantize(int(bits)) if bits else None
+    model = snt.nets.from_pretrained(MODEL, custom_getter=getter)
+    return {
+        "decode": lambda: snt.nets.generate(model, PROMPT, NEW_TOKENS, stop_token=()).numpy()[0]
+    }
+
+
+def streaming() -> Works:
+    """Sestet's `stream`, in float32. Each token becomes a Python number as it arrives."""
+    import sestet as snt
+
+    model = snt.nets.from_pretrained(MODEL)
+
+    def decode() -> list[float]:
+        reply = snt.nets.stream(model, PROMPT, NEW_TOKENS, stop_token=())
+        return [tokens.numpy().item() for tokens in reply]
+
+    return {"decode": decode}
+
+
+def torch_generating() -> Works:
+    """The `generate` of transformers, with its default settings."""
+    import torch
+
+    model, prompt = _torch_model(), torch.tensor(PROMPT)
+
+    def decode() -> list[float]:
+        text = model.generate(prompt, max_new_tokens=NEW_TOKENS, eos_token_id=None)
+        return text[0, -NEW_TOKENS:].tolist()
+
+    return {"decode": decode}
+
+
+def _torch_model() -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
 
 
 def sestet(adapter: str) -> Works:
@@ -43,34 +89,21 @@ def sestet(adapter: str) -> Works:
 
         return step
 
-    return {
-        "decode": lambda: (
-            snt.nets.generate(model, PROMPT, NEW_TOKENS, stop_token=())[0].numpy().tolist()
-        ),
-        "train": lambda: [float(training_step()(BATCH))],
-    }
+    return {"train": lambda: [float(training_step()(BATCH))]}
 
 
 def torch(adapter: str) -> Works:
     """The side of transformers and PEFT, with their default settings."""
     import peft
     import torch
-    import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    prompt, ids = torch.tensor(PROMPT), torch.tensor(BATCH)
+    model, ids = _torch_model(), torch.tensor(BATCH)
 
     @functools.cache
     def trainee() -> tuple[torch.nn.Module, torch.optim.Optimizer]:
         adapted = peft.PeftModel.from_pretrained(model, adapter, is_trainable=True).train()
         factors = [each for each in adapted.parameters() if each.requires_grad]
         return adapted, torch.optim.Adam(factors, LEARNING_RATE)
-
-    def decode() -> list[float]:
-        text = model.generate(prompt, max_new_tokens=NEW_TOKENS, eos_token_id=None)
-        return text[0, -NEW_TOKENS:].tolist()
 
     def train() -> list[float]:
         adapted, optimizer = trainee()
@@ -81,4 +114,4 @@ def torch(adapter: str) -> Works:
         optimizer.step()
         return [loss.item()]
 
-    return {"decode": decode, "train": train}
+    return {"train": train}

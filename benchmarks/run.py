@@ -16,9 +16,11 @@ from absl import app, flags, logging
 import architectures
 import building
 import compiled
+import decoding
 import eager
 import getters
 import layers
+import llama_cpp
 import memory
 import output
 import published
@@ -46,6 +48,7 @@ GROUPS = {
     "files": weight_files.large_model,
     "graphs": building.graphs,
     "scaling": scaling.sizes,
+    "decoding": decoding.tokens,
     "published": published.language_model,
     "loading": memory.quantized_load,
 }
@@ -69,6 +72,7 @@ def main_rows(budget: float) -> Iterator[Result]:
     yield memory.remat("tf.function")
     yield building.graph_of(2_000)
     yield from weight_files.save_and_load("safetensors", budget)
+    yield from decoding.tokens(budget)
     yield from published.language_model(budget)
     yield from memory.quantized_load(budget)
 
@@ -79,7 +83,8 @@ def main(argv: list[str]) -> int:
     tf.get_logger().setLevel("ERROR")
     logging.set_verbosity(logging.WARNING)  # Each save would log a line into the table.
     groups = [GROUPS[name] for name in (GROUPS if ALL.value else ONLY.value)] or [main_rows]
-    heading = f"{output.conditions(SECONDS.value, TORCH_PYTHON.value)}\n\n{output.HEADER}"
+    conditions = output.conditions(SECONDS.value, TORCH_PYTHON.value, llama_cpp.FOLDER.value)
+    heading = f"{conditions}\n\n{output.HEADER}"
     print(heading)
     results = []
     for group in groups:
