@@ -36,11 +36,10 @@ def read_count(model: AbstractModule, n: TensorLike, conditions: Conditions) -> 
     elif not n.dtype.is_integer or not n.shape.is_compatible_with([]):
         conditions.refuse("n must be one whole number", n)
     else:
-        n = tf.saturate_cast(tf.reshape(n, []), tf.int32)
-    wanted = f"the model has {limit} positions, so n must be from 0 to {limit}"
-    conditions.require((n >= 0) & (n <= limit), wanted, n)
-    # A row of -1 needs a column.
-    return tf.where((n >= 0) & (n <= limit), n, 1) if tf.is_tensor(n) else n
+        n = tf.cast(tf.reshape(n, []), tf.int64)
+    fits = (n >= 0) & (n <= limit)
+    conditions.require(fits, f"the model has {limit} positions, so n must be from 0 to {limit}", n)
+    return tf.cast(tf.where(fits, n, 1), tf.int32) if tf.is_tensor(n) else n
 
 
 def read(
@@ -68,7 +67,7 @@ def read(
     # Under XLA a shape may depend on the number of columns, but not on what the lengths are.
     width = columns if tf.is_tensor(given) else int(given.max(initial=1))
     width = sizes.larger(sizes.smaller(width, room), 1)
-    lengths = tf.cast(tf.clip_by_value(lengths, 1, _as_int64(width)), tf.int32)
+    lengths = tf.cast(tf.maximum(tf.minimum(lengths, _as_int64(width)), 1), tf.int32)
 
     ids = sizes.with_columns(tf.cast(ids, tf.int64), width)
     ids, size = tf.where(tf.sequence_mask(lengths, width), ids, 0), language_models.num_ids(model)

@@ -8,6 +8,9 @@ from ..._core import seeds
 from ...layers.shapes import sizes_of
 from .choice import Choice, LogitsProcessor
 
+# `top_p` tries this many of the likeliest tokens first, since sorting them all is slow.
+_USUALLY_ENOUGH = 256
+
 
 def has_a_likeliest(logits: tf.Tensor) -> tf.Tensor:
     """Whether each row gives probabilities. It may rule out some tokens with -inf, but not all."""
@@ -50,32 +53,44 @@ def pick(logits: tf.Tensor, choice: Choice) -> tf.Tensor:
     if choice.temperature is None:
         return likeliest
     logits = (logits - tf.reduce_max(logits, -1, keepdims=True)) / choice.temperature
-    seed = seeds.next_seed()
+    return tf.where(choice.temperature > 0, _sample(logits, choice), likeliest)
 
-    def among_all() -> tf.Tensor:
-        return _draw(logits, choice.min_p, seed)
 
-    def among_the_best() -> tf.Tensor:
-        size = logits.shape[-1]
-        best, tokens = tf.math.top_k(logits, min(choice.top_k or size, size))
+def _sample(logits: tf.Tensor, choice: Choice) -> tf.Tensor:
+    """Samples from logits whose maximum is 0."""
+    rows, size = sizes_of(logits)
+    count = min(choice.top_k or size, size)
+    # With Gumbel noise added, each logit is the largest with its probability.
+    noise = -tf.math.log(-tf.math.log(seeds.uniform([rows, count], seeds.next_seed())))
+
+    def draw(logits: tf.Tensor) -> tf.Tensor:
+        if choice.min_p is not None:
+            logits = tf.where(logits >= tf.math.log(choice.min_p), logits, -math.inf)
+        return tf.argmax(logits + noise[:, : logits.shape[-1]], -1, tf.int32)
+
+    def draw_sorted(best: tf.Tensor, tokens: tf.Tensor, among: tf.Tensor) -> tf.Tensor:
+        """Draws from the sorted `best`, where `top_p` is a share of the logits `among`."""
         if choice.top_p is not None:
-            before = tf.cumsum(tf.nn.softmax(best), -1, exclusive=True)
+            before = tf.cumsum(tf.exp(best), -1, exclusive=True) / _mass(among)[:, None]
             best = tf.where((before < choice.top_p) | (choice.top_p >= 1), best, -math.inf)
-        return tf.gather(tokens, _draw(best, choice.min_p, seed), batch_dims=1)
+        return tf.gather(tokens, draw(best), batch_dims=1)
+
+    def draw_within_top_p() -> tf.Tensor:
+        best, tokens = tf.math.top_k(logits, min(_USUALLY_ENOUGH, size))
+        return tf.cond(
+            tf.reduce_all(_mass(best) >= choice.top_p * _mass(logits)),
+            lambda: draw_sorted(best, tokens, logits),
+            lambda: draw_sorted(*tf.math.top_k(logits, size), logits),
+        )
 
     if choice.top_k is not None:
-        sample = among_the_best()
-    elif choice.top_p is None:
-        sample = among_all()
-    else:  # A tensor that holds 1 gives the same samples as no `top_p`, and sorts nothing either.
-        sample = tf.cond(choice.top_p < 1, among_the_best, among_all)
-    return tf.where(choice.temperature > 0, sample, likeliest)
+        best, tokens = tf.math.top_k(logits, count)
+        return draw_sorted(best, tokens, best)
+    if choice.top_p is None:
+        return draw(logits)
+    # A tensor that holds 1 gives the same samples as no `top_p`.
+    return tf.cond(choice.top_p < 1, draw_within_top_p, lambda: draw(logits))
 
 
-def _draw(logits: tf.Tensor, min_p: tf.Tensor | None, seed: tf.Tensor) -> tf.Tensor:
-    """Samples from logits whose maximum is 0."""
-    if min_p is not None:
-        logits = tf.where(logits >= tf.math.log(min_p), logits, -math.inf)
-    # With Gumbel noise added, each logit is the largest with its probability.
-    uniform = seeds.uniform(tf.shape(logits), seed)
-    return tf.argmax(logits - tf.math.log(-tf.math.log(uniform)), -1, tf.int32)
+def _mass(logits: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.exp(logits), -1)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet.nets import from_pretrained, generate
+from tests.generation.support import Bigram, counter, one_at_a_time
 from tests.published.support import RECORDED, answers
 
 ODDS = np.array([0.1, 0.4, 0.05, 0.3, 0.15], np.float32)
@@ -19,12 +20,6 @@ ODDS = np.array([0.1, 0.4, 0.05, 0.3, 0.15], np.float32)
 def dice():
     """A model without a cache, whose next token never depends on the text."""
     return snt.Module(lambda ids: tf.zeros_like(ids, tf.float32)[..., None] + np.log(ODDS))
-
-
-def one_at_a_time(model, ids, n):
-    for _ in range(n):
-        ids = np.concatenate([ids, np.argmax(model(ids)[:, -1:], -1)], 1)
-    return ids[:, -n:]
 
 
 @pytest.mark.slow
@@ -105,6 +100,108 @@ def test_tokens_are_drawn_with_their_probabilities(dice, options, weights):
     assert not shares[expected == 0].any()
     for same in (new[:, 1:] == new[:, :-1], new[1:] == new[:-1]):  # Steps and rows are independent.
         assert same.mean() == pytest.approx(np.sum(expected**2), abs=0.03)
+
+
+@pytest.mark.parametrize(("top_p", "kept"), [(0.2499, 150), (0.7499, 450)])
+def test_top_p_keeps_as_many_tokens_as_it_takes(top_p, kept):
+    logits = np.linspace(1e-4, 0, 600, dtype=np.float32)
+    model = snt.Module(lambda ids: tf.zeros_like(ids, tf.float32)[..., None] + logits)
+    new = generate(model, np.zeros((200, 1), int), 60, top_p=top_p, seed=0)
+    assert set(new.numpy().flat) == set(range(kept))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"temperature": 1}, [[1, 4, 1, 3, 1, 1, 3, 4], [1, 3, 1, 1, 3, 3, 4, 4]]),
+        ({"top_k": 3}, [[3, 1, 1, 1, 4, 1, 1, 4], [1, 3, 1, 1, 1, 1, 1, 3]]),
+        ({"top_p": 0.8}, [[3, 1, 1, 1, 4, 1, 1, 4], [1, 1, 3, 3, 4, 4, 4, 1]]),
+    ],
+)
+def test_a_seed_gives_the_samples_that_it_gave_in_sestet_0_1(dice, options, expected):
+    assert generate(dice, [[0], [0]], 8, seed=5, **options).numpy().tolist() == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"temperature": 0, "top_k": 2}])
+def test_without_sampling_it_draws_no_random_number(options):
+    model = counter()
+
+    def next_draws(between):
+        tf.random.set_seed(1)
+        between()
+        with snt.use_seed(1):
+            between()
+            return float(tf.random.uniform([])), snt.next_seed().numpy().tolist()
+
+    assert next_draws(lambda: generate(model, [[0]], 2, **options)) == next_draws(lambda: None)
+
+
+def test_a_model_that_draws_follows_the_seed_without_sampling():
+    def noise(ids):
+        return tf.random.stateless_uniform([*ids.shape, 50], snt.next_seed())
+
+    model = snt.Module(noise)
+    first, second, third = (generate(model, [[0]], 8, seed=x).numpy().tolist() for x in (1, 1, 2))
+    assert first == second != third
+    assert len(set(first[0])) > 1
+    with snt.use_seed(1):
+        assert (generate(model, [[0]], 8).numpy() != generate(model, [[0]], 8).numpy()).any()
+
+
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        [[3, 0], [2]],
+        (np.uint8([3, 0]), tf.constant([2], tf.int64)),
+        tf.ragged.constant([[3, 0], [2]]),
+    ],
+    ids=["lists", "arrays", "ragged"],
+)
+def test_prompts_may_differ_in_length(prompts):
+    assert generate(counter(), prompts, 3).numpy().tolist() == [[1, 2, 3], [3, 4, 0]]
+
+
+def test_the_penalty_counts_the_prompt_and_not_its_padding():
+    model = Bigram([[4.0, 3.0, 1.9, -1.0]] * 4)
+    new = generate(model, [[1], [2, 2]], 3, repetition_penalty=2.5)
+    assert new.numpy().tolist() == [[0, 2, 0], [0, 1, 0]]
+    model.logits.assign([[-1.0, -2.0, -2.6, -9.0]] * 4)
+    new = generate(model, [[1], [2, 2]], 3, repetition_penalty=3.0)
+    assert new.numpy().tolist() == [[0, 2, 0], [0, 1, 0]]
+
+
+class FewPositions(snt.AbstractModule):
+    """Has 32 positions, and does not say so."""
+
+    def __init__(self, slices):
+        super().__init__()
+        self._slices = slices
+
+    def _build(self, ids):
+        if self._slices:
+            positions = self.add_variable("positions", [32, 8])[: tf.shape(ids)[1]]
+        else:
+            positions = snt.Embed(32, 8, name="positions")(tf.range(tf.shape(ids)[1]))
+        return snt.Linear(20)(snt.Embed(20, 8)(ids) + positions)
+
+
+@pytest.mark.parametrize("slices", [True, False])
+def test_it_fits_a_model_with_few_positions(slices):
+    model, ids = FewPositions(slices), [[1, 2, 3, 4]]
+    expected = one_at_a_time(model, ids, 29)
+    np.testing.assert_array_equal(generate(model, ids, 29), expected)
+    spec = tf.TensorSpec([None, None], tf.int32)
+    served = tf.function(lambda ids: generate(model, ids, 3), input_signature=[spec])
+    np.testing.assert_array_equal(served(ids), expected[:, :3])
+
+
+def test_lengths_share_a_trace_of_a_model_that_takes_the_padding():
+    table, widths = counter(), []
+    model = snt.Module(lambda ids: widths.append(ids.shape[1]) or table(ids))
+    generate(model, [[0]], 2)
+    widths.clear()
+    assert generate(model, [[0, 1, 2]], 4).numpy().tolist() == [[3, 4, 0, 1]]
+    assert not widths
 
 
 def test_a_seed_repeats_the_draws(dice):
