@@ -12,8 +12,8 @@ from .._core.private_tf import tf_graphs
 from .._core.recorded_request import GetterRecord
 from .._core.store import StoredVariable
 from ..base import AbstractModule
+from .encoding import Encoding
 from .pruning import mask_of
-from .quantizing import Encoding
 
 Fields = dict[str, Any]  # Of an `Applied`.
 

@@ -3,8 +3,6 @@
 import collections
 import dataclasses
 import functools
-import math
-from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -13,21 +11,23 @@ from .._core import context, lookup, roles
 from .._core.hints import Argument, Getter, ShapeLike, Weight
 from .._core.request import Answer, Request, stored_variable
 from .._core.rules import ADAPTING
-from .._getters.lazy import LazyWeight
 from .._getters.weight_getter import WeightGetter
 from ..transforms import virtual_variables
-from .matrices import MatrixView
-
-_LARGEST_BLOCK = {8: 64, 4: 32}
-_ENCODED_AT_ONCE = 1 << 20  # Numbers. Encoding makes several temporary copies of them.
+from .encoding import LARGEST_BLOCK, Encoding
+from .quantized_weight import QuantizedWeight
 
 
 def quantize(bits: int = 8) -> Getter:
-    """Makes a getter that stores each matrix or kernel as integers, which saves memory, not time.
+    """Makes a getter that stores each matrix or kernel as integers, which saves memory.
 
     A weight `w` becomes integers under the same name, and `w_scale`: a float32 for each block of up
-    to 64 numbers, or 32 with 4 bits. It is frozen, and turned back into floats for each use. All
-    other getters see those floats, wherever this one stands in a chain.
+    to 64 numbers, or 32 with 4 bits. It is frozen. All other getters see the floats that these
+    stand for, wherever this one stands in a chain.
+
+    Under XLA, a product with one row, as in a step of `generate`, reads the integers directly. On a
+    CPU that is quicker than floats. Other products of up to 8 rows, or of an unknown number, decode
+    the matrix in up to 16 slabs of about 1 MB or more. With more rows they decode it whole, just
+    before it is used. Any other use, such as a convolution, decodes the whole weight.
 
     Args:
         bits: 8 or 4.
@@ -37,106 +37,9 @@ def quantize(bits: int = 8) -> Getter:
     >>> sum(v.numpy().nbytes for v in linear.variables) / (64 * 64 * 4)
     0.15625
     """
-    if isinstance(bits, bool) or bits not in _LARGEST_BLOCK:
+    if isinstance(bits, bool) or bits not in LARGEST_BLOCK:
         raise ValueError(f"quantize: bits must be 8 or 4, but got {bits!r}.")
     return _Quantize(int(bits))
-
-
-class Encoding:
-    """How one weight is stored. A block lies within one output unit, or one row of an embedding.
-
-    The integers have the shape `[blocks, size, columns]`, or `[rows, blocks, size]` for an
-    embedding. With 4 bits a byte holds a number from each half of a block, plus 8.
-    """
-
-    def __init__(
-        self, bits: int, shape: Sequence[int], column_axes: Sequence[int], by_row: bool
-    ) -> None:
-        self.bits, self.shape, self.by_row = bits, tuple(shape), by_row
-        self._view = view = MatrixView(shape, column_axes)
-        self._length = view.columns if by_row else view.rows
-        self._blocks = math.ceil(self._length / _LARGEST_BLOCK[bits])
-        self._size = 2 * math.ceil(self._length / self._blocks / 2)
-        self._axis = 2 if by_row else 1
-        self.integer_type = tf.int8 if bits == 8 else tf.uint8
-        self.integer_shape = self._blocked(self._size * bits // 8)
-        self.scale_shape = self._blocked(1)
-
-    def _blocked(self, size: int) -> tuple[int, int, int]:
-        if self.by_row:
-            return self._view.rows, self._blocks, size
-        return self._blocks, size, self._view.columns
-
-    def encode(self, weight: Weight) -> tuple[tf.Tensor, tf.Tensor]:
-        """The integers and the scales. Each block's largest magnitude gets the largest integer."""
-        matrix = self._view.to_matrix(tf.cast(tf.convert_to_tensor(weight), tf.float32))
-        padding = [[0, 0], [0, 0]]
-        padding[self._axis - 1][1] = self._blocks * self._size - self._length
-        blocks = tf.reshape(tf.pad(matrix, padding), self._blocked(self._size))
-        step = max(1, _ENCODED_AT_ONCE // math.prod(self._blocked(self._size)[1:]))
-        starts = range(0, self.scale_shape[0], step)
-        if len(starts) == 1 or not tf.executing_eagerly():  # A graph would run all pieces at once.
-            return self._encode_blocks(blocks)
-        pieces = [self._encode_blocks(blocks[i : i + step]) for i in starts]
-        integers, scales = zip(*pieces, strict=True)
-        return tf.concat(integers, 0), tf.concat(scales, 0)
-
-    def _encode_blocks(self, blocks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        largest = 2 ** (self.bits - 1) - 1
-        scales = tf.reduce_max(tf.abs(blocks), self._axis, keepdims=True) / largest
-        levels = tf.round(tf.math.divide_no_nan(blocks, scales))
-        levels = tf.clip_by_value(levels, -largest, largest)
-        if self.bits == 4:
-            low, high = tf.split(levels + 8, 2, self._axis)
-            levels = low + 16 * high
-        return tf.cast(levels, self.integer_type), scales
-
-    def decode(self, integers: Weight, scales: Weight) -> tf.Tensor:
-        """The weight in float32."""
-        return self._view.to_kernel(self.decode_rows(integers, scales))
-
-    def decode_rows(self, integers: Weight, scales: Weight) -> tf.Tensor:
-        """Its matrix. Of an embedding, the integers and scales of some rows give those rows."""
-        if self.bits == 4:
-            halves = tf.bitwise.bitwise_and(integers, 15), tf.bitwise.right_shift(integers, 4)
-            levels = tf.cast(tf.concat(halves, self._axis), tf.float32) - 8
-        else:
-            levels = tf.cast(integers, tf.float32)
-        padded = self._blocks * self._size
-        if self.by_row:
-            return tf.reshape(levels * scales, [-1, padded])[:, : self._length]
-        return tf.reshape(levels * scales, [padded, -1])[: self._length]
-
-
-class _QuantizedWeight(LazyWeight):
-    """Integers and scales. A look-up decodes only the rows that it needs."""
-
-    def __init__(
-        self, encoding: Encoding, integers: Weight, scales: Weight, dtype: tf.DType
-    ) -> None:
-        super().__init__(encoding.shape, dtype)
-        self._encoding, self._integers, self._scales = encoding, integers, scales
-
-    def parts(self) -> list[Weight]:
-        return [self._integers, self._scales]
-
-    def dense(self) -> tf.Tensor:
-        return tf.cast(self._encoding.decode(self._integers, self._scales), self.dtype)
-
-    def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        if not self._encoding.by_row:
-            return super().rows(ids)
-        flat, width = tf.reshape(ids, [-1]), self.shape[1]
-        rows = self._encoding.decode_rows(*(tf.gather(each, flat) for each in self.parts()))
-        rows = tf.reshape(tf.cast(rows, self.dtype), tf.concat([tf.shape(ids), [width]], 0))
-        rows.set_shape(ids.shape.concatenate([width]))
-        return rows
-
-    def cast(self, dtype: tf.DType) -> Weight:
-        return _QuantizedWeight(self._encoding, self._integers, self._scales, dtype)
-
-    def for_many_uses(self) -> Weight:
-        return self if self._encoding.by_row else self.dense()
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -181,7 +84,7 @@ class _Quantize(WeightGetter, kind="quantize"):
         )
         encoding, known = Encoding(*form), stored_variable(name)
         if known is not None and known.dtype.is_floating and not context.is_switched_on(ADAPTING):
-            return _QuantizedWeight(encoding, *encoding.encode(request.pass_on()), dtype)
+            return QuantizedWeight(encoding, *encoding.encode(request.pass_on()), dtype)
 
         integers, scales = _starts(request, encoding)
         fixed = dict.fromkeys(("regularizer", "partitioner", "constraint"), None)
@@ -191,7 +94,7 @@ class _Quantize(WeightGetter, kind="quantize"):
             scale_name, roles.STATE, dtype=tf.float32, trainable=False, **scales
         )
         request.note(self.kind, {"bits": self.bits}, [scale_name], form=form)
-        return _QuantizedWeight(encoding, stored, scale, dtype)
+        return QuantizedWeight(encoding, stored, scale, dtype)
 
 
 def _starts(request: Request, encoding: Encoding) -> tuple[dict[str, Argument], ...]:

@@ -20,8 +20,8 @@ def barrier_on(tensors: Iterable[object]) -> tf.Tensor | None:
     if tf.executing_eagerly() or not dense:
         return None
     samples = [tf.cast(tf.math.real(tf.reshape(x, [-1])[:1]), tf.float32) for x in dense]
-    bits = tf.bitcast(tf.concat(samples, 0), tf.int32)
-    return tf.reduce_all(tf.not_equal(tf.bitwise.bitwise_or(bits, 1), 0))
+    sample = tf.concat(samples, 0)
+    return ~tf.reduce_any((sample < 0) & (sample > 1))  # Ops that LiteRT and ONNX have too.
 
 
 def copy_after(barrier: tf.Tensor | None, tensor: tf.Tensor) -> tf.Tensor:

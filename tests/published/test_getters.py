@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import sestet as snt
-from sestet.custom_getters import quantizing
+from sestet.custom_getters import encoding as encodings
 from sestet.nets.published import initializing, loading
 from tests import processes
 from tests.published import support
@@ -392,11 +392,11 @@ def test_the_bar_leaves_out_a_replaced_head_and_a_second_copy_of_the_table(bars,
     at_once=st.integers(1, 5000),
 )
 def test_encoding_in_pieces_changes_no_number(bits, shape, by_row, at_once):
-    encoding = quantizing.Encoding(bits, shape, (-1,), by_row)
+    encoding = encodings.Encoding(bits, shape, (-1,), by_row)
     weight = np.random.default_rng(0).normal(size=shape).astype("f4")
     whole = encoding.encode(weight)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantizing, "_ENCODED_AT_ONCE", at_once)
+        patch.setattr(encodings, "_ENCODED_AT_ONCE", at_once)
         for ours, expected in zip(encoding.encode(weight), whole, strict=True):
             np.testing.assert_array_equal(ours, expected)
 
