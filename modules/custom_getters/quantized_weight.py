@@ -27,12 +27,15 @@ class QuantizedWeight(LazyWeight):
         self._encoding, self._integers, self._scales = encoding, integers, scales
 
     def parts(self) -> list[Weight]:
+        """The integers and the scales."""
         return [self._integers, self._scales]
 
     def dense(self) -> tf.Tensor:
+        """The whole weight, decoded."""
         return tf.cast(self._encoding.decode(self._integers, self._scales), self.dtype)
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
+        """Of an embedding, this decodes only the rows that are asked for."""
         if not self._encoding.by_row:
             return super().rows(ids)
         flat, width = tf.reshape(ids, [-1]), self.shape[1]
@@ -109,9 +112,11 @@ class QuantizedWeight(LazyWeight):
         return tf.concat(results, 1)
 
     def cast(self, dtype: tf.DType) -> Weight:
+        """The same integers, to be decoded to another type."""
         return QuantizedWeight(self._encoding, self._integers, self._scales, dtype)
 
     def for_many_uses(self) -> Weight:
+        """The weight for all steps of a recurrent core."""
         return self if self._encoding.by_row else self.dense()
 
 
