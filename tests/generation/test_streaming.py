@@ -25,9 +25,9 @@ def llama():
     return lively(snt.nets.Llama(16, 8, 1, 2))
 
 
-@pytest.fixture(params=[0, 100], ids=["one step a call", "many steps a call"])
+@pytest.fixture(params=[1e-9, 100], ids=["one step a call", "many steps a call"])
 def _pace(request, monkeypatch):
-    monkeypatch.setattr(streaming, "_SECONDS_AHEAD", request.param)
+    monkeypatch.setattr(streaming, "_SECONDS_PER_CALL", request.param)
 
 
 @pytest.mark.usefixtures("_pace")
@@ -146,6 +146,17 @@ def test_earlier_turns_are_not_read_again_and_a_cache_can_be_used_twice(llama):
         new = rows(stream(model, [text + question], 4, cache=reply.cache))
         assert int(model.count) == 16 + 4  # The shortest padded prompt, and the steps.
         assert_array_equal(new, one_at_a_time(llama, [text + question], 4))
+
+
+@pytest.mark.slow
+def test_a_cache_that_is_taken_early_does_not_change(llama, strategy):
+    with strategy.scope():  # Which must not mirror the stream's own variables.
+        reply = stream(llama, [[1, 2, 3]], 9)
+    early = reply.cache
+    before = [x.numpy().copy() for x in tf.nest.flatten(early._progress)]
+    assert_array_equal(rows(reply), one_at_a_time(llama, [[1, 2, 3]], 9))
+    for old, new in zip(before, tf.nest.flatten(early._progress), strict=True):
+        assert_array_equal(old, new)
 
 
 def test_mistakes_are_named_by_the_call_itself():

@@ -171,6 +171,11 @@ def set_details(variable: tf.Variable, given: dict[str, Any]) -> None:
         variable._set_save_slice_info(tf.Variable.SaveSliceInfo(*given["slice"]))
 
 
+def scratch(value: tf.Tensor) -> tf.Variable:
+    """A variable for temporary values, which no strategy or other variable creator sees."""
+    return resource_variable_ops.ResourceVariable(value, trainable=False)
+
+
 def make_trainable(variable: tf.Variable) -> None:
     """Thaws a variable that has just been unpickled."""
     variable._trainable = True

@@ -7,6 +7,7 @@ import tensorflow as tf
 from ..._core.hints import Scalar, TensorLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
+from . import beams, steps
 from .choice import LogitsProcessor
 from .job import Job
 
@@ -115,7 +116,8 @@ def generate(
     )
     if isinstance(job.n, int) and job.n == 0:
         return job.prompts.ids[:, :0]
+    body = steps.advance if job.choice.num_beams == 1 else beams.search
     with job.running():
         progress, memory = job.start()
-        progress = job.loop(progress, memory)(progress, job.n)
+        progress = job.loop(body, progress, memory)(progress, job.n)
     return job.new_tokens(progress, 0, job.n)

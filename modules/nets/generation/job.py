@@ -12,7 +12,7 @@ from ..._core.hints import Argument, Nest, Size, TensorLike
 from ...base import AbstractModule
 from ...custom_getters import evaluating
 from ...layers.shapes import sizes_of
-from . import beams, choice, language_models, processors, prompts, sizes, steps
+from . import choice, language_models, processors, prompts, sizes
 from .choice import LogitsProcessor
 from .compiling import Compiled
 from .conditions import Conditions
@@ -31,6 +31,7 @@ class Job:
 
     Attributes:
         n: The most tokens to add.
+        choice: How to pick them.
         prompts: What the decoder continues. With an encoder, that is only the start token.
     """
 
@@ -49,7 +50,7 @@ class Job:
         self._model, self._compiled = model, Compiled.of(model)
         self._conditions = conditions = Conditions(f"{caller} with {model.scope_name}")
         self.n = prompts.read_count(model, n, conditions)
-        self._choice = choice.read(model, conditions, **options)
+        self.choice = choice.read(model, conditions, **options)
         if not (process_logits is None or callable(process_logits)):
             conditions.refuse(
                 "process_logits must be one function", process_logits, error=TypeError
@@ -68,7 +69,7 @@ class Job:
 
         language_models.connect(model)
         self._devices = {each.variable.device for each in variables.owned_by(model)}
-        self._seeds = seeds.Repeatable(seed, draw_now=self._choice.temperature is not None)
+        self._seeds = seeds.Repeatable(seed, draw_now=self.choice.temperature is not None)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -87,15 +88,19 @@ class Job:
         is_done = tf.zeros_like(lengths, tf.bool)
         return Progress(text, lengths, is_done, ~is_done, tf.constant(0), cache), self._memory()
 
-    def loop(self, progress: Progress, memory: Nest) -> Callable[[Progress, Size], Progress]:
-        """The function that goes on from a state up to a step, with the getters now in force."""
+    def loop(
+        self, body: Callable[..., Progress], progress: Progress, memory: Nest
+    ) -> Callable[[Progress, Size], Progress]:
+        """The function that goes on from a state up to a step, with the getters now in force.
+
+        `body` takes the arguments of `steps.advance`.
+        """
         processor = self._processor(progress, memory)
-        body = steps.advance if self._choice.num_beams == 1 else beams.search
         use_xla = self._use_xla and not (processor and processor.calls_python)
         traced = self._compiled.function(body, use_xla, processor).get_concrete_function(
-            progress, memory, self._choice, tf.TensorSpec([], tf.int32)
+            progress, memory, self.choice, tf.TensorSpec([], tf.int32)
         )
-        return lambda now, until: traced(now, memory, self._choice, tf.convert_to_tensor(until))
+        return lambda now, until: traced(now, memory, self.choice, tf.convert_to_tensor(until))
 
     def new_tokens(self, progress: Progress, first: int, end: Size) -> tf.Tensor:
         """The `[batch, end - first]` tokens of those steps. A row that stopped repeats its last."""
@@ -179,7 +184,7 @@ class Job:
             )
         )
         batch, columns = progress.text.shape
-        rows = batch and batch * self._choice.num_beams
+        rows = batch and batch * self.choice.num_beams
         shapes = tf.TensorShape([rows, size]), tf.TensorShape([rows, columns])
         return processors.Traced(self._process_logits, *shapes, self._conditions.owner)
 

@@ -61,6 +61,25 @@ def advance(
     return tf.while_loop(goes_on, step, (progress,))[0]
 
 
+def advance_in_place(
+    model: AbstractModule,
+    process_logits: LogitsProcessor | None,
+    progress: Progress,
+    memory: Nest,
+    choice: Choice,
+    until: tf.Tensor,
+) -> Progress:
+    """`advance` for a cache of variables, which the result leaves out.
+
+    XLA updates variables in place, whereas each call would copy a whole cache of tensors.
+    """
+    variables = progress.cache
+    now = progress._replace(cache=tf.nest.map_structure(tf.convert_to_tensor, variables))
+    now = advance(model, process_logits, now, memory, choice, until)
+    tf.nest.map_structure(lambda variable, value: variable.assign(value), variables, now.cache)
+    return now._replace(cache=())
+
+
 def appended(text: tf.Tensor, lengths: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
     """`text`, with a token after the end of each row."""
     is_next = tf.equal(tf.range(sizes_of(text)[1]), lengths[:, None])

@@ -1,6 +1,7 @@
 """Continuing prompts, with each step's tokens handed over as soon as they are there."""
 
 import collections
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -9,16 +10,15 @@ import tensorflow as tf
 
 from ... import errors
 from ..._core.hints import Scalar, TensorLike
-from ..._core.private_tf import tf_functions
+from ..._core.private_tf import tf_functions, tf_variables
 from ...base import AbstractModule
-from . import language_models
+from . import language_models, steps
 from .choice import LogitsProcessor
 from .job import Job, Past
 from .steps import Progress
 
-# Each call of the loop copies the cache. So that this costs little, one call takes several steps,
-# but no more than fit into about this time.
-_SECONDS_AHEAD = 0.1
+# Each call of the loop has some overhead, so one call takes as many steps as fit into this time.
+_SECONDS_PER_CALL = 0.05
 
 
 class PromptCache:
@@ -61,37 +61,45 @@ class Stream(Iterator[tf.Tensor]):
     def __init__(self, job: Job, model: AbstractModule, past: Past | None) -> None:
         self._job, self._model = job, model
         with job.running():
-            self._progress, memory = job.start(past)
-            self._loop = job.loop(self._progress, memory)
+            start, memory = job.start(past)
+            variables = tf.nest.map_structure(tf_variables.scratch, start.cache)
+            self._progress = start._replace(cache=variables)
+            self._loop = job.loop(steps.advance_in_place, self._progress, memory)
         self._waiting: collections.deque[tf.Tensor] = collections.deque()
-        self._steps_per_call = 1
+        self._steps_handed_out, self._steps_per_call = 0, 1
 
     @property
     def cache(self) -> PromptCache:
         """What has been read so far, for the next call of `stream`. It can be taken at any time."""
-        return PromptCache(self._model, self._progress)
+        values = tf.nest.map_structure(tf.convert_to_tensor, self._progress.cache)
+        return PromptCache(self._model, self._progress._replace(cache=values))
 
     def __next__(self) -> tf.Tensor:
-        while not self._waiting:
-            self._advance()
+        if not self._waiting:
+            if self._steps_handed_out == int(self._progress.step):
+                self._take_steps()
+            self._waiting.extend(tf.unstack(self._new_tokens(), axis=1))
+        self._steps_handed_out += 1
         return self._waiting.popleft()
 
-    def _advance(self) -> None:
-        job, first = self._job, int(self._progress.step)
-        if first == job.n or self._progress.is_done.numpy().all():
+    def _take_steps(self) -> None:
+        before, first, began = self._progress, self._steps_handed_out, time.perf_counter()
+        if first == self._job.n or before.is_done.numpy().all():
             raise StopIteration
-        began = time.perf_counter()
-        with job.running():
-            progress = self._loop(self._progress, min(first + self._steps_per_call, job.n))
-        end = int(progress.step)
-        if end > first + 1 and not progress.has_logits.numpy().all():
-            self._steps_per_call = (end - first) // 2  # The steps before the error come first.
-            return
-        tokens = job.new_tokens(progress, first, end)
-        self._progress = progress
-        self._waiting.extend(tf.unstack(tokens, axis=1))
-        seconds_per_step = (time.perf_counter() - began) / (end - first)
-        self._steps_per_call = max(1, int(_SECONDS_AHEAD / seconds_per_step))
+        with self._job.running():
+            after = self._loop(before, min(first + self._steps_per_call, self._job.n))
+        self._progress = after._replace(cache=before.cache)
+        seconds_per_step = (time.perf_counter() - began) / (int(after.step) - first)
+        self._steps_per_call = math.ceil(_SECONDS_PER_CALL / seconds_per_step)
+
+    def _new_tokens(self) -> tf.Tensor:
+        """The tokens up to the first step that gave none. If that step is next, its error."""
+        now, first = self._progress, self._steps_handed_out
+        added = now.lengths.numpy() - self._job.prompts.lengths.numpy()
+        end = int(added[~now.has_logits.numpy()].min(initial=int(now.step)))
+        return self._job.new_tokens(
+            now._replace(has_logits=now.has_logits | (end > first)), first, end
+        )
 
 
 @tf_functions.hidden_from_autograph
@@ -114,11 +122,11 @@ def stream(
 ) -> Stream:
     """Continues each prompt as `generate` does, and yields the `[batch]` tokens of each step.
 
-    It takes the arguments of `generate`, gives the same tokens, and shares its compilations. It
-    ends after `n` steps, or with the step in which the last row gives its stop token.
+    It takes the arguments of `generate`, and gives the same tokens. It ends after `n` steps, or
+    with the step in which the last row gives its stop token.
 
     The call itself reads the prompts, and fixes which getters apply. The steps run as you iterate,
-    about a tenth of a second ahead of you at most. It only works eagerly, and without beams.
+    and quick ones several at a time. It only works eagerly, and without beams.
 
     To go on with a conversation, pass all of it as the prompt, and the `cache` of the last stream.
     The tokens at the start that the cache already has are not read again. So the result is the same
