@@ -2,6 +2,7 @@
 
 import contextlib
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -205,3 +206,29 @@ def test_each_replica_continues_its_own_prompt(strategy):
     expected = one_at_a_time(model, [[1, 2], [1, 3]], 4)
     assert_array_equal(strategy.gather(strategy.run(generate, (model, prompts, 4)), 0), expected)
     assert_array_equal(generate(model, [[1, 2]], 4), expected[:1])
+
+
+@pytest.mark.slow
+def test_a_mirrored_model_generates_inside_a_function(strategy):
+    with strategy.scope():
+        model = counter()
+        assert tf.function(generate)(model, [[0]], 2).numpy().tolist() == [[1, 2]]
+    assert tf.function(generate)(model, [[1]], 2).numpy().tolist() == [[2, 3]]
+
+
+@pytest.mark.slow
+def test_a_saved_model_is_not_tied_to_the_device_that_it_came_from(tmp_path):
+    root = tf.Module()
+    root.model = model = on_devices("CPU:1", "CPU:1")
+    root.serve = tf.function(lambda ids: generate(model, ids, 2), [SPECS["ids"]])
+    tf.saved_model.save(root, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    assert_array_equal(loaded.serve([[1]]), one_at_a_time(model, [[1]], 2))
+
+
+@in_modes("eager", "function")
+def test_a_model_may_hold_keras_layers(mode):
+    layers = keras.layers.Embedding(9, 4), keras.layers.Dense(9)
+    model, ids = snt.Sequential(layers), np.int32([[1, 2]])
+    logits = mode.run(model, ids)
+    assert mode.run(lambda ids: generate(model, ids, 1), ids) == np.argmax(logits[0, -1])

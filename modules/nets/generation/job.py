@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from ..._core import seeds, variables
+from ..._core import seeds
 from ..._core.hints import Argument, Nest, Size, TensorLike
 from ...base import AbstractModule
 from ...custom_getters import evaluating
@@ -16,6 +16,7 @@ from . import choice, language_models, processors, prompts, sizes
 from .choice import LogitsProcessor
 from .compiling import Compiled
 from .conditions import Conditions
+from .placement import Placement
 from .steps import Progress
 
 
@@ -32,6 +33,7 @@ class Job:
     Attributes:
         n: The most tokens to add.
         choice: How to pick them.
+        placement: Where the model's weights are.
         prompts: What the decoder continues. With an encoder, that is only the start token.
     """
 
@@ -68,14 +70,13 @@ class Job:
         self._needed = self.prompts.width + added - 1  # The last new token is never read.
 
         language_models.connect(model)
-        self._devices = {each.variable.device for each in variables.owned_by(model)}
+        self.placement = Placement(model)
         self._seeds = seeds.Repeatable(seed, draw_now=self.choice.temperature is not None)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A block in which to call the functions. It must not stay open while user code runs."""
-        device = tf.device(*self._devices) if len(self._devices) == 1 else contextlib.nullcontext()
-        with self._seeds.from_the_start(), evaluating(), device:
+        with self._seeds.from_the_start(), evaluating():
             yield
 
     def start(self, past: Past | None = None) -> tuple[Progress, Nest]:
@@ -96,11 +97,13 @@ class Job:
         `body` takes the arguments of `steps.advance`.
         """
         processor = self._processor(progress, memory)
-        use_xla = self._use_xla and not (processor and processor.calls_python)
+        use_xla = self.placement.suits_xla and not (processor and processor.calls_python)
         traced = self._compiled.function(body, use_xla, processor).get_concrete_function(
             progress, memory, self.choice, tf.TensorSpec([], tf.int32)
         )
-        return lambda now, until: traced(now, memory, self.choice, tf.convert_to_tensor(until))
+        return lambda now, until: self._call(
+            traced, now, memory, self.choice, tf.convert_to_tensor(until)
+        )
 
     def new_tokens(self, progress: Progress, first: int, end: Size) -> tf.Tensor:
         """The `[batch, end - first]` tokens of those steps. A row that stopped repeats its last."""
@@ -109,9 +112,9 @@ class Job:
         tokens = tf.gather(progress.text, places, batch_dims=1)
         return self._conditions.checked(tokens, progress.has_logits)
 
-    @property
-    def _use_xla(self) -> bool:
-        return len(self._devices) <= 1  # An XLA function runs on one device.
+    def _call(self, function: Callable[..., Nest], *arguments: Nest) -> Nest:
+        with self.placement.beside_the_weights():
+            return function(*arguments)
 
     def _reach(self, needed: Size) -> Size:
         """The most positions that the model may be given, if the real tokens need `needed`."""
@@ -148,8 +151,8 @@ class Job:
             return None
         ids, lengths, width = self._source
         width = sizes.rounded(width, sizes.LEAST_PROMPT, self._reach(width))
-        encode = self._compiled.function(_encode, self._use_xla)
-        return encode(sizes.with_columns(ids, width), tf.sequence_mask(lengths, width))
+        encode = self._compiled.function(_encode, self.placement.suits_xla)
+        return self._call(encode, sizes.with_columns(ids, width), tf.sequence_mask(lengths, width))
 
     def _filled_cache(self, text: tf.Tensor, slots: Size, past: Past | None) -> Nest:
         """A cache that has read the prompts. The first step reads their last tokens again."""
@@ -168,8 +171,8 @@ class Job:
         width = sizes.rounded(unread, sizes.LEAST_PROMPT, reach)
         first = tf.minimum(first, reach - width)  # So that the padding has room too.
         ids = tf.gather(text, first[:, None] + tf.range(width), batch_dims=1)
-        read = self._compiled.function(_read, self._use_xla)
-        return read(ids, language_models.cut(cache, first))
+        read = self._compiled.function(_read, self.placement.suits_xla)
+        return self._call(read, ids, language_models.cut(cache, first))
 
     def _processor(self, progress: Progress, memory: Nest) -> processors.Traced | None:
         if self._process_logits is None:

@@ -62,7 +62,8 @@ class Stream(Iterator[tf.Tensor]):
         self._job, self._model = job, model
         with job.running():
             start, memory = job.start(past)
-            variables = tf.nest.map_structure(tf_variables.scratch, start.cache)
+            with job.placement.beside_the_weights():
+                variables = tf.nest.map_structure(tf_variables.scratch, start.cache)
             self._progress = start._replace(cache=variables)
             self._loop = job.loop(steps.advance_in_place, self._progress, memory)
         self._waiting: collections.deque[tf.Tensor] = collections.deque()
