@@ -18,6 +18,7 @@ _OF_TENSORFLOW = (
     "transpose",
 )
 _OF_SESTET = ("clip_gradient", "merge_leading_dims", "resampler", "scale_gradient")
+_ACTIVATIONS = ("gelu", "silu", "tanh_gelu")
 _PLAIN_GETTERS = ("non_trainable", "stop_gradient")
 _REGISTERED = "registered:"
 
@@ -28,6 +29,7 @@ Named = Callable[..., Argument]
 def _built_in() -> dict[str, Named]:
     snt = importlib.import_module(__name__.partition(".")[0])
     sonnet1 = importlib.import_module(".sonnet1", snt.__name__)
+    activations = importlib.import_module(".nets.architectures.activations", snt.__name__)
 
     def is_module(name: str, value: object) -> bool:
         return inspect.isclass(value) and issubclass(value, AbstractModule)
@@ -41,6 +43,7 @@ def _built_in() -> dict[str, Named]:
     spaces = [
         ("snt", snt, lambda name, value: is_module(name, value) or name in _OF_SESTET),
         ("snt.nets", snt.nets, is_module),
+        ("snt.nets.activations", activations, lambda name, _: name in _ACTIVATIONS),
         ("snt.sonnet1", sonnet1, lambda name, value: is_module(name, value) or name in _OF_SESTET),
         ("snt.sonnet1.nets", sonnet1.nets, is_module),
         (

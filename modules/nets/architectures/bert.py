@@ -10,6 +10,7 @@ from ...layers.multi_head import MultiHeadAttention
 from ...layers.normalization import LayerNorm
 from ...util import scope_of
 from . import heads, tokens
+from .activations import gelu
 from .tokens import Activation, Text, TokenModel, dense
 
 _TASKS = (None, *heads.TASKS_WITH_LABELS, "masked-lm", "embedding")
@@ -57,7 +58,7 @@ class BERT(TokenModel):
         mlp_size: int | None = None,
         max_positions: int = 512,
         num_token_types: int = 2,
-        activation: Activation = tf.nn.gelu,
+        activation: Activation = gelu,
         eps: float = 1e-12,
         dropout_rate: float = 0.1,
         attention_dropout_rate: float = 0.1,

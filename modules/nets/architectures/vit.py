@@ -18,6 +18,7 @@ from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.shapes import sizes_of
 from ...util import scope_of
 from . import heads, tokens
+from .activations import gelu
 from .architecture import Architecture
 from .tokens import Activation, dense, small_normal
 
@@ -63,7 +64,7 @@ class ViT(Architecture):
         mlp_size: int | None = None,
         num_channels: int = 3,
         qkv_bias: bool = True,
-        activation: Activation = tf.nn.gelu,
+        activation: Activation = gelu,
         eps: float = 1e-12,
         dropout_rate: float = 0.0,
         attention_dropout_rate: float = 0.0,

@@ -21,7 +21,7 @@ from ..._core.hints import Argument
 from ...base import AbstractModule
 from ...checkpoints.sources import Shape
 from ...layers.dropout import Dropout
-from ..architectures.activations import silu
+from ..architectures.activations import standard
 from . import saved_config
 from .model_type import Arguments, Names
 from .registry import MODEL_TYPES, names_for
@@ -95,9 +95,7 @@ def _arguments_of(model: AbstractModule) -> Arguments:
             "the model again and call it, give it the weights of snt.merged(model) with "
             "snt.copy_variables, and save that."
         ) from None
-    return {
-        x: silu if found[x] is tf.nn.silu else found[x] for x in found if x not in _NOT_SETTINGS
-    }
+    return {x: standard(found[x]) for x in found if x not in _NOT_SETTINGS}
 
 
 def _attributes(model: AbstractModule) -> dict[str, object]:

@@ -18,7 +18,7 @@ from ... import errors
 from ...base import AbstractModule
 from ...checkpoints import open_weights, write_weights
 from ...checkpoints.keys import session_for
-from ..architectures.activations import silu
+from ..architectures.activations import gelu, silu, standard
 from ..architectures.heads import SentenceEmbedding
 from ..architectures.tokens import Activation
 from .model_type import Arguments, Head
@@ -44,7 +44,7 @@ _ACTIVATIONS: dict[str, Activation | None] = {
     "torch.nn.modules.linear.Identity": None,
     _TANH: tf.tanh,
     "torch.nn.modules.activation.ReLU": tf.nn.relu,
-    "torch.nn.modules.activation.GELU": tf.nn.gelu,
+    "torch.nn.modules.activation.GELU": gelu,
     "torch.nn.modules.activation.SiLU": silu,
 }
 
@@ -193,7 +193,7 @@ def _pooling_config(head: SentenceEmbedding, size: int) -> dict[str, Json]:
 
 def _name_of(activation: Activation | None, head: SentenceEmbedding) -> str:
     for name, known in _ACTIVATIONS.items():
-        if known is activation:
+        if known is standard(activation):
             return name
     raise errors.NotSupportedError(
         f"{head.scope_name} has the activation {activation!r}, for which sentence-transformers has "

@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 import tensorflow as tf
 
 from ... import errors
-from ..architectures.activations import silu, tanh_gelu
+from ..architectures.activations import gelu, silu, tanh_gelu
 from ..architectures.tokens import Activation
 from .repository import Json
 
@@ -17,7 +17,7 @@ _Value = TypeVar("_Value")
 
 MOST_LAYERS = 1000
 ACTIVATIONS: dict[str, Activation] = {
-    **dict.fromkeys(["gelu", "gelu_python"], tf.nn.gelu),
+    **dict.fromkeys(["gelu", "gelu_python"], gelu),
     **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], tanh_gelu),
     **dict.fromkeys(["silu", "swish"], silu),
     "relu": tf.nn.relu,

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from ...architectures import BERT
+from ...architectures.activations import gelu
 from ..model_type import Arguments, Head, Layers, ModelType, Shapes, within
 from ..repository import Json
 from ..settings import Settings, activation_name
@@ -86,7 +87,7 @@ def _roberta(
     arguments["max_positions"] -= padding + 1
     arguments["head_options"] |= {
         "classification": {"drops_inputs": True},
-        "masked-lm": {"activation": tf.nn.gelu},  # Whatever hidden_act says.
+        "masked-lm": {"activation": gelu},  # Whatever hidden_act says.
     }.get(task or "", {})
     return arguments | {"positions_skip_padding": True}
 
