@@ -116,7 +116,7 @@ def finite_where_hidden(steps: tf.Tensor, is_seen: tf.Tensor) -> tf.Tensor:
 
     A weight of zero does not hide them, since zero times NaN is NaN, in the gradients too.
     """
-    is_kept = is_seen[:, :, None] | tf.math.is_finite(steps)
+    is_kept = tf.expand_dims(is_seen, 2) | tf.math.is_finite(steps)
     return tf.ensure_shape(tf.where(is_kept, steps, tf.zeros([], steps.dtype)), steps.shape)
 
 

@@ -183,14 +183,16 @@ class Embed(WeightedModule):
         if tf.executing_eagerly() and ids.numpy().astype(np.uint64).max(initial=0) < size:
             return _rows(table, self._row_numbers(table, ids))
         is_valid = (ids >= 0) & (ids < size)
-        safe_ids = tf.where(is_valid, ids, tf.zeros_like(ids))  # Our error is the clearer one.
-        vectors = _rows(table, self._row_numbers(table, safe_ids))
         problem = (
             f"{self.scope_name}: ids must lie in [0, {size}). Raise vocab_size, or pad with an id "
             "that the table has. Their range:"
         )
         extremes = tf.reduce_min(ids), "to", tf.reduce_max(ids)
-        return runtime_checks.checked(vectors, is_valid, problem, *extremes)
+        # LiteRT and ONNX drop the checks, but their look-ups refuse an id past the table's end.
+        ids = runtime_checks.checked(tf.where(is_valid, ids, size), is_valid, problem, *extremes)
+        vectors = _rows(table, self._row_numbers(table, ids))
+        # XLA refuses nothing, and needs floats for its NaN.
+        return runtime_checks.checked(vectors, tf.expand_dims(is_valid, -1), problem, *extremes)
 
     def _row_numbers(self, table: Weight, ids: tf.Tensor) -> tf.Tensor:
         """Where the ids lie in the whole table, whose parts are joined in order."""

@@ -24,6 +24,16 @@ def sizes_of(tensor: tf.Tensor, owner: str = "sizes_of") -> list[Size]:
     return [at_run_time[axis] if size is None else size for axis, size in enumerate(sizes)]
 
 
+def with_new_axes(tensor: tf.Tensor, *axes: int) -> tf.Tensor:
+    """`tensor` with axes of size 1, which are inserted at these positions in turn.
+
+    Indexing with None does the same, but LiteRT cannot convert it if two sizes are unknown.
+    """
+    for axis in axes:
+        tensor = tf.expand_dims(tensor, axis)
+    return tensor
+
+
 def last_size(tensor: tf.Tensor, owner: str) -> int:
     """The size of the last axis, which weights depend on. It is a `ValueError` if unknown."""
     if not known_rank(tensor, owner) or tensor.shape.as_list()[-1] is None:

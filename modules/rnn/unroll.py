@@ -322,10 +322,7 @@ class Unroll:
             start = tf.identity(1)
             flat_state = [tf.identity(leaf) for leaf in _leaves(state)]
         del deferred[earlier:]
-        sinks = [
-            tf.TensorArray(leaf.dtype, size, element_shape=leaf.shape).write(0, leaf)
-            for leaf in _leaves(first)
-        ]
+        sinks = [_sink(leaf, size) for leaf in _leaves(first)]
 
         def body(
             time: tf.Tensor, sinks: list[tf.TensorArray], old: list[tf.Tensor]
@@ -342,10 +339,33 @@ class Unroll:
             maximum_iterations=size,
             parallel_iterations=10 if num_set_in_graph() == num_set else 1,
         )
-        stacked = [sink.stack() for sink in sinks]
+        stacked = [_stacked(*pair, size) for pair in zip(_leaves(first), sinks, strict=True)]
         for leaf, step in zip(stacked, _leaves(first), strict=True):
             leaf.set_shape(tf.TensorShape([self.num_steps]).concatenate(step.shape))
         return _pack(first, stacked), _pack(state, flat_state)
+
+
+def _sink(first: tf.Tensor, size: int | tf.Tensor) -> tf.TensorArray:
+    """An array for one output of every step, given that of the first step.
+
+    In a function it has a form that the converters take. LiteRT needs the whole shape of an
+    element, if only at run time. tf2onnx allows no write before the loop, so the first stays empty.
+    """
+    if not tf.inside_function():
+        return tf.TensorArray(first.dtype, size, element_shape=first.shape).write(0, first)
+    flow = tf.raw_ops.TensorListReserve(
+        element_shape=tf.shape(first), num_elements=size, element_dtype=first.dtype
+    )
+    return tf.TensorArray(first.dtype, flow=flow)
+
+
+def _stacked(first: tf.Tensor, sink: tf.TensorArray, size: int | tf.Tensor) -> tf.Tensor:
+    """The outputs of all steps, from what `_sink` made and the loop has filled."""
+    rows = sink.stack()
+    if not tf.inside_function():
+        return rows
+    later = rows[tf.shape(rows)[0] - (size - 1) :]  # ONNX has no row for the empty element.
+    return tf.concat([tf.expand_dims(first, 0), later], 0)
 
 
 def _as_tensors(state: State) -> State:

@@ -13,7 +13,7 @@ from .. import checks, keras_masks
 from ..linear import Linear
 from ..normalization import RMSNorm
 from ..normalization.statistics import cast, statistics_dtype
-from ..shapes import last_size, sizes_of
+from ..shapes import last_size, sizes_of, with_new_axes
 from ..weighted import ByKey, WeightedModule
 from . import cache as caching
 from . import masks
@@ -172,7 +172,7 @@ class MultiHeadAttention(WeightedModule):
         if (marked := keras_masks.heeded_by(self, memory)) is not None:
             seen &= keras_masks.over(memory, marked)[:, :, 0]
         memory = checks.finite_where_hidden(memory, seen)
-        keys, values = (self._by_head(each(memory), self._key_heads) for each in self._inputs[1:])
+        keys, values = (self._by_head(each(memory), memory) for each in self._inputs[1:])
         return ProjectedMemory(keys, values, seen)
 
     def _build(
@@ -216,7 +216,7 @@ class MultiHeadAttention(WeightedModule):
         batch, length, _ = sizes_of(x)
         if isinstance(memory, ProjectedMemory):
             keys, values, mask = self._from_projected(memory, x, mask)
-            queries = self._by_head(self._inputs[0](x), self._heads)
+            queries = self._by_head(self._inputs[0](x), x)
         else:
             source = x if memory is None else self._as_memory(memory, x)
             mask = self._mask_of_keys(mask, x, source, cache)
@@ -267,14 +267,21 @@ class MultiHeadAttention(WeightedModule):
 
     def _project(self, x: tf.Tensor, source: tf.Tensor) -> list[tf.Tensor]:
         """Queries, keys and values, each as `[batch, heads, length, key size]`."""
-        parts = [linear(y) for linear, y in zip(self._inputs, [x, source, source], strict=False)]
+        origins = [x, source, source]
+        parts = [linear(y) for linear, y in zip(self._inputs, origins, strict=False)]
         if len(parts) == 1:
             parts = tf.split(parts[0], self._widths, -1)
-        heads = [self._heads, self._key_heads, self._key_heads]
-        return [self._by_head(part, count) for part, count in zip(parts, heads, strict=True)]
+        return [self._by_head(part, y) for part, y in zip(parts, origins, strict=True)]
 
-    def _by_head(self, x: tf.Tensor, count: int) -> tf.Tensor:
-        return tf.transpose(tf.reshape(x, [*sizes_of(x)[:2], count, self._key_size]), [0, 2, 1, 3])
+    def _by_head(self, projection: tf.Tensor, origin: tf.Tensor) -> tf.Tensor:
+        """A projection of `origin`, as `[batch, heads, length, key size]`."""
+        # tf2onnx wrongly merges two reshapes if the second takes its sizes from the first. Linear
+        # ends in one, and tf2onnx makes another of a transpose that only moves a single head.
+        heads = last_size(projection, self.scope_name) // self._key_size
+        if heads == 1:
+            return tf.expand_dims(projection, 1)
+        split = tf.reshape(projection, [*sizes_of(origin)[:2], heads, self._key_size])
+        return tf.transpose(split, [0, 2, 1, 3])
 
     def _check_takes_memory(self, cache: AttentionCache | None) -> None:
         if cache is not None or len(self._inputs) == 1:
@@ -298,7 +305,7 @@ class MultiHeadAttention(WeightedModule):
             mask = masks.as_booleans(mask, self.scope_name)
             mask = self._for_scores(mask, "mask", x, keys.shape[2])
             values = _zero_where_hidden(values, mask)
-        return keys, values, masks.both(mask, is_real[:, None, None, :])
+        return keys, values, masks.both(mask, with_new_axes(is_real, 1, 2))
 
     def _reachable(
         self, count: Size, indices: tf.Tensor, cache: AttentionCache | None
@@ -306,9 +313,9 @@ class MultiHeadAttention(WeightedModule):
         """Which of `count` keys the queries at `indices` may see without a mask. None means all."""
         near = None
         if self._window is not None:
-            near = tf.abs(tf.range(count) - indices[:, None, :, None]) < self._window
+            near = tf.abs(tf.range(count) - with_new_axes(indices, 1, 3)) < self._window
         if self._causal:
-            return masks.both(near, tf.range(count) <= indices[:, None, :, None])
+            return masks.both(near, tf.range(count) <= with_new_axes(indices, 1, 3))
         filled = None if cache is None else tf.range(count) < cache.lengths[:, None, None, None]
         return masks.both(near, filled)
 
@@ -343,7 +350,7 @@ class MultiHeadAttention(WeightedModule):
             return mask
         if (is_real := keras_masks.heeded_by(self, source)) is None:
             return mask
-        return masks.both(mask, keras_masks.over(source, is_real)[:, None, None, :, 0])
+        return masks.both(mask, with_new_axes(keras_masks.over(source, is_real)[:, :, 0], 1, 2))
 
     def _as_memory(self, memory: TensorLike, x: tf.Tensor) -> tf.Tensor:
         memory = self._as_sequences(memory, "memory")
@@ -376,5 +383,5 @@ class MultiHeadAttention(WeightedModule):
 
 def _zero_where_hidden(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """The values of the keys that some query sees. A weight of zero would not hide a NaN."""
-    is_seen = tf.reduce_any(mask, [1, 2])[:, None, :, None]
+    is_seen = with_new_axes(tf.reduce_any(mask, [1, 2]), 1, 3)
     return tf.where(is_seen, values, tf.zeros([], values.dtype))

@@ -65,7 +65,7 @@ def extended(
     axes = (
         tf.range(batch)[:, None, None],
         tf.range(heads)[None, :, None],
-        next_slots(cache, count)[:, None, :],
+        tf.expand_dims(next_slots(cache, count), 1),
     )
     where = tf.stack([tf.broadcast_to(each, [batch, heads, count]) for each in axes], -1)
     return AttentionCache(

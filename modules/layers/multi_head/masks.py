@@ -5,6 +5,7 @@ import tensorflow as tf
 from ... import errors
 from ..._core.hints import TensorLike
 from .. import checks
+from ..shapes import with_new_axes
 
 _LAYOUTS = {
     2: "For [batch, keys], pass {0}[:, None, None, :]. For [queries, keys], {0}[None, None].",
@@ -48,7 +49,7 @@ def with_four_axes(mask: tf.Tensor, what: str, shape: list[int | None], owner: s
         )
     if mask.shape.rank is None:
         return tf.ensure_shape(tf.where(tf.ones([1] * 4, tf.bool), mask, mask), [None] * 4)
-    return mask if mask.shape.rank == 4 else mask[(None,) * (4 - mask.shape.rank)]
+    return with_new_axes(mask, *[0] * (4 - mask.shape.rank))
 
 
 def broadcasts(value: tf.Tensor, shape: list[int | None]) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from ..shapes import with_new_axes
+
 Rotary = bool | float | Sequence[float] | np.ndarray
 
 _USUAL_BASE = 10_000.0
@@ -40,7 +42,7 @@ def rotated(x: tf.Tensor, positions: tf.Tensor, frequencies: np.ndarray) -> tf.T
         positions: `[batch or 1, length]`.
         frequencies: `[size / 2]`.
     """
-    angles = tf.cast(positions, x.dtype)[:, None, :, None] * tf.constant(frequencies, x.dtype)
+    angles = with_new_axes(tf.cast(positions, x.dtype), 1, 3) * tf.constant(frequencies, x.dtype)
     cos, sin = tf.cos(angles), tf.sin(angles)
     first, second = tf.split(x, 2, -1)
     return tf.concat([first * cos - second * sin, second * cos + first * sin], -1)

@@ -59,11 +59,12 @@ def pooled(x: tf.Tensor, is_real: tf.Tensor | None, how: str) -> tf.Tensor:
         wanted = 1 if how == "first" else counts[:, -1:]
         before = tf.reduce_sum(tf.cast(counts < wanted, tf.int32), 1)
         return tf.gather(x, tf.minimum(before, length - 1), batch_dims=1)
+    is_kept = tf.expand_dims(is_real, 2)
     if how == "max":
-        return tf.reduce_max(tf.where(is_real[..., None], x, tf.constant(x.dtype.min, x.dtype)), 1)
+        return tf.reduce_max(tf.where(is_kept, x, tf.constant(x.dtype.min, x.dtype)), 1)
     weights = tf.cast(tf.where(is_real, counts if how == "mean_by_position" else 1, 0), x.dtype)
     total = tf.maximum(tf.reduce_sum(weights, 1, keepdims=True), 1)
-    sums = tf.reduce_sum(tf.where(is_real[..., None], x, 0) * weights[..., None], 1)
+    sums = tf.reduce_sum(tf.where(is_kept, x, 0) * tf.expand_dims(weights, 2), 1)
     return sums / (tf.sqrt(total) if how == "sum_over_root" else total)
 
 

@@ -16,7 +16,7 @@ from ...layers.multi_head import AttentionCache, MultiHeadAttention, ProjectedMe
 from ...layers.multi_head.cache import next_slots
 from ...layers.normalization import RMSNorm
 from ...layers.normalization.statistics import cast, statistics_dtype
-from ...layers.shapes import sizes_of
+from ...layers.shapes import sizes_of, with_new_axes
 from ...util import reuse_variables, scope_of
 from . import heads, tokens
 from .tokens import Activation, Cache, Text, TokenModel, dense
@@ -184,10 +184,10 @@ class T5(TokenModel):
         x = self._encoder(text.x, text.mask, text.positions, **options)
         if self.task is None:
             target = self._read(decoder_ids, decoder_mask, None, None, decoder_segments)
-            visible = None if text.is_real is None else text.is_real[:, None, None, :]
+            visible = None if text.is_real is None else with_new_axes(text.is_real, 1, 2)
             if segments is not None:
                 ours, theirs = (tf.cast(each, tf.int32) for each in (decoder_segments, segments))
-                visible = masks.both(visible, tf.equal(ours[:, :, None], theirs[:, None])[:, None])
+                visible = masks.both(visible, tokens.in_same_text(ours, theirs))
             x = self._decoder(target.x, target.mask, target.positions, x, visible, **options)
             return self._logits(x)
         if self.task not in ENCODER_TASKS:
@@ -324,7 +324,8 @@ class Stack(AbstractModule):
         queries = keys = tf.range(length)[None] if positions is None else positions
         if cache is not None:
             queries, keys = next_slots(cache[0], length), tf.range(sizes_of(cache[0].keys)[2])[None]
-        offsets = tf.clip_by_value(keys[:, None, :] - queries[:, :, None], -most, most)
+        offsets = tf.expand_dims(keys, 1) - tf.expand_dims(queries, 2)
+        offsets = tf.clip_by_value(offsets, -most, most)
         chosen = tf.gather(buckets(self.num_buckets, most, self.is_decoder), offsets + most)
         return tf.transpose(tf.gather(tf.transpose(table), chosen, axis=1), [1, 0, 2, 3])
 

@@ -15,7 +15,7 @@ from ...layers import checks, keras_masks
 from ...layers.embed import Embed
 from ...layers.linear import Linear
 from ...layers.multi_head import AttentionCache, masks
-from ...layers.shapes import sizes_of
+from ...layers.shapes import sizes_of, with_new_axes
 from ...transforms.remat import remat
 from .architecture import Architecture
 
@@ -84,12 +84,11 @@ class TokenModel(Architecture):
         x, is_real = _with_mask(x, inputs, mask, cache, self)
         if ids is None and is_real is not None and cache is None:
             x = checks.finite_where_hidden(x, is_real)
-        visible = None if is_real is None else is_real[:, None, None, :]
+        visible = None if is_real is None else with_new_axes(is_real, 1, 2)
         if segments is not None:
             self._check_may_pack(cache)
             x, segments = _one_for_each(x, segments, "segments", self)
-            together = tf.equal(segments[:, :, None], segments[:, None])
-            visible = masks.both(visible, together[:, None])
+            visible = masks.both(visible, in_same_text(segments, segments))
         if positions is not None:
             positions = checks.as_tensor(positions)
             positions = positions[None] if positions.shape.rank == 1 else positions
@@ -164,7 +163,7 @@ def look_up(rows: Embed, ids: tf.Tensor, fixed_id: int | None) -> tf.Tensor:
     # NumPy is far quicker than the ops below, which an eager step of decoding seldom needs.
     if fixed_id is None or (tf.executing_eagerly() and fixed_id not in ids.numpy()):
         return x
-    return tf.where(tf.equal(ids, fixed_id)[..., None], tf.stop_gradient(x), x)
+    return tf.where(tf.expand_dims(tf.equal(ids, fixed_id), -1), tf.stop_gradient(x), x)
 
 
 def as_padding_token(token: int | None, vocab_size: int, model: AbstractModule) -> int | None:
@@ -209,7 +208,12 @@ def for_each_token(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`x`, after a check that `given` has an integer for each token, and `given` as int32."""
     x, given = _one_for_each(x, given, what, model)
-    return x, tf.saturate_cast(given, tf.int32)  # What is out of range stays so.
+    # What is out of range stays so. `tf.saturate_cast` does this with an op that LiteRT lacks.
+    if given.dtype.max > tf.int32.max:
+        given = tf.minimum(given, tf.int32.max)
+    if given.dtype.min < tf.int32.min:
+        given = tf.maximum(given, tf.int32.min)
+    return x, tf.cast(given, tf.int32)
 
 
 def _one_for_each(
@@ -243,6 +247,11 @@ def _zero_for_padding(
         is_real = tf.broadcast_to(is_real, [sizes_of(slots)[0], sizes_of(is_real)[1]])
         is_real = tf.gather(is_real, tf.minimum(slots, sizes_of(is_real)[1] - 1), batch_dims=1)
     return tf.where(is_real, positions, 0)
+
+
+def in_same_text(queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    """`[batch, 1, queries, keys]`, a mask for attention from the segments of both."""
+    return tf.equal(with_new_axes(queries, 1, 3), with_new_axes(keys, 1, 2))
 
 
 def _number_of_earlier_keys(visible: tf.Tensor) -> tf.Tensor:
@@ -305,7 +314,8 @@ def _with_booleans(
         f"{takes}, but got other numbers, or floats that are all 0. For a mask that is meant to be "
         "added to the scores, pass mask == 0. If 0 marks the padding, pass mask != 0."
     )
-    return runtime_checks.checked(x, is_valid, problem), is_one
+    # Where the check gives NaN and no error, the wrong mask must not hide that NaN.
+    return runtime_checks.checked(x, is_valid, problem), is_one | ~is_valid
 
 
 def check_length(length: Size, max_positions: int, model: AbstractModule) -> None:

@@ -120,9 +120,10 @@ class MultiheadAttention(AbstractModule):
         if is_training is not None:
             weights = dropout(weights, 1 - dropout_keep_prob, is_training)
 
-        read = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
-        width = self._num_heads * self._value_size
-        outputs = self._output(tf.reshape(read, [size(read, 0), size(read, 1), width]))
+        read = tf.matmul(weights, values)
+        # With sizes from after the transpose, tf2onnx would get the shape of a single head wrong.
+        shape = [size(read, 0), size(read, 2), self._num_heads * self._value_size]
+        outputs = self._output(tf.reshape(tf.transpose(read, [0, 2, 1, 3]), shape))
         return outputs, AttentionState(queries, keys, values, content, weights, inputs, outputs)
 
     def _biased(self, queries: tf.Tensor, name: str) -> tf.Tensor:

@@ -50,8 +50,9 @@ def padding_mask(is_real: tf.Tensor, slots: Size, dtype: tf.DType) -> tf.Tensor:
 
     The `slots` of the memories stay visible. The shape is `[batch, 1, steps, slots + steps]`.
     """
-    visible = is_real[:, None, :] | tf.eye(size(is_real, 1), dtype=tf.bool)
-    return tf.pad(_additive(~visible, dtype), [[0, 0], [0, 0], [slots, 0]])[:, None]
+    steps = tf.range(size(is_real, 1))  # Neither LiteRT nor ONNX can run a boolean `tf.eye`.
+    visible = tf.expand_dims(is_real, 1) | tf.equal(steps[:, None], steps)
+    return tf.expand_dims(tf.pad(_additive(~visible, dtype), [[0, 0], [0, 0], [slots, 0]]), 1)
 
 
 def _additive(hidden: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

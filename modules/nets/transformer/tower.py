@@ -180,7 +180,7 @@ class TransformerTower(AbstractModule):
         if mask is not None:
             mask = self._checked_mask(mask, inputs)
             # A weight of zero would not hide NaN.
-            inputs = tf.where(mask[:, :, None], inputs, tf.zeros([], inputs.dtype))
+            inputs = tf.where(tf.expand_dims(mask, 2), inputs, tf.zeros([], inputs.dtype))
         outputs = inputs if condition is None else self._conditioned(inputs, condition)
         for index in range(len(self._layers), self._num_layers):
             with tf.compat.v1.variable_scope(f"layer_{index}"):
