@@ -17,6 +17,7 @@ nav:
   - Going further:
       - models.md
       - adapting.md
+      - exporting.md
       - transforms.md
       - keras.md
       - distribution.md

@@ -19,6 +19,8 @@ sample of the wrappers. The checks compare an entry with its own eager run:
 - A restored checkpoint gives the same outputs, and so does a SavedModel that runs without Sestet.
 - Under `MirroredStrategy`, on two logical devices, state is updated and stays equal on both.
 - Random trees of modules give the same results under random stacks of wrappers, to 1e-4.
+- The entries of shipped.py are converted to LiteRT and ONNX once, with unknown sizes, and give
+  their eager outputs for three batch sizes and lengths.
 
 The AlexNets are checked with fewer and narrower layers. Keras names its own variables differently
 in a graph, so only the last part of those names is compared. test_memory.py counts Python's blocks

@@ -14,14 +14,31 @@ import sestet as snt
 BATCH = None  # Stands for the batch size in a shape.
 
 
+@dataclasses.dataclass(frozen=True)
+class Length:
+    """Stands for a size that varies from call to call: an example's length, and `extra` more."""
+
+    extra: int = 0
+
+
 class Input:
     """An example input: normal float32 values, or draws from `among`."""
 
     def __init__(self, *shape, among=None):
         self.shape, self._among = shape, among
 
-    def draw(self, rng, batch_size):
-        shape = [batch_size if size is BATCH else size for size in self.shape]
+    def sizes(self, batch_size, length):
+        """The shape. Either argument may be None, for unknown."""
+
+        def filled(size):
+            if isinstance(size, Length):
+                return None if length is None else length + size.extra
+            return batch_size if size is BATCH else size
+
+        return [filled(size) for size in self.shape]
+
+    def draw(self, rng, batch_size, length):
+        shape = self.sizes(batch_size, length)
         if self._among is None:
             return rng.standard_normal(shape, np.float32)
         values = rng.choice(self._among, shape)
@@ -58,14 +75,13 @@ class Entry:
     is_smooth: bool = True
     tolerance: float = 2e-5
 
-    def example(self, batch_size=2, seed=0):
+    def example(self, batch_size=2, seed=0, length=5):
         rng = np.random.default_rng(seed)
-        return tf.nest.map_structure(lambda each: each.draw(rng, batch_size), self.inputs)
+        return tf.nest.map_structure(lambda each: each.draw(rng, batch_size, length), self.inputs)
 
     def specs(self, batch_size=2):
         def spec(each, array):
-            shape = [batch_size if size is BATCH else size for size in each.shape]
-            return tf.TensorSpec(shape, tf.as_dtype(array.dtype))
+            return tf.TensorSpec(each.sizes(batch_size, None), tf.as_dtype(array.dtype))
 
         return tf.nest.map_structure(spec, self.inputs, self.example())
 

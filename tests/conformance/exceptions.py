@@ -42,12 +42,13 @@ WRAPPERS = {
     "summary": "`snt.summary`",
     "round_trip": "trained further after loading",
 }
-TITLES = CHECKS | WRAPPERS
+CONVERTERS = {"litert": "LiteRT", "onnx": "ONNX"}  # These run on the entries of shipped.py.
+TITLES = CHECKS | WRAPPERS | CONVERTERS
 
 
 class Limit(NamedTuple):
     feature: str  # What the entries have in common, as a user would say it.
-    entries: tuple  # Keys of the catalogue.
+    entries: tuple  # Keys of the catalogue, or for a converter those of shipped.py.
     errors: dict  # For each check that they fail, a regular expression for the failure's message.
     outcome: str
     cure: str
@@ -145,6 +146,34 @@ LIMITS = [
         {"merged": r"\('merged', [01]\)"},
         "They now change the merged weight, adapter included, instead of only the base weight.",
         "Use them on the unmerged module.",
+    ),
+    Limit(
+        "indexing with `None` in your own code, as in `mask[:, None, None, :]`",
+        ("MultiHeadAttention (indexed mask)",),
+        {"litert": "TF Select ops: StridedSlice"},
+        "The converter refuses it if the tensor has two unknown sizes.",
+        "Use `tf.expand_dims`.",
+    ),
+    Limit(
+        "`dynamic_unroll` of a plain LSTM or GRU, converted from a `tf.function`",
+        ("LSTM (whole sequence)",),
+        {"onnx": "No Op registered for (PartitionedCall|PreventGradient)"},
+        "The model does not load, because tf2onnx cannot convert the passes that XLA compiles.",
+        "Pass `whole_sequence=False`.",
+    ),
+    Limit(
+        "`generate` with sampling",
+        ("nets.generate (sampling)",),
+        {"litert": "TF Select ops: .*StatelessRandom"},
+        "The converter refuses it, because LiteRT has no stateless random ops.",
+        "Convert a call of the model with its `cache`, and sample in your application.",
+    ),
+    Limit(
+        "`generate`",
+        ("nets.generate (sampling)",),
+        {"onnx": "expected type resource != float"},
+        "An error, because tf2onnx cannot freeze the weights in the function that XLA compiles.",
+        "Convert a call of the model with its `cache`, and write the loop in your application.",
     ),
 ]
 

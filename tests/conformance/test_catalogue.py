@@ -11,6 +11,7 @@ import sestet as snt
 from tests.conformance import checks, exceptions, wrapped_checks
 from tests.conformance.catalogue import CATALOGUE, FIXTURES, VECTORS
 from tests.conformance.entry import Entry
+from tests.conformance.shipped import SHIPPED
 
 MODULE_CLASSES = {
     prefix + name: value
@@ -37,7 +38,9 @@ def test_the_recorded_keys_and_the_exceptions_name_only_entries():
     assert exceptions.WRAPPERS.keys() == wrapped_checks.CHECKS.keys()
     for limit in exceptions.LIMITS:
         assert limit.errors.keys() <= exceptions.TITLES.keys()
-        assert set(limit.entries) <= CATALOGUE.keys()
+        for check in limit.errors:
+            known = SHIPPED if check in exceptions.CONVERTERS else CATALOGUE
+            assert set(limit.entries) <= known.keys()
 
 
 def section_of_the_docs(heading):
