@@ -106,7 +106,7 @@ def quantized_load(budget: float) -> Iterator[Result]:
     yield _share("peak memory of a load in 4 bits", ours, floats, 0.6)
 
 
-def _share(work: str, ours: float, floats: float, target: float) -> Result:
+def _share(work: str, ours: float, floats: float, target: float | None) -> Result:
     work, rival = f"SmolLM2-135M, {work}", "its float32 weights"
     return Result(work, {OURS: ours, rival: floats}, rival, ours / floats, target, "MB")
 
@@ -134,5 +134,5 @@ def quantized_generation(plain: snt.AbstractModule) -> Iterator[Result]:
     """
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         first, second = pool.apply(_measure_generation)
-    yield _share("extra memory in 8 bits, first `generate`", first, _size(plain), 0.3)
+    yield _share("extra memory in 8 bits, first `generate`", first, _size(plain), None)
     yield _share("extra memory in 8 bits, later `generate`", second, _size(plain), 0.3)

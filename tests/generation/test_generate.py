@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import sestet as snt
 from sestet.nets import from_pretrained, generate
-from tests.generation.support import Bigram, counter, one_at_a_time
+from tests.generation.support import Bigram, counter, lively, one_at_a_time
 from tests.published.support import RECORDED, answers
 
 ODDS = np.array([0.1, 0.4, 0.05, 0.3, 0.15], np.float32)
@@ -193,6 +193,14 @@ def test_it_fits_a_model_with_few_positions(slices):
     spec = tf.TensorSpec([None, None], tf.int32)
     served = tf.function(lambda ids: generate(model, ids, 3), input_signature=[spec])
     np.testing.assert_array_equal(served(ids), expected[:, :3])
+
+
+@pytest.mark.slow
+def test_it_fits_such_a_model_with_a_cache():
+    inner, ids = lively(snt.nets.GPT2(9, 4, 1, 1, max_positions=7)), [[1, 2, 3]]
+    model = snt.Module(lambda ids, cache=None: inner(ids, cache=cache))
+    model.initial_cache = inner.initial_cache
+    np.testing.assert_array_equal(generate(model, ids, 5), one_at_a_time(inner, ids, 5))
 
 
 def test_lengths_share_a_trace_of_a_model_that_takes_the_padding():

@@ -16,7 +16,7 @@ class Compiled:
     """A model's functions. Their traces refer to the model, so only the model can keep them.
 
     Attributes:
-        longest_text: The most columns that the model has been seen to take.
+        longest_text: The longest text that the model has been seen to take.
     """
 
     def __init__(self, model: AbstractModule) -> None:

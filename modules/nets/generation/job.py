@@ -116,48 +116,32 @@ class Job:
         with self.placement.beside_the_weights():
             return function(*arguments)
 
-    def _reach(self, needed: Size) -> Size:
-        """The most positions that the model may be given, if the real tokens need `needed`."""
-        if language_models.states_its_positions(self._model):
-            return language_models.max_positions(self._model)
-        return needed
-
     def _slots(self) -> Size:
-        """The number of tokens that the model has room for."""
-        limit = language_models.max_positions(self._model)
-        rounded = sizes.rounded(self._needed, sizes.LEAST_TEXT, limit)
-        # Without a cache, each step reads the padding too, which so takes up positions.
-        if language_models.has_cache(self._model) or self._takes(rounded):
-            return rounded
-        return self._needed
-
-    def _takes(self, columns: Size) -> bool:
-        """Whether the model is known to read that many columns. Eagerly, it can be tried."""
+        """The number of tokens that there is room for: rounded up, if the model takes that many."""
         model, compiled = self._model, self._compiled
+        limit = language_models.max_positions(model)
+        rounded = sizes.rounded(self._needed, sizes.LEAST_TEXT, limit)
         if language_models.states_its_positions(model):
-            return True
-        if self._source is not None or not tf.executing_eagerly():
-            return False
-        if columns > compiled.longest_text:
-            # However a model fails on the padding, it may still take the text alone.
-            with contextlib.suppress(Exception), seeds.use_seed(0):
-                logits = language_models.decoder(model, None)(tf.zeros([1, columns], tf.int32))
-                if not tf.reduce_any(tf.math.is_nan(logits)):
-                    compiled.longest_text = columns
-        return bool(columns <= compiled.longest_text)
+            return rounded
+        if not tf.executing_eagerly() or self._source is not None:
+            return self._needed
+        if rounded > compiled.longest_text and language_models.takes(model, rounded):
+            compiled.longest_text = rounded
+        return rounded if rounded <= compiled.longest_text else self._needed
 
     def _memory(self) -> Nest:
         if self._source is None:
             return None
         ids, lengths, width = self._source
-        width = sizes.rounded(width, sizes.LEAST_PROMPT, self._reach(width))
+        if language_models.states_its_positions(self._model):
+            limit = language_models.max_positions(self._model)
+            width = sizes.rounded(width, sizes.LEAST_PROMPT, limit)
         encode = self._compiled.function(_encode, self.placement.suits_xla)
         return self._call(encode, sizes.with_columns(ids, width), tf.sequence_mask(lengths, width))
 
     def _filled_cache(self, text: tf.Tensor, slots: Size, past: Past | None) -> Nest:
         """A cache that has read the prompts. The first step reads their last tokens again."""
         _, lengths, unread = self.prompts
-        reach = sizes.smaller(self._reach(self._needed), slots)
         if past is None:
             cache, first = self._model.initial_cache(sizes_of(text)[0], slots), 0 * lengths
         else:
@@ -168,8 +152,8 @@ class Job:
             first, unread = past.lengths, int(tf.reduce_max(lengths - 1 - past.lengths))
         if self._source is not None or (past is not None and unread == 0):
             return language_models.cut(cache, lengths - 1)
-        width = sizes.rounded(unread, sizes.LEAST_PROMPT, reach)
-        first = tf.minimum(first, reach - width)  # So that the padding has room too.
+        width = sizes.rounded(unread, sizes.LEAST_PROMPT, slots)
+        first = tf.minimum(first, slots - width)  # So that the padding has room too.
         ids = tf.gather(text, first[:, None] + tf.range(width), batch_dims=1)
         read = self._compiled.function(_read, self.placement.suits_xla)
         return self._call(read, ids, language_models.cut(cache, first))
@@ -177,15 +161,10 @@ class Job:
     def _processor(self, progress: Progress, memory: Nest) -> processors.Traced | None:
         if self._process_logits is None:
             return None
-        step = self._compiled.function(language_models.next_logits, False)
-        size = (
-            getattr(self._model, "vocab_size", None)
-            or (
-                step.get_concrete_function(
-                    memory, progress.text, progress.lengths, progress.cache
-                ).output_shapes[0][-1]
-            )
-        )
+        if (size := getattr(self._model, "vocab_size", None)) is None:
+            step = self._compiled.function(language_models.next_logits, False)
+            inputs = memory, progress.text, progress.lengths, progress.cache
+            size = step.get_concrete_function(*inputs).output_shapes[0][-1]
         batch, columns = progress.text.shape
         rows = batch and batch * self.choice.num_beams
         shapes = tf.TensorShape([rows, size]), tf.TensorShape([rows, columns])

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from ... import errors
+from ..._core import seeds
 from ..._core.hints import Nest
 from ...base import AbstractModule
 from ...layers import keywords
@@ -48,6 +49,18 @@ def max_positions(model: AbstractModule) -> int:
 def states_its_positions(model: AbstractModule) -> bool:
     """Whether the model is known to take every length up to `max_positions`."""
     return isinstance(model, TokenModel) or hasattr(model, "max_positions")
+
+
+def takes(model: AbstractModule, length: int) -> bool:
+    """Tries, eagerly, whether a model without an encoder reads a text of that length."""
+    text = tf.zeros([1, length + 1], tf.int32)
+    try:
+        with seeds.use_seed(0):
+            cache = model.initial_cache(1, length) if has_cache(model) else ()
+            logits, _ = next_logits(model, None, text, tf.constant([length]), cache)
+    except Exception:  # Any other fault shows again with the real text.
+        return False
+    return not tf.reduce_any(tf.math.is_nan(logits))
 
 
 def connect(model: AbstractModule) -> None:

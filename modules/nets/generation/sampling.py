@@ -68,24 +68,25 @@ def _sample(logits: tf.Tensor, choice: Choice) -> tf.Tensor:
             logits = tf.where(logits >= tf.math.log(choice.min_p), logits, -math.inf)
         return tf.argmax(logits + noise[:, : logits.shape[-1]], -1, tf.int32)
 
-    def draw_sorted(best: tf.Tensor, tokens: tf.Tensor, among: tf.Tensor) -> tf.Tensor:
-        """Draws from the sorted `best`, where `top_p` is a share of the logits `among`."""
+    def draw_sorted(top: tuple[tf.Tensor, tf.Tensor], among: tf.Tensor) -> tf.Tensor:
+        """Draws from a result of `top_k`, where `top_p` is a share of the logits `among`."""
+        best, tokens = top
         if choice.top_p is not None:
             before = tf.cumsum(tf.exp(best), -1, exclusive=True) / _mass(among)[:, None]
             best = tf.where((before < choice.top_p) | (choice.top_p >= 1), best, -math.inf)
         return tf.gather(tokens, draw(best), batch_dims=1)
 
     def draw_within_top_p() -> tf.Tensor:
-        best, tokens = tf.math.top_k(logits, min(_USUALLY_ENOUGH, size))
+        top = tf.math.top_k(logits, min(_USUALLY_ENOUGH, size))
         return tf.cond(
-            tf.reduce_all(_mass(best) >= choice.top_p * _mass(logits)),
-            lambda: draw_sorted(best, tokens, logits),
-            lambda: draw_sorted(*tf.math.top_k(logits, size), logits),
+            tf.reduce_all(_mass(top.values) >= choice.top_p * _mass(logits)),
+            lambda: draw_sorted(top, logits),
+            lambda: draw_sorted(tf.math.top_k(logits, size), logits),
         )
 
     if choice.top_k is not None:
-        best, tokens = tf.math.top_k(logits, count)
-        return draw_sorted(best, tokens, best)
+        top = tf.math.top_k(logits, count)
+        return draw_sorted(top, top.values)
     if choice.top_p is None:
         return draw(logits)
     # A tensor that holds 1 gives the same samples as no `top_p`.
