@@ -57,7 +57,7 @@ class Chat:
         # A template may refuse a system prompt. Find that out before the weights are loaded.
         self.template.encode([*self.system, {"role": "user", "content": "Hello"}])
 
-        note(f"Loading {printable(name)}. The first answer also waits for XLA to compile.")
+        note(f"Loading {printable(name)}. The first few answers wait for XLA to compile.")
         getter = snt.custom_getters.quantize(int(BITS.value)) if BITS.value else None
         model = snt.nets.from_pretrained(name, custom_getter=getter)
         if not isinstance(model, snt.nets.GPT2 | snt.nets.Llama):
