@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .._core.hints import Weight
-from .matrices import MatrixView
+from .matrices import MatrixView, part
 
 LARGEST_BLOCK = {8: 64, 4: 32}
 _ENCODED_AT_ONCE = 1 << 20  # Numbers. Encoding makes several temporary copies of them.
@@ -67,21 +67,32 @@ class Encoding:
 
     def decode_rows(self, integers: Weight, scales: Weight) -> tf.Tensor:
         """Its matrix. A slice of the integers and scales gives some rows, perhaps with padding."""
-        values = tf.concat(self.levels(integers), self._axis) * scales
+        levels = self._levels(integers)
+        values = (tf.concat(levels, self._axis) if self.bits == 4 else levels[0]) * scales
         if self.by_row:
-            return tf.reshape(values, [-1, self._blocks * self.block_size])[:, : self._length]
-        return tf.reshape(values, [-1, self.view.columns])[: self._length]
+            rows = tf.reshape(values, [-1, self._blocks * self.block_size])
+            return part(rows, 0, self._length, axis=1)
+        return part(tf.reshape(values, [-1, self.view.columns]), 0, self._length)
 
-    def levels(self, integers: Weight) -> list[tf.Tensor]:
+    def in_blocks(self, row: tf.Tensor) -> tf.Tensor:
+        """A row with a number for each place along the blocks, shaped to broadcast with them."""
+        shape = [self._blocks, self.block_size]
+        if padding := math.prod(shape) - self._length:
+            row = tf.pad(row, [[0, 0], [0, padding]])
+        return tf.reshape(row, [1, *shape] if self.by_row else [*shape, 1])
+
+    def multiply(self, integers: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
+        """The unscaled numbers times `factors`. The two products of a byte of 4 bits are added."""
+        levels = [tf.cast(each, factors.dtype) for each in self._levels(integers)]
+        if self.bits == 8:
+            return levels[0] * factors
+        first, second = tf.split(factors, 2, self._axis)
+        return levels[0] * first + levels[1] * second
+
+    def _levels(self, integers: Weight) -> list[tf.Tensor]:
         """The signed integers in float32: whole blocks, or with 4 bits their two halves."""
         stored = tf.cast(integers, tf.float32)
         if self.bits == 8:
             return [stored]
         high = tf.floor(stored * (1 / 16))  # LiteRT has no bitwise ops.
         return [stored - 16 * high - 8, high - 8]
-
-    def in_blocks(self, vector: tf.Tensor) -> tf.Tensor:
-        """A number for each place along the blocks, shaped to broadcast with whole blocks."""
-        shape = [self._blocks, self.block_size]
-        padded = tf.pad(tf.reshape(vector, [-1]), [[0, math.prod(shape) - self._length]])
-        return tf.reshape(padded, [1, *shape] if self.by_row else [*shape, 1])

@@ -21,6 +21,13 @@ def widened(value: Weight) -> tf.Tensor:
     return tensor if tensor.dtype.size >= 4 else tf.cast(tensor, tf.float32)
 
 
+def part(matrix: tf.Tensor, start: int, size: int, axis: int = 0) -> tf.Tensor:
+    """Up to `size` rows from `start` on, or columns with `axis=1`. All of them take no op."""
+    if start == 0 and matrix.shape[axis] is not None and size >= matrix.shape[axis]:
+        return matrix
+    return matrix[start : start + size] if axis == 0 else matrix[:, start : start + size]
+
+
 class MatrixView:
     """A kernel of some shape, seen as a matrix whose columns are some of its axes."""
 

@@ -5,16 +5,16 @@ import math
 import tensorflow as tf
 
 from .._core.hints import Weight
-from .._core.private_tf import tf_graphs
+from .._core.private_tf import tf_graphs, tf_tapes
 from .._getters.lazy import LazyWeight
 from ..transforms import xla_barriers
 from .encoding import Encoding
-from .matrices import widened
+from .matrices import part, widened
 
-_MOST_TERMS = 12  # XLA does not fuse a sum of many more slices of one tensor.
-_FEW_ROWS = 8  # With more, a product decodes its whole matrix, which is then the quickest way.
-_SLAB = 1 << 18  # The numbers that are decoded at a time: 1 MB, which stays in a CPU's cache.
+_FEW_ROWS = 8  # With more, a product decodes its whole matrix, in one piece.
+_SLAB = 1 << 19  # The numbers that are decoded at a time: 2 MB, which stay in a CPU's cache.
 _MOST_SLABS = 16  # Each adds ops to the graph, so a very large matrix has larger slabs.
+_TERMS = 8  # XLA fuses a sum of this many slices of one tensor, but not one of 16.
 
 
 class QuantizedWeight(LazyWeight):
@@ -50,47 +50,31 @@ class QuantizedWeight(LazyWeight):
         is_usual = self._encoding.view.is_plain and inputs.dtype == self.dtype
         if not is_usual or (inputs.shape.rank or 0) < 2 or inputs.shape[-1] not in (size, None):
             return super().product(inputs, transposed)
-        if tf_graphs.here().mapped_indices:  # The examples share one decoded matrix.
+        if tf_graphs.here().mapped_indices:  # All examples of a map share one decoded matrix.
             return super().product(inputs, transposed)
-        count = inputs.shape[:-1].num_elements()
-        x = tf.reshape(tf.ensure_shape(inputs, [*inputs.shape[:-1], size]), [-1, size])
+        if inputs.shape[-1] is None:
+            inputs = tf.ensure_shape(inputs, [*inputs.shape[:-1], size])
+        x, count = _reshaped(inputs, [-1, size]), inputs.shape[:-1].num_elements()
         if count is not None and count > _FEW_ROWS:
             outputs = self._product_in_slabs(x, transposed, 1)
         elif count == 1 and self._can_fuse(transposed):
-            outputs = self._fused_product(widened(x))
+            fused = self._fused_with_table if transposed else self._fused_with_matrix
+            outputs = fused(widened(x))
         else:
             slabs = min(math.ceil(size * width / _SLAB), _MOST_SLABS)
             outputs = self._product_in_slabs(widened(x), transposed, slabs)
         batch = inputs.shape[:-1] if count is not None else tf.unstack(tf.shape(inputs))[:-1]
-        return tf.reshape(tf.cast(outputs, self.dtype), [*batch, width])
+        return _reshaped(tf.cast(outputs, self.dtype), [*batch, width])
 
-    def _can_fuse(self, transposed: bool) -> bool:
-        """Whether XLA compiles the product, its sums run along the blocks, and they split well."""
-        is_along_blocks = transposed == self._encoding.by_row
-        return tf_graphs.in_xla_context() and is_along_blocks and self._num_terms() >= 4
+    def cast(self, dtype: tf.DType) -> Weight:
+        """The same integers, to be decoded to another type."""
+        return QuantizedWeight(self._encoding, self._integers, self._scales, dtype)
 
-    def _num_terms(self) -> int:
-        """Into how many equal slices `_fused_product` splits the second axis of the integers."""
-        length = self._encoding.integer_shape[1]
-        return max(n for n in range(1, _MOST_TERMS + 1) if length % n == 0)
-
-    def _fused_product(self, x: tf.Tensor) -> tf.Tensor:
-        """The product with one row, in ops that XLA fuses into a single pass over the integers.
-
-        On a CPU, `reduce_sum` would be slower than a product of floats. A sum of a few slices is
-        vectorised along the last axis, and a small product with ones then adds up what is left.
-        """
-        encoding, scales = self._encoding, tf.cast(self._scales, x.dtype)
-        levels = encoding.levels(_after(x, tf.convert_to_tensor(self._integers)))
-        factors = tf.split(encoding.in_blocks(x), len(levels), 2 if encoding.by_row else 1)
-        terms = tf.add_n([tf.cast(a, x.dtype) * b for a, b in zip(levels, factors, strict=True)])
-        if encoding.by_row:
-            sums = tf.add_n(tf.split(terms * scales, self._num_terms(), 1))
-            sums = tf.reshape(sums, [self.shape[0], -1])
-            return tf.matmul(sums, tf.ones([sums.shape[1], 1], x.dtype))
-        sums = tf.add_n(tf.split(terms, self._num_terms(), 1)) * scales
-        sums = tf.reshape(sums, [-1, self.shape[1]])
-        return tf.matmul(tf.ones([1, sums.shape[0]], x.dtype), sums)
+    def for_many_uses(self) -> Weight:
+        """Decoded, if a gradient may be taken: that would keep a decoded copy for each use."""
+        is_inference = tf.executing_eagerly() and not tf_tapes.may_record()
+        is_large = self.shape.num_elements() > _SLAB
+        return self if self._encoding.by_row or (is_inference and is_large) else self.dense()
 
     def _product_in_slabs(self, x: tf.Tensor, transposed: bool, count: int) -> tf.Tensor:
         """Decodes the matrix in `count` slabs of rows, each after the one before has been used."""
@@ -100,35 +84,60 @@ class QuantizedWeight(LazyWeight):
         step = math.ceil(length / count)
         results: list[tf.Tensor] = []
         for start in range(0, length, step):
-            stored = _after(results[-1] if results else x, _part(integers, start, step))
-            slab = tf.cast(encoding.decode_rows(stored, _part(scales, start, step)), x.dtype)
+            stored = _after(results[-1] if results else x, part(integers, start, step))
+            slab = tf.cast(encoding.decode_rows(stored, part(scales, start, step)), x.dtype)
             first = start * height
-            slab = _part(slab, 0, self.shape[0] - first)  # The last block may be padded.
+            slab = part(slab, 0, self.shape[0] - first)  # The last block may be padded.
             if transposed:
                 results.append(tf.matmul(x, slab, transpose_b=True))
             else:
-                term = tf.matmul(_part(x, first, step * height, axis=1), slab)
+                term = tf.matmul(part(x, first, step * height, axis=1), slab)
                 results = [results[0] + term if results else term]
-        return tf.concat(results, 1)
+        return tf.concat(results, 1) if len(results) > 1 else results[0]
 
-    def cast(self, dtype: tf.DType) -> Weight:
-        """The same integers, to be decoded to another type."""
-        return QuantizedWeight(self._encoding, self._integers, self._scales, dtype)
+    def _can_fuse(self, transposed: bool) -> bool:
+        """Whether XLA compiles the product, and its sums run along blocks that suit it."""
+        encoding = self._encoding
+        splits_evenly = encoding.by_row or encoding.integer_shape[1] % _TERMS == 0
+        return tf_graphs.in_xla_context() and transposed == encoding.by_row and splits_evenly
 
-    def for_many_uses(self) -> Weight:
-        """The weight for all steps of a recurrent core."""
-        return self if self._encoding.by_row else self.dense()
+    def _fused_with_matrix(self, x: tf.Tensor) -> tf.Tensor:
+        """One row times the matrix, in ops that XLA fuses into a single pass over the integers.
+
+        On a CPU, `reduce_sum` would be slower than a product of floats. A sum of a few slices is
+        vectorised along the last axis, and a small product with ones then adds up what is left.
+        """
+        integers = _after(x, tf.convert_to_tensor(self._integers))
+        terms = self._encoding.multiply(integers, self._encoding.in_blocks(x))
+        sums = tf.add_n(tf.split(terms, _TERMS, 1)) * tf.cast(self._scales, x.dtype)
+        sums = tf.reshape(sums, [-1, self.shape[1]])
+        return tf.matmul(tf.ones([1, sums.shape[0]], x.dtype), sums)
+
+    def _fused_with_table(self, x: tf.Tensor) -> tf.Tensor:
+        """The same for the transpose of an embedding. Here the slices are a row's blocks."""
+        integers = _after(x, tf.convert_to_tensor(self._integers))
+        operands = integers, self._encoding.in_blocks(x), tf.cast(self._scales, x.dtype)
+        groups = []
+        for start in range(0, integers.shape[1], _TERMS):
+            stored, factors, scales = (part(each, start, _TERMS, axis=1) for each in operands)
+            terms = self._encoding.multiply(stored, factors) * scales
+            groups.append(tf.add_n(tf.split(terms, terms.shape[1], 1)))
+        sums = tf.squeeze(tf.add_n(groups), 1)
+        return tf.transpose(tf.matmul(sums, tf.ones([sums.shape[1], 1], x.dtype)))
 
 
-def _part(tensor: tf.Tensor, start: int, size: int, axis: int = 0) -> tf.Tensor:
-    """Up to `size` entries from `start` on. It adds no op if that is all of them."""
-    if start == 0 and size >= tensor.shape[axis]:
-        return tensor
-    return tensor[start : start + size] if axis == 0 else tensor[:, start : start + size]
+def _reshaped(tensor: tf.Tensor, shape: list[int | tf.Tensor]) -> tf.Tensor:
+    """Joins or splits the leading axes, if the rank has to change."""
+    return tensor if tensor.shape.rank == len(shape) else tf.reshape(tensor, shape)
 
 
 def _after(earlier: tf.Tensor, integers: tf.Tensor) -> tf.Tensor:
-    """`integers`, once `earlier` is computed. Otherwise a graph starts by decoding all weights."""
+    """`integers`, once `earlier` is computed.
+
+    Without this, a graph starts by decoding all weights, and XLA moves that out of a loop.
+    """
+    if tf.executing_eagerly():
+        return integers
     if tf_graphs.in_xla_context():
         return xla_barriers.copy_after(xla_barriers.barrier_on([earlier]), integers)
     with tf.control_dependencies([earlier]):

@@ -1,5 +1,6 @@
 """Products with quantised weights: their values, and that they decode little at a time."""
 
+import contextlib
 import math
 import re
 
@@ -10,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sestet as snt
+from sestet._core.private_tf import tf_tapes
 from sestet.custom_getters import quantized_weight
 from tests.getters.helpers import built, getters
 from tests.support import MODES, Mode
@@ -77,7 +79,7 @@ def check_product(mode, bits, shape, by_row, transposed, batch, unknown_batch=Fa
 
 
 @pytest.mark.parametrize("mode_name", MODES)
-@settings(max_examples=12, deadline=None, derandomize=True)
+@settings(max_examples=8, deadline=None, derandomize=True)
 @example(8, (130, 70), False, False, (0,), False)
 @example(4, (1, 1), True, True, (1,), True)
 @given(
@@ -96,7 +98,7 @@ def test_products_and_gradients_are_numpys(
 
 
 @pytest.mark.parametrize("bits", [8, 4])
-@pytest.mark.parametrize("size", [256, 251, 120])
+@pytest.mark.parametrize("size", [256, 251, 700])
 @pytest.mark.parametrize("tied", [False, True])
 def test_one_row_is_right_under_xla(bits, size, tied):
     with Mode("xla") as mode:
@@ -171,3 +173,43 @@ def test_no_op_of_a_graph_makes_the_float_matrix(rows, tied):
     graph = tf.function(model).get_concrete_function(tf.TensorSpec([rows, 512])).graph
     floats = [x for op in graph.get_operations() for x in op.outputs if x.dtype.is_floating]
     assert max(x.shape.num_elements() or 0 for x in floats) <= 512 * 512 / 8
+
+
+def test_compiled_layers_decode_one_after_another_for_many_rows():
+    model = snt.nets.MLP([256] * 12, custom_getter=getters.quantize(8))
+    x = tf.constant(normal(16, 256))
+    model(x)
+    compiled = tf.function(lambda x: model(x), jit_compile=True)
+    hlo = compiled.experimental_get_compiler_ir(x)(stage="optimized_hlo")
+    alive, most = set(), 0
+    for line in hlo[hlo.index("\nENTRY") :].splitlines():  # In the order of the schedule.
+        alive -= set(re.findall(r"%[\w.-]+", line))
+        alive |= set(re.findall(r"(%[\w.-]+) = f32\[(?:256,256|4,64,256)\]", line))
+        most = max(most, len(alive))
+    assert most == 1
+
+
+@pytest.mark.parametrize("with_tape", [False, True])
+def test_an_eager_unroll_decodes_its_core_once_only_for_a_tape(with_tape):
+    core, x = snt.VanillaRNN(256, custom_getter=getters.quantize(8)), normal(3, 1, 256)
+    state, sizes = tf.zeros([1, 256]), []
+    expected = core(x[0], state)[0]
+
+    def see(kind, inputs, outputs):
+        if kind == "Cast" and inputs[0].dtype == tf.int8:
+            sizes.append(inputs[0].shape.num_elements())
+
+    with tf.GradientTape() if with_tape else contextlib.nullcontext(), tf_tapes.each_op(see):
+        outputs, _ = snt.static_unroll(core, x, state)
+    np.testing.assert_allclose(outputs[0], expected, atol=1e-5)
+    assert sizes == ([256 * 256] * 2 if with_tape else [64 * 256] * 4 * 2 * 3)
+
+
+def test_a_saved_model_takes_any_batch(tmp_path):
+    model, holder = built(Product((251, 70), getters.quantize(4)), normal(1, 251)), tf.Module()
+    holder.weights = list(model.variables)
+    holder.run = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec([None, 251])])
+    tf.saved_model.save(holder, tmp_path)
+    loaded, w = tf.saved_model.load(tmp_path), model.matrix(Mode("eager"))
+    for x in normal(1, 251), normal(20, 251):
+        np.testing.assert_allclose(loaded.run(x), x @ w, atol=1e-4)

@@ -16,6 +16,7 @@ from . import frames, patches, required, tf_graphs
 
 are_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped
 stopped = record.stop_recording
+may_record = record.could_possibly_record  # Whether any tape is on in this thread.
 
 
 @contextlib.contextmanager
