@@ -200,7 +200,9 @@ def _as_two_words(seed: int | TensorLike) -> tf.Tensor | np.ndarray:
 
 
 class Repeatable:
-    """The draws of a loop that may be cut into several calls, each of which uses `in_step`.
+    """Lets a loop draw the same numbers whether it runs in one call or in several.
+
+    Each call runs inside `from_the_start`, and each step inside `in_step`.
 
     Without a seed it takes one from `next_seed`, but only once something draws, or with `draw_now`.
     """

@@ -203,6 +203,33 @@ def test_it_fits_such_a_model_with_a_cache():
     np.testing.assert_array_equal(generate(model, ids, 5), one_at_a_time(inner, ids, 5))
 
 
+def test_a_model_that_states_no_limits_raises_its_own_errors():
+    """Under XLA, `tf.gather` would read the last row."""
+    table = np.eye(8, dtype=np.float32)
+    model = snt.Module(lambda x: tf.gather(table, x) + tf.gather(table, tf.range(x.shape[1])) / 2)
+    model.stop_tokens = None
+    assert generate(model, [[1, 7]], 7).numpy().tolist() == [[7] * 7]
+    for ids, n in ([[1, 2]], 8), ([[1, 8]], 1):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"8 is not in \[0, 8\)"):
+            generate(model, ids, n)
+
+
+@pytest.mark.slow
+def test_it_samples_inside_a_tape():
+    model = lively(snt.nets.Llama(9, 4, 1, 1))
+    with tf.GradientTape() as tape:
+        new = generate(model, [[1, 2]], 3)
+        logits = model(new)
+    np.testing.assert_array_equal(new, one_at_a_time(model, [[1, 2]], 3))
+    assert all(x is not None for x in tape.gradient(logits, model.trainable_variables))
+
+
+def test_arguments_may_come_from_numpy():
+    rows = [np.int32([0]), np.int64([2])]
+    new = generate(counter(), rows, np.array(2), temperature=np.array(0.01), top_k=np.int8(2))
+    assert new.numpy().tolist() == [[1, 2], [3, 4]]
+
+
 def test_lengths_share_a_trace_of_a_model_that_takes_the_padding():
     table, widths = counter(), []
     model = snt.Module(lambda ids: widths.append(ids.shape[1]) or table(ids))
@@ -275,8 +302,8 @@ class Reverser(snt.AbstractModule):
     def encode(self, ids, mask):
         return {"ids": tf.reverse_sequence(ids, tf.reduce_sum(tf.cast(mask, tf.int32), 1), 1)}
 
-    def decode(self, ids, memory):
-        return tf.one_hot(memory["ids"][:, : ids.shape[1]], 9)
+    def decode(self, ids, encoded):
+        return tf.one_hot(encoded["ids"][:, : ids.shape[1]], 9)
 
     def _build(self, ids, decoder_ids):
         return self.decode(decoder_ids, self.encode(ids, tf.ones_like(ids)))

@@ -69,6 +69,26 @@ def test_it_tells_one_captured_tensor_from_another(hold):
         assert new.numpy().tolist() == [[token]]
 
 
+def test_an_equal_tensor_needs_no_new_trace():
+    table, traces = counter(200), []
+    model = snt.Module(lambda ids: traces.append(1) or table(ids))
+    for _ in range(2):
+        traces.clear()
+        bias = tf.one_hot(3, 200) * 9
+        new = generate(model, [[0]], 1, process_logits=lambda logits, *_, bias=bias: logits + bias)
+    assert new.numpy().tolist() == [[3]]
+    assert not traces
+
+
+def test_it_may_print(capfd):
+    def process(logits, tokens, lengths):
+        tf.print("lengths", lengths)
+        return logits
+
+    generate(counter(), [[0]], 2, process_logits=process)
+    assert "lengths [1]\nlengths [2]" in capfd.readouterr().err
+
+
 def test_it_may_read_an_argument_of_the_function_around_it():
     model = counter()
 

@@ -159,6 +159,25 @@ def test_a_cache_that_is_taken_early_does_not_change(llama, strategy):
         assert_array_equal(old, new)
 
 
+@pytest.mark.slow
+def test_a_cache_is_not_used_under_other_getters(llama):
+    prompts = [[1, 2, 3, 4, 5]]
+    cache = stream(llama, prompts, 4).cache
+    with snt.use_getter(lambda getter, *args, **kwargs: tf.reverse(getter(*args, **kwargs), [0])):
+        new = rows(stream(llama, prompts, 4, cache=cache))
+        assert_array_equal(new, one_at_a_time(llama, prompts, 4))
+
+
+@pytest.mark.usefixtures("_pace")
+def test_the_caller_can_steer_each_token_through_a_variable():
+    bias, seen = tf.Variable(tf.zeros(7)), []
+    model = Bigram([np.arange(7)] * 7)
+    for tokens in stream(model, [[0]], 7, process_logits=lambda logits, *_: logits + bias):
+        seen.append(int(tokens[0]))
+        bias[seen[-1]].assign(-np.inf)
+    assert seen == [6, 5, 4, 3, 2, 1, 0]
+
+
 def test_mistakes_are_named_by_the_call_itself():
     model = counter()
     cache = stream(model, [[0]], 1).cache

@@ -82,10 +82,10 @@ def read(
 def _stop_tokens(
     model: AbstractModule, given: int | Sequence[int] | None, conditions: Conditions
 ) -> tf.Tensor:
-    stops = getattr(model, "stop_tokens", ()) if given is None else known(given)
+    stops = known(getattr(model, "stop_tokens", None) if given is None else given)
     if tf.is_tensor(stops):
         conditions.refuse("stop_token must be known when the graph is built", given)
-    stops, size = np.ravel(stops), language_models.num_ids(model)
+    stops, size = np.ravel(() if stops is None else stops), language_models.num_ids(model)
     if stops.size and stops.dtype.kind not in "iu":
         conditions.refuse("stop_token must be the id of a token, or several ids", stops)
     if given is not None:

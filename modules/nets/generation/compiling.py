@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ..._core.hints import Nest
 from ...base import AbstractModule
-from . import processors
+from .trials import Trials
 
 _MOST_FUNCTIONS = 16  # For each model. Each `process_logits` has functions of its own.
 
@@ -16,11 +16,11 @@ class Compiled:
     """A model's functions. Their traces refer to the model, so only the model can keep them.
 
     Attributes:
-        longest_text: The longest text that the model has been seen to take.
+        trials: What the model has been seen to read.
     """
 
     def __init__(self, model: AbstractModule) -> None:
-        self.model, self.longest_text = model, 0
+        self.model, self.trials = model, Trials(model)
         self._functions: dict[Hashable, Callable[..., Nest]] = {}
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
@@ -35,12 +35,12 @@ class Compiled:
         return compiled
 
     def function(
-        self, body: Callable[..., Nest], use_xla: bool, *processor: processors.Traced | None
+        self, body: Callable[..., Nest], *fixed: Hashable, use_xla: bool
     ) -> tf.types.experimental.PolymorphicFunction:
-        """`body` as a `tf.function`, with the model and any processor as its first arguments."""
-        key = body, use_xla, *processor
+        """`body` as a `tf.function`, with the model and `fixed` as its first arguments."""
+        key = body, use_xla, *fixed
         if (function := self._functions.pop(key, None)) is None:
-            bound = functools.partial(body, self.model, *processor)
+            bound = functools.partial(body, self.model, *fixed)
             function = tf.function(bound, jit_compile=use_xla, autograph=False)
         self._functions[key] = function  # The last one is the most recently used.
         for old in list(self._functions)[:-_MOST_FUNCTIONS]:

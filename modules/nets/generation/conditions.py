@@ -46,7 +46,8 @@ class Conditions:
         no_logits = (
             "the logits are NaN or infinite, so there is no next token. Look for weights that have "
             "diverged. If the model is float16, it may overflow: load it as bfloat16 or float32. "
-            "If you pass process_logits, it must leave each row a token."
+            "A model of your own may have got an id or a position that it lacks: give it the "
+            "attributes vocab_size and max_positions. A process_logits must leave each row a token."
         )
         for holds, complaint in [*self._pending, (has_logits, no_logits)]:
             tokens = tf.where(tf.reshape(holds, [-1, 1]), tokens, -1)
@@ -57,7 +58,7 @@ class Conditions:
 def known(value: TensorLike) -> TensorLike:
     """`value` in NumPy if it is a tensor whose value is known now, and otherwise as it is."""
     if not tf.is_tensor(value):
-        return value
+        return value[()] if isinstance(value, np.ndarray) else value
     tensor = tf.convert_to_tensor(value)
     static = tf.get_static_value(tensor)
     return tensor if static is None else np.asarray(static)[()]

@@ -53,11 +53,12 @@ def generate(
             reads one token. Otherwise each step reads the whole text again, and the model must be
             causal. It gets `is_training=False` if it has that argument. Its attributes
             `stop_tokens`, `vocab_size` and `max_positions` are used if it has them. Give it
-            `max_positions`, with None for no limit, before you serve it: a model that does not say
-            how much padding it takes may have to be compiled for each length.
+            the last two before you serve it, with `max_positions=None` for no limit. Without them a
+            graph cannot check the ids and positions, and is compiled for each length.
             A model with the attribute `decoder_start_token` is used through two methods instead.
             `encode(ids, mask)` returns a memory: any nest of tensors whose first axis is the batch.
             `decode(ids, memory)` gives the logits, and takes `cache=` as described above.
+            If it has never been called, it is first called with the ids of both parts.
         ids: The prompts: a list of them, which may differ in length, a `tf.RaggedTensor`, or a
             `[batch, length]` tensor.
         n: The number of tokens to add.
@@ -81,7 +82,8 @@ def generate(
             `lengths` on. In a beam search each prompt has `num_beams` rows, one after the other,
             and the logits are log-probabilities. The function is traced, as by `tf.function`. If a
             value that it reads has changed since an earlier call, the loop is compiled again,
-            unless that is a `tf.Variable`. With `tf.numpy_function`, the loop runs without XLA.
+            unless that is a `tf.Variable`. With `tf.numpy_function` or `tf.print`, the loop runs
+            without XLA.
         seed: Makes the draws repeatable, as `use_seed` does.
         stop_token: One token or several that end a row; by default the model's `stop_tokens`, and
             with `()` none. The rest of the row repeats that token, and the loop ends when all have.
@@ -119,5 +121,5 @@ def generate(
     body = steps.advance if job.choice.num_beams == 1 else beams.search
     with job.running():
         progress, memory = job.start()
-        progress = job.loop(body, progress, memory)(progress, job.n)
+        progress = job.loop(body, progress, memory).run(progress, job.n)
     return job.new_tokens(progress, 0, job.n)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ..._core import seeds
 from ..._core.hints import Argument, Nest, Size, TensorLike
+from ..._core.private_tf import tf_tapes
 from ...base import AbstractModule
 from ...custom_getters import evaluating
 from ...layers.shapes import sizes_of
@@ -27,10 +28,24 @@ class Past(NamedTuple):
     lengths: tf.Tensor
 
 
+class Loop(NamedTuple):
+    """A traced loop.
+
+    Attributes:
+        run: Goes on from a state, up to the step with a given number.
+        reads_state: Whether `process_logits` reads something that may change between two steps.
+    """
+
+    run: Callable[[Progress, Size], Progress]
+    reads_state: bool
+
+
 class Job:
     """Prompts that are to be continued. The constructor checks the arguments of `generate`.
 
     Attributes:
+        model: The language model.
+        owner: What each error starts with.
         n: The most tokens to add.
         choice: How to pick them.
         placement: Where the model's weights are.
@@ -49,8 +64,9 @@ class Job:
         **options: Argument,
     ) -> None:
         language_models.check(caller, model)
-        self._model, self._compiled = model, Compiled.of(model)
-        self._conditions = conditions = Conditions(f"{caller} with {model.scope_name}")
+        self.model, self._compiled = model, Compiled.of(model)
+        self.owner = f"{caller} with {model.scope_name}"
+        self._conditions = conditions = Conditions(self.owner)
         self.n = prompts.read_count(model, n, conditions)
         self.choice = choice.read(model, conditions, **options)
         if not (process_logits is None or callable(process_logits)):
@@ -76,34 +92,33 @@ class Job:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A block in which to call the functions. It must not stay open while user code runs."""
-        with self._seeds.from_the_start(), evaluating():
+        with self._seeds.from_the_start(), evaluating(), tf_tapes.stopped():
             yield
 
     def start(self, past: Past | None = None) -> tuple[Progress, Nest]:
         """Reads the prompts. Returns the state before the first step, and the encoder's memory."""
         ids, lengths, _ = self.prompts
+        if self._can_try_the_model and not hasattr(self.model, "vocab_size"):
+            self._compiled.trials.check_id(int(ids.numpy().max(initial=0)))
         slots = self._slots()
         text, cache = sizes.with_columns(ids, slots + 1), ()
-        if language_models.has_cache(self._model):
+        if language_models.has_cache(self.model):
             cache = self._filled_cache(text, slots, past)
         is_done = tf.zeros_like(lengths, tf.bool)
         return Progress(text, lengths, is_done, ~is_done, tf.constant(0), cache), self._memory()
 
-    def loop(
-        self, body: Callable[..., Progress], progress: Progress, memory: Nest
-    ) -> Callable[[Progress, Size], Progress]:
-        """The function that goes on from a state up to a step, with the getters now in force.
-
-        `body` takes the arguments of `steps.advance`.
-        """
+    def loop(self, body: Callable[..., Progress], progress: Progress, memory: Nest) -> Loop:
+        """`body`, which takes the arguments of `steps.advance`, with the getters now in force."""
         processor = self._processor(progress, memory)
-        use_xla = self.placement.suits_xla and not (processor and processor.calls_python)
-        traced = self._compiled.function(body, use_xla, processor).get_concrete_function(
+        use_xla = self.placement.suits_xla and not (processor and processor.needs_python)
+        traced = self._compiled.function(body, processor, use_xla=use_xla).get_concrete_function(
             progress, memory, self.choice, tf.TensorSpec([], tf.int32)
         )
-        return lambda now, until: self._call(
-            traced, now, memory, self.choice, tf.convert_to_tensor(until)
-        )
+
+        def run(now: Progress, until: Size) -> Nest:
+            return self._call(traced, now, memory, self.choice, tf.convert_to_tensor(until))
+
+        return Loop(run, reads_state=processor is not None and processor.reads_state)
 
     def new_tokens(self, progress: Progress, first: int, end: Size) -> tf.Tensor:
         """The `[batch, end - first]` tokens of those steps. A row that stopped repeats its last."""
@@ -118,32 +133,34 @@ class Job:
 
     def _slots(self) -> Size:
         """The number of tokens that there is room for: rounded up, if the model takes that many."""
-        model, compiled = self._model, self._compiled
-        limit = language_models.max_positions(model)
+        limit = language_models.max_positions(self.model)
         rounded = sizes.rounded(self._needed, sizes.LEAST_TEXT, limit)
-        if language_models.states_its_positions(model):
+        if language_models.states_its_positions(self.model):
             return rounded
-        if not tf.executing_eagerly() or self._source is not None:
-            return self._needed
-        if rounded > compiled.longest_text and language_models.takes(model, rounded):
-            compiled.longest_text = rounded
-        return rounded if rounded <= compiled.longest_text else self._needed
+        if self._can_try_the_model:
+            return self._compiled.trials.length_to_use(self._needed, rounded)
+        return self._needed
+
+    @property
+    def _can_try_the_model(self) -> bool:
+        return tf.executing_eagerly() and self._source is None
 
     def _memory(self) -> Nest:
         if self._source is None:
             return None
         ids, lengths, width = self._source
-        if language_models.states_its_positions(self._model):
-            limit = language_models.max_positions(self._model)
+        if language_models.states_its_positions(self.model):
+            limit = language_models.max_positions(self.model)
             width = sizes.rounded(width, sizes.LEAST_PROMPT, limit)
-        encode = self._compiled.function(_encode, self.placement.suits_xla)
+        encode = self._compiled.function(_encode, use_xla=self.placement.suits_xla)
         return self._call(encode, sizes.with_columns(ids, width), tf.sequence_mask(lengths, width))
 
     def _filled_cache(self, text: tf.Tensor, slots: Size, past: Past | None) -> Nest:
         """A cache that has read the prompts. The first step reads their last tokens again."""
-        _, lengths, unread = self.prompts
+        lengths = self.prompts.lengths
         if past is None:
-            cache, first = self._model.initial_cache(sizes_of(text)[0], slots), 0 * lengths
+            cache, first = self.model.initial_cache(sizes_of(text)[0], slots), 0 * lengths
+            unread = self.prompts.width
         else:
             resize = functools.partial(sizes.with_columns, count=slots, axis=2)
             cache = language_models.map_layers(
@@ -155,20 +172,20 @@ class Job:
         width = sizes.rounded(unread, sizes.LEAST_PROMPT, slots)
         first = tf.minimum(first, slots - width)  # So that the padding has room too.
         ids = tf.gather(text, first[:, None] + tf.range(width), batch_dims=1)
-        read = self._compiled.function(_read, self.placement.suits_xla)
+        read = self._compiled.function(_read, use_xla=self.placement.suits_xla)
         return self._call(read, ids, language_models.cut(cache, first))
 
     def _processor(self, progress: Progress, memory: Nest) -> processors.Traced | None:
         if self._process_logits is None:
             return None
-        if (size := getattr(self._model, "vocab_size", None)) is None:
-            step = self._compiled.function(language_models.next_logits, False)
+        if (size := getattr(self.model, "vocab_size", None)) is None:
+            step = self._compiled.function(language_models.next_logits, use_xla=False)
             inputs = memory, progress.text, progress.lengths, progress.cache
             size = step.get_concrete_function(*inputs).output_shapes[0][-1]
         batch, columns = progress.text.shape
         rows = batch and batch * self.choice.num_beams
         shapes = tf.TensorShape([rows, size]), tf.TensorShape([rows, columns])
-        return processors.Traced(self._process_logits, *shapes, self._conditions.owner)
+        return processors.Traced(self._process_logits, *shapes, self.owner)
 
 
 def _encode(model: AbstractModule, ids: tf.Tensor, mask: tf.Tensor) -> Nest:

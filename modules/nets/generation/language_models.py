@@ -6,7 +6,6 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from ... import errors
-from ..._core import seeds
 from ..._core.hints import Nest
 from ...base import AbstractModule
 from ...layers import keywords
@@ -51,18 +50,6 @@ def states_its_positions(model: AbstractModule) -> bool:
     return isinstance(model, TokenModel) or hasattr(model, "max_positions")
 
 
-def takes(model: AbstractModule, length: int) -> bool:
-    """Tries, eagerly, whether a model without an encoder reads a text of that length."""
-    text = tf.zeros([1, length + 1], tf.int32)
-    try:
-        with seeds.use_seed(0):
-            cache = model.initial_cache(1, length) if has_cache(model) else ()
-            logits, _ = next_logits(model, None, text, tf.constant([length]), cache)
-    except Exception:  # Any other fault shows again with the real text.
-        return False
-    return not tf.reduce_any(tf.math.is_nan(logits))
-
-
 def connect(model: AbstractModule) -> None:
     """Makes the variables of a model that has never been called."""
     if not model.is_connected:
@@ -79,7 +66,8 @@ def decoder(model: AbstractModule, memory: Nest) -> Callable[..., Nest]:
     """The function from ids to logits."""
     if not has_encoder(model):
         return functools.partial(model, **keywords.evaluation_flag(model))
-    return functools.partial(model.decode, memory=memory, **keywords.evaluation_flag(model.decode))
+    flag = keywords.evaluation_flag(model.decode)
+    return lambda ids, **cache: model.decode(ids, memory, **cache, **flag)
 
 
 def next_logits(
@@ -97,7 +85,7 @@ def next_logits(
     logits = tf.cast(logits[:, 0], tf.float32)
     if logits.shape[1:] != [getattr(model, "vocab_size", logits.shape[-1])]:
         raise errors.IncompatibleShapeError(
-            f"generate needs a language model, which gives a logit for each token of its "
+            "Generating needs a language model, which gives a logit for each token of its "
             f"vocabulary, but {model.scope_name} gives outputs of shape {logits.shape[1:]}."
         )
     return logits, cache
@@ -114,7 +102,7 @@ def map_layers(change: Callable[[AttentionCache], AttentionCache], cache: Nest) 
         return change(cache)
     if type(cache) not in (list, tuple):
         raise TypeError(
-            "generate needs a cache that is an AttentionCache, or a list or tuple of them, but it "
-            f"holds a {type(cache).__name__}."
+            "Generating needs a cache that is an AttentionCache, or a list or tuple of them, but "
+            f"it holds a {type(cache).__name__}."
         )
     return type(cache)(map_layers(change, each) for each in cache)

@@ -5,20 +5,24 @@ a new function with the same ops needs no compilation, and one whose Python valu
 never runs with the old ones.
 """
 
+import hashlib
+from collections.abc import Hashable
+
 import tensorflow as tf
 
 from ... import errors
 from ..._core.private_tf import tf_functions
 from .choice import LogitsProcessor
 
-_PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+_PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc", "PrintV2"})
 
 
 class Traced:
     """The trace of a `process_logits`. Two are equal if they have the same ops and tensors.
 
     Attributes:
-        calls_python: Whether it has an op such as `tf.numpy_function`, which XLA cannot compile.
+        needs_python: Whether it calls Python or prints, which XLA cannot compile.
+        reads_state: Whether it may give other logits for the same arguments later.
     """
 
     def __init__(
@@ -41,9 +45,10 @@ class Traced:
         )
         graph = self._function.graph.as_graph_def()
         inner = [node for function in graph.library.function for node in function.node_def]
-        self.calls_python = any(node.op in _PYTHON_OPS for node in [*graph.node, *inner])
+        self.needs_python = any(node.op in _PYTHON_OPS for node in [*graph.node, *inner])
         captured = self._function.graph.external_captures
-        self._key = _as_text(graph), *(id(each) for each in captured)
+        self.reads_state = self.needs_python or any(x.dtype == tf.resource for x in captured)
+        self._key = _as_text(graph), *map(_identity, captured)
 
     def __call__(self, logits: tf.Tensor, tokens: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         """The new logits."""
@@ -54,6 +59,13 @@ class Traced:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Traced) and self._key == other._key
+
+
+def _identity(tensor: tf.Tensor) -> Hashable:
+    """The value of a captured tensor if it has one, and otherwise the object itself."""
+    if tf.is_symbolic_tensor(tensor) or not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
+        return id(tensor)
+    return hashlib.sha256(tensor.numpy().tobytes()).digest()
 
 
 def _as_text(graph: tf.compat.v1.GraphDef) -> str:

@@ -95,8 +95,10 @@ def _padded(
         ids, lengths = ids.to_tensor(), ids.row_lengths()
     elif isinstance(ids, list | tuple):
         rows = [checks.as_tensor(row) for row in ids]
-        is_uneven = any(row.shape != rows[0].shape or None in row.shape.as_list() for row in rows)
-        if is_uneven:
+        kinds = {
+            (row.shape, row.dtype) if row.shape.is_fully_defined() else id(row) for row in rows
+        }
+        if len(kinds) > 1:
             ids, lengths = _stacked(rows, conditions)
     if lengths is not None and prompt_lengths is not None:
         wanted = "ragged prompts have no padding, and so need no prompt_lengths"

@@ -3,12 +3,13 @@
 import collections
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ... import errors
+from ..._core import context
 from ..._core.hints import Scalar, TensorLike
 from ..._core.private_tf import tf_functions, tf_variables
 from ...base import AbstractModule
@@ -22,26 +23,25 @@ _SECONDS_PER_CALL = 0.05
 
 
 class PromptCache:
-    """The tokens that a `Stream` has read, with their keys and values. It never changes.
+    """The tokens that a `Stream` has read, with their keys and values. It never changes."""
 
-    It holds for the weights and getters that the model had then: do not use it after training.
-    """
+    def __init__(self, model: AbstractModule, getters: Hashable, progress: Progress) -> None:
+        self._model, self._getters, self._progress = model, getters, progress
 
-    def __init__(self, model: AbstractModule, progress: Progress) -> None:
-        self._model, self._progress = model, progress
-
-    def _past_of(self, job: Job, model: AbstractModule) -> Past:
+    def _past_of(self, job: Job, getters: Hashable) -> Past | None:
         """The cache, and how many tokens at the start of each prompt it has read."""
-        owner, read = f"stream with {model.scope_name}", self._progress
-        if model is not self._model:
+        owner, read = job.owner, self._progress
+        if job.model is not self._model:
             raise ValueError(
                 f"{owner} got the cache of another model. Leave it out, and the prompts are read "
                 "anew. An adapted model and its base each need their own."
             )
-        if language_models.has_encoder(model):
+        if language_models.has_encoder(job.model):
             raise errors.NotSupportedError(
                 f"{owner} got a cache, but an encoder reads each prompt as a whole. Leave it out."
             )
+        if getters != self._getters:
+            return None
         old, new = read.text.numpy(), job.prompts.ids.numpy()
         if len(old) != len(new):
             raise ValueError(
@@ -58,10 +58,11 @@ class PromptCache:
 class Stream(Iterator[tf.Tensor]):
     """What `stream` returns: an iterator over the `[batch]` tokens of each step."""
 
-    def __init__(self, job: Job, model: AbstractModule, past: Past | None) -> None:
-        self._job, self._model = job, model
+    def __init__(self, job: Job, cache: PromptCache | None) -> None:
+        self._job = job
         with job.running():
-            start, memory = job.start(past)
+            self._getters = context.current().rules.trace_key()
+            start, memory = job.start(None if cache is None else cache._past_of(job, self._getters))
             with job.placement.beside_the_weights():
                 variables = tf.nest.map_structure(tf_variables.scratch, start.cache)
             self._progress = start._replace(cache=variables)
@@ -73,7 +74,7 @@ class Stream(Iterator[tf.Tensor]):
     def cache(self) -> PromptCache:
         """What has been read so far, for the next call of `stream`. It can be taken at any time."""
         values = tf.nest.map_structure(tf.convert_to_tensor, self._progress.cache)
-        return PromptCache(self._model, self._progress._replace(cache=values))
+        return PromptCache(self._job.model, self._getters, self._progress._replace(cache=values))
 
     def __next__(self) -> tf.Tensor:
         if not self._waiting:
@@ -88,19 +89,21 @@ class Stream(Iterator[tf.Tensor]):
         if first == self._job.n or before.is_done.numpy().all():
             raise StopIteration
         with self._job.running():
-            after = self._loop(before, min(first + self._steps_per_call, self._job.n))
+            after = self._loop.run(before, min(first + self._steps_per_call, self._job.n))
         self._progress = after._replace(cache=before.cache)
-        seconds_per_step = (time.perf_counter() - began) / (int(after.step) - first)
-        self._steps_per_call = math.ceil(_SECONDS_PER_CALL / seconds_per_step)
+        if not self._loop.reads_state:  # Otherwise the caller may change it after each token.
+            seconds_per_step = (time.perf_counter() - began) / (int(after.step) - first)
+            self._steps_per_call = math.ceil(_SECONDS_PER_CALL / seconds_per_step)
 
     def _new_tokens(self) -> tf.Tensor:
-        """The tokens up to the first step that gave none. If that step is next, its error."""
+        """The tokens that have not been handed out, up to any step that failed."""
         now, first = self._progress, self._steps_handed_out
+        # A row that fails stops growing, so its length tells the step.
         added = now.lengths.numpy() - self._job.prompts.lengths.numpy()
         end = int(added[~now.has_logits.numpy()].min(initial=int(now.step)))
-        return self._job.new_tokens(
-            now._replace(has_logits=now.has_logits | (end > first)), first, end
-        )
+        if end > first:  # The error is for a later call.
+            now = now._replace(has_logits=tf.constant(True))
+        return self._job.new_tokens(now, first, end)
 
 
 @tf_functions.hidden_from_autograph
@@ -123,15 +126,19 @@ def stream(
 ) -> Stream:
     """Continues each prompt as `generate` does, and yields the `[batch]` tokens of each step.
 
-    It takes the arguments of `generate`, and gives the same tokens. It ends after `n` steps, or
-    with the step in which the last row gives its stop token.
+    It gives the same tokens as `generate`, whose docstring explains the arguments. It ends after
+    `n` steps, or with the step in which the last row gives its stop token. It only works eagerly,
+    and without beams.
 
     The call itself reads the prompts, and fixes which getters apply. The steps run as you iterate,
-    and quick ones several at a time. It only works eagerly, and without beams.
+    and quick ones several at a time. But if `process_logits` reads a `tf.Variable` or calls Python,
+    each step waits until you ask for it, so that you can steer the next token.
 
     To go on with a conversation, pass all of it as the prompt, and the `cache` of the last stream.
     The tokens at the start that the cache already has are not read again. So the result is the same
     as without the cache, even if an earlier turn was changed, or the last stream was left early.
+    Under another `use_getter` block, all tokens are read again. But a cache cannot tell that the
+    weights have changed, so drop it after training.
 
     >>> model = snt.nets.Llama(vocab_size=100, hidden_size=16, num_layers=1, num_heads=2)
     >>> text = [5, 8, 13]
@@ -172,4 +179,4 @@ def stream(
         repetition_penalty=repetition_penalty,
         stop_token=stop_token,
     )
-    return Stream(job, model, None if cache is None else cache._past_of(job, model))
+    return Stream(job, cache)
