@@ -138,13 +138,13 @@ class Counting(snt.AbstractModule):
 
 @pytest.mark.slow
 def test_earlier_turns_are_not_read_again_and_a_cache_can_be_used_twice(llama):
-    model, text = Counting(llama), [i % 16 for i in range(100)]
+    model, text = Counting(llama), [i % 16 for i in range(150)]
     reply = stream(model, [text], 4)
     text += rows(reply)[0].tolist()
     for question in [7, 8], [9]:
         model.count.assign(0)
         new = rows(stream(model, [text + question], 4, cache=reply.cache))
-        assert int(model.count) == 16 + 4  # The shortest padded prompt, and the steps.
+        assert int(model.count) == 64 + 4  # The question with its padding, and the steps.
         assert_array_equal(new, one_at_a_time(llama, [text + question], 4))
 
 

@@ -16,6 +16,7 @@ from . import frames, required
 
 default_graph = tf.compat.v1.get_default_graph
 eagerly = tf.__internal__.eager_context.eager_mode
+colocate_with = ops.colocate_with  # The public one logs that it is deprecated.
 
 _LOOP_GRAPHS = WhileBodyFuncGraph, WhileCondFuncGraph
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from ..._core import seeds
@@ -160,16 +161,17 @@ class Job:
         lengths = self.prompts.lengths
         if past is None:
             cache, first = self.model.initial_cache(sizes_of(text)[0], slots), 0 * lengths
-            unread = self.prompts.width
+            unread, least = self.prompts.width, sizes.LEAST_PROMPT
         else:
             resize = functools.partial(sizes.with_columns, count=slots, axis=2)
             cache = language_models.map_layers(
                 lambda x: x._replace(keys=resize(x.keys), values=resize(x.values)), past.cache
             )
-            first, unread = past.lengths, int(tf.reduce_max(lengths - 1 - past.lengths))
+            first, least = past.lengths, sizes.LEAST_TURN
+            unread = int(np.max(lengths - 1 - first, initial=0))
         if self._source is not None or (past is not None and unread == 0):
             return language_models.cut(cache, lengths - 1)
-        width = sizes.rounded(unread, sizes.LEAST_PROMPT, slots)
+        width = sizes.rounded(unread, least, slots)
         first = tf.minimum(first, slots - width)  # So that the padding has room too.
         ids = tf.gather(text, first[:, None] + tf.range(width), batch_dims=1)
         read = self._compiled.function(_read, use_xla=self.placement.suits_xla)

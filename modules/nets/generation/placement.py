@@ -5,6 +5,7 @@ import contextlib
 import tensorflow as tf
 
 from ..._core import variables
+from ..._core.private_tf import tf_graphs
 from ...base import AbstractModule
 
 
@@ -25,7 +26,7 @@ class Placement:
         if len(self._one_on_each_device) != 1:
             return contextlib.nullcontext()
         # Unlike `tf.device`, this does not tie a SavedModel to the device that it was saved from.
-        return tf.compat.v1.colocate_with(self._one_on_each_device[0])
+        return tf_graphs.colocate_with(self._one_on_each_device[0])
 
 
 def _local_copy(variable: tf.Variable) -> tf.Variable:

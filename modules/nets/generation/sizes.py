@@ -6,6 +6,7 @@ from ..._core.hints import Size
 from ...layers.shapes import sizes_of
 
 LEAST_PROMPT, LEAST_TEXT = 16, 64
+LEAST_TURN = 64  # Most messages of a chat fit into this, and so share one compilation.
 
 
 def rounded(size: Size, least: int, most: Size) -> Size:
