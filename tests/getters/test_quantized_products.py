@@ -213,3 +213,14 @@ def test_a_saved_model_takes_any_batch(tmp_path):
     loaded, w = tf.saved_model.load(tmp_path), model.matrix(Mode("eager"))
     for x in normal(1, 251), normal(20, 251):
         np.testing.assert_allclose(loaded.run(x), x @ w, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_stack_of_quantised_layers_is_right(mode, rows):
+    getter, x = getters.quantize(8), normal(rows, 128)
+    stack = snt.LayerStack(lambda: snt.Linear(128, use_bias=False, custom_getter=getter), 2)
+    y = mode.run(stack, x)
+    stored = sorted(mode.evaluate(stack.variables), key=lambda each: each.dtype.itemsize)
+    for integers, scales in zip(*stored, strict=True):
+        x = x @ decoded(integers, scales, (128, 128), by_row=False)
+    np.testing.assert_allclose(y, x, atol=1e-4)
