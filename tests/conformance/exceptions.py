@@ -170,7 +170,7 @@ LIMITS = [
     ),
     Limit(
         "`generate`",
-        ("nets.generate (sampling)",),
+        ("nets.generate", "nets.generate (beams)", "nets.generate (sampling)"),
         {"onnx": "expected type resource != float"},
         "An error, because tf2onnx cannot freeze the weights in the function that XLA compiles.",
         "Convert a call of the model with its `cache`, and write the loop in your application.",

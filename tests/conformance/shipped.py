@@ -255,6 +255,12 @@ ADAPTED = {
 }
 
 GENERATING = {
+    "nets.generate": text(
+        nets.Llama,
+        [IDS, Input(BATCH, among=[2, 5])],
+        lambda model, ids, lengths: nets.generate(model, ids, 3, lengths, repetition_penalty=1.5),
+    ),
+    "nets.generate (beams)": text(nets.Llama, [IDS], partial(nets.generate, n=3, num_beams=2)),
     "nets.generate (sampling)": text(
         nets.Llama, [IDS], partial(nets.generate, n=3, top_k=3, seed=1)
     ),

@@ -160,7 +160,8 @@ class Job:
         """A cache that has read the prompts. The first step reads their last tokens again."""
         lengths = self.prompts.lengths
         if past is None:
-            cache, first = self.model.initial_cache(sizes_of(text)[0], slots), 0 * lengths
+            cache = self.model.initial_cache(sizes_of(text)[0], slots)
+            first = tf.zeros_like(lengths)
             unread, least = self.prompts.width, sizes.LEAST_PROMPT
         else:
             resize = functools.partial(sizes.with_columns, count=slots, axis=2)

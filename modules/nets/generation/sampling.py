@@ -43,7 +43,7 @@ def _occurs(text: tf.Tensor, lengths: tf.Tensor, size: int) -> tf.Tensor:
     # A model may read ids for which it gives no logit.
     counts = tf.sequence_mask(lengths, columns) & (text < size)
     where = tf.stack([tf.broadcast_to(tf.range(rows)[:, None], [rows, columns]), text], -1)
-    where = tf.where(counts[..., None], where, 0)
+    where = tf.where(tf.expand_dims(counts, -1), where, 0)
     return tf.scatter_nd(where, tf.cast(counts, tf.float32), [rows, size]) > 0
 
 
