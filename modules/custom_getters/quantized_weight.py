@@ -1,6 +1,8 @@
 """A quantised weight, which products and look-ups use as it is stored."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -14,6 +16,7 @@ from .matrices import part, widened
 _FEW_ROWS = 8  # With more, a product decodes its whole matrix, in one piece.
 _SLAB = 1 << 19  # The numbers that are decoded at a time: 2 MB, which stay in a CPU's cache.
 _MOST_SLABS = 16  # Each adds ops to the graph, so a very large matrix has larger slabs.
+_WORTH_COMPILING = 1 << 17  # For a matrix with more numbers, eager ops are slower than XLA.
 _TERMS = 8  # XLA fuses a sum of this many slices of one tensor, but not one of 16.
 
 
@@ -60,6 +63,11 @@ class QuantizedWeight(LazyWeight):
         elif count == 1 and self._can_fuse(transposed):
             fused = self._fused_with_table if transposed else self._fused_with_matrix
             outputs = fused(widened(x))
+        elif count == 1 and size * width > _WORTH_COMPILING and _is_eager_inference():
+            encoding = self._encoding
+            form = encoding.bits, encoding.shape, encoding.by_row
+            stored = tf.convert_to_tensor(self._integers), tf.cast(self._scales, tf.float32)
+            outputs = _compiled_product(*form, bool(transposed), x.dtype)(x, *stored)
         else:
             slabs = min(math.ceil(size * width / _SLAB), _MOST_SLABS)
             outputs = self._product_in_slabs(widened(x), transposed, slabs)
@@ -72,9 +80,10 @@ class QuantizedWeight(LazyWeight):
 
     def for_many_uses(self) -> Weight:
         """Decoded, if a gradient may be taken: that would keep a decoded copy for each use."""
-        is_inference = tf.executing_eagerly() and not tf_tapes.may_record()
         is_large = self.shape.num_elements() > _SLAB
-        return self if self._encoding.by_row or (is_inference and is_large) else self.dense()
+        return (
+            self if self._encoding.by_row or (is_large and _is_eager_inference()) else self.dense()
+        )
 
     def _product_in_slabs(self, x: tf.Tensor, transposed: bool, count: int) -> tf.Tensor:
         """Decodes the matrix in `count` slabs of rows, each after the one before has been used."""
@@ -124,6 +133,28 @@ class QuantizedWeight(LazyWeight):
             groups.append(tf.add_n(tf.split(terms, terms.shape[1], 1)))
         sums = tf.squeeze(tf.add_n(groups), 1)
         return tf.transpose(tf.matmul(sums, tf.ones([sums.shape[1], 1], x.dtype)))
+
+
+def _is_eager_inference() -> bool:
+    return tf.executing_eagerly() and not tf_tapes.may_record()
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_product(
+    bits: int, shape: tuple[int, int], by_row: bool, transposed: bool, dtype: tf.DType
+) -> Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]:
+    """The product of one row with any integers and scales of that form, as an XLA function."""
+    encoding = Encoding(bits, shape, (-1,), by_row)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def product(x: tf.Tensor, integers: tf.Tensor, scales: tf.Tensor) -> tf.Tensor:
+        return QuantizedWeight(encoding, integers, scales, dtype).product(x, transposed)
+
+    return product.get_concrete_function(
+        tf.TensorSpec([1, shape[transposed]], dtype),
+        tf.TensorSpec(encoding.integer_shape, encoding.integer_type),
+        tf.TensorSpec(encoding.scale_shape, tf.float32),
+    )
 
 
 def _reshaped(tensor: tf.Tensor, shape: list[int | tf.Tensor]) -> tf.Tensor:

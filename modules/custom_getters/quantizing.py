@@ -25,9 +25,10 @@ def quantize(bits: int = 8) -> Getter:
     stand for, wherever this one stands in a chain.
 
     Under XLA, a product with one row, as in a step of `generate`, reads the integers directly. On a
-    CPU that is quicker than floats. Other products of up to 8 rows, or of an unknown number, decode
-    the matrix 2 MB at a time, or a sixteenth if that is more. With more rows they decode it whole,
-    just before it is used. Any other use, such as a convolution or DoRA, decodes the whole weight.
+    CPU that is quicker than floats. Outside a tape, an eager call compiles such a product too, if
+    the matrix is large. Other products of up to 8 rows, or of an unknown number, decode the matrix
+    2 MB at a time, or a sixteenth if that is more. With more rows they decode it whole, just before
+    it is used. Any other use, such as a convolution or DoRA, decodes the whole weight.
 
     A gradient keeps the floats until the backward pass, unless the layer is in `remat`. So that it
     does not keep a copy for each step, an unroll that is traced or under a tape decodes its core's

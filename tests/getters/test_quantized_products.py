@@ -105,6 +105,15 @@ def test_one_row_is_right_under_xla(bits, size, tied):
         check_product(mode, bits, (50, size) if tied else (size, 50), tied, tied, (1,))
 
 
+@pytest.mark.parametrize(("bits", "dtype"), [(8, tf.float32), (4, tf.float64)])
+@pytest.mark.parametrize("by_row", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_one_row_is_right_eagerly_without_a_tape(bits, dtype, by_row, transposed):
+    model = Product((500, 300), getters.quantize(bits), by_row, transposed, dtype)
+    x = normal(1, 1, model.shape[transposed]).astype(dtype.as_numpy_dtype)
+    np.testing.assert_allclose(model(x), x @ model.matrix(Mode("eager")), atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16, tf.float64], ids=lambda x: x.name)
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_sum_of_few_rows_is_rounded_once(mode, dtype, rows):
