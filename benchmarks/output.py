@@ -66,8 +66,8 @@ def plot(results: Sequence[Result], path: str) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
 
     axes.set_xscale("log", base=2)
-    axes.set_xlim(min(*ratios, 0.5) / 1.6, max(*ratios, 2) * 1.6)
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlim(min(*ratios, 0.5) / 2.5, max(*ratios, 2) * 1.6)
+    axes.xaxis.set_major_formatter("{x:.2g}")
     axes.set_xlabel("Sestet's cost divided by the rival's (lower is better)")
     axes.set_ylim(len(results) - 0.4, -0.6)
     works = [result.work.partition(", against ")[0] for result in results]

@@ -8,12 +8,14 @@ import tensorflow as tf
 
 from .. import errors, initializers
 from .._core.hints import CustomGetter, Weight
-from .._core.private_tf import tf_ops
+from .._core.private_tf import tf_graphs, tf_ops
 from ..base import Transposable
 from . import checks
 from .shapes import sizes_of
 from .tied_weights import WeightAttribute
 from .weighted import ByKey, WeightedModule
+
+_LARGE = 1 << 16  # With fewer weights, a product is too short to share between threads.
 
 
 class Linear(WeightedModule, Transposable):
@@ -170,7 +172,21 @@ def _product_of_rows(inputs: tf.Tensor, w: Weight) -> tf.Tensor:
     if not tf.inside_function() or w.shape.rank != 2:
         return tf_ops.matmul(inputs, w)
     *batch, size = sizes_of(inputs)
-    product = tf.matmul(tf.reshape(inputs, [math.prod(batch), size]), w)
+    rows = tf.reshape(inputs, [math.prod(batch), size])
+    product = _product_in_halves(rows, w) if _gains_from_halves(inputs, w) else tf.matmul(rows, w)
     outputs = tf.reshape(product, [*batch, sizes_of(product)[1]])
     outputs.set_shape(inputs.shape[:-1].concatenate(product.shape[1:]))
     return outputs
+
+
+def _gains_from_halves(inputs: tf.Tensor, w: Weight) -> bool:
+    """Whether XLA compiles a step of decoding, with a large float32 matrix that is at hand."""
+    is_step = inputs.shape[-2] == 1 and tf_graphs.in_xla_context()
+    is_plain = isinstance(w, tf.Variable | tf.Tensor) and w.dtype == tf.float32
+    return is_step and is_plain and (w.shape.num_elements() or 0) >= _LARGE and w.shape[0] % 2 == 0
+
+
+def _product_in_halves(rows: tf.Tensor, w: Weight) -> tf.Tensor:
+    """`rows @ w`, as the sum of two products. On a CPU, XLA runs that quicker for a single row."""
+    halves = tf.stack(tf.split(rows, 2, 1))
+    return tf.add(*tf.unstack(tf.matmul(halves, tf.reshape(w, [2, -1, w.shape[1]]))))

@@ -19,7 +19,7 @@ from .job import Job, Past
 from .steps import Progress
 
 # Each call of the loop has some overhead, so one call takes as many steps as fit into this time.
-_SECONDS_PER_CALL = 0.05
+_SECONDS_PER_CALL = 0.1
 
 
 class PromptCache:
