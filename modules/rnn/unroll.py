@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base, template
-from .._core import seeds
+from .._core import context, seeds
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
@@ -345,13 +345,19 @@ class Unroll:
         return _pack(first, stacked), _pack(state, flat_state)
 
 
+def _may_be_converted() -> bool:
+    """Whether this trace could go to LiteRT or ONNX. One that `to_dot` draws, say, cannot."""
+    policy = context.current().rules.policy
+    return bool(tf.inside_function()) and not (policy and policy.is_dry)
+
+
 def _sink(first: tf.Tensor, size: int | tf.Tensor) -> tf.TensorArray:
     """An array for one output of every step, given that of the first step.
 
-    In a function it has a form that the converters take. LiteRT needs the whole shape of an
-    element, if only at run time. tf2onnx allows no write before the loop, so the first stays empty.
+    LiteRT's converter needs the whole shape of an element, if only at run time. tf2onnx allows no
+    write before the loop, so for them the first element stays empty.
     """
-    if not tf.inside_function():
+    if not _may_be_converted():
         return tf.TensorArray(first.dtype, size, element_shape=first.shape).write(0, first)
     flow = tf.raw_ops.TensorListReserve(
         element_shape=tf.shape(first), num_elements=size, element_dtype=first.dtype
@@ -362,7 +368,7 @@ def _sink(first: tf.Tensor, size: int | tf.Tensor) -> tf.TensorArray:
 def _stacked(first: tf.Tensor, sink: tf.TensorArray, size: int | tf.Tensor) -> tf.Tensor:
     """The outputs of all steps, from what `_sink` made and the loop has filled."""
     rows = sink.stack()
-    if not tf.inside_function():
+    if not _may_be_converted():
         return rows
     later = rows[tf.shape(rows)[0] - (size - 1) :]  # ONNX has no row for the empty element.
     return tf.concat([tf.expand_dims(first, 0), later], 0)
