@@ -41,7 +41,7 @@ class QuantizedWeight(LazyWeight):
         """Of an embedding, this decodes only the rows that are asked for."""
         if not self._encoding.by_row:
             return super().rows(ids)
-        flat, width = tf.reshape(ids, [-1]), self.shape[1]
+        flat, width = tf.reshape(ids, [-1]), self._encoding.shape[1]
         rows = self._encoding.decode_rows(*(tf.gather(each, flat) for each in self.parts()))
         rows = tf.reshape(tf.cast(rows, self.dtype), tf.concat([tf.shape(ids), [width]], 0))
         rows.set_shape(ids.shape.concatenate([width]))
@@ -49,14 +49,18 @@ class QuantizedWeight(LazyWeight):
 
     def product(self, inputs: tf.Tensor, transposed: bool) -> tf.Tensor:
         """`inputs` times the matrix or its transpose, in the way that suits the number of rows."""
-        size, width = self.shape[::-1] if transposed else self.shape
+        size, width = self._encoding.shape[:: -1 if transposed else 1]
         is_usual = self._encoding.view.is_plain and inputs.dtype == self.dtype
-        if not is_usual or (inputs.shape.rank or 0) < 2 or inputs.shape[-1] not in (size, None):
+        if (
+            not is_usual
+            or (inputs.shape.rank or 0) < 2
+            or inputs.shape.as_list()[-1] not in (size, None)
+        ):
             return super().product(inputs, transposed)
         if tf_graphs.here().mapped_indices:  # All examples of a map share one decoded matrix.
             return super().product(inputs, transposed)
-        if inputs.shape[-1] is None:
-            inputs = tf.ensure_shape(inputs, [*inputs.shape[:-1], size])
+        if inputs.shape.as_list()[-1] is None:
+            inputs = tf.ensure_shape(inputs, [*inputs.shape.as_list()[:-1], size])
         x, count = _reshaped(inputs, [-1, size]), inputs.shape[:-1].num_elements()
         if count is not None and count > _FEW_ROWS:
             outputs = self._product_in_slabs(x, transposed, 1)
@@ -71,8 +75,8 @@ class QuantizedWeight(LazyWeight):
         else:
             slabs = min(math.ceil(size * width / _SLAB), _MOST_SLABS)
             outputs = self._product_in_slabs(widened(x), transposed, slabs)
-        batch = inputs.shape[:-1] if count is not None else tf.unstack(tf.shape(inputs))[:-1]
-        return _reshaped(tf.cast(outputs, self.dtype), [*batch, width])
+        sizes = inputs.shape.as_list() if count is not None else tf.unstack(tf.shape(inputs))
+        return _reshaped(tf.cast(outputs, self.dtype), [*sizes[:-1], width])
 
     def cast(self, dtype: tf.DType) -> Weight:
         """The same integers, to be decoded to another type."""
@@ -96,7 +100,7 @@ class QuantizedWeight(LazyWeight):
             stored = _after(results[-1] if results else x, part(integers, start, step))
             slab = tf.cast(encoding.decode_rows(stored, part(scales, start, step)), x.dtype)
             first = start * height
-            slab = part(slab, 0, self.shape[0] - first)  # The last block may be padded.
+            slab = part(slab, 0, self._encoding.shape[0] - first)  # The last block may be padded.
             if transposed:
                 results.append(tf.matmul(x, slab, transpose_b=True))
             else:
@@ -119,20 +123,20 @@ class QuantizedWeight(LazyWeight):
         integers = _after(x, tf.convert_to_tensor(self._integers))
         terms = self._encoding.multiply(integers, self._encoding.in_blocks(x))
         sums = tf.add_n(tf.split(terms, _TERMS, 1)) * tf.cast(self._scales, x.dtype)
-        sums = tf.reshape(sums, [-1, self.shape[1]])
-        return tf.matmul(tf.ones([1, sums.shape[0]], x.dtype), sums)
+        sums = tf.reshape(sums, [-1, self._encoding.shape[1]])
+        return tf.matmul(tf.ones([1, sums.shape.as_list()[0]], x.dtype), sums)
 
     def _fused_with_table(self, x: tf.Tensor) -> tf.Tensor:
         """The same for the transpose of an embedding. Here the slices are a row's blocks."""
         integers = _after(x, tf.convert_to_tensor(self._integers))
         operands = integers, self._encoding.in_blocks(x), tf.cast(self._scales, x.dtype)
         groups = []
-        for start in range(0, integers.shape[1], _TERMS):
+        for start in range(0, integers.shape.as_list()[1], _TERMS):
             stored, factors, scales = (part(each, start, _TERMS, axis=1) for each in operands)
             terms = self._encoding.multiply(stored, factors) * scales
-            groups.append(tf.add_n(tf.split(terms, terms.shape[1], 1)))
+            groups.append(tf.add_n(tf.split(terms, terms.shape.as_list()[1], 1)))
         sums = tf.squeeze(tf.add_n(groups), 1)
-        return tf.transpose(tf.matmul(sums, tf.ones([sums.shape[1], 1], x.dtype)))
+        return tf.transpose(tf.matmul(sums, tf.ones([sums.shape.as_list()[1], 1], x.dtype)))
 
 
 def _is_eager_inference() -> bool:

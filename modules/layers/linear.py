@@ -181,12 +181,13 @@ def _product_of_rows(inputs: tf.Tensor, w: Weight) -> tf.Tensor:
 
 def _gains_from_halves(inputs: tf.Tensor, w: Weight) -> bool:
     """Whether XLA compiles a step of decoding, with a large float32 matrix that is at hand."""
-    is_step = inputs.shape[-2] == 1 and tf_graphs.in_xla_context()
+    is_step = inputs.shape.as_list()[-2] == 1 and tf_graphs.in_xla_context()
     is_plain = isinstance(w, tf.Variable | tf.Tensor) and w.dtype == tf.float32
-    return is_step and is_plain and (w.shape.num_elements() or 0) >= _LARGE and w.shape[0] % 2 == 0
+    is_large = (w.shape.num_elements() or 0) >= _LARGE
+    return is_step and is_plain and is_large and sizes_of(w)[0] % 2 == 0
 
 
 def _product_in_halves(rows: tf.Tensor, w: Weight) -> tf.Tensor:
     """`rows @ w`, as the sum of two products. On a CPU, XLA runs that quicker for a single row."""
     halves = tf.stack(tf.split(rows, 2, 1))
-    return tf.add(*tf.unstack(tf.matmul(halves, tf.reshape(w, [2, -1, w.shape[1]]))))
+    return tf.add(*tf.unstack(tf.matmul(halves, tf.reshape(w, [2, -1, sizes_of(w)[1]]))))

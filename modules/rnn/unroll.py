@@ -347,8 +347,7 @@ class Unroll:
 
 def _may_be_converted() -> bool:
     """Whether this trace could go to LiteRT or ONNX. One that `to_dot` draws, say, cannot."""
-    policy = context.current().rules.policy
-    return bool(tf.inside_function()) and not (policy and policy.is_dry)
+    return bool(tf.inside_function()) and not context.current().rules.policy.is_dry
 
 
 def _sink(first: tf.Tensor, size: int | tf.Tensor) -> tf.TensorArray:

@@ -57,7 +57,7 @@ def search(
             logits, cache = language_models.next_logits(model, memory, now.text, lengths, now.cache)
             scores = tf.nn.log_softmax(logits)
             scores = sampling.processed(scores, now.text, lengths, choice, process_logits)
-        size = logits.shape[-1]
+        size = sizes_of(logits)[1]
         is_live = (now.totals > -math.inf) & ~best.is_done[:, None]
         scores = tf.where(is_live[..., None], tf.reshape(scores, [batch, beams, size]), -math.inf)
         has_logits = best.has_logits & tf.reduce_all(scores < math.inf, [1, 2])  # Nor NaN.

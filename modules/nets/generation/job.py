@@ -184,8 +184,8 @@ class Job:
         if (size := getattr(self.model, "vocab_size", None)) is None:
             step = self._compiled.function(language_models.next_logits, use_xla=False)
             inputs = memory, progress.text, progress.lengths, progress.cache
-            size = step.get_concrete_function(*inputs).output_shapes[0][-1]
-        batch, columns = progress.text.shape
+            size = step.get_concrete_function(*inputs).output_shapes[0].as_list()[-1]
+        batch, columns = progress.text.shape.as_list()
         rows = batch and batch * self.choice.num_beams
         shapes = tf.TensorShape([rows, size]), tf.TensorShape([rows, columns])
         return processors.Traced(self._process_logits, *shapes, self.owner)

@@ -33,7 +33,7 @@ def processed(
     """The logits after the repetition penalty, and then the user's function."""
     if (penalty := choice.repetition_penalty) is not None:
         penalised = tf.where(logits < 0, logits * penalty, logits / penalty)
-        logits = tf.where(_occurs(text, lengths, logits.shape[-1]), penalised, logits)
+        logits = tf.where(_occurs(text, lengths, sizes_of(logits)[1]), penalised, logits)
     return logits if process_logits is None else process_logits(logits, text, lengths)
 
 
@@ -66,7 +66,7 @@ def _sample(logits: tf.Tensor, choice: Choice) -> tf.Tensor:
     def draw(logits: tf.Tensor) -> tf.Tensor:
         if choice.min_p is not None:
             logits = tf.where(logits >= tf.math.log(choice.min_p), logits, -math.inf)
-        return tf.argmax(logits + noise[:, : logits.shape[-1]], -1, tf.int32)
+        return tf.argmax(logits + noise[:, : sizes_of(logits)[1]], -1, tf.int32)
 
     def draw_sorted(top: tuple[tf.Tensor, tf.Tensor], among: tf.Tensor) -> tf.Tensor:
         """Draws from a result of `top_k`, where `top_p` is a share of the logits `among`."""
