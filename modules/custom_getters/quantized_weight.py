@@ -51,16 +51,13 @@ class QuantizedWeight(LazyWeight):
         """`inputs` times the matrix or its transpose, in the way that suits the number of rows."""
         size, width = self._encoding.shape[:: -1 if transposed else 1]
         is_usual = self._encoding.view.is_plain and inputs.dtype == self.dtype
-        if (
-            not is_usual
-            or (inputs.shape.rank or 0) < 2
-            or inputs.shape.as_list()[-1] not in (size, None)
-        ):
+        shape = inputs.shape.as_list() if inputs.shape.rank else []
+        fits = len(shape) >= 2 and shape[-1] in (size, None)
+        # All examples of a `vectorized_map` share one decoded matrix.
+        if not (is_usual and fits) or tf_graphs.here().mapped_indices:
             return super().product(inputs, transposed)
-        if tf_graphs.here().mapped_indices:  # All examples of a map share one decoded matrix.
-            return super().product(inputs, transposed)
-        if inputs.shape.as_list()[-1] is None:
-            inputs = tf.ensure_shape(inputs, [*inputs.shape.as_list()[:-1], size])
+        if shape[-1] is None:
+            inputs = tf.ensure_shape(inputs, [*shape[:-1], size])
         x, count = _reshaped(inputs, [-1, size]), inputs.shape[:-1].num_elements()
         if count is not None and count > _FEW_ROWS:
             outputs = self._product_in_slabs(x, transposed, 1)
@@ -75,7 +72,7 @@ class QuantizedWeight(LazyWeight):
         else:
             slabs = min(math.ceil(size * width / _SLAB), _MOST_SLABS)
             outputs = self._product_in_slabs(widened(x), transposed, slabs)
-        sizes = inputs.shape.as_list() if count is not None else tf.unstack(tf.shape(inputs))
+        sizes = shape if count is not None else tf.unstack(tf.shape(inputs))
         return _reshaped(tf.cast(outputs, self.dtype), [*sizes[:-1], width])
 
     def cast(self, dtype: tf.DType) -> Weight:

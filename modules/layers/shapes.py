@@ -34,6 +34,17 @@ def with_new_axes(tensor: tf.Tensor, *axes: int) -> tf.Tensor:
     return tensor
 
 
+def with_columns(x: tf.Tensor, count: Size, axis: int = 1) -> tf.Tensor:
+    """`x`, cut short or padded with zeros so that `axis` has `count` entries."""
+    padding = [(0, 0)] * x.shape.rank
+    padding[axis] = (0, tf.maximum(count - sizes_of(x)[axis], 0))
+    resized = tf.pad(x, padding)[(*[slice(None)] * axis, slice(count))]
+    shape = x.shape.as_list()
+    shape[axis] = count if isinstance(count, int) else None
+    resized.set_shape(shape)
+    return resized
+
+
 def last_size(tensor: tf.Tensor, owner: str) -> int:
     """The size of the last axis, which weights depend on. It is a `ValueError` if unknown."""
     if not known_rank(tensor, owner) or tensor.shape.as_list()[-1] is None:

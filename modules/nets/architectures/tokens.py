@@ -15,7 +15,7 @@ from ...layers import checks, keras_masks
 from ...layers.embed import Embed
 from ...layers.linear import Linear
 from ...layers.multi_head import AttentionCache, masks
-from ...layers.shapes import sizes_of, with_new_axes
+from ...layers.shapes import sizes_of, with_columns, with_new_axes
 from ...transforms.remat import remat
 from .architecture import Architecture
 
@@ -292,8 +292,7 @@ def _over_slots(
     )
     fits = tf.equal(width, slots) | tf.equal(width, cache.lengths + sizes_of(x)[1])
     x = runtime_checks.checked(x, fits, problem, width)
-    mask = tf.pad(mask, [(0, 0), (0, tf.maximum(slots - width, 0))])[:, :slots]
-    return x, tf.ensure_shape(mask, [None, cache.keys.shape[2]])
+    return x, with_columns(mask, slots)
 
 
 def _with_booleans(

@@ -13,7 +13,7 @@ from ..._core.hints import Argument, Nest, Size, TensorLike
 from ..._core.private_tf import tf_tapes
 from ...base import AbstractModule
 from ...custom_getters import evaluating
-from ...layers.shapes import sizes_of
+from ...layers.shapes import sizes_of, with_columns
 from . import choice, language_models, processors, prompts, sizes
 from .choice import LogitsProcessor
 from .compiling import Compiled
@@ -102,7 +102,7 @@ class Job:
         if self._can_try_the_model and not hasattr(self.model, "vocab_size"):
             self._compiled.trials.check_id(int(ids.numpy().max(initial=0)))
         slots = self._slots()
-        text, cache = sizes.with_columns(ids, slots + 1), ()
+        text, cache = with_columns(ids, slots + 1), ()
         if language_models.has_cache(self.model):
             cache = self._filled_cache(text, slots, past)
         is_done = tf.zeros_like(lengths, tf.bool)
@@ -154,7 +154,7 @@ class Job:
             limit = language_models.max_positions(self.model)
             width = sizes.rounded(width, sizes.LEAST_PROMPT, limit)
         encode = self._compiled.function(_encode, use_xla=self.placement.suits_xla)
-        return self._call(encode, sizes.with_columns(ids, width), tf.sequence_mask(lengths, width))
+        return self._call(encode, with_columns(ids, width), tf.sequence_mask(lengths, width))
 
     def _filled_cache(self, text: tf.Tensor, slots: Size, past: Past | None) -> Nest:
         """A cache that has read the prompts. The first step reads their last tokens again."""
@@ -164,7 +164,7 @@ class Job:
             first = tf.zeros_like(lengths)
             unread, least = self.prompts.width, sizes.LEAST_PROMPT
         else:
-            resize = functools.partial(sizes.with_columns, count=slots, axis=2)
+            resize = functools.partial(with_columns, count=slots, axis=2)
             cache = language_models.map_layers(
                 lambda x: x._replace(keys=resize(x.keys), values=resize(x.values)), past.cache
             )

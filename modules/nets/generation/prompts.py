@@ -8,7 +8,7 @@ import tensorflow as tf
 from ..._core.hints import Size, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
-from ...layers.shapes import sizes_of
+from ...layers.shapes import sizes_of, with_columns
 from ..architectures import tokens
 from . import language_models, sizes
 from .conditions import Conditions, known
@@ -69,7 +69,7 @@ def read(
     width = sizes.larger(sizes.smaller(width, room), 1)
     lengths = tf.cast(tf.maximum(tf.minimum(lengths, _as_int64(width)), 1), tf.int32)
 
-    ids = sizes.with_columns(tf.cast(ids, tf.int64), width)
+    ids = with_columns(tf.cast(ids, tf.int64), width)
     ids, size = tf.where(tf.sequence_mask(lengths, width), ids, 0), language_models.num_ids(model)
     given = known(ids)
     is_token = (given >= 0) & (given < size)
@@ -132,5 +132,5 @@ def _stacked(rows: list[tf.Tensor], conditions: Conditions) -> tuple[tf.Tensor, 
     lengths = [sizes_of(row)[0] for row in rows]
     width = functools.reduce(sizes.larger, lengths)
     return tf.concat(
-        [sizes.with_columns(tf.cast(row, tf.int64)[None], width) for row in rows], 0
+        [with_columns(tf.cast(row, tf.int64)[None], width) for row in rows], 0
     ), lengths

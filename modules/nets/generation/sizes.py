@@ -3,7 +3,6 @@
 import tensorflow as tf
 
 from ..._core.hints import Size
-from ...layers.shapes import sizes_of
 
 LEAST_PROMPT, LEAST_TEXT = 16, 64
 LEAST_TURN = 64  # Most messages of a chat fit into this, and so share one compilation.
@@ -27,14 +26,3 @@ def larger(first: Size, second: Size) -> Size:
     """The maximum, which is an integer if both are."""
     are_known = isinstance(first, int) and isinstance(second, int)
     return max(first, second) if are_known else tf.maximum(first, second)
-
-
-def with_columns(x: tf.Tensor, count: Size, axis: int = 1) -> tf.Tensor:
-    """`x`, cut short or padded with zeros so that `axis` has `count` entries."""
-    padding = [(0, 0)] * x.shape.rank
-    padding[axis] = (0, larger(count - sizes_of(x)[axis], 0))
-    resized = tf.pad(x, padding)[(*[slice(None)] * axis, slice(count))]
-    shape = x.shape.as_list()
-    shape[axis] = count if isinstance(count, int) else None
-    resized.set_shape(shape)
-    return resized
