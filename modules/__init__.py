@@ -29,6 +29,7 @@ from .errors import (
 )
 from .initializers import restore_initializer
 from .interop.keras_layer import as_keras_layer
+from .interop.optimizers import shard_optimizer
 from .layers.attention import AttentiveRead
 from .layers.bias import AddBias
 from .layers.block_matrix import BlockDiagonalMatrix, BlockTriangularMatrix
@@ -338,6 +339,7 @@ __all__ = [
     "scope_of",
     "select",
     "set_state",
+    "shard_optimizer",
     "spectral_norm",
     "split_leading_dim",
     "static_unroll",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import tensorflow as tf
 
 from . import errors, initializers, util
-from ._core import context, fast_path, naming, roles, signatures, state, training
+from ._core import context, fast_path, meshes, naming, roles, signatures, state, training
 from ._core.connections import SONNET_COLLECTION_NAME, ConnectedSubGraph, History, ModuleInfo
 from ._core.hints import (
     Argument,
@@ -195,6 +195,10 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         """Runs `_build`, or the decorated method called `method`."""
         scope, parent = self._module_scope or self._initialized_scope(), context.current()
         rules = parent.rules
+        if (mesh := scope.mesh_to_enter(parent)) is not None:
+            with meshes.entered(mesh):
+                args, kwargs = meshes.constant((args, kwargs))
+                return self._call_in_scope(function, args, kwargs, key, method, reuse)
         if rules.interceptors and method is None and not is_intercepted:
             return rules.interceptors[0](self.__past_interceptors, self, args, kwargs)
         if statement := training.stated_by(function, args, kwargs, rules):
@@ -276,7 +280,7 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         if running is not None and running.record is scope.record:
             return scope.add_variable(name, shape, dtype, initializer, declared, options)
         self._check_same_graph()
-        with scope.visit(self):
+        with meshes.entered(scope.mesh_to_enter(context.current())), scope.visit(self):
             variable = scope.add_variable(name, shape, dtype, initializer, declared, options)
         self._is_connected = self._is_connected or not frames.is_being_constructed(self)
         return variable
@@ -297,7 +301,11 @@ class AbstractModule(tracking.ScopeOwner, tf.Module, metaclass=abc.ABCMeta):
         scope = self._initialized_scope()
         if check_same_graph:
             self._check_same_graph()
-        with scope.visit(self, reuse) as call, tf.compat.v1.name_scope(self.module_name):
+        with (
+            meshes.entered(scope.mesh_to_enter(context.current())),
+            scope.visit(self, reuse) as call,
+            tf.compat.v1.name_scope(self.module_name),
+        ):
             yield call.variable_scope
 
     @contextlib.contextmanager

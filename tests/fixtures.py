@@ -14,11 +14,12 @@ from tensorflow.python.util import tf_stack
 
 import sestet as snt
 from sestet.custom_getters.bayes_by_backprop import ledger
+from tests.meshes import make_mesh
 from tests.support import MODES, Mode
 
-# Two devices let `tf.distribute` be tested. They can only be set before TensorFlow runs an op.
+# These devices are for `tf.distribute` and meshes. They must be set before TensorFlow runs an op.
 tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
 )
 
 # Noting where each op was made is slow under pytest's deep stack. A serial run, as for debugging,
@@ -115,3 +116,8 @@ def mode(request, _same_random_numbers):
 @pytest.fixture(scope="module")
 def strategy():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture(scope="session")
+def mesh():
+    return make_mesh(batch=2, model=2)

@@ -7,12 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors
-from . import context, half_precision, holdings, naming
+from . import context, half_precision, holdings, meshes, naming
 from .context import Call
 from .hints import DTypeLike, Getter, Initializer, Regularizer, Reuse, ShapeLike, TensorLike, Weight
 from .private_tf import frames, tf_graphs, tf_scopes, tf_variables
 from .request import Request
+from .sharded_variable import ShardedVariable
 from .store import Store, StoredVariable
+from .virtual import Virtual
 
 # A function getter may leave out any argument but the name.
 _DEFAULTS = {
@@ -30,11 +32,13 @@ def get(store: Store, create: Getter, request: Request) -> Weight:
     reuse = options.pop("reuse")
     if call.rules.change_reads:
         options = call.rules.policy.stored_as(name, options)
+    if is_on_mesh := call.rules.mesh is not None or request.placement is not None:
+        options["partitioner"] = None
     with store.lock:
         stored = store.variables.get(name)
         if stored is None or not _can_share(store, stored, call, options, reuse, request.may_share):
             regularizer, role = options.pop("regularizer"), request.known_role
-            with call.bookkeeping():
+            with call.bookkeeping(), meshes.placing(request.placement):
                 value = _create(create, call, name, regularizer, reuse, options)
                 declared = None if role is None or role.is_guess else role
                 collections = options["collections"]
@@ -44,11 +48,22 @@ def get(store: Store, create: Getter, request: Request) -> Weight:
                 listener(stored)
             if call.scope is None and (helped := store.module_around(name)):
                 helped.variables[name] = stored
+    if is_on_mesh:
+        _check_is_on_mesh(stored)
     if call.scope is not None:
         call.count(_counter_key(name))
         _note(call, name if call.scope.record.store is store else stored.created, stored)
     call.rules.policy.note_request(request, stored)
     return call.rules.policy.read(stored)
+
+
+def _check_is_on_mesh(stored: StoredVariable) -> None:
+    """DTensor would repeat each update of an ordinary variable, once for each device."""
+    if not isinstance(stored.value, ShardedVariable | Virtual):
+        raise errors.NotSupportedError(
+            f"{stored.name!r} is asked for on a mesh, but was made on one device. Use "
+            "snt.adapt(model, shard(mesh)), with shard by itself, in a dict or in a chain."
+        )
 
 
 def _counter_key(name: str) -> Hashable:
@@ -60,6 +75,8 @@ def _note(call: Call, key: str | int, stored: StoredVariable) -> None:
     if call.scope is not None and call.scope.record.variables.get(key) is not stored:
         call.scope.record.variables[key] = stored
         call.note_new_dependency(call.scope.record, stored)
+        if isinstance(stored.value, ShardedVariable):
+            call.scope.record.mesh = stored.value.layout.mesh
 
 
 def _can_share(

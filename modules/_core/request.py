@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from . import context, roles
 from .hints import Argument, Weight
+from .placement import Placement
 from .private_tf import tf_graphs
 from .recorded_request import GetterRecord
 from .roles import Role
@@ -56,6 +57,7 @@ class Request(NamedTuple):
         is_companion: Whether the variable is a getter's own, as a LoRA factor is.
         may_share: Whether the module may ask for this name twice, as with `add_variable`.
         decoder: For a variable that is stored in another form, what answers just before `end`.
+        placement: For a variable on a mesh, how it is split.
         is_name_positional: Whether a function getter is given the name by position.
     """
 
@@ -69,6 +71,7 @@ class Request(NamedTuple):
     may_share: bool = False
     decoder: Answer | None = None
     is_name_positional: bool = False
+    placement: Placement | None = None
 
     @property
     def start(self) -> tf.Tensor | None:
@@ -151,6 +154,8 @@ class Request(NamedTuple):
         request = self._replace(
             name=name, known_role=role, effects=(), is_companion=True, decoder=None
         )
+        if self.placement is not None:
+            request = request._replace(placement=Placement(self.placement.mesh))
         with _name_scope(None):
             return request.pass_on(**{**unshared, **changes})
 

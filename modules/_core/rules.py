@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import tensorflow as tf
 
+from .dtensors import Mesh
 from .hints import Argument, Flag, Layer, Nest, Weight
 from .store import StoredVariable
 
@@ -187,6 +188,7 @@ class Rules:
         is_training: Whether the running code trains, or None if no caller has said.
         overruled_default: A running module's default for `is_training`, if a caller said otherwise.
         reads: The `SharedReads` of the innermost `read_once` or unroll.
+        mesh: The mesh that the running module is on.
     """
 
     getters: tuple[BlockGetter, ...] = ()
@@ -200,10 +202,13 @@ class Rules:
     is_training: Flag | None = None
     overruled_default: bool | None = None
     reads: Any = None
+    mesh: Mesh | None = None
     change_reads: bool = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        is_changed = bool(self.getters or self.interceptors) or self.policy is not DIRECT
+        is_changed = (
+            bool(self.getters or self.interceptors or self.mesh) or self.policy is not DIRECT
+        )
         object.__setattr__(self, "change_reads", is_changed)
 
     def training_key(self) -> Hashable:
@@ -215,10 +220,11 @@ class Rules:
         """All in these rules that would change the trace of a `tf.function`; None if nothing."""
         reads = self.reads and self.reads.trace_key()
         flag = self.training_key()
-        if flag is None and not (self.change_reads or self.switches or self.seeds or reads):
+        mesh = self.mesh and self.mesh.to_string()
+        if flag is None and not (self.change_reads or self.switches or self.seeds or reads or mesh):
             return None
         training = flag, self.overruled_default
         getters = tuple(getter.trace_key() for getter in self.getters)
         interceptors = tuple(each.trace_key() for each in self.interceptors)
         switches = frozenset(self.switches)
-        return getters, interceptors, switches, self.policy, bool(self.seeds), reads, training
+        return getters, interceptors, switches, self.policy, bool(self.seeds), reads, training, mesh

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from .dtensors import whole
 from .private_tf import tf_graphs
 
 
@@ -20,9 +21,10 @@ def checked(
         details: What to show after it.
     """
     if tf.executing_eagerly():
-        if not is_valid.numpy().all():
+        if not whole(is_valid).numpy().all():
             shown = [
-                str(tf.get_static_value(each) if tf.is_tensor(each) else each) for each in details
+                str(tf.get_static_value(whole(each)) if tf.is_tensor(each) else each)
+                for each in details
             ]
             raise tf.errors.InvalidArgumentError(None, None, " ".join([problem, *shown]))
         return values

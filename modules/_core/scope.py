@@ -7,8 +7,20 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors
-from . import children, context, listing, lookup, naming, state, store_scope, training, variables
+from . import (
+    children,
+    context,
+    listing,
+    lookup,
+    meshes,
+    naming,
+    state,
+    store_scope,
+    training,
+    variables,
+)
 from .context import Call
+from .dtensors import Mesh
 from .hints import (
     Argument,
     DTypeLike,
@@ -115,10 +127,26 @@ class ModuleScope(Picklable, kind="module scope"):
     ) -> Nest:
         """Runs a user's function as a call. Modules enter `call` themselves, to nest less deep."""
         around = context.current()
+        if (mesh := self.mesh_to_enter(around)) is not None:
+            with meshes.entered(mesh):
+                args, kwargs = meshes.constant((args, kwargs))
+                return self.run(owner, function, args, kwargs, method, reuse)
         statement = training.stated_by(function, args, kwargs, around.rules)
         with statement or contextlib.nullcontext(), self.call(around, owner, method, reuse) as call:
             outputs = tf_functions.autographed(function)(*args, **kwargs)
             return state.run_writes(call, (args, kwargs), outputs) if call.writes else outputs
+
+    def mesh_to_enter(self, parent: Call) -> Mesh | None:
+        """The mesh that a call has to enter first: the module's own, or else the default one."""
+        own, running = self.record.mesh, parent.rules.mesh
+        if running is None:
+            return meshes.default() if own is None and parent.scope is None else own
+        if own is not None and own != running:
+            raise errors.NotSupportedError(
+                f"{self.name} is on the mesh {own.to_string()}, but is called on "
+                f"{running.to_string()}. Move it there with snt.adapt(module, shard(mesh))."
+            )
+        return None
 
     def visit(self, owner: HasScope, reuse: Reuse = None, switch_scope: bool = True) -> Call:
         """A `Call` to enter for work outside `_build`, such as a constructor's."""

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from . import context, replicas
+from . import context, dtensors, meshes, replicas
 from .hints import ShapeLike, TensorLike
 from .private_tf import tf_functions, tf_graphs
 
@@ -91,10 +91,12 @@ def _stream_of_this_function() -> Stream:
         )
     notes = tf_graphs.notes(graph)
     if Stream not in notes:
+        mesh = meshes.current()
 
         def at_call() -> tf.Tensor:
-            key, count, depth = (in_force() or unseeded()).reserve(stream.count)()
-            return tf.concat([key, [count, depth]], 0)
+            with meshes.entered(mesh):
+                key, count, depth = (in_force() or unseeded()).reserve(stream.count)()
+                return tf.concat([key, [count, depth]], 0)
 
         given = tf_functions.given_at_each_call(graph, at_call, size=4)
         stream = notes[Stream] = Stream(lambda: Position(given[:2], given[2], given[3]))
@@ -120,8 +122,14 @@ def unseeded() -> Stream:
 
 
 def random_seed() -> tf.Tensor:
-    """A seed from TensorFlow's global generator."""
-    return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32)
+    """A seed from TensorFlow's global generator, which cannot itself run on a mesh."""
+    mesh = meshes.current()
+    if mesh is None:
+        return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32)
+    if tf.inside_function():
+        return _stream_of_this_function().reserve(1)().hashed(0)
+    with meshes.left():
+        return dtensors.agreed(random_seed(), mesh)
 
 
 @tf_functions.hidden_from_autograph
@@ -305,7 +313,8 @@ def _without_signs(words: TensorLike) -> tf.Tensor:
 
 def _random_bits(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:
     # TensorFlow's floating-point samplers give other numbers under XLA, whatever the seed.
-    return tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
+    bits = tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
+    return meshes.replicated(bits)  # If it were drawn in parts, the numbers would follow the mesh.
 
 
 def uniform(shape: ShapeLike | tf.Tensor, seed: TensorLike) -> tf.Tensor:

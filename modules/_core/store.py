@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from . import half_precision, naming
+from .dtensors import Mesh
 from .frozen import FrozenVariable
 from .hints import DTypeLike, Partitioner, Regularizer, ShapeLike
 from .pickling import Picklable
@@ -260,6 +261,7 @@ class ModuleRecord(Picklable, kind="usage"):
         is_merged: Its variables hold the effective weights, so its own getters are passed by.
         original: In a copy that `adapt` or `merged` has made, gives the record that was copied.
         has_copies: `adapt` or `merged` was given its module, so a copy may have taken its place.
+        mesh: The mesh that its variables are on, which each of its calls enters.
         stored_links: Its part of the adapters in a pickle of Sestet 0.1. See `stored_adapters`.
     """
 
@@ -270,6 +272,7 @@ class ModuleRecord(Picklable, kind="usage"):
     frozen: tuple[tf.Variable, ...] = ()
     is_merged = has_copies = False
     original: Callable[[], object] | None = None
+    mesh: Mesh | None = None
     stored_links: tuple[Any, ...] = ()
     lacks_requests = False  # It is from a pickle that is older than `requests`.
 

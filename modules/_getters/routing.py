@@ -10,7 +10,7 @@ from .._core.hints import Getter, Weight
 from .._core.pickling import Picklable
 from .._core.request import ChainGetter, Request, are_deterministic
 from .selection import Selector, as_selector
-from .weight_getter import WeightGetter
+from .weight_getter import WeightGetter, shards_in
 
 
 def check_custom_getter(custom_getter: object, owner: str) -> None:
@@ -103,6 +103,9 @@ class Router(WeightGetter, kind="router"):
             classes.update(*(call.scope.record.classes for call in calls if call.scope))
         chosen = self.route([request.name], role, classes)
         return (request.through(chosen) if chosen else request).pass_on()
+
+    def _shards(self) -> list[Any]:
+        return shards_in(*(each for _, each in self.routes), self.rest)
 
     def is_deterministic(self) -> bool | None:
         """Whether the getters of all routes are."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .. import initializers
 from .._core import context, function_getters, lookup, roles, state, training
+from .._core.dtensors import Mesh
 from .._core.fingerprints import Comparable
 from .._core.half_precision import wide_type
 from .._core.hints import (
@@ -251,6 +252,10 @@ class WeightGetter(Comparable, Picklable):
         transform = tf_functions.autographed(self.transform)
         return transform(tf.convert_to_tensor(weight), request)
 
+    def _shards(self) -> list[Any]:
+        """The getters of `shard` that this one consists of, in their order."""
+        return []
+
     def _details(self) -> dict[str, Any]:
         """What `applied.py` has to know of one of the library's own, beyond its settings."""
         return {}
@@ -259,3 +264,16 @@ class WeightGetter(Comparable, Picklable):
         if self._is_the_librarys:
             return super().__reduce__()
         return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+
+
+def shards_in(*getters: object) -> list[Any]:
+    """The getters of `shard` among these, and in those that are chains or routers."""
+    return [x for each in getters if isinstance(each, WeightGetter) for x in each._shards()]
+
+
+def mesh_of(getter: object, owner: str) -> Mesh | None:
+    """The mesh that a getter puts weights on, if it does."""
+    found = [each.mesh for each in shards_in(getter)]
+    if any(each != found[0] for each in found):
+        raise ValueError(f"{owner} is given more than one mesh. Pass the same to each shard().")
+    return found[0] if found else None

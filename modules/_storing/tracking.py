@@ -16,6 +16,7 @@ from .._core.scope import ModuleScope
 from .._core.store import ModuleRecord, StoredVariable
 from .._getters import reach, selection
 from .._getters.routing import PrefixRoutes, Router
+from .._getters.weight_getter import mesh_of
 from . import copying
 
 # Each is told when a checkpoint's restore reaches a module, before any variable gets its value.
@@ -40,6 +41,7 @@ class ScopeOwner(HasScope, tf_variables.AutoTrackable):
         if isinstance(custom_getter, Mapping):
             custom_getter = Router(custom_getter, scope.name)
         if custom_getter is not None:
+            scope.record.mesh = mesh_of(custom_getter, scope.name)
             scope.variable_scope.put_on_top(custom_getter)
             scope.unchecked = None if may_miss else reach.watch(custom_getter)
         self._module_scope, scope.record.module = scope, weakref.ref(self)

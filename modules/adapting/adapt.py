@@ -15,12 +15,13 @@ from .._core.rules import DIRECT
 from .._core.store import ModuleRecord
 from .._getters import reach, rereading, routing, selection
 from .._getters.selection import Key
+from .._getters.weight_getter import mesh_of
 from .._storing.sharing import SharingCopy, parts_of
 from ..base import AbstractModule
 from ..custom_getters import non_trainable
 from ..transforms import held_weights
 from ..transforms.each_weight import Address, address_of, checked_record, paths_of_weights
-from . import first_read, kept_weights
+from . import first_read, kept_weights, resharding
 
 Model = TypeVar("Model", bound=AbstractModule)
 Routes = dict[ModuleRecord, dict[str, ChainGetter]]  # By module, and by a weight's full name.
@@ -38,6 +39,9 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     neither shared nor adapted. Load weights before you adapt, or load them into the new module, so
     that its masks and averages follow them. `adapt` cannot run inside a `tf.function` or a
     transform.
+
+    With `custom_getters.shard`, the new module shares nothing: it has a copy of each variable on
+    the mesh.
 
     The result can be adapted again, copied and pickled, but not stored in a Keras file.
 
@@ -70,9 +74,13 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
     if getter_or_dict is None:
         raise TypeError("adapt takes a getter or a dict of getters, but got None.")
     routing.check_custom_getter(getter_or_dict, "adapt")
-    routes, to_freeze = _plan(model, getter_or_dict)
+    is_dict = isinstance(getter_or_dict, Mapping)
+    router = routing.Router(getter_or_dict if is_dict else {...: getter_or_dict}, "")  # type: ignore[arg-type, dict-item]
+    routes, to_freeze = _plan(model, router)
+    mesh = mesh_of(router, "adapt")
+    moved = {} if mesh is None else resharding.copies_on(mesh, model, routes)
     routed = [(x, each) for x in routes for each in x.requests.values() if each.name in routes[x]]
-    copy = SharingCopy(model, stand_ins=kept_weights.stand_ins(routed))
+    copy = SharingCopy(model, moved, kept_weights.stand_ins(routed))
     if unheld := [record for record in copy.unheld if record in routes]:
         raise errors.NotSupportedError(
             f"adapt cannot give a getter to {unheld[0].scope_name}, which {model.scope_name} calls "
@@ -84,8 +92,9 @@ def adapt(model: Model, getter_or_dict: Getter | Mapping[Key, Getter]) -> Model:
         longer = {name: (*record.attached.get(name, ()), each) for name, each in getters.items()}
         record.attached = {**record.attached, **longer}
     for record in copy.of(copy.own):
-        record.stored_links = ()
+        record.stored_links, record.mesh = (), mesh or record.mesh
     names = {copy.of(record): getters.keys() for record, getters in routes.items()}
+    to_freeze = [moved.get(id(each), each) for each in to_freeze]
     first_read.read_weights(copy.of(model), copy.of(copy.own), names, to_freeze)
     return copy.of(model)
 
@@ -100,11 +109,8 @@ def check_may_copy(model: AbstractModule, caller: str) -> None:
         )
 
 
-def _plan(
-    model: AbstractModule, given: Getter | Mapping[Key, Getter]
-) -> tuple[Routes, list[tf.Variable]]:
+def _plan(model: AbstractModule, router: routing.Router) -> tuple[Routes, list[tf.Variable]]:
     """The getter of each weight, and the weights out of reach that `non_trainable` selects."""
-    router = routing.Router(given if isinstance(given, Mapping) else {...: given}, "")
     reach.watch(router)
     routes: Routes = {}
     to_freeze: list[tf.Variable] = []

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 import tensorflow as tf
 
 from .. import errors
-from .._core import half_precision
+from .._core import half_precision, meshes
 from .._core.hints import DTypeLike, ShapeLike
 from .._core.private_tf import tf_variables
 from .._core.recorded_request import RecordedRequest
@@ -185,9 +185,12 @@ def _stored_weight(
     if old is not None and not isinstance(old.value, tf.Variable):
         options["partitioner"] = lambda shape, dtype: _partitions(old)
     half_precision.guard(name, options, [model])
+    placement = getattr(old and old.value, "placement", None)
+    with meshes.placing(placement):
+        variable = own_variables.create(name, options)
     stored = StoredVariable(
         name,
-        own_variables.create(name, options),
+        variable,
         old.maker if old else (record.id, "", 0),
         regularizer,
         options.get("collections"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import variables
+from .._core import meshes, variables
 from .._core.hints import Weight
 from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
 from .._core.store import ModuleRecord, StoredVariable, unshared_in
@@ -21,6 +21,7 @@ def placed_like(model: AbstractModule) -> Iterator[None]:
     stored = variables.stored_variables(model._initialized_scope().record)
     strategy = next(filter(None, (tf_variables.strategy_of(x.parts[0]) for x in stored)), None)
     with tf_graphs.inside(model.graph), contextlib.ExitStack() as entered:
+        entered.enter_context(meshes.entered(meshes.under(x.parts[0] for x in stored)))
         if strategy is not None and not tf.distribute.has_strategy():
             entered.enter_context(strategy.scope())
         yield

@@ -16,6 +16,7 @@ from .precision import mixed_precision
 from .pruning import prune
 from .quantizing import quantize
 from .restoring import restore_initializer
+from .sharding import shard
 from .spectral_getter import spectral_norm
 from .weight_norm_getter import weight_norm
 
@@ -35,6 +36,7 @@ __all__ = [
     "quantize",
     "restore_initializer",
     "running_average",
+    "shard",
     "spectral_norm",
     "stop_gradient",
     "training",

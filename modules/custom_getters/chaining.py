@@ -1,9 +1,11 @@
 """Composing getters."""
 
+from typing import Any
+
 from .._core.function_getters import for_chain
 from .._core.hints import Getter, Weight
 from .._core.request import ChainGetter, Request, are_deterministic
-from .._getters.weight_getter import WeightGetter
+from .._getters.weight_getter import WeightGetter, shards_in
 
 
 def chain(*getters: Getter) -> Getter:
@@ -43,6 +45,9 @@ class _Chain(WeightGetter, kind="chain"):
 
     def is_deterministic(self) -> bool | None:
         return are_deterministic(self.getters)
+
+    def _shards(self) -> list[Any]:
+        return shards_in(*self.getters)
 
     def __repr__(self) -> str:
         return f"chain({', '.join(map(repr, self.getters))})"

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._core import naming, runtime_checks
+from .._core.dtensors import whole
 from .._core.hints import CustomGetter, DTypeLike, TensorLike, Weight
 from .._core.private_tf import tf_ops, tf_variables
 from .._core.store import StoredVariable
@@ -180,7 +181,7 @@ class Embed(WeightedModule):
         """The vector of each id, after a check that the table has it."""
         size = self._vocab_size
         # NumPy is far quicker at this than TensorFlow's ops. Unsigned, a negative id is too large.
-        if tf.executing_eagerly() and ids.numpy().astype(np.uint64).max(initial=0) < size:
+        if tf.executing_eagerly() and whole(ids).numpy().astype(np.uint64).max(initial=0) < size:
             return _rows(table, self._row_numbers(table, ids))
         is_valid = (ids >= 0) & (ids < size)
         problem = (

@@ -65,8 +65,8 @@ def test_scope_names_start_afresh(repeat):
         assert scope.name == "linear"
 
 
-def test_there_are_two_devices():
-    assert len(tf.config.list_logical_devices("CPU")) == 2
+def test_there_are_four_devices():
+    assert len(tf.config.list_logical_devices("CPU")) == 4
 
 
 def test_only_tensorflows_notices_are_left_out_of_stderr():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops, random_seed
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph, WhileCondFuncGraph
@@ -30,6 +30,11 @@ def outermost_graph() -> tf.Graph | None:
         return graph
     with tf.init_scope():
         return None if tf.executing_eagerly() else default_graph()
+
+
+def eager_device() -> str:
+    """The device of the innermost `tf.device` that was entered eagerly, even during a trace."""
+    return str(context.context().device_name)
 
 
 def inside(graph: tf.Graph | None) -> contextlib.AbstractContextManager[object]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.ops import resource_variable_ops, variables
 from tensorflow.python.training.saving import saveable_object_util
 
+from .. import dtensors
 from ..pickling import Picklable
 from . import required, tf_graphs
 
@@ -113,7 +114,7 @@ def with_parts(whole: tf.Variable | PartitionedVariable, parts: Sequence[tf.Vari
 def first_value(variable: tf.Variable | PartitionedVariable) -> tf.Tensor:
     """The value of a variable, or in a graph the one that it is about to be initialized to."""
     if tf.executing_eagerly() or isinstance(variable, StandIn):
-        return tf.convert_to_tensor(variable)
+        return dtensors.whole(tf.convert_to_tensor(variable))  # Initializers run off the mesh.
     if isinstance(variable, tf.Variable):
         if variable.dtype != variable.dtype.base_dtype:
             return _first_value_of_reference(variable)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from ..._core import meshes
 from ..shapes import with_new_axes
 
 Rotary = bool | float | Sequence[float] | np.ndarray
@@ -42,7 +43,8 @@ def rotated(x: tf.Tensor, positions: tf.Tensor, frequencies: np.ndarray) -> tf.T
         positions: `[batch or 1, length]`.
         frequencies: `[size / 2]`.
     """
-    angles = with_new_axes(tf.cast(positions, x.dtype), 1, 3) * tf.constant(frequencies, x.dtype)
+    speeds = meshes.constant(tf.constant(frequencies, x.dtype))
+    angles = with_new_axes(tf.cast(positions, x.dtype), 1, 3) * speeds
     cos, sin = tf.cos(angles), tf.sin(angles)
     first, second = tf.split(x, 2, -1)
     return tf.concat([first * cos - second * sin, second * cos + first * sin], -1)

@@ -1,0 +1,169 @@
+"""Weights that are split over the devices of a mesh."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from .._core import context, dtensors, meshes
+from .._core.dtensors import Mesh, dtensor
+from .._core.hints import Getter, Weight
+from .._core.placement import Placement, Spec
+from .._core.request import Request, stored_variable
+from .._getters.lazy import LazyWeight
+from .._getters.weight_getter import WeightGetter
+
+
+def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
+    """Makes a getter that stores each weight as a `DVariable`, split over the devices of `mesh`.
+
+    Without a `spec`, each dimension of the mesh splits one axis of each weight that has 8,192
+    elements or more, if it divides one. Smaller weights and state are replicated. Any module's code
+    then runs unchanged, because its activations stay whole but for the batch: a matrix product or
+    a look-up uses the weight's parts and gathers the result, and any other op gathers the weight.
+
+    With a `spec`, the module gets the `DVariable` itself, and DTensor passes the split on to the
+    activations, as tensor parallelism needs. Before an op that DTensor cannot run on a split axis,
+    such as `tf.split`, your own code then has to call `dtensor.relayout`.
+
+    The model's other variables are replicated, and the variables of other getters get the default,
+    wherever this one stands in a chain. A partitioner is ignored. With `snt.adapt`, the new module
+    has its own copy of every variable.
+
+    Each initializer runs on one device, and the process keeps only its parts of the result. So a
+    seed gives the same weights on any mesh as on none, and one whole weight at a time has to fit in
+    memory. Without a seed, all processes take the first one's values.
+
+    Args:
+        mesh: A `tf.experimental.dtensor.Mesh`.
+        spec: For each axis of the weight, the name of the mesh's dimension that splits it, or None.
+            Route the getter to the weights that it fits.
+
+    >>> dtensor = tf.experimental.dtensor
+    >>> mesh = dtensor.create_mesh({"model": 2}, devices=["CPU:0", "CPU:1"])
+    >>> by_column = snt.custom_getters.shard(mesh, [None, "model"])
+    >>> linear = snt.Linear(4, custom_getter={"w": by_column})
+    >>> with dtensor.default_mesh(mesh):
+    ...     _ = linear(tf.ones([1, 3]))
+    >>> [v.layout.sharding_specs for v in linear.variables]
+    [['unsharded'], ['unsharded', 'model']]
+    """
+    if not isinstance(mesh, dtensor.Mesh):
+        raise TypeError(
+            f"shard takes a mesh, but got {mesh!r}. Make one with dtensor.create_mesh, where "
+            "dtensor is tf.experimental.dtensor."
+        )
+    dtensors.keep_program_order()
+    return Shard(mesh, None if spec is None else _checked(spec, mesh))
+
+
+def _checked(spec: Sequence[str | None], mesh: Mesh) -> Spec:
+    if not isinstance(spec, list | tuple):
+        raise TypeError(
+            f"shard: spec must be a list with an entry for each axis, as in "
+            f"{[None, mesh.dim_names[-1]]}, but got {spec!r}."
+        )
+    return tuple(None if each == dtensor.UNSHARDED else each for each in spec)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Shard(WeightGetter, kind="shard"):
+    """The getter of `shard`. Of two for one weight, the one that acts later decides."""
+
+    mesh: Mesh
+    spec: Spec | None
+
+    def is_deterministic(self) -> bool:
+        """It changes no value."""
+        return True
+
+    def _shards(self) -> list[WeightGetter]:
+        return [self]
+
+    def __repr__(self) -> str:
+        sizes = dict(zip(self.mesh.dim_names, self.mesh.shape(), strict=True))
+        return f"shard({sizes})" if self.spec is None else f"shard({sizes}, {list(self.spec)})"
+
+    def placement(self, request: Request) -> Placement:
+        """Where the variable of a request belongs."""
+        if request.is_companion or not request.shape.is_fully_defined():
+            return Placement(self.mesh)
+        shape, role = tuple(request.shape.as_list()), request.role
+        if self.spec is not None:
+            if problem := self._misfit(self.spec, shape):
+                raise ValueError(
+                    f"shard: the spec {list(self.spec)} does not fit {request.name!r}, of shape "
+                    f"{list(shape)}: {problem}. Change the spec, or use a dict to give this weight "
+                    "another, or shard(mesh) without one."
+                )
+            return Placement(self.mesh, self.spec, shape)
+        if not request.is_parameter:
+            return Placement.replicated(self.mesh)
+        # A product over a split axis needs only a sum. A look-up needs all rows of its table.
+        return Placement(
+            self.mesh, None, shape, (0,) if role.kind == "embedding" else role.output_axes
+        )
+
+    def _misfit(self, spec: Spec, shape: tuple[int, ...]) -> str | None:
+        if len(spec) != len(shape):
+            return "it needs one entry for each axis"
+        for dimension, size in zip(spec, shape, strict=True):
+            if dimension is None:
+                continue
+            if dimension not in self.mesh.dim_names:
+                return f"the mesh has no dimension {dimension!r}, only {self.mesh.dim_names}"
+            if spec.count(dimension) > 1:
+                return f"{dimension!r} can split only one axis"
+            if size % (count := self.mesh.dim_size(dimension)):
+                return f"the {count} devices of {dimension!r} do not divide {size}"
+        return None
+
+    def _answer(self, request: Request) -> Weight:
+        if request.placement is not None:
+            return request.pass_on()
+        weight = request._replace(placement=self.placement(request)).pass_on()
+        is_in_call = any(call.method for call in context.current().stack())
+        if (
+            self.spec is None
+            and is_in_call
+            and not request.is_companion
+            and _is_split(request.name)
+        ):
+            return GatheredWeight(weight)
+        return weight
+
+
+def _is_split(name: str) -> bool:
+    stored = stored_variable(name)
+    layout = getattr(stored and stored.value, "layout", None)
+    return layout is not None and not layout.is_fully_replicated()
+
+
+class GatheredWeight(LazyWeight):
+    """A split weight that leaves no split in what is computed from it."""
+
+    def __init__(self, weight: Weight) -> None:
+        super().__init__(weight.shape, weight.dtype)
+        self._weight = weight
+
+    def parts(self) -> list[Weight]:
+        """The split weight."""
+        return [self._weight]
+
+    def dense(self) -> tf.Tensor:
+        """A whole copy on each device."""
+        return meshes.replicated(tf.convert_to_tensor(self._weight))
+
+    def product(self, inputs: tf.Tensor, transposed: bool) -> tf.Tensor:
+        """Each device multiplies by its own part."""
+        inputs = meshes.whole_examples(inputs)
+        return meshes.whole_examples(tf.matmul(inputs, self._weight, transpose_b=transposed))
+
+    def rows(self, ids: tf.Tensor) -> tf.Tensor:
+        """Each device looks up its own columns."""
+        return meshes.whole_examples(tf.gather(self._weight, ids))
+
+    def cast(self, dtype: tf.DType) -> Weight:
+        """Each device casts its own part."""
+        is_lazy = isinstance(self._weight, LazyWeight)
+        return GatheredWeight(self._weight.cast(dtype) if is_lazy else tf.cast(self._weight, dtype))
