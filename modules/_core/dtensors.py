@@ -119,3 +119,10 @@ def laid_out(value: tf.Tensor, layout: Layout, of_gradient: Layout | None = None
         return upstream if of_gradient is None else laid_out(upstream, of_gradient, of_gradient)
 
     return tf.custom_gradient(lambda x: (dtensor.relayout(x, layout), gradient))(value)
+
+
+def laid_out_like(value: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """The same for the layout of another tensor, which a trace does not know yet."""
+    if tf.executing_eagerly():
+        return dtensor.relayout(value, dtensor.fetch_layout(like))
+    return tf.grad_pass_through(lambda x: dtensor.relayout_like(x, like))(value)

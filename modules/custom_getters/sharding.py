@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .._core import context, dtensors, meshes
-from .._core.dtensors import Mesh, dtensor
+from .._core.dtensors import Layout, Mesh, dtensor
 from .._core.hints import Getter, Weight
 from .._core.placement import Placement, Spec
 from .._core.request import Request, stored_variable
@@ -129,7 +129,7 @@ class Shard(WeightGetter, kind="shard"):
             and not request.is_companion
             and _is_split(request.name)
         ):
-            return GatheredWeight(weight)
+            return GatheredWeight(weight, stored_variable(request.name).value.layout)
         return weight
 
 
@@ -142,9 +142,9 @@ def _is_split(name: str) -> bool:
 class GatheredWeight(LazyWeight):
     """A split weight that leaves no split in what is computed from it."""
 
-    def __init__(self, weight: Weight) -> None:
+    def __init__(self, weight: Weight, layout: Layout) -> None:
         super().__init__(weight.shape, weight.dtype)
-        self._weight = weight
+        self._weight, self._layout = weight, layout
 
     def parts(self) -> list[Weight]:
         """The split weight."""
@@ -155,9 +155,21 @@ class GatheredWeight(LazyWeight):
         return meshes.replicated(tf.convert_to_tensor(self._weight))
 
     def product(self, inputs: tf.Tensor, transposed: bool) -> tf.Tensor:
-        """Each device multiplies by its own part."""
+        """Each device multiplies all examples by its own part, so that no weight has to move.
+
+        Left to itself, DTensor would gather every weight of the model at the start of a step.
+        """
         inputs = meshes.whole_examples(inputs)
-        return meshes.whole_examples(tf.matmul(inputs, self._weight, transpose_b=transposed))
+        of_inputs, of_outputs = self._layout.sharding_specs[-2:][:: -1 if transposed else 1]
+        outputs = tf.matmul(self._split(inputs, of_inputs), self._weight, transpose_b=transposed)
+        outputs = self._split(outputs, of_outputs)
+        return meshes.whole_examples(dtensors.laid_out_like(outputs, inputs))
+
+    def _split(self, x: tf.Tensor, dimension: str) -> tf.Tensor:
+        """`x` and its gradient, with the last axis split over `dimension` and the others whole."""
+        spec = [*[dtensor.UNSHARDED] * (x.shape.rank - 1), dimension]
+        layout = Layout(spec, self._layout.mesh)
+        return dtensors.laid_out(x, layout, layout)
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
         """Each device looks up its own columns."""
@@ -166,4 +178,6 @@ class GatheredWeight(LazyWeight):
     def cast(self, dtype: tf.DType) -> Weight:
         """Each device casts its own part."""
         is_lazy = isinstance(self._weight, LazyWeight)
-        return GatheredWeight(self._weight.cast(dtype) if is_lazy else tf.cast(self._weight, dtype))
+        return GatheredWeight(
+            self._weight.cast(dtype) if is_lazy else tf.cast(self._weight, dtype), self._layout
+        )
