@@ -116,3 +116,9 @@ def replicated(value: TensorLike) -> TensorLike:
         return value
     value = tf.convert_to_tensor(value)
     return dtensors.laid_out(value, Layout.replicated(mesh, value.shape.rank))
+
+
+def refuse(name: str, reason: str, cure: str) -> None:
+    """On a mesh, raises an error for a module that needs an op that DTensor cannot run."""
+    if current() is not None:
+        raise errors.NotSupportedError(f"{name} cannot run on a mesh, because {reason}. {cure}")
