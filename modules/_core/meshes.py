@@ -109,6 +109,13 @@ def whole_examples(value: TensorLike, batch_axis: int = 0) -> TensorLike:
     return dtensors.laid_out(value, Layout(spec, mesh), of_gradient=Layout(spec, mesh))
 
 
+def split_features(value: tf.Tensor, dimension: str) -> tf.Tensor:
+    """`whole_examples`, but with the last axis split over a dimension of the running mesh."""
+    spec = [dtensor.MATCH, *[dtensor.UNSHARDED] * (value.shape.rank - 2), dimension]
+    layout = Layout(spec, current())
+    return dtensors.laid_out(value, layout, of_gradient=layout)
+
+
 def replicated(value: TensorLike) -> TensorLike:
     """`value`, whole on each device."""
     mesh = current()

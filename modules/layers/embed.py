@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from .._core import naming, runtime_checks
+from .._core import meshes, naming, runtime_checks
 from .._core.dtensors import whole
 from .._core.hints import CustomGetter, DTypeLike, TensorLike, Weight
 from .._core.private_tf import tf_ops, tf_variables
@@ -175,7 +175,7 @@ class Embed(WeightedModule):
             return tf_ops.look_up(table, ids)
         if isinstance(ids, tf.RaggedTensor):
             return ids.with_flat_values(self._vectors(table, ids.flat_values))
-        return self._vectors(table, ids)
+        return meshes.whole_examples(self._vectors(table, ids))
 
     def _vectors(self, table: Weight, ids: tf.Tensor) -> tf.Tensor:
         """The vector of each id, after a check that the table has it."""

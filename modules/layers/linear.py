@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors, initializers
+from .._core import naming
 from .._core.hints import CustomGetter, Weight
 from .._core.private_tf import tf_graphs, tf_ops
 from ..base import Transposable
@@ -152,6 +153,13 @@ class Linear(WeightedModule, Transposable):
     def transpose(self, name: str | None = None) -> "Linear":
         """A module like this one whose output size is this one's input size."""
         return self._like(self._input_size, name or f"{self.module_name}_transpose")
+
+    def _dimension_of_outputs(self) -> str | None:
+        """The dimension of a mesh over which an explicit spec splits the columns of `w`, if any."""
+        scope = self._initialized_scope()
+        stored = scope.record.store.variables.get(naming.join(scope.name, "w"))
+        placement = getattr(stored and stored.value, "placement", None)
+        return placement.spec[-1] if placement and placement.spec else None
 
     def _input_size(self) -> int:
         return int(self.input_shape[-1])

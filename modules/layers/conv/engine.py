@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from ... import errors, initializers
+from ..._core import meshes
 from ..._core.hints import DTypeLike, Initializer, StaticShape, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import Role
@@ -90,10 +91,11 @@ class Convolution(WeightedModule):
             inputs = self._without_masked_steps(inputs, is_real)
         if self._channel_index == 1:
             inputs = tf.transpose(inputs, [0, *range(2, last + 1), 1])
-        outputs = self._convolve(inputs, channels, output_channels)
+        outputs = self._convolve(meshes.whole_examples(inputs), channels, output_channels)
         if self._use_bias:
             dtype = outputs.dtype
             b = self._weight("b", "bias", (output_channels,), dtype, initializers.zeros)
+            b = meshes.replicated(b)
             if dtype.size > 2:
                 outputs = tf.raw_ops.BiasAdd(value=outputs, bias=b)
             else:  # The gradient of `BiasAdd` adds up in 16 bits, and loses most of a long sum.
@@ -120,7 +122,8 @@ class Convolution(WeightedModule):
         output_axes: tuple[int, ...] = (-1,),
     ) -> Weight:
         role, default = Role("kernel", output_axes), initializers.fan_in_normal(fan_in)
-        return self._weight(key, role, shape, inputs.dtype.base_dtype, default)
+        w = self._weight(key, role, shape, inputs.dtype.base_dtype, default)
+        return meshes.replicated(w)  # DTensor's convolutions take only a whole filter.
 
     def _channels_for(self, input_channels: int | None) -> int:
         """The number of output channels; `input_channels` is None outside a call."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from ... import errors
-from ..._core import noise, runtime_checks
+from ..._core import meshes, noise, runtime_checks
 from ..._core.flags import as_flag
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Scalar, Size, TensorLike
 from ...util import reuse_variables, scope_of
@@ -260,7 +260,7 @@ class MultiHeadAttention(WeightedModule):
         read = tf.reshape(read, [batch, self._heads, length, self._key_size])
         read = tf.reshape(tf.transpose(read, [0, 2, 1, 3]), [batch, length, self._widths[0]])
         self._input_size = last_size(x, owner)
-        outputs = self._output(read)
+        outputs = self._output(self._in_whole_heads(read))
         if cache is None:
             return keras_masks.put_on(outputs, real_queries)
         return caching.unless_overfull(cache, outputs, owner), cache
@@ -270,7 +270,7 @@ class MultiHeadAttention(WeightedModule):
         origins = [x, source, source]
         parts = [linear(y) for linear, y in zip(self._inputs, origins, strict=False)]
         if len(parts) == 1:
-            parts = tf.split(parts[0], self._widths, -1)
+            parts = tf.split(meshes.whole_examples(parts[0]), self._widths, -1)
         return [self._by_head(part, y) for part, y in zip(parts, origins, strict=True)]
 
     def _by_head(self, projection: tf.Tensor, origin: tf.Tensor) -> tf.Tensor:
@@ -278,10 +278,19 @@ class MultiHeadAttention(WeightedModule):
         # tf2onnx wrongly merges two reshapes if the second takes its sizes from the first. Linear
         # ends in one, and tf2onnx makes another of a transpose that only moves a single head.
         heads = last_size(projection, self.scope_name) // self._key_size
+        projection = self._in_whole_heads(projection)
         if heads == 1:
             return tf.expand_dims(projection, 1)
         split = tf.reshape(projection, [*sizes_of(origin)[:2], heads, self._key_size])
         return tf.transpose(split, [0, 2, 1, 3])
+
+    def _in_whole_heads(self, x: tf.Tensor) -> tf.Tensor:
+        """On a mesh, splits the last axis as the queries' kernel is, unless that cuts a head."""
+        if (mesh := meshes.current()) is None:
+            return x
+        dimension = self._inputs[0]._dimension_of_outputs()
+        fits = dimension is not None and self._key_heads % mesh.dim_size(dimension) == 0
+        return meshes.split_features(x, dimension) if fits else meshes.whole_examples(x)
 
     def _check_takes_memory(self, cache: AttentionCache | None) -> None:
         if cache is not None or len(self._inputs) == 1:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core import flags, replicas, state
+from ..._core import flags, meshes, replicas, state
 from ..._core.hints import CustomGetter, Flag, Scalar, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
@@ -133,6 +133,8 @@ class BatchNormEngine(WeightedModule):
 
     def _has_kernel_for(self, inputs: tf.Tensor) -> bool:
         if not self._fused or self._is_shared() or inputs.dtype.base_dtype not in fused.DTYPES:
+            return False
+        if meshes.current() is not None:  # DTensor cannot run it on a batch that is split.
             return False
         # The kernel takes its own statistics, so it would bypass a subclass that overrides them.
         hook = self._build_statistics

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ... import errors
+from ..._core import meshes
 from ..._core.hints import Argument, DTypeLike, Flag, Size, TensorLike
 from ...base import AbstractModule
 from ...layers.multi_head import masks
@@ -89,7 +90,7 @@ class Decoder(TokenModel):
         for block, past in zip(blocks, cache or [None] * len(blocks), strict=True):
             x, past = block(x, text.mask, past, is_training, **options)
             extended.append(past)
-        outputs = self._outputs(self._norm(x), text, is_training)
+        outputs = meshes.whole_examples(self._outputs(self._norm(x), text, is_training))
         return outputs if cache is None else (outputs, tuple(extended))
 
     @abc.abstractmethod
