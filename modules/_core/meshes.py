@@ -4,6 +4,7 @@ Off a mesh, `constant`, `whole_examples` and `replicated` return their argument 
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ import tensorflow as tf
 from .. import errors
 from . import context, dtensors
 from .dtensors import Layout, Mesh, dtensor
-from .hints import Nest, TensorLike
+from .hints import Nest, ShapeLike, TensorLike
 from .placement import Placement
 from .private_tf import tf_graphs
 from .sharded_variable import ShardedVariable
@@ -129,3 +130,26 @@ def refuse(name: str, reason: str, cure: str) -> None:
     """On a mesh, raises an error for a module that needs an op that DTensor cannot run."""
     if current() is not None:
         raise errors.NotSupportedError(f"{name} cannot run on a mesh, because {reason}. {cure}")
+
+
+def where(condition: tf.Tensor, x: TensorLike, y: TensorLike) -> tf.Tensor:
+    """`tf.where`. On a mesh, that crashes the process if only its condition is a scalar."""
+    if current() is not None and tf.convert_to_tensor(condition).shape.rank == 0:
+        rank = max(len(getattr(each, "shape", ())) for each in (x, y))
+        condition = tf.reshape(condition, [1] * rank)
+    return tf.where(condition, x, y)
+
+
+def new_axes(value: tf.Tensor, *axes: int) -> tf.Tensor:
+    """`value` indexed with None at `axes`, in rising order. On a mesh, such an index crashes."""
+    if current() is None:
+        return value[tuple(None if i in axes else slice(None) for i in range(axes[-1] + 1))]
+    return functools.reduce(tf.expand_dims, axes, value)
+
+
+def ensure_shape(value: tf.Tensor, shape: ShapeLike) -> tf.Tensor:
+    """`tf.ensure_shape`, which DTensor cannot run eagerly."""
+    if not dtensors.is_dtensor(value):
+        return tf.ensure_shape(value, shape)
+    value.set_shape(shape)
+    return value

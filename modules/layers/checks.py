@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import Scalar, TensorLike
 from ..base import AbstractModule
 
@@ -117,7 +118,7 @@ def finite_where_hidden(steps: tf.Tensor, is_seen: tf.Tensor) -> tf.Tensor:
     A weight of zero does not hide them, since zero times NaN is NaN, in the gradients too.
     """
     is_kept = tf.expand_dims(is_seen, 2) | tf.math.is_finite(steps)
-    return tf.ensure_shape(tf.where(is_kept, steps, tf.zeros([], steps.dtype)), steps.shape)
+    return meshes.ensure_shape(tf.where(is_kept, steps, tf.zeros([], steps.dtype)), steps.shape)
 
 
 def as_tensor(inputs: TensorLike) -> tf.Tensor:

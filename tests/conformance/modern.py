@@ -13,7 +13,8 @@ TRAINING = {"is_training": True}
 
 
 def masked(attention, x, memory, is_real):
-    return attention(x, tf.cast(is_real, tf.bool)[:, None, None], memory, is_training=True)
+    mask = tf.expand_dims(tf.expand_dims(tf.cast(is_real, tf.bool), 1), 1)
+    return attention(x, mask, memory, is_training=True)
 
 
 def decoding(attention, x):
