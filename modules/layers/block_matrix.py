@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import CustomGetter, TensorLike
 from ..base import AbstractModule
 from . import checks
@@ -66,8 +67,8 @@ class BlockTriangularMatrix(AbstractModule):
                 f"{self.scope_name} takes inputs of shape [batch, {self.input_size}], but got "
                 f"{vector.shape}."
             )
-        padded = tf.pad(tf.ensure_shape(vector, shape), [[0, 0], [1, 0]])
-        return tf.gather(padded, self._sources, axis=1)
+        padded = tf.pad(meshes.ensure_shape(vector, shape), [[0, 0], [1, 0]])
+        return tf.gather(padded, meshes.constant(self._sources), axis=1)
 
     @property
     def num_blocks(self) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .. import errors
-from .._core import seeds
+from .._core import meshes, seeds
 from .._core.hints import Argument, CustomGetter, Size, TensorLike
 from .._core.private_tf import tf_graphs
 from ..layers.linear import Linear
@@ -91,6 +91,9 @@ class ACTCore(CoreWrapper):
         self, x: TensorLike, prev_state: State, **kwargs: Argument
     ) -> tuple[tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]], State]:
         """Ponders on `[batch, features]` inputs; returns the output and the next state."""
+        if tf.inside_function():
+            reason = "DTensor cannot differentiate its loop in a tf.function"
+            meshes.refuse(self.scope_name, reason, "Call it eagerly.")
         x, _ = arguments.matrix(self, x)
         prev_state = tf.nest.map_structure(tf.convert_to_tensor, prev_state)
         # Sums in half precision stop growing, and the loop would never end.

@@ -5,6 +5,7 @@ import functools
 import tensorflow as tf
 
 from .. import base
+from .._core import meshes
 from .._core.hints import CustomGetter, Flag, Nest, Size, TensorLike, Weight
 from ..initializers import fan_in_normal
 from ..layers.normalization import BatchNorm
@@ -39,6 +40,9 @@ class IndexedStatsBatchNorm(base.AbstractModule):
         ]
         if len(branches) == 1:
             return branches[0]()
+        if tf.inside_function():
+            reason = "DTensor cannot differentiate its choice of statistics in a tf.function"
+            meshes.refuse(self.scope_name, reason, "Pass max_unique_stats=1, or call it eagerly.")
         if tf.executing_eagerly() and not self.is_connected:
             # Only one branch runs, but the first call must make the statistics of every step.
             for norm in self._norms:

@@ -4,6 +4,7 @@ import functools
 
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import Argument, CustomGetter, Nest, Size, TensorLike
 from ..layers import keywords
 from ..layers.wrapper import Wrapper
@@ -32,6 +33,8 @@ def _reversed(sequence: Nest, lengths: TensorLike) -> Nest:
     def reverse(leaf: TensorLike) -> tf.Tensor | None:
         if leaf is None:
             return None
+        if meshes.current() is not None:
+            return _gathered_backwards(meshes.constant(tf.convert_to_tensor(leaf)), lengths)
         if lengths is None:
             return tf.reverse(leaf, [0])
         leaf = tf.convert_to_tensor(leaf)
@@ -41,6 +44,20 @@ def _reversed(sequence: Nest, lengths: TensorLike) -> Nest:
         return tf.reverse_sequence(leaf, ends, seq_axis=0, batch_axis=1)
 
     return tf.nest.map_structure(reverse, sequence)
+
+
+def _gathered_backwards(leaf: tf.Tensor, lengths: TensorLike) -> tf.Tensor:
+    """The same for one tensor on a mesh, where there are no ops that reverse."""
+    steps = tf.shape(leaf)[0]
+    ends = steps if lengths is None else tf.cast(meshes.replicated(lengths), tf.int32)
+    is_shared = lengths is None or leaf.shape.rank == 1
+    ends = tf.minimum(tf.reduce_max(ends) if is_shared else tf.expand_dims(ends, 1), steps)
+    time = tf.range(steps)
+    sources = tf.where(time < ends, ends - 1 - time, time)
+    if is_shared:
+        return tf.gather(leaf, sources)
+    swap = [1, 0, *range(2, leaf.shape.rank)]
+    return tf.transpose(tf.gather(tf.transpose(leaf, swap), sources, batch_dims=1), swap)
 
 
 class BidirectionalRNN(Wrapper):

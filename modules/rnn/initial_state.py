@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .. import base
 from .. import initializers as defaults
+from .._core import meshes
 from .._core.hints import CustomGetter, Nest, ShapeLike, Size
 from ..layers.trainable_variable import TrainableVariable
 from .arguments import State
@@ -43,7 +44,7 @@ def zeros(batch_size: Size, state_size: Nest, dtype: tf.DType) -> State:
 
 def tile_batch(row: tf.Tensor, batch_size: Size, name: str | None = None) -> tf.Tensor:
     """Repeats a batch of one."""
-    row = tf.convert_to_tensor(row)
+    row = meshes.replicated(tf.convert_to_tensor(row))
     return tf.tile(row, [_batch(batch_size)] + [1] * (row.shape.rank - 1), name=name)
 
 

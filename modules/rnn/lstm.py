@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import Argument, CustomGetter, TensorLike, Weight
 from .._core.private_tf.tf_ops import add, matmul, multiply
 from ..initializers import fan_in_normal
@@ -45,6 +46,7 @@ def update_cell(
         forget_bias: Added to the forget gate.
         peepholes: The weights with which the forget gate and the input gate see `cell`.
     """
+    gates = meshes.whole_examples(gates)
     input_gate, candidate, forget_gate, output_gate = tf.split(gates, 4, axis=-1)
     if peepholes is not None:
         forget_gate += peepholes[0] * cell

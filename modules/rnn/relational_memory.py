@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base
-from .._core import variables
+from .._core import meshes, variables
 from .._core.hints import CustomGetter, DTypeLike, Nest, Size, TensorLike
 from .._core.private_tf import tf_variables
 from .._core.store import StoredVariable
@@ -195,7 +195,7 @@ class RelationalMemory(RNNCore):
         norms = iter(self._layer_norms)
         rows = tf.reshape(memory, [-1, self._mem_size])
         for linear in self._head_linears:
-            heads = next(norms)(linear(rows))
+            heads = meshes.whole_examples(next(norms)(linear(rows)))
             heads = tf.reshape(heads, [-1, num_rows, self._num_heads, sum(sizes)])
             queries, keys, values = tf.split(tf.transpose(heads, [0, 2, 1, 3]), sizes, axis=-1)
             logits = tf.matmul(queries * self._key_size**-0.5, keys, transpose_b=True)
@@ -205,10 +205,10 @@ class RelationalMemory(RNNCore):
         return tf.reshape(rows, [-1, num_rows, self._mem_size])
 
     def _gates(self, inputs: tf.Tensor, memory: tf.Tensor, slots: int) -> list[tf.Tensor]:
-        from_inputs = self._input_to_gates(inputs)[:, None]
+        from_inputs = meshes.new_axes(self._input_to_gates(inputs), 1)
         from_memory = self._memory_to_gates(tf.reshape(tf.tanh(memory), [-1, self._mem_size]))
         from_memory = tf.reshape(from_memory, [-1, slots, self._memory_to_gates.output_size])
-        input_gate, forget_gate = tf.split(from_memory + from_inputs, 2, axis=2)
+        input_gate, forget_gate = tf.split(meshes.whole_examples(from_memory + from_inputs), 2, 2)
         gates = [
             tf.sigmoid(input_gate + self._input_bias),
             tf.sigmoid(forget_gate + self._forget_bias),

@@ -1,5 +1,6 @@
 """Running a core over a time-major sequence."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from .. import base, template
-from .._core import context, seeds
+from .._core import context, meshes, seeds
 from .._core.hints import Argument, Nest, TensorLike
 from .._core.private_tf import tf_functions, tf_tapes
 from .._core.state import num_set_in_graph
 from .._getters import shared_reads
 from ..layers import keras_masks
+from ..layers.shapes import with_new_axes
 from ..transforms import virtual_variables
 from . import recurrence
 from . import whole_sequence as whole
@@ -38,7 +40,7 @@ def static_unroll(
     >>> outputs.shape
     TensorShape([3, 2, 8])
     """
-    with tf.name_scope("static_unroll"):
+    with tf.name_scope("static_unroll"), _on_mesh_of(core):
         step = _step_function(core, kwargs, input_sequence, sequence_length)
         unroll = Unroll(step, input_sequence, sequence_length, "static_unroll")
         if unroll.num_steps is None:
@@ -69,9 +71,9 @@ def dynamic_unroll(
     (TensorShape([3, 2, 8]), True)
 
     Eagerly the loop runs in Python. In a graph or a `tf.function` it is one `tf.while_loop`, so the
-    number of steps may be unknown. TensorFlow fails on such loops under `tf.vectorized_map` and in
-    forward-mode differentiation. There, if the number of steps is static, the core's ops are copied
-    for each step, as in `static_unroll`.
+    number of steps may be unknown. TensorFlow fails on such loops under `tf.vectorized_map`, in
+    forward-mode differentiation and on a mesh. There, if the number of steps is static, the core's
+    ops are copied for each step, as in `static_unroll`.
 
     **Padding.** The core still computes on the steps past `sequence_length`, so the padding counts
     in batch statistics. NaN and infinity in the padding are replaced by zeros. If the core is
@@ -90,10 +92,10 @@ def dynamic_unroll(
       `call_with`. Its getters give every step the same weights: they are deterministic, or the call
       is inside `read_once`.
     - The sequence is one float32 or float64 tensor, of at least 8 steps or of unknown length.
-    - The call runs eagerly or in a `tf.function`, but not under forward-mode differentiation,
-      `run_functions_eagerly`, or `tf.vectorized_map` with a static number of steps. Graph mode
-      always goes step by step, and so do the float32 functions that `tf.saved_model.save` traces,
-      so that they can run without XLA.
+    - The call runs eagerly or in a `tf.function`, but not on a mesh, nor under forward-mode
+      differentiation, `run_functions_eagerly`, or `tf.vectorized_map` with a static number of
+      steps. Graph mode always goes step by step, and so do the float32 functions that
+      `tf.saved_model.save` traces, so that they can run without XLA.
     - XLA works on the current device and on those of the weights, which one trial compilation for
       each device finds out. A `tf.function` with no `tf.device` inside also needs XLA on the
       default device.
@@ -129,7 +131,7 @@ def dynamic_unroll(
     Returns:
         The outputs, stacked along a new first axis, and the final state.
     """
-    with tf.name_scope("dynamic_unroll"):
+    with tf.name_scope("dynamic_unroll"), _on_mesh_of(core):
         step = _step_function(core, kwargs, input_sequence, sequence_length)
         unroll = Unroll(step, input_sequence, sequence_length, "dynamic_unroll")
         if whole_sequence and not kwargs and whole.applies(core, unroll.sequence):
@@ -140,10 +142,16 @@ def dynamic_unroll(
             return unroll.in_while_loop(initial_state)
 
 
+def _on_mesh_of(core: Core) -> contextlib.AbstractContextManager[None]:
+    """Enters the mesh that a call of `core` would, since the ops between its steps need it too."""
+    scope = core._initialized_scope() if isinstance(core, base.AbstractModule) else None
+    return meshes.entered(scope and scope.mesh_to_enter(context.current()))
+
+
 def _needs_copies(steps: int | None) -> bool:
-    """Whether a graph gets a copy of the core for each step. Forward mode fails on the loop."""
-    has_tangents = steps is not None and tf_tapes.in_forward_mode()
-    return steps == 1 or has_tangents or recurrence.is_mapped(steps)
+    """Whether a graph gets a copy of the core for each step, because a loop would fail."""
+    cannot_loop = tf_tapes.in_forward_mode() or meshes.current() is not None
+    return steps == 1 or (steps is not None and cannot_loop) or recurrence.is_mapped(steps)
 
 
 def refuse_keras_masks(module: base.AbstractModule, sequence: Nest, lengths: TensorLike) -> None:
@@ -176,6 +184,8 @@ def _pack(structure: Nest, leaves: Sequence[TensorLike]) -> Nest:
 
 
 def _select(active: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    if meshes.current() is not None and new.shape.rank:  # DTensor cannot split the op below.
+        return tf.where(with_new_axes(active, *range(1, new.shape.rank)), new, old)
     # Unlike `tf.where`, the v1 function picks whole rows, whatever their rank.
     return tf.compat.v1.where(tf.reduce_any(active) if new.shape.rank == 0 else active, new, old)
 
@@ -201,7 +211,7 @@ def _with_finite_padding(sequence: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     steps, rows = shape[0], tf.concat([shape, [1]], 0)[1]
     # An input without a batch axis serves all sequences, so it lasts as long as the longest.
     own = tf.pad(lengths, [[0, rows]])[:rows]
-    ends = tf.where(tf.equal(rows, tf.size(lengths)), own, tf.reduce_max(lengths))
+    ends = meshes.where(tf.equal(rows, tf.size(lengths)), own, tf.reduce_max(lengths))
     active = tf.range(tf.cast(steps, tf.int64))[:, None] < ends
     active = tf.reshape(active, tf.concat([shape[:2], tf.ones_like(shape[2:])], 0))
     return _zero_unless(active | tf.math.is_finite(sequence), sequence)
@@ -220,7 +230,7 @@ class Unroll:
         self._caller = caller
         self.draws = seeds.Loop()
         self._structure = sequence
-        self._inputs = [tf.convert_to_tensor(leaf) for leaf in _leaves(sequence)]
+        self._inputs = _leaves(_as_tensors(sequence))
         self.num_steps = self._static_steps()
         self._lengths = None if lengths is None else self._checked_lengths(lengths)
 
@@ -247,7 +257,7 @@ class Unroll:
                 f"{self._caller}: sequence_length must have shape [batch], but has "
                 f"{lengths.shape} for a sequence of shape {shape}. Time is the first axis."
             )
-        return tf.cast(lengths, tf.int64)
+        return tf.cast(meshes.replicated(lengths), tf.int64)
 
     def _step(
         self, time: int | tf.Tensor, inputs: Sequence[tf.Tensor], state: State
@@ -307,6 +317,11 @@ class Unroll:
 
     def in_while_loop(self, state: State) -> tuple[Nest, State]:
         """Returns the outputs and the final state. Only for graphs."""
+        meshes.refuse(
+            self._caller,
+            "the number of steps is unknown, and DTensor cannot collect the outputs of a loop",
+            "Give the first axis a static size, and pad shorter sequences to it.",
+        )
         size = self.num_steps or tf.shape(self._inputs[0])[0]
         sources = [
             tf.TensorArray(leaf.dtype, size, element_shape=leaf.shape[1:]).unstack(leaf)
@@ -374,7 +389,7 @@ def _stacked(first: tf.Tensor, sink: tf.TensorArray, size: int | tf.Tensor) -> t
 
 
 def _as_tensors(state: State) -> State:
-    return _pack(state, [tf.convert_to_tensor(leaf) for leaf in _leaves(state)])
+    return _pack(state, meshes.constant([tf.convert_to_tensor(leaf) for leaf in _leaves(state)]))
 
 
 def _shaped_like(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:

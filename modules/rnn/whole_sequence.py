@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import fast_path
+from .._core import fast_path, meshes
 from .._core.hints import Layer, Nest
 from .._core.private_tf import tf_graphs, tf_tapes
 from ..base import AbstractModule
@@ -50,6 +50,7 @@ def _mode_allows(dtype: tf.DType) -> bool:
         tf_graphs.outermost_graph() is not None  # TensorFlow 1 may have to run the graph.
         or tf_tapes.in_forward_mode()  # In a trace, tangents ignore custom gradients.
         or tf.config.functions_run_eagerly()
+        or meshes.current() is not None
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
+from ..._core import meshes
 from ..._core.hints import Argument, CustomGetter, Partitioner, Weight
 from ...base import AbstractModule
 from . import _tf_columns
@@ -95,6 +96,11 @@ class DenseFeatures(AbstractModule):
                 f"{self.scope_name} takes a dict from key to feature, but got a "
                 f"{type(features).__name__}."
             )
+        meshes.refuse(
+            self.scope_name,
+            "DTensor has none of the sparse ops and tables that feature columns use",
+            "Turn the features into numbers and ids beforehand, and look ids up with snt.Embed.",
+        )
         inputs = Inputs(features, self.scope_name)
         state = State(self._columns, self._column_variable, self._initialized_scope().node)
         outputs = {}

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from ... import errors
+from ..._core import meshes
 from ..._core.hints import TensorLike
 from .. import checks
 
@@ -30,6 +31,7 @@ def resampler(data: TensorLike, warp: TensorLike, name: str = "resampler") -> tf
         dtype = tf.float64 if data.dtype.base_dtype == tf.float64 else tf.float32
         warp = tf.convert_to_tensor(warp, dtype_hint=dtype)
         _check(data, warp)
+        data, warp = meshes.whole_examples(data), meshes.whole_examples(warp)
         samples = _interpolate(tf.cast(data, dtype), tf.cast(warp, dtype))
         samples.set_shape(warp.shape[:-1].concatenate(data.shape.with_rank(4)[-1:]))
         return tf.cast(samples, data.dtype.base_dtype)

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
+from ..._core import meshes
 from ..._core.hints import Argument, CustomGetter, TensorLike
 from ...base import AbstractModule, Module
 from .. import checks
@@ -178,7 +179,7 @@ class AffineGridWarper(GridWarper):
                 f"{self.scope_name} takes inputs of shape [batch, {count}], one value for each "
                 f"free entry of {self._constraints}, but got {inputs.shape}."
             )
-        return tf.ensure_shape(inputs, [None, count])
+        return meshes.ensure_shape(inputs, [None, count])
 
     @property
     def constraints(self) -> AffineWarpConstraints:
@@ -243,12 +244,12 @@ def _warp(parameters: tf.Tensor, psi: list[Any], grid_shape: tuple[int, ...]) ->
     coordinates, start = [], 0
     for axis in range(num_dim):
         scaled, added, center = psi[axis::num_dim]
-        offset = tf.constant(center if added is None else center + added, dtype)
+        offset = meshes.constant(tf.constant(center if added is None else center + added, dtype))
         if scaled is None:
             coordinates.append(tf.zeros_like(parameters[:, :1]) + offset)
         else:
             own = parameters[:, start : start + len(scaled)]
-            coordinates.append(tf.matmul(own, tf.constant(scaled, dtype)) + offset)
+            coordinates.append(tf.matmul(own, meshes.constant(tf.constant(scaled, dtype))) + offset)
             start += len(scaled)
     grid = tf.reshape(tf.stack(coordinates, axis=-1), [-1, *grid_shape, num_dim])
     grid.set_shape([parameters.shape[0], *grid_shape, num_dim])

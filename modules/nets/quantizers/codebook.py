@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from ..._core import runtime_checks
+from ..._core import meshes, runtime_checks
 from ..._core.hints import CustomGetter, DTypeLike, Flag, Scalar, TensorLike, Weight
 from ..._core.private_tf import tf_ops
 from ...base import AbstractModule
@@ -75,7 +75,7 @@ class Quantizer(AbstractModule):
         """
         keras_masks.refuse(self, inputs, "its loss and its codebook would count the padding")
         inputs = self._checked(checks.as_tensor(inputs))
-        codebook = tf.convert_to_tensor(self._codebook())
+        codebook = meshes.replicated(tf.convert_to_tensor(self._codebook()))
         # In 16 bits, squared distances overflow and similar distances round to the same value.
         wide = tf.float64 if tf.float64 in (inputs.dtype, codebook.dtype) else tf.float32
         codebook = tf_ops.cast(codebook, wide)
@@ -96,14 +96,16 @@ class Quantizer(AbstractModule):
         straight_through = vectors + tf.stop_gradient(codes - vectors)
         shape = tf.shape(inputs)
         results = {
-            "quantize": tf.ensure_shape(tf.reshape(straight_through, shape), inputs.shape),
+            "quantize": meshes.ensure_shape(tf.reshape(straight_through, shape), inputs.shape),
             "loss": self._total_loss(loss, match, is_training),
             "perplexity": tf.exp(entropy),
             "encodings": encodings,
         }
         return {
             **{key: tf_ops.cast(value, inputs.dtype) for key, value in results.items()},
-            "encoding_indices": tf.ensure_shape(tf.reshape(indices, shape[:-1]), inputs.shape[:-1]),
+            "encoding_indices": meshes.ensure_shape(
+                tf.reshape(indices, shape[:-1]), inputs.shape[:-1]
+            ),
         }
 
     def _checked(self, inputs: tf.Tensor) -> tf.Tensor:

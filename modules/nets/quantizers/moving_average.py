@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ... import errors, initializers, util
-from ..._core import context, replicas, state
+from ..._core import context, meshes, replicas, state
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Nest, Scalar, Weight
 from ..._core.private_tf import tf_graphs, tf_ops, tf_variables
 from ..._core.roles import STATE
@@ -130,7 +130,9 @@ class VectorQuantizerEMA(Quantizer):
 
         if tf_ops.is_tensor(flag):  # Not `tf.cond`: replicas cannot synchronise inside a branch.
             flag = tf.cast(flag, tf.bool)
-            return {each: tf.where(flag, new, state.value_of(each)) for each, new in writes.items()}
+            return {
+                each: meshes.where(flag, new, state.value_of(each)) for each, new in writes.items()
+            }
         return writes
 
     def _over_all_replicas(self, sums: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors
+from ..._core import meshes
 from ..._core.hints import Argument, CustomGetter, Flag, Layer
 from ..._core.private_tf import tf_graphs
 from ...layers import checks, keywords, last_call, unused
@@ -106,7 +107,7 @@ class CompressiveTransformer(ChunkedCore):
                 "is_training=True to train, or is_training=False to evaluate."
             )
         if inputs.shape.rank == 3 and inputs.shape.as_list()[1] is None:
-            inputs = tf.ensure_shape(inputs, [None, max(self._chunk_size, 1), None])
+            inputs = meshes.ensure_shape(inputs, [None, max(self._chunk_size, 1), None])
         outputs, attention = self._attend(inputs, prev_state, is_training)
         states, losses = zip(
             *(

@@ -4,6 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Size
 
 
@@ -60,5 +61,5 @@ def push(memory: tf.Tensor, entries: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     joined = tf.concat([memory, entries], 1)
     kept = joined[:, size(entries, 1) :]
     if kept.shape[1:] != memory.shape[1:]:  # Loops need a state whose shape stays known.
-        kept = tf.ensure_shape(kept, memory.shape)
+        kept = meshes.ensure_shape(kept, memory.shape)
     return kept, joined

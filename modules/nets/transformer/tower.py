@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import flags
+from ..._core import flags, meshes
 from ..._core.hints import CustomGetter, Flag, Scalar, Size, TensorLike
 from ..._core.noise import dropout
 from ...base import AbstractModule
@@ -245,7 +245,9 @@ class TransformerTower(AbstractModule):
                 f"{self.scope_name} takes a condition of shape [batch, size] with a known size, "
                 f"but got {condition.shape}."
             )
-        joined = tf.concat([inputs, tf.tile(condition[:, None], [1, size(inputs, 1), 1])], 2)
+        joined = tf.concat(
+            [inputs, tf.tile(meshes.new_axes(condition, 1), [1, size(inputs, 1), 1])], 2
+        )
         return joined if size(joined, 2) == self._width else self._mix_condition(joined)
 
     def _checked_states(

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import flags
+from ..._core import flags, meshes
 from ..._core.hints import CustomGetter, Flag, TensorLike
 from ...layers import checks, keras_masks
 from ...rnn.core import RNNCore
@@ -63,7 +63,7 @@ class ChunkedCore(RNNCore):
                 f"{self.scope_name} takes floats, but got {inputs.dtype.name}. "
                 "Look up token numbers with snt.Embed first."
             )
-        chunk = inputs[:, None] if inputs.shape.rank == 2 else inputs
+        chunk = meshes.new_axes(inputs, 1) if inputs.shape.rank == 2 else inputs
         allowed = [None, None if self._chunk_size else 1, None]
         if chunk.shape.rank != 3 or not chunk.shape.is_compatible_with(allowed):
             expected = "[batch, steps, size]" if self._chunk_size else "[batch, size]"
