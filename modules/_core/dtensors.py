@@ -125,4 +125,5 @@ def laid_out_like(value: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     """The same for the layout of another tensor, which a trace does not know yet."""
     if tf.executing_eagerly():
         return dtensor.relayout(value, dtensor.fetch_layout(like))
-    return tf.grad_pass_through(lambda x: dtensor.relayout_like(x, like))(value)
+    # Another op may have the last axis of `like` split, by a size that does not divide this one's.
+    return tf.grad_pass_through(lambda x: dtensor.relayout_like(x, like[..., :1]))(value)
