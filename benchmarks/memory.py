@@ -30,10 +30,11 @@ def _block(x: tf.Tensor) -> tf.Tensor:
 
 def peak_megabytes() -> float:
     """The most memory that this process has held."""
-    return _megabytes("VmHWM")
+    return megabytes("VmHWM")
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
+    """A field of this process's status, such as "VmRSS" for the memory that it holds now."""
     status = Path("/proc/self/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
 
@@ -80,7 +81,7 @@ def recomputation(budget: float) -> Iterator[Result]:
 def _measure_load() -> tuple[float, float]:
     """How far a load in 4 bits takes this process above its size, and the size of the floats."""
     load, four_bits = snt.nets.from_pretrained, snt.custom_getters.quantize(4)
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     small = load(MODEL, custom_getter=four_bits)
     added = peak_megabytes() - before
     plain = load(MODEL)
@@ -116,7 +117,7 @@ def _added_by(run: Callable[[], object]) -> float:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Freed memory that malloc kept could be used unseen.
     Path("/proc/self/clear_refs").write_text("5")  # This makes Linux forget the earlier peak.
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     run()
     return peak_megabytes() - before
 

@@ -26,6 +26,7 @@ import output
 import published
 import recurrent
 import scaling
+import sharding
 import transforms
 import weight_files
 from processes import TORCH_PYTHON
@@ -51,6 +52,7 @@ GROUPS = {
     "decoding": decoding.tokens,
     "published": published.language_model,
     "loading": memory.quantized_load,
+    "sharding": sharding.on_a_mesh,
 }
 ONLY = flags.DEFINE_multi_enum("only", [], list(GROUPS), "Run these groups instead.")
 ALL = flags.DEFINE_bool("all", False, "Run all groups instead.")

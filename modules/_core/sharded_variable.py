@@ -109,21 +109,6 @@ class ShardedVariable(dtensor.DVariable):
         """Some rows. If the rows are split, DTensor can only gather them from a tensor."""
         return tf.gather(self.read_value(), indices, name=name)
 
-    def scatter_add(
-        self, sparse_delta: tf.IndexedSlices, *args: Argument, **kwargs: Argument
-    ) -> Any:
-        """Adds a dense tensor, since DTensor cannot update single rows."""
-        return self.assign_add(self._dense(sparse_delta), *args, **kwargs)
-
-    def scatter_sub(
-        self, sparse_delta: tf.IndexedSlices, *args: Argument, **kwargs: Argument
-    ) -> Any:
-        """Subtracts a dense tensor."""
-        return self.assign_sub(self._dense(sparse_delta), *args, **kwargs)
-
-    def _dense(self, rows: tf.IndexedSlices) -> tf.Tensor:
-        return tf.math.unsorted_segment_sum(rows.values, rows.indices, self.shape.as_list()[0])
-
     def __deepcopy__(self, memo: dict[int, Any]) -> "ShardedVariable":
         return ShardedVariable.like(self, self.placement)
 

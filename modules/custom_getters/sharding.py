@@ -12,6 +12,7 @@ from .._core.placement import Placement, Spec
 from .._core.request import Request, stored_variable
 from .._getters.lazy import LazyWeight
 from .._getters.weight_getter import WeightGetter
+from ..transforms import heap
 
 
 def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
@@ -54,6 +55,9 @@ def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
             "dtensor is tf.experimental.dtensor."
         )
     dtensors.keep_program_order()
+    if mesh.device_type() == "CPU" and dtensors.has_other_processes(mesh):
+        # DTensor gives a variable a new block at each update. The gaps would double the memory.
+        heap.map_large_blocks()
     return Shard(mesh, None if spec is None else _checked(spec, mesh))
 
 

@@ -24,6 +24,11 @@ def shard_optimizer(optimizer: Optimizer, model: Nest) -> Optimizer:
     replicated. Call it before you restore a checkpoint. An optimizer that has not been through it
     raises `NotSupportedError` when it is given a sharded model's variables.
 
+    DTensor cannot update single rows, so an embedding's sparse gradient is made dense first. That
+    changes the step if an id occurs twice in a batch: on one device, Keras squares each
+    occurrence's gradient instead of their sum. `Adam` and `AdamW` can take a sparse gradient on a
+    mesh too, so their steps are always those of one device.
+
     Args:
         optimizer: A Keras optimizer that has not been built.
         model: A module that has been called, or a list of modules or of the variables to train.
@@ -59,7 +64,8 @@ def shard_optimizer(optimizer: Optimizer, model: Nest) -> Optimizer:
             if not isinstance(variable.value, ShardedVariable):
                 moved = ShardedVariable.like(variable.value, Placement.replicated(mesh))
                 tf_variables.set_keras_storage(variable, moved)
-    vars(given)["apply"] = _on_mesh(given.apply, mesh)
+    keeps_sparse = isinstance(parts[-1], tf.keras.optimizers.Adam)
+    vars(given)["apply"] = _on_mesh(given.apply, mesh, keeps_sparse)
     return optimizer
 
 
@@ -120,10 +126,12 @@ def _slots_like_their_weights(optimizers: list[Any]) -> Iterator[None]:
             del vars(each)[name]
 
 
-def _on_mesh(apply: Callable[..., None], mesh: Mesh) -> Callable[..., None]:
+def _on_mesh(apply: Callable[..., None], mesh: Mesh, keeps_sparse: bool) -> Callable[..., None]:
     @tf_functions.hidden_from_autograph
     def apply_on_mesh(grads: Nest, *args: Argument, **kwargs: Argument) -> None:
         with meshes.entered(mesh), allowing_optimizers():
+            if not keeps_sparse:
+                grads = [None if each is None else tf.convert_to_tensor(each) for each in grads]
             return apply(meshes.constant(grads), *args, **kwargs)
 
     return apply_on_mesh

@@ -10,6 +10,7 @@ import pathlib
 import platform
 
 _STATISTICS = pathlib.Path("/proc/self/statm")
+_M_MMAP_THRESHOLD = -3  # From glibc's malloc.h.
 _SLACK = 1 << 27  # The bytes by which the process may grow between releases, which take time.
 
 
@@ -17,6 +18,12 @@ def release() -> None:
     """Gives back all that is free."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def map_large_blocks() -> None:
+    """From now on, has each block of 1 MB or more go back to the system as soon as it is freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
 class Watch:
