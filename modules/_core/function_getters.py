@@ -43,7 +43,8 @@ def request_from(args: Sequence[Argument], kwargs: dict[str, Argument], **fields
     if waiting is None:
         waiting = Request(name, {})
     elif waiting.name != name:  # The function asks for another variable than it was asked for.
-        waiting = Request(name, {}, effects=waiting.effects, may_share=waiting.may_share)
+        kept = {key: getattr(waiting, key) for key in ("effects", "may_share", "placement")}
+        waiting = Request(name, {}, **kept)
     return waiting._replace(options=options, is_name_positional=bool(args), **fields)
 
 

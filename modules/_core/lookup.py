@@ -54,7 +54,12 @@ def get(store: Store, create: Getter, request: Request) -> Weight:
         call.count(_counter_key(name))
         _note(call, name if call.scope.record.store is store else stored.created, stored)
     call.rules.policy.note_request(request, stored)
-    return call.rules.policy.read(stored)
+    weight = call.rules.policy.read(stored)
+    if call.rules.mesh is None or not isinstance(variable := stored.value, ShardedVariable):
+        return weight
+    # A constructor, or a property such as `linear.w`, gets the variable itself.
+    computes = request.effects or request.is_companion or any(x.method for x in call.stack())
+    return variable.placement.as_seen(weight, variable.layout) if computes else weight
 
 
 def _check_is_on_mesh(stored: StoredVariable) -> None:

@@ -149,13 +149,16 @@ class Request(NamedTuple):
         return self._replace(getters=(*self.getters, *getters), is_name_positional=True)
 
     def companion(self, name: str, role: Role, **changes: Argument) -> Weight:
-        """A variable of the getter's own, which trains if the weight was meant to."""
+        """A variable of the getter's own, which trains if the weight was meant to.
+
+        On a mesh, one of the weight's shape is split as the weight is.
+        """
         unshared = dict.fromkeys(("regularizer", "partitioner", "caching_device", "constraint"))
         request = self._replace(
             name=name, known_role=role, effects=(), is_companion=True, decoder=None
         )
-        if self.placement is not None:
-            request = request._replace(placement=Placement(self.placement.mesh))
+        if self.placement is None and (weight := stored_variable(self.name)):
+            request = request._replace(placement=getattr(weight.value, "placement", None))
         with _name_scope(None):
             return request.pass_on(**{**unshared, **changes})
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, lookup, naming, seeds, store_scope
+from .._core import context, lookup, meshes, naming, seeds, store_scope
 from .._core.context import Call
 from .._core.hints import Argument, Weight
 from .._core.private_tf import tf_graphs, tf_scopes, tf_variables
@@ -93,7 +93,7 @@ def ask_again(
     scope_name, _, leaf = request.name.rpartition("/")
     scope = StoreScope(scope_name, tf.compat.v1.AUTO_REUSE, request.getter, naming.leaf(scope_name))
     options = {**request.options, "dtype": tf.as_dtype(request.options["dtype"]), **more}
-    with visit(record, scope) as call:
+    with meshes.entered(record.mesh), visit(record, scope) as call:
         call.is_later_call = not may_create
         return store_scope.get_variable(leaf, request.role, options, may_share=True)
 

@@ -18,7 +18,13 @@ from .._storing.sharing import SharingCopy, parts_of, records_of
 from ..base import AbstractModule
 from ..initializers import PartitionInfo
 from ..transforms import held_weights
-from ..transforms.each_weight import Address, EffectiveWeight, address_of, read_effective
+from ..transforms.each_weight import (
+    Address,
+    EffectiveWeight,
+    address_of,
+    placement_of,
+    read_effective,
+)
 from . import kept_weights, own_variables
 from .adapt import Model, check_may_copy
 
@@ -29,7 +35,8 @@ def merged(model: Model) -> Model:
     The new variables hold the `effective_weights`: an adapter is added to its weight, and a
     quantised weight becomes floats again. The new module shares no variable with `model`, and
     nothing in it is frozen by a getter. In graph mode you still have to initialize its variables,
-    and the weights of Keras layers and bare `tf.Variable`s stay shared.
+    and the weights of Keras layers and bare `tf.Variable`s stay shared. On a mesh, each new
+    variable is split as the old one was.
 
     A half-precision weight rounds the sum, and so loses an adapter's term that is below its
     precision. In that case keep the adapter, or merge in float32. A model cannot be merged if its
@@ -185,8 +192,7 @@ def _stored_weight(
     if old is not None and not isinstance(old.value, tf.Variable):
         options["partitioner"] = lambda shape, dtype: _partitions(old)
     half_precision.guard(name, options, [model])
-    placement = getattr(old and old.value, "placement", None)
-    with meshes.placing(placement):
+    with meshes.placing(placement_of(record, request)):
         variable = own_variables.create(name, options)
     stored = StoredVariable(
         name,

@@ -50,8 +50,8 @@ def _placements(routes: Mapping[ModuleRecord, Mapping[str, ChainGetter]]) -> dic
             for getter in shards_in(getters.get(asked.name))[-1:]:
                 request = Request(asked.name, asked.options, known_role=asked.guessed_role)
                 weight = record.variables.get(asked.name)
-                found[id(weight and weight.value)] = getter.placement(request)
+                found[id(weight and weight.value)] = placement = getter.placement(request)
                 for note in asked.notes.values():
                     for name in record.variables.keys() & note.companions:
-                        found[id(record.variables[name].value)] = Placement(getter.mesh)
+                        found[id(record.variables[name].value)] = placement
     return found

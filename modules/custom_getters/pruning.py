@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .._core import runtime_checks
+from .._core import meshes, runtime_checks
 from .._core.hints import Getter, Scalar
 from .._core.private_tf import tf_functions
 from .._getters.weight_getter import WeightGetter, WeightRequest
@@ -74,7 +74,7 @@ class _Prune(WeightGetter, kind="prune"):
         )
         if renewal := renewing.in_force(self.kind):
             sparsity = self.sparsity if renewal.argument is None else renewal.argument
-            mask = tf.where(
+            mask = meshes.where(
                 tf.math.is_nan(tf.cast(sparsity, tf.float32)), mask, mask_of(weight, sparsity)
             )
             request.set_state("mask", mask)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import Weight
 from .._core.private_tf import tf_graphs, tf_tapes
 from .._getters.lazy import LazyWeight
@@ -64,7 +65,7 @@ class QuantizedWeight(LazyWeight):
         elif count == 1 and self._can_fuse(transposed):
             fused = self._fused_with_table if transposed else self._fused_with_matrix
             outputs = fused(widened(x))
-        elif count == 1 and size * width > _WORTH_COMPILING and _is_eager_inference():
+        elif count == 1 and size * width > _WORTH_COMPILING and _can_compile():
             encoding = self._encoding
             form = encoding.bits, encoding.shape, encoding.by_row
             stored = tf.convert_to_tensor(self._integers), tf.cast(self._scales, tf.float32)
@@ -138,6 +139,10 @@ class QuantizedWeight(LazyWeight):
 
 def _is_eager_inference() -> bool:
     return tf.executing_eagerly() and not tf_tapes.may_record()
+
+
+def _can_compile() -> bool:
+    return _is_eager_inference() and meshes.current() is None
 
 
 @functools.lru_cache(maxsize=64)

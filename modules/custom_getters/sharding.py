@@ -1,10 +1,12 @@
 """Weights that are split over the devices of a mesh."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 
 import tensorflow as tf
 
+from .. import errors
 from .._core import context, dtensors, meshes
 from .._core.dtensors import Layout, Mesh, dtensor
 from .._core.hints import Getter, Weight
@@ -27,9 +29,14 @@ def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
     activations, as tensor parallelism needs. Before an op that DTensor cannot run on a split axis,
     such as `tf.split`, your own code then has to call `dtensor.relayout`.
 
-    The model's other variables are replicated, and the variables of other getters get the default,
-    wherever this one stands in a chain. A partitioner is ignored. With `snt.adapt`, the new module
-    has its own copy of every variable.
+    The model's other variables are replicated. A partitioner is ignored. With `snt.adapt`, the new
+    module has its own copy of every variable.
+
+    It makes no difference where this getter stands in a chain: other getters see a weight as a
+    module would. A getter's own variable is split as its weight is if it has the same shape, as a
+    mask or an average has, and otherwise by default. Without a `spec`, a getter that computes with
+    the whole weight, as `prune` and `weight_norm` do, gathers it. The backward pass keeps that copy
+    unless the layer is in `snt.remat`.
 
     Each initializer runs on one device, and the process keeps only its parts of the result. So a
     seed gives the same weights on any mesh as on none, and one whole weight at a time has to fit in
@@ -90,8 +97,9 @@ class Shard(WeightGetter, kind="shard"):
 
     def placement(self, request: Request) -> Placement:
         """Where the variable of a request belongs."""
+        default = Placement(self.mesh, gathering=GatheredWeight)
         if request.is_companion or not request.shape.is_fully_defined():
-            return Placement(self.mesh)
+            return default
         shape, role = tuple(request.shape.as_list()), request.role
         if self.spec is not None:
             if problem := self._misfit(self.spec, shape):
@@ -100,13 +108,12 @@ class Shard(WeightGetter, kind="shard"):
                     f"{list(shape)}: {problem}. Change the spec, or use a dict to give this weight "
                     "another, or shard(mesh) without one."
                 )
-            return Placement(self.mesh, self.spec, shape)
+            return default._replace(spec=self.spec, shape=shape)
         if not request.is_parameter:
             return Placement.replicated(self.mesh)
         # A product over a split axis needs only a sum. A look-up needs all rows of its table.
-        return Placement(
-            self.mesh, None, shape, (0,) if role.kind == "embedding" else role.output_axes
-        )
+        last_resort = (0,) if role.kind == "embedding" else role.output_axes
+        return default._replace(shape=shape, last_resort=last_resort)
 
     def _misfit(self, spec: Spec, shape: tuple[int, ...]) -> str | None:
         if len(spec) != len(shape):
@@ -123,28 +130,23 @@ class Shard(WeightGetter, kind="shard"):
         return None
 
     def _answer(self, request: Request) -> Weight:
-        if request.placement is not None:
-            return request.pass_on()
-        weight = request._replace(placement=self.placement(request)).pass_on()
-        is_in_call = any(call.method for call in context.current().stack())
-        if (
-            self.spec is None
-            and is_in_call
-            and not request.is_companion
-            and _is_split(request.name)
-        ):
-            return GatheredWeight(weight, stored_variable(request.name).value.layout)
-        return weight
-
-
-def _is_split(name: str) -> bool:
-    stored = stored_variable(name)
-    layout = getattr(stored and stored.value, "layout", None)
-    return layout is not None and not layout.is_fully_replicated()
+        is_new = context.current().method and stored_variable(request.name) is None
+        if is_new and request.placement is None and meshes.current() is None:
+            raise errors.NotSupportedError(
+                f"shard was given {request.name!r} in a call that is not on the mesh, as happens "
+                "inside a function, a Context or use_getter. Pass it as custom_getter by itself, "
+                "in a dict or in a chain, or make the first call under dtensor.default_mesh(mesh)."
+            )
+        return request._replace(placement=request.placement or self.placement(request)).pass_on()
 
 
 class GatheredWeight(LazyWeight):
     """A split weight that leaves no split in what is computed from it."""
+
+    name = property(operator.attrgetter("_weight.name"))
+    assign = property(operator.attrgetter("_weight.assign"))
+    assign_add = property(operator.attrgetter("_weight.assign_add"))
+    assign_sub = property(operator.attrgetter("_weight.assign_sub"))
 
     def __init__(self, weight: Weight, layout: Layout) -> None:
         super().__init__(weight.shape, weight.dtype)
@@ -156,7 +158,8 @@ class GatheredWeight(LazyWeight):
 
     def dense(self) -> tf.Tensor:
         """A whole copy on each device."""
-        return meshes.replicated(tf.convert_to_tensor(self._weight))
+        whole = Layout.replicated(self._layout.mesh, self.ndim)
+        return dtensors.laid_out(tf.convert_to_tensor(self._weight), whole)
 
     def product(self, inputs: tf.Tensor, transposed: bool) -> tf.Tensor:
         """Each device multiplies all examples by its own part, so that no weight has to move.
@@ -181,7 +184,8 @@ class GatheredWeight(LazyWeight):
 
     def cast(self, dtype: tf.DType) -> Weight:
         """Each device casts its own part."""
-        is_lazy = isinstance(self._weight, LazyWeight)
-        return GatheredWeight(
-            self._weight.cast(dtype) if is_lazy else tf.cast(self._weight, dtype), self._layout
-        )
+        return GatheredWeight(tf.cast(self._weight, dtype), self._layout)
+
+    def for_many_uses(self) -> Weight:
+        """It stays split."""
+        return self

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import initializers
-from .._core import context, naming, roles, state, store_scope, training
+from .._core import context, meshes, naming, roles, state, store_scope, training
 from .._core.hints import DTypeLike, Flag, ShapeLike, TensorLike, Weight
 from .._core.private_tf import tf_scopes
 from .._core.request import stored_variable
@@ -143,7 +143,7 @@ def normalise(
         return results
 
     def new_vector() -> list[tf.Tensor]:
-        return [tf.cast(u if update is True else tf.where(update, u, start), tf.float32)]
+        return [tf.cast(u if update is True else meshes.where(update, u, start), tf.float32)]
 
     return state.update([_stored(vector_name, vector)], new_vector, results, update_collection)
 
@@ -187,5 +187,7 @@ def _unit(vector: tf.Tensor, eps: float | None) -> tf.Tensor:
     # A zero vector would stay zero for ever, so restart from a fixed vector without symmetries.
     size = vector.shape.as_list()[-1]
     restart = np.cos(np.arange(size))[None]
-    restart = tf.constant(restart / np.linalg.norm(restart), vector.dtype)
-    return tf.where(tf.equal(squared_length, 0), restart, vector * tf.math.rsqrt(squared_length))
+    restart = meshes.constant(tf.constant(restart / np.linalg.norm(restart), vector.dtype))
+    return meshes.where(
+        tf.equal(squared_length, 0), restart, vector * tf.math.rsqrt(squared_length)
+    )

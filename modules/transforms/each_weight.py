@@ -7,8 +7,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from .._core import context, fingerprints, naming, state, store_scope, variables
+from .._core import context, dtensors, fingerprints, meshes, naming, state, store_scope, variables
 from .._core.hints import Weight
+from .._core.placement import Placement
 from .._core.private_tf import tf_functions, tf_graphs, tf_variables
 from .._core.recorded_request import RecordedRequest
 from .._core.store import ModuleRecord, Store, StoredVariable
@@ -49,6 +50,7 @@ def for_each_weight(root: ModuleRecord, act: Act, first_layers_only: bool = Fals
             if getattr(module, "_lends_getter", False):
                 entered.enter_context(module._lending_getter())  # type: ignore[attr-defined]
                 lenders += (record,)
+            entered.enter_context(meshes.entered(record.mesh))
             entered.enter_context(rereading.visit(record))
             for request in rereading.requests_of(record):
                 is_past_wrapper = lenders and not request.is_lent
@@ -119,7 +121,8 @@ def effective_weights(module: AbstractModule) -> dict[str, tf.Tensor]:
 
     The getters' own variables are left out, so `load_weights` puts the result into a model without
     getters, which then gives the same outputs. No state moves. A getter that draws gives one
-    sample, and LoRA drops nothing. In graph mode the values are tensors to run.
+    sample, and LoRA drops nothing. In graph mode the values are tensors to run. On a mesh each is
+    split as its variable is.
 
     Raises:
         ValueError: The module reads one weight through different getters in different places.
@@ -154,7 +157,21 @@ class EffectiveWeight(NamedTuple):
 
 
 def _as_tensor(record: ModuleRecord, request: RecordedRequest) -> tf.Tensor:
-    return tf.convert_to_tensor(rereading.ask_again(record, request))
+    """On a mesh it is split at once, so that the weights are never all whole."""
+    weight = tf.convert_to_tensor(rereading.ask_again(record, request))
+    if (placement := placement_of(record, request)) is None:
+        return weight
+    return dtensors.laid_out(weight, placement.layout(weight.shape.as_list()))
+
+
+def placement_of(record: ModuleRecord, request: RecordedRequest) -> Placement | None:
+    """How a weight lies on its mesh, if it has one."""
+    if record.mesh is None:
+        return None
+    # A Bayesian weight has only variables whose names go on from its own.
+    others = (x for x in record.variables.values() if x.name.startswith(request.name))
+    stored = record.variables.get(request.name) or next(others, None)
+    return getattr(stored and stored.value, "placement", None)
 
 
 def read_effective(
@@ -190,6 +207,7 @@ def _refuse_two_values(module: AbstractModule, path: str) -> NoReturn:
 
 def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:
     """False also where only a run could tell."""
+    first, second = dtensors.whole(first), dtensors.whole(second)
     return tf.executing_eagerly() and np.array_equal(first, second, equal_nan=True)
 
 

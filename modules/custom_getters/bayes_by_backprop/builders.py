@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Argument, DTypeLike, Getter, Initializer, ShapeLike, TensorLike
 from .distributions import Distribution, Normal, is_normal, normal
 
@@ -41,7 +42,7 @@ def diagonal_gaussian_posterior_builder(
     """
     kwargs["shape"] = shape
     loc = getter(f"{name}/posterior_loc", *args, **kwargs)
-    return normal(loc, tf.nn.softplus(getter(f"{name}/posterior_scale", *args, **kwargs)))
+    return normal(loc, _softplus(getter(f"{name}/posterior_scale", *args, **kwargs)))
 
 
 def fixed_gaussian_prior_builder(
@@ -64,7 +65,7 @@ def adaptive_gaussian_prior_builder(
         kwargs["initializer"] = None
     loc = getter(f"{name}_prior_loc", *args, **kwargs)
     kwargs["initializer"] = scale_variable_initializer(_PRIOR_SCALE)
-    return normal(loc, tf.nn.softplus(getter(f"{name}_prior_scale", *args, **kwargs)))
+    return normal(loc, _softplus(getter(f"{name}_prior_scale", *args, **kwargs)))
 
 
 def stochastic_kl_builder(
@@ -82,6 +83,14 @@ def analytic_kl_builder(posterior: Any, prior: Distribution, sample: tf.Tensor) 
     if is_normal(posterior) and is_normal(prior):
         posterior, prior = _wide_normal(posterior), _wide_normal(prior)
     return tf.reduce_sum(_wide(posterior.kl_divergence(prior)))
+
+
+def _softplus(values: TensorLike) -> tf.Tensor:
+    """DTensor lacks the op that TensorFlow uses for its gradient."""
+    if meshes.current() is None:
+        return tf.nn.softplus(values)
+    softplus = tf.custom_gradient(lambda x: (tf.nn.softplus(x), lambda dy: dy * tf.sigmoid(x)))
+    return softplus(tf.convert_to_tensor(values))
 
 
 def _wide(values: TensorLike) -> tf.Tensor:

@@ -156,7 +156,8 @@ class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
             return loop.shared_seed((call.scope and call.scope.record.store, weight.name))
         # In a graph with a seed, TensorFlow gives the branches of all uses the same random ops.
         has_branches = not isinstance(weight.recipe.mode, str)
-        return seeds.next_seed() if call.rules.seeds is not None or has_branches else None
+        is_needed = call.rules.seeds is not None or has_branches or call.rules.mesh is not None
+        return seeds.next_seed() if is_needed else None
 
     def _use(self, weight: Weight) -> tf.Tensor:
         """A weight's value eagerly or in a traced function."""

@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..._core import context, hints, replicas, seeds
+from ..._core import context, hints, meshes, replicas, seeds
+from ..._core.dtensors import Mesh
 from ..._core.private_tf import tf_functions, tf_graphs
 from ..._core.store import ModuleRecord
+from ..._getters.lazy import LazyWeight
 from .weight import VariableMetadata, Weight
 
 
@@ -30,6 +32,7 @@ class Account:
     settled: bool = False  # The cost was taken since the latest eager use, which ends a step.
     traced: bool = False
     run: object = None  # The run of `snt.transform` that the weight belongs to, if any.
+    mesh: Mesh | None = None
 
     def charge(
         self,
@@ -40,7 +43,9 @@ class Account:
     ) -> tf.Tensor:
         """Records a use and returns its seed. Unless `fresh`, all uses in a step share one seed."""
         self.weight, self.run = weight, context.current().rules.policy.virtual_run
-        self.variables = [each for each in variables.values() if isinstance(each, tf.Variable)]
+        parts = (x.parts() if isinstance(x, LazyWeight) else x for x in variables.values())
+        self.variables = [x for x in tf.nest.flatten(list(parts)) if isinstance(x, tf.Variable)]
+        self.mesh = meshes.current()
         if tf.executing_eagerly():
             if fresh or self.settled or self.eager_seed is None:
                 self.eager_seed, self.settled = _or_new(seed), False
@@ -62,7 +67,8 @@ class Account:
             graphs = tf_graphs.default_graph(), tf_graphs.graphs_of_function()[0]
             by_replica = _notes(graphs[0]).get(self) or _notes(graphs[1]).get(self, {})
             seed = by_replica.get(_replica())
-        return self.weight.shared().metadata(seed)
+        with meshes.entered(self.mesh):
+            return self.weight.shared().metadata(seed if self.mesh is None else _or_new(seed))
 
 
 class _Accounts:
