@@ -10,6 +10,7 @@ from .. import errors
 from . import (
     children,
     context,
+    dtensors,
     listing,
     lookup,
     meshes,
@@ -187,9 +188,21 @@ class ModuleScope(Picklable, kind="module scope"):
         if error is None and call.fixes_variables:
             if self.unchecked is not None and call.owner is not None:
                 call.owner._check_getter(call.method)  # If it raises, the next call is first again.
+            if call.rules.mesh is not None and not call.rules.policy.virtual_run:
+                self._check_all_is_on_mesh(call.owner)
             self.finished.add(call.method)
         if error is None and call.scope_at_start is not None:
             self._keep_settings(call)
+
+    def _check_all_is_on_mesh(self, owner: HasScope | None) -> None:
+        """In a function on a mesh, an assignment to any other variable is lost or repeated."""
+        for variable, _, _ in variables.owned_by(owner) if owner is not None else ():
+            if not dtensors.is_dtensor(variable):
+                raise errors.NotSupportedError(
+                    f"{self.name} runs on a mesh, but holds {variable.name!r}, which was made on "
+                    "one device. Call the module once on one device, and then move all of its "
+                    "variables with snt.adapt(module, {pattern: shard(mesh)})."
+                )
 
     def _keep_settings(self, call: Call) -> None:
         """Keeps what a constructor or a first call has set on its copy of the variable scope.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import tensorflow as tf
 
 from .. import errors
+from . import meshes
 from .hints import Argument, TensorLike
 from .private_tf import tf_graphs, tf_tapes, tf_variables
 from .store import StoredVariable
@@ -73,7 +74,7 @@ class Virtual(tf_variables.StandIn):
                 "or inner tf.function, which its new value could not leave. Use snt.dynamic_unroll "
                 "or snt.static_unroll for a loop, and tf.where for a branch."
             )
-        tensor = tf.ensure_shape(tf.convert_to_tensor(value, self.dtype), self.shape)
+        tensor = meshes.ensure_shape(tf.convert_to_tensor(value, self.dtype), self.shape)
         self.tensor, self.is_written = tf.stop_gradient(tensor), True
         return self.tensor
 

@@ -33,6 +33,7 @@ def as_keras_layer(module: AbstractModule, **layer_options: Argument) -> "tf.ker
     - In `stateless_call` the module reads the given values, and its new state is returned. That is
       refused for a partitioned variable, one that the module makes with `tf.Variable`, and one that
       it keeps from its constructor.
+    - A module on a mesh is refused.
 
     **Keras files.** `model.save`, `load_model` in safe mode and `clone_model` all work. A program
     that loads a file without having called this function needs `import sestet.keras` first, because

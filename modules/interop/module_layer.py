@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, variables
+from .._core import context, meshes, variables
 from .._core import training as training_flag
 from .._core.hints import Argument, Layer, Nest, Regularizer
 from .._core.private_tf import keras_state, tf_functions, tf_graphs
@@ -267,6 +267,12 @@ class ModuleLayer(keras.layers.Layer):
         with keras_state.outside_stateless_scope(), tf.init_scope():
             if "_build" not in scope.finished:  # Another method may have connected it.
                 self._trace(args, kwargs)
+            if meshes.under(each.variable for each in variables.owned_by(self.module)):
+                raise errors.NotSupportedError(
+                    f"{self.module.scope_name} is on a mesh, and cannot be a Keras layer: Keras "
+                    "keeps its batches and metrics on one device. Call the module itself in a "
+                    "tf.function, and train it with an optimizer from snt.shard_optimizer."
+                )
             inner = variables.keras_layers(self.module)
             _keras_variables.update(
                 {(id(x.value), x.trainable): x for layer in inner for x in layer.variables}

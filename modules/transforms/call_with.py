@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import tensorflow as tf
 
-from .._core import context, naming, variables
+from .._core import context, meshes, naming, variables
 from .._core.hints import Argument, Layer, Nest, TensorLike, Weight
 from .._core.private_tf import tf_functions
 from .._core.rules import Policy
@@ -75,10 +75,11 @@ class _Substitute(Policy):
         self.unread = {id(stored.value): stored for stored in tensors}
 
     def read(self, stored: StoredVariable) -> Weight:
-        if id(stored.value) in self._tensors:
+        if (key := id(stored.value)) in self._tensors:
             context.current().note_change_by(self._opener)
-        self.unread.pop(id(stored.value), None)
-        return self._tensors.get(id(stored.value), super().read(stored))
+        self.unread.pop(key, None)
+        weight = super().read(stored)
+        return meshes.constant(self._tensors[key]) if key in self._tensors else weight
 
 
 def _variables_for(module: AbstractModule, keys: Collection[str]) -> dict[StoredVariable, str]:

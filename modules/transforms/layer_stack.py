@@ -5,7 +5,7 @@ from itertools import starmap
 
 import tensorflow as tf
 
-from .._core import context, holdings, seeds, state
+from .._core import context, holdings, meshes, seeds, state
 from .._core.hints import Argument, CustomGetter, Layer, Nest
 from .._core.private_tf import tf_functions, tf_graphs, tf_tapes
 from .._core.store import StoredVariable
@@ -31,8 +31,9 @@ class LayerStack(AbstractModule):
     copies start the same, and is refused. Keras layers, `tf.Variable` and Bayes by backprop are
     refused inside the layer too, and partitioners are ignored.
 
-    The loop is unrolled under `intercept`, `tf.vectorized_map` and forward-mode differentiation. It
-    is also unrolled with `remat=True` in a graph that uses TensorFlow 1's control flow.
+    The loop is unrolled on a mesh, and under `intercept`, `tf.vectorized_map` and forward-mode
+    differentiation. It is also unrolled with `remat=True` in a graph that uses TensorFlow 1's
+    control flow. The spec of `custom_getters.shard` is that of one copy's weight.
 
     Args:
         make_layer: Constructs the layer, a module or a function. It is called once.
@@ -146,7 +147,7 @@ class LayerStack(AbstractModule):
         return [
             tf.convert_to_tensor(y)
             if y.shape.is_subtype_of(x.shape)
-            else tf.ensure_shape(y, x.shape)
+            else meshes.ensure_shape(y, x.shape)
             for x, y in zip(old, new, strict=True)
         ]
 
@@ -166,6 +167,8 @@ def _needs_copies(with_remat: bool) -> bool:
     """Whether each layer has to run in Python: maps and forward mode fail on a loop."""
     if tf.executing_eagerly() or context.current().rules.interceptors:
         return True
+    if meshes.current() is not None:
+        return True  # DTensor's compiler crashes on the loop's lists of weights.
     if with_remat and not (tf.compat.v1.control_flow_v2_enabled() or tf.inside_function()):
         return True  # `remat` cannot run in a loop of TensorFlow 1's kind.
     return bool(tf_graphs.here().mapped_indices) or tf_tapes.in_forward_mode()

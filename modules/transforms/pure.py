@@ -13,6 +13,7 @@ from .. import errors
 from .._core import context, holdings, naming, seeds, variables, virtual
 from .._core.hints import Argument, Layer, Nest, TensorLike, Weight
 from .._core.private_tf import patches, tf_functions, tf_graphs, tf_tapes, tf_variables
+from .._core.request import Request
 from .._core.rules import Policy, unrepeatable_effect
 from .._core.store import StoredVariable
 from .._core.virtual import Description, Virtual
@@ -258,6 +259,13 @@ class _Run(Policy):
 
     def create(self, name: str, request: dict[str, Any]) -> Weight:
         return virtual_variables.get_variable(name, {**request, "partitioner": None}, self._make)
+
+    def note_request(self, request: Request, stored: StoredVariable) -> None:
+        if request.placement is not None and id(stored.value) in self.identities:
+            raise errors.NotSupportedError(
+                f"{self._owner} stores no variables, so shard cannot split {stored.name!r}. "
+                "Construct the module and call it once outside the function."
+            )
 
     def target(self, stored: StoredVariable) -> StoredVariable:
         if id(stored.value) in self.identities:

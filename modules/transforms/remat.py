@@ -11,7 +11,7 @@ import tensorflow as tf
 import wrapt
 
 from .. import errors
-from .._core import context, replicas, seeds
+from .._core import context, meshes, replicas, seeds
 from .._core.hints import Argument, Nest
 from .._core.private_tf import keras_state, tf_functions, tf_graphs, tf_scopes, tf_tapes
 from . import heap, xla_barriers
@@ -183,7 +183,11 @@ class _Recomputation:
         _memory.release_if_grown()
         args, kwargs = tf.nest.map_structure(lambda x: copies.get(id(x), x), self._arguments)
         policy = SecondPass(self._snapshot.rules.policy, self._first, copies)
-        with self._snapshot.entered(policy, self._same_seeds()), _adding_to_no_collection():
+        with (
+            self._snapshot.entered(policy, self._same_seeds()),
+            meshes.entered(self._snapshot.rules.mesh),
+            _adding_to_no_collection(),
+        ):
             return _as_tensors(self._f(*args, **kwargs))
 
     def _gradient(

@@ -8,10 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors
-from .._core import context
+from .._core import context, roles
 from .._core.hints import Argument, Weight
 from .._core.private_tf import tf_graphs, tf_scopes, tf_tapes, tf_variables
 from .._core.rules import Assign, Policy, Rerun, Value, unrepeatable_effect
+from .._core.sharded_variable import ShardedVariable
 from .._core.store import StoredVariable
 
 _CURES = {
@@ -41,8 +42,17 @@ class FirstPass(Policy):
         self.choices: dict[Hashable, list[Any]] = collections.defaultdict(list)
 
     def values(self) -> list[tf.Tensor]:
-        """All values in `history` that can have gradients."""
-        return list(filter(tf_tapes.has_gradients, tf.nest.flatten(list(self.history.values()))))
+        """All values in `history` that can have gradients, except those of state on a mesh.
+
+        DTensor loses an assignment if the read after it feeds nothing but a custom gradient.
+        """
+        kept = [values for key, values in self.history.items() if not self._is_state_on_mesh(key)]
+        return list(filter(tf_tapes.has_gradients, tf.nest.flatten(kept)))
+
+    def _is_state_on_mesh(self, stored: StoredVariable) -> bool:
+        if not isinstance(stored.value, ShardedVariable) or stored.is_trainable:
+            return False
+        return len(self.history[stored]) > 1 or roles.is_state(stored.value, stored.role)
 
     def read(self, stored: StoredVariable) -> Weight:
         """The same as without `remat`."""

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from .._core import context, lookup, naming, variables, virtual
+from .._core import context, lookup, meshes, naming, variables, virtual
 from .._core.hints import Argument, Weight
 from .._core.pickling import Picklable
 from .._core.private_tf import tf_graphs, tf_tapes, tf_variables
@@ -107,7 +107,7 @@ class OneLayer(Policy):
                 row = tf_variables.first_value(super().target(stored).value)[self._index]
             elif (row := self._slices.get(stored)) is None:
                 with virtual.at(self._home):
-                    row = self.whole(stored)[self._index]
+                    row = _row(self.whole(stored), self._index)
             sizes = stored.value.shape.as_list()
             stored.layers = max(stored.layers, tuple(sizes[: len(sizes) - row.shape.rank]), key=len)
             variable = Virtual(
@@ -199,6 +199,11 @@ class OneLayer(Policy):
     def _note_draw(self, op_type: str, *tensors: object) -> None:
         is_draw = "Random" in op_type or "TruncatedNormal" in op_type
         self._has_drawn |= is_draw and not context.current().is_bookkeeping
+
+
+def _row(whole: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
+    """DTensor cannot slice every split tensor eagerly."""
+    return whole[index] if meshes.current() is None else tf.unstack(whole)[index]
 
 
 def _numpy_state() -> tuple[bytes, int]:

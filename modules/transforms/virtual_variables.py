@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core import context
+from .._core import context, meshes
 from .._core.hints import Argument, Nest, Weight
 from .._core.private_tf import tf_graphs, tf_scopes
 from .._core.virtual import Description, Virtual
@@ -104,5 +104,5 @@ def switch_case(index: tf.Tensor, branches: Sequence[Callable[[], tf.Tensor]]) -
         results.append(branch())
         for each in policy.virtuals():
             if each.tensor is not (old := before.get(id(each), each.initial_value)):
-                each.tensor = tf.where(tf.equal(chosen, number), each.tensor, old)
+                each.tensor = meshes.where(tf.equal(chosen, number), each.tensor, old)
     return tf.gather(results, chosen)

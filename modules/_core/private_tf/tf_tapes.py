@@ -11,6 +11,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.framework import op_callbacks, ops
 
+from .. import dtensors
 from ..hints import Weight
 from . import frames, patches, required, tf_graphs
 
@@ -163,7 +164,8 @@ def has_gradients(value: object) -> bool:
 
 @contextlib.contextmanager
 def _eager_tensors(found: Footprint) -> Iterator[None]:
-    first = tf.constant([])._copy()._id  # Eager tensors are numbered as they are made.
+    with dtensors.off_mesh():
+        first = tf.constant([])._copy()._id  # Eager tensors are numbered as they are made.
     made: list[weakref.ref[tf.Tensor]] = []
 
     def see(kind: str, inputs: Sequence[Any], outputs: Sequence[tf.Tensor]) -> None:
