@@ -1,6 +1,7 @@
 """The tree of module calls that tables and drawings are made from."""
 
 import dataclasses
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._core.hints import Nest
+from .variable_tables import layout_on_mesh
 
 Array: TypeAlias = tf.Tensor | tf.Variable | tf.SparseTensor | tf.RaggedTensor | np.ndarray
 
@@ -32,6 +34,14 @@ class Weight:
     def size(self) -> int:
         """The number of elements."""
         return int(self.shape.num_elements() or 0)
+
+    @property
+    def size_per_device(self) -> int:
+        """The number of elements that each device of its mesh holds. Off a mesh, all of them."""
+        layout = layout_on_mesh(self.variables[0])
+        if layout is None:
+            return self.size
+        return math.prod(layout.local_shape_from_global_shape(self.shape.as_list()))
 
     @property
     def dtype(self) -> tf.DType:

@@ -10,7 +10,7 @@ from .._core.private_tf import tf_functions
 from ..base import AbstractModule
 from .calls import ModuleCall, Weight, describe, printable
 from .recording import record, room_to_recurse
-from .variable_tables import format_bytes
+from .variable_tables import describe_layout, format_bytes
 
 
 @tf_functions.hidden_from_autograph
@@ -31,6 +31,9 @@ def summary(module: AbstractModule, /, *example_inputs: Argument, **kwargs: Argu
     | `getter: a + b` | The weight is read through these getters; `a` is nearest to the variable. |
     | `20 calls` | The row stands for a call that repeats 4 times or more, as in `static_unroll`. |
     | `in a loop` | The row stands for the steps of a `tf.while_loop`, as in `dynamic_unroll`. |
+
+    A model on a mesh has two more columns: the bytes that each device holds, and each weight's
+    layout. That is `replicated`, or the dimension of the mesh that splits each axis.
 
     The call is traced and not run, so no weight or statistic changes, and no update op joins a
     collection. A module that has not been called yet makes its variables. Some cases are special:
@@ -63,11 +66,16 @@ class _Row(NamedTuple):
     outputs: str
     parameters: str
     size: str
+    size_per_device: str
+    layout: str
     notes: str
 
 
-_HEADINGS = _Row("Module", "Inputs", "Outputs", "Parameters", "Bytes", "Notes")
-_ALIGNMENTS = ("left", "left", "left", "right", "right", "left")
+_HEADINGS = _Row(
+    "Module", "Inputs", "Outputs", "Parameters", "Bytes", "Per device", "Layout", "Notes"
+)
+_ALIGNMENTS = _Row("left", "left", "left", "right", "right", "right", "left", "left")
+_ONLY_ON_A_MESH = "size_per_device", "layout"
 
 
 class Summary:
@@ -77,11 +85,13 @@ class Summary:
         num_parameters: The elements of all variables. A shared one counts once.
         num_trainable: Those of the trainable variables.
         num_bytes: The memory that all variables take.
+        num_bytes_per_device: What they take on each device of a mesh. Off a mesh, `num_bytes`.
     """
 
     def __init__(self, root: ModuleCall) -> None:
         weights = root.all_weights()
         self.num_parameters, self.num_bytes = _count(weights)
+        self.num_bytes_per_device = _bytes_per_device(weights)
         self.num_trainable, _ = _count([weight for weight in weights if weight.is_trainable])
         self._rows = [_Row(*map(printable, row)) for row in _rows(root, None, "", "")]
         groups = {
@@ -89,12 +99,17 @@ class Summary:
             "Not trainable": [weight for weight in weights if not weight.is_trainable],
             "Total": weights,
         }
-        self._totals = [_Row(name, "", "", *_sizes(group), "") for name, group in groups.items()]
+        self._totals = [_Row(name, "", "", *_sizes(x), "", "") for name, x in groups.items()]
+        self._is_on_mesh = any(row.layout for row in self._rows)
+
+    def _shown(self, row: _Row) -> list[str]:
+        cells = row._asdict().items()
+        return [cell for key, cell in cells if self._is_on_mesh or key not in _ONLY_ON_A_MESH]
 
     def __repr__(self) -> str:
-        rows = [_HEADINGS, *self._rows, *self._totals]
+        rows = [self._shown(row) for row in (_HEADINGS, *self._rows, *self._totals)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        pads = [str.ljust if side == "left" else str.rjust for side in _ALIGNMENTS]
+        pads = [str.ljust if side == "left" else str.rjust for side in self._shown(_ALIGNMENTS)]
         lines = [
             "  ".join(pad(cell, n) for pad, cell, n in zip(pads, row, widths, strict=True)).rstrip()
             for row in rows
@@ -108,7 +123,7 @@ class Summary:
                 "".join(
                     f'<{cell_tag} style="text-align: {side}; white-space: pre; padding: 0 0.7em">'
                     f"{html.escape(cell)}</{cell_tag}>"
-                    for cell, side in zip(row, _ALIGNMENTS, strict=True)
+                    for cell, side in zip(self._shown(row), self._shown(_ALIGNMENTS), strict=True)
                 )
                 for row in rows
             )
@@ -130,7 +145,7 @@ def _rows(call: ModuleCall, parent: ModuleCall | None, branch: str, indent: str)
     module = call.module
     name = f"{branch}{module.module_name} ({type(module).__name__})"
     shapes = describe(call.inputs), describe(call.outputs)
-    yield _Row(name, *shapes, *_sizes(call.all_weights()), call.how_often(parent))
+    yield _Row(name, *shapes, *_sizes(call.all_weights()), "", call.how_often(parent))
     members: list[Weight | ModuleCall] = [*call.weights, *call.children]
     for member in members:
         fork, below = ("└─ ", "   ") if member is members[-1] else ("├─ ", "│  ")
@@ -139,13 +154,18 @@ def _rows(call: ModuleCall, parent: ModuleCall | None, branch: str, indent: str)
         else:
             key = naming.relative(member.name, module.scope_name) or member.name
             name = f"{indent}{fork}{key} {describe([member])}"
-            yield _Row(name, "", "", *_sizes([member]), ", ".join(member.marks))
+            layout = describe_layout(member.variables[0])
+            yield _Row(name, "", "", *_sizes([member]), layout, ", ".join(member.marks))
 
 
 def _count(weights: list[Weight]) -> tuple[int, int]:
     return sum(w.size for w in weights), sum(w.size * w.dtype.size for w in weights)
 
 
-def _sizes(weights: list[Weight]) -> tuple[str, str]:
+def _bytes_per_device(weights: list[Weight]) -> int:
+    return sum(w.size_per_device * w.dtype.size for w in weights)
+
+
+def _sizes(weights: list[Weight]) -> tuple[str, str, str]:
     parameters, size = _count(weights)
-    return f"{parameters:,}", format_bytes(size)
+    return f"{parameters:,}", format_bytes(size), format_bytes(_bytes_per_device(weights))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from absl import logging
 
 from .. import util
-from .._core import naming
+from .._core import dtensors, naming
 from .._core.private_tf import tf_graphs, tf_variables
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -47,8 +47,22 @@ def _describe(variables: Sequence[tf.Variable]) -> Iterator[tuple[str, ...]]:
             "x".join(map(str, variable.shape.as_list())) if known else "undefined",
             variable.dtype.base_dtype.name,
             ", ".join(sorted(keys)),
-            f"{variable.device} {kind}".strip(),
+            f"{describe_layout(variable) or variable.device} {kind}".strip(),
         )
+
+
+def layout_on_mesh(variable: Any) -> dtensors.Layout | None:
+    """The layout of a variable of TensorFlow's or of Keras's, if it is on a mesh."""
+    stored = variable if isinstance(variable, tf.Variable) else getattr(variable, "value", None)
+    return stored.layout if isinstance(stored, dtensors.dtensor.DVariable) else None
+
+
+def describe_layout(variable: tf.Variable) -> str:
+    """Which dimension of the mesh splits each axis, as in `[None, model]`. Empty off a mesh."""
+    if (found := layout_on_mesh(variable)) is None:
+        return ""
+    spec = ("None" if x == dtensors.dtensor.UNSHARDED else x for x in found.sharding_specs)
+    return "replicated" if found.is_fully_replicated() else f"[{', '.join(spec)}]"
 
 
 def layout(rows: Sequence[Sequence[str]], join_lines: bool = True) -> str | Iterator[str]:
@@ -63,6 +77,8 @@ def format_variables(
     variables: Iterable[tf.Variable], join_lines: bool = True
 ) -> str | Iterator[str]:
     """A table of variables in order of name: one string, or its lines without `join_lines`.
+
+    A variable on a mesh shows its layout in place of a device.
 
     >>> with tf.Graph().as_default():
     ...     linear = snt.Linear(2)
