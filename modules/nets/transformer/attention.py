@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import CustomGetter, Flag, Scalar, Size
 from ..._core.noise import dropout
 from ...base import AbstractModule
@@ -79,8 +80,9 @@ class MultiheadAttention(AbstractModule):
         w = self.add_variable(
             f"{name}/linear/w", shape, inputs.dtype, True, self._initializer, role="kernel"
         )
-        w = tf.reshape(w, [width, heads, head_size])
-        return tf.einsum("btw,whs->bhts", inputs, tf.stop_gradient(w) if stop_gradient else w)
+        w = tf.reshape(meshes.replicated(w), [width, heads, head_size])
+        w = tf.stop_gradient(w) if stop_gradient else w
+        return meshes.whole_examples(tf.einsum("btw,whs->bhts", meshes.whole_examples(inputs), w))
 
     def _build(
         self,
@@ -130,7 +132,8 @@ class MultiheadAttention(AbstractModule):
         shape = 1, self._num_heads, 1, self._key_size
         # The role is "embedding" because this bias is a learned query for each head, and stored
         # models have the variables that getters add for that role.
-        return queries + self.add_variable(name, shape, queries.dtype, role="embedding")
+        bias = self.add_variable(name, shape, queries.dtype, role="embedding")
+        return queries + meshes.replicated(bias)
 
     def _position_logits(
         self, queries: tf.Tensor, encodings: Sequence[Any] | None, num_keys: Size
