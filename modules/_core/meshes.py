@@ -132,6 +132,11 @@ def refuse(name: str, reason: str, cure: str) -> None:
         raise errors.NotSupportedError(f"{name} cannot run on a mesh, because {reason}. {cure}")
 
 
+def split(value: tf.Tensor, count: int, axis: int) -> list[tf.Tensor]:
+    """`tf.split`. DTensor can neither cut a split axis, nor join gradients that are split there."""
+    return [whole_examples(part) for part in tf.split(whole_examples(value), count, axis)]
+
+
 def where(condition: tf.Tensor, x: TensorLike, y: TensorLike) -> tf.Tensor:
     """`tf.where`. On a mesh, that crashes the process if only its condition is a scalar."""
     if current() is not None and tf.convert_to_tensor(condition).shape.rank == 0:
@@ -145,6 +150,14 @@ def new_axes(value: tf.Tensor, *axes: int) -> tf.Tensor:
     if current() is None:
         return value[tuple(None if i in axes else slice(None) for i in range(axes[-1] + 1))]
     return functools.reduce(tf.expand_dims, axes, value)
+
+
+def softplus(value: TensorLike) -> tf.Tensor:
+    """`tf.nn.softplus`, for whose gradient DTensor lacks the op."""
+    if current() is None:
+        return tf.nn.softplus(value)
+    function = tf.custom_gradient(lambda x: (tf.nn.softplus(x), lambda dy: dy * tf.sigmoid(x)))
+    return function(tf.convert_to_tensor(value))
 
 
 def ensure_shape(value: tf.Tensor, shape: ShapeLike) -> tf.Tensor:

@@ -67,7 +67,8 @@ class BlockTriangularMatrix(AbstractModule):
                 f"{self.scope_name} takes inputs of shape [batch, {self.input_size}], but got "
                 f"{vector.shape}."
             )
-        padded = tf.pad(meshes.ensure_shape(vector, shape), [[0, 0], [1, 0]])
+        vector = meshes.whole_examples(meshes.ensure_shape(vector, shape))
+        padded = tf.pad(vector, [[0, 0], [1, 0]])
         return tf.gather(padded, meshes.constant(self._sources), axis=1)
 
     @property

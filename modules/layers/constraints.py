@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import lookup, runtime_checks
+from .._core import lookup, meshes, runtime_checks
 from .._core.hints import DTypeLike, Initializer, Scalar, TensorLike
 from .._core.private_tf import tf_graphs, tf_variables
 from ..initializers import PartitionInfo
@@ -72,7 +72,7 @@ def new_multiplier(
     weight = TrainableVariable(shape, initializers={"w": start}, name=name)()
     if tf_graphs.can_defer():
         tf.compat.v1.add_to_collection(LAGRANGE_MULTIPLIERS, weight)
-    multiplier = gradients.scale_gradient(tf.square(tf.nn.softplus(weight)), -rate)
+    multiplier = gradients.scale_gradient(tf.square(meshes.softplus(weight)), -rate)
     if bounds is not None:
         multiplier = _keep_within(multiplier, *bounds)
     return multiplier if maximize else -multiplier

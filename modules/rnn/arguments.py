@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import base
+from .._core import meshes
 from .._core.hints import Nest, TensorLike
 from .._core.private_tf import tf_ops
 from ..layers import checks
@@ -52,7 +53,7 @@ def floats(module: base.AbstractModule, inputs: TensorLike) -> tf.Tensor:
             f"{module.scope_name} takes floating-point inputs, but got {inputs.dtype.name}. "
             "Cast them, or look up integer ids with snt.Embed."
         )
-    return inputs
+    return meshes.whole_examples(inputs)
 
 
 def not_one_step(module: base.AbstractModule, inputs: tf.Tensor) -> str:
@@ -103,6 +104,7 @@ def state(
             f"{value.dtype.name}. Cast the inputs, or start from "
             f"core.initial_state(batch_size, dtype=tf.{inputs.dtype.name})."
         )
+    value = meshes.whole_examples(value)
     if size is None or (sizes := tf_ops.static_shape(value)) is None:
         return value
     shape, batch = list(sizes), tf_ops.static_shape(inputs)[0]

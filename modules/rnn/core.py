@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from .. import base
-from .._core import context
+from .._core import context, meshes
 from .._core.hints import Nest, Size
 from .._core.private_tf import tf_graphs
 from .._core.store import ModuleRecord
@@ -114,7 +114,7 @@ def learned_state(
     # No module or collection would hold new variables here, and a loop would never train them.
     kept = core.__dict__.setdefault("_learned_states", {})
     key = name or "default"
-    with core._capture_variables():
+    with meshes.entered(core._initialized_scope().mesh_to_enter(call)), core._capture_variables():
         if key not in kept:
             kept[key] = states.learned_rows(*options)
         rows = [row() for row in kept[key]]

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import Argument
 from ..layers.weighted import WeightedModule
 from . import arguments
@@ -16,9 +17,8 @@ class HiddenStateCore(WeightedModule, RNNCore):
         self._hidden_size = arguments.count(self, "hidden_size", hidden_size)
 
     def _product(self, values: tf.Tensor, key: str, rows: int) -> tf.Tensor:
-        return tf.matmul(
-            values, self._weight(key, "kernel", [rows, self._hidden_size], values.dtype)
-        )
+        w = self._weight(key, "kernel", [rows, self._hidden_size], values.dtype)
+        return meshes.whole_examples(tf.matmul(meshes.whole_examples(values), w))
 
     def _affine(self, hidden: tf.Tensor, weight_key: str, bias_key: str) -> tf.Tensor:
         product = self._product(hidden, weight_key, self._hidden_size)

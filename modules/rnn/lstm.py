@@ -46,8 +46,7 @@ def update_cell(
         forget_bias: Added to the forget gate.
         peepholes: The weights with which the forget gate and the input gate see `cell`.
     """
-    gates = meshes.whole_examples(gates)
-    input_gate, candidate, forget_gate, output_gate = tf.split(gates, 4, axis=-1)
+    input_gate, candidate, forget_gate, output_gate = meshes.split(gates, 4, axis=-1)
     if peepholes is not None:
         forget_gate += peepholes[0] * cell
         input_gate += peepholes[1] * cell
@@ -239,7 +238,7 @@ class LSTM(DenseLSTM):
         cell, output_gate = self._update_cell(add(gates, b), cell)
         hidden = self._read_cell(cell, cell, output_gate)
         if self._use_projection:
-            hidden = tf.matmul(hidden, projection)
+            hidden = meshes.whole_examples(tf.matmul(meshes.whole_examples(hidden), projection))
         return hidden, LSTMState(hidden, cell)
 
     def _gate_weights(self, width: int, dtype: tf.DType) -> tuple[Weight, Weight]:

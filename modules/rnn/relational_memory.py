@@ -208,7 +208,7 @@ class RelationalMemory(RNNCore):
         from_inputs = meshes.new_axes(self._input_to_gates(inputs), 1)
         from_memory = self._memory_to_gates(tf.reshape(tf.tanh(memory), [-1, self._mem_size]))
         from_memory = tf.reshape(from_memory, [-1, slots, self._memory_to_gates.output_size])
-        input_gate, forget_gate = tf.split(meshes.whole_examples(from_memory + from_inputs), 2, 2)
+        input_gate, forget_gate = meshes.split(from_memory + from_inputs, 2, axis=2)
         gates = [
             tf.sigmoid(input_gate + self._input_bias),
             tf.sigmoid(forget_gate + self._forget_bias),

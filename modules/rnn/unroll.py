@@ -183,6 +183,11 @@ def _pack(structure: Nest, leaves: Sequence[TensorLike]) -> Nest:
     return tf.nest.map_structure(lambda leaf: leaf if leaf is None else next(remaining), structure)
 
 
+def _unsplit(leaves: Sequence[TensorLike]) -> list[tf.Tensor]:
+    """Tensors that a mesh splits by batch at most. DTensor cannot stack or select others."""
+    return [meshes.whole_examples(tf.convert_to_tensor(leaf)) for leaf in leaves]
+
+
 def _select(active: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
     if meshes.current() is not None and new.shape.rank:  # DTensor cannot split the op below.
         return tf.where(with_new_axes(active, *range(1, new.shape.rank)), new, old)
@@ -262,6 +267,7 @@ class Unroll:
     def _step(
         self, time: int | tf.Tensor, inputs: Sequence[tf.Tensor], state: State
     ) -> tuple[Nest, State]:
+        inputs = _unsplit(inputs)
         with self.draws.step(lambda: time):
             result = self._core(_pack(self._structure, inputs), state)
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -270,8 +276,8 @@ class Unroll:
                 f"{type(result).__name__}. Apply a module without state with snt.BatchApply."
             )
         outputs, next_state = result
-        flat_outputs = [tf.convert_to_tensor(leaf) for leaf in _leaves(outputs)]
-        old, new = _leaves(state), [tf.convert_to_tensor(leaf) for leaf in _leaves(next_state)]
+        flat_outputs = _unsplit(_leaves(outputs))
+        old, new = _leaves(state), _unsplit(_leaves(next_state))
         if len(old) != len(new):
             raise ValueError(
                 f"{self._caller}: the core was given a state of {len(old)} tensor(s) but returned "

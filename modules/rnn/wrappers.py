@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._core import meshes
 from .._core.hints import Argument, CustomGetter, Layer, Nest, ShapeLike, TensorLike
 from ..layers import keywords
 from ..layers.wrapper import Wrapper
@@ -136,6 +137,7 @@ class SkipConnectionCore(CoreWrapper):
 
 def concatenate(*structures: Nest) -> Nest:
     """Joins equally nested tensors along their last axis."""
+    structures = tf.nest.map_structure(meshes.whole_examples, structures)
     return tf.nest.map_structure(lambda *leaves: tf.concat(leaves, axis=-1), *structures)
 
 

@@ -18,6 +18,9 @@ sample of the wrappers. The checks compare an entry with its own eager run:
   from variables of its own, and the base module stays as it was.
 - A restored checkpoint gives the same outputs, and so does a SavedModel that runs without Sestet.
 - Under `MirroredStrategy`, on two logical devices, state is updated and stays equal on both.
+- On a 2x2 mesh, with `shard` splitting even the smallest weights, a step in a `tf.function` with
+  a split batch gives the same results. So do an eager step, a batch that is not split, and specs
+  that split each weight's first or last axis; `make test-all` runs a sample of those.
 - Random trees of modules give the same results under random stacks of wrappers, to 1e-4.
 - The entries of shipped.py are converted to LiteRT and ONNX once, with unknown sizes, and give
   their eager outputs for three batch sizes and lengths.

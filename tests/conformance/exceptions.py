@@ -43,7 +43,9 @@ WRAPPERS = {
     "round_trip": "trained further after loading",
 }
 CONVERTERS = {"litert": "LiteRT", "onnx": "ONNX"}  # These run on the entries of shipped.py.
-TITLES = CHECKS | WRAPPERS | CONVERTERS
+TRACED_ON_A_MESH = ("mesh", "mesh_whole_batch", "mesh_columns", "mesh_rows")
+MESHES = dict.fromkeys([*TRACED_ON_A_MESH, "mesh_eager"], "a mesh")  # See sharded.py.
+TITLES = CHECKS | WRAPPERS | CONVERTERS | MESHES
 
 
 class Limit(NamedTuple):
@@ -107,7 +109,7 @@ LIMITS = [
         PARTITIONED,
         {
             "mirrored": r"It has \['linear/b:0', 'linear/w:0'\]",
-            **dict.fromkeys(["transform", "layer_stack"], "'linear/w(:0)?'"),
+            **dict.fromkeys([*MESHES, "transform", "layer_stack"], "'linear/w(:0)?'"),
         },
         "The partitioner is ignored.",
         "Expect one whole variable, such as `w`, in place of its parts.",
@@ -146,6 +148,34 @@ LIMITS = [
         {"merged": r"\('merged', [01]\)"},
         "They now change the merged weight, adapter included, instead of only the base weight.",
         "Use them on the unmerged module.",
+    ),
+    Limit(
+        "`DenseFeatures`",
+        ("DenseFeatures", *CATEGORICAL),
+        dict.fromkeys(MESHES, "cannot run on a mesh, because DTensor has none of the sparse ops"),
+        "An error, because DTensor has no sparse ops or tables.",
+        "Turn the features into numbers and ids beforehand, and use `snt.Embed`.",
+    ),
+    Limit(
+        "`ACTCore`, `BatchNormLSTM` with `max_unique_stats` above 1",
+        ("ACTCore", "BatchNormLSTM"),
+        dict.fromkeys(TRACED_ON_A_MESH, "cannot run on a mesh, because DTensor cannot differ"),
+        "An error in a `tf.function`, where DTensor cannot differentiate loops and branches.",
+        "Call the core eagerly.",
+    ),
+    Limit(
+        "a NumPy array or `tf.constant` in your own ops",
+        ("GridWarper",),
+        {"mesh_eager": "got a regular tensor"},
+        "An error in an eager call, unless it is a scalar or a few integers.",
+        "Use a `tf.function`, or pass the array to the module as an argument.",
+    ),
+    Limit(
+        "your own stateless random draw",
+        ("next_seed",),
+        dict.fromkeys(["mesh", "mesh_columns", "mesh_rows"], r"(?s)Not equal.*\('outputs', 0\)"),
+        "In a `tf.function` it may be drawn in parts, which gives other numbers than one device.",
+        "Give the draw a replicated layout with `dtensor.relayout`.",
     ),
     Limit(
         "indexing with `None` in your own code, as in `mask[:, None, None, :]`",
@@ -191,6 +221,6 @@ def table_of_limits():
     """`LIMITS`, as docs/modes.md shows them."""
     rows = ["| feature | with | what happens | what to do |", "|---|---|---|---|"]
     for limit in LIMITS:
-        where = ", ".join(TITLES[check] for check in limit.errors)
+        where = ", ".join(dict.fromkeys(TITLES[check] for check in limit.errors))
         rows.append(f"| {limit.feature} | {where} | {limit.outcome} | {limit.cure} |")
     return "\n".join(rows) + "\n"

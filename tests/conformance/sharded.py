@@ -9,7 +9,7 @@ import sestet as snt
 from sestet._core import dtensors, placement
 from tests.conformance import results
 from tests.conformance.entry import BATCH
-from tests.meshes import gathered, make_mesh, on_mesh
+from tests.meshes import gathered, make_mesh, on_mesh, spec_of
 
 v1 = tf.compat.v1
 _mesh = functools.cache(functools.partial(make_mesh, batch=2, model=2))
@@ -58,13 +58,19 @@ def check(entry, axis=None, splits_batch=True, is_eager=False):
         results.set_weights(entry, module)
         actual = results.Result(*step(inputs), entry.by_name(module.variables))
         results.assert_same(entry, tf.nest.map_structure(gathered, actual), expected)
+    if axis is None and not entry.foreign and any(map(_can_be_split, module.trainable_variables)):
+        assert any(any(spec_of(variable)) for variable in module.variables), "Nothing is split."
     return module
 
 
+def _can_be_split(variable):
+    return any(size % 2 == 0 for size in variable.shape)
+
+
 VARIANTS = {
-    "function": {},
-    "eager": {"is_eager": True},
-    "columns": {"axis": -1},
-    "rows": {"axis": 0},
-    "replicated batch": {"splits_batch": False},
+    "mesh": {},
+    "mesh_whole_batch": {"splits_batch": False},
+    "mesh_columns": {"axis": -1},
+    "mesh_rows": {"axis": 0},
+    "mesh_eager": {"is_eager": True},
 }

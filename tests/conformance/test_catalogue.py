@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import sestet as snt
-from tests.conformance import checks, exceptions, wrapped_checks
+from tests.conformance import checks, exceptions, sharded, wrapped_checks
 from tests.conformance.catalogue import CATALOGUE, FIXTURES, VECTORS
 from tests.conformance.entry import Entry
 from tests.conformance.shipped import SHIPPED
@@ -30,12 +30,14 @@ def test_every_public_module_has_an_entry_of_its_class():
 
 def test_every_getter_has_an_entry():
     getters = {f"custom_getters.{name}" for name in snt.custom_getters.__all__}
+    getters.remove("custom_getters.shard")  # It needs a mesh. test_mesh.py gives it every entry.
     assert not {*getters, "use_getter", "call_with"} - CATALOGUE.keys()
 
 
 def test_the_recorded_keys_and_the_exceptions_name_only_entries():
     assert json.loads((FIXTURES / "keys.json").read_text()).keys() == CATALOGUE.keys()
     assert exceptions.WRAPPERS.keys() == wrapped_checks.CHECKS.keys()
+    assert exceptions.MESHES.keys() == sharded.VARIANTS.keys()
     for limit in exceptions.LIMITS:
         assert limit.errors.keys() <= exceptions.TITLES.keys()
         for check in limit.errors:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ..._core import runtime_checks
+from ..._core import meshes, runtime_checks
 from ..._core.hints import CustomGetter, Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
@@ -121,7 +121,7 @@ class TileByDim(_ByDim):
     def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Returns `inputs`, tiled."""
         inputs = checks.as_tensor(inputs)
-        return tf.tile(inputs, self._for_all_axes(inputs, self._multiples, 1))
+        return tf.tile(meshes.replicated(inputs), self._for_all_axes(inputs, self._multiples, 1))
 
 
 class SelectInput(AbstractModule):
