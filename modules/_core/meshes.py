@@ -43,6 +43,11 @@ def entered(mesh: Mesh | None) -> Iterator[None]:
     if mesh is None:
         yield
         return
+    if tf.distribute.has_strategy():
+        raise errors.NotSupportedError(
+            "A module on a mesh cannot also run under a tf.distribute strategy. Drop the strategy, "
+            "and split the batch over a dimension of the mesh."
+        )
     on_mesh = dtensors.on(mesh) if tf.executing_eagerly() else contextlib.nullcontext()
     with on_mesh, context.changed(mesh=mesh), placing(Placement.replicated(mesh)):
         yield

@@ -109,6 +109,12 @@ class ShardedVariable(dtensor.DVariable):
         """Some rows. If the rows are split, DTensor can only gather them from a tensor."""
         return tf.gather(self.read_value(), indices, name=name)
 
+    def _export_to_saved_model_graph(self, *args: Argument, **kwargs: Argument) -> NoReturn:
+        raise errors.NotSupportedError(
+            f"{self.name!r} is on a mesh, and a SavedModel of it would not run. Write the model "
+            "with snt.save_weights, load that into a new module without shard, and export that one."
+        )
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "ShardedVariable":
         return ShardedVariable.like(self, self.placement)
 

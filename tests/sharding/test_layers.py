@@ -145,3 +145,17 @@ def test_an_unknown_number_of_steps_is_refused(mesh):
     )
     with dtensors.on(mesh), pytest.raises(Exception, match="number of steps is unknown"):
         run(on_mesh(np.ones((3, 2, 4), np.float32), mesh))
+
+
+def test_a_saved_model_is_refused(mesh, tmp_path):
+    linear = snt.Linear(2, custom_getter=snt.custom_getters.shard(mesh))
+    linear(tf.ones([2, 4]))
+    with pytest.raises(snt.NotSupportedError, match="a SavedModel of it would not run"):
+        tf.saved_model.save(linear, str(tmp_path))
+
+
+def test_a_strategy_is_refused(mesh, strategy):
+    linear = snt.Linear(2, custom_getter=snt.custom_getters.shard(mesh))
+    with strategy.scope(), pytest.raises(snt.NotSupportedError, match="Drop the strategy"):
+        linear(tf.ones([2, 4]))
+    assert linear(tf.ones([2, 4])).shape == [2, 2]
