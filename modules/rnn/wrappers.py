@@ -137,8 +137,9 @@ class SkipConnectionCore(CoreWrapper):
 
 def concatenate(*structures: Nest) -> Nest:
     """Joins equally nested tensors along their last axis."""
-    structures = tf.nest.map_structure(meshes.whole_examples, structures)
-    return tf.nest.map_structure(lambda *leaves: tf.concat(leaves, axis=-1), *structures)
+    return tf.nest.map_structure(
+        lambda *leaves: tf.concat(list(map(meshes.whole_examples, leaves)), axis=-1), *structures
+    )
 
 
 def concatenated_size(*sizes: Nest) -> Nest:
