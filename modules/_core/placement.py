@@ -22,6 +22,7 @@ class Placement(NamedTuple):
         shape: The shape that the module has asked for, if that is what the variable stores.
         last_resort: The axes that are only split if no others are left.
         gathering: Wraps a variable that is split by default, so that no split reaches activations.
+        is_kept: Whether a constructor makes it, so that its module may use it without asking again.
     """
 
     mesh: Mesh
@@ -29,6 +30,7 @@ class Placement(NamedTuple):
     shape: tuple[int, ...] | None = None
     last_resort: tuple[int, ...] = (-1,)
     gathering: Callable[[Weight, Layout], Weight] | None = None
+    is_kept: bool = False
 
     @classmethod
     def replicated(cls, mesh: Mesh) -> "Placement":

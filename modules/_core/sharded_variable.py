@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from . import dtensors
+from . import context, dtensors
 from .dtensors import dtensor
-from .hints import Argument, TensorLike
+from .hints import Argument, TensorLike, Weight
 from .placement import Placement
 
 _KEPT = "trainable", "constraint", "synchronization", "aggregation"
@@ -92,6 +92,14 @@ class ShardedVariable(dtensor.DVariable):
         is_here = dtensor.fetch_layout(tensor).mesh == self.layout.mesh
         return tensor if is_here else dtensors.put(dtensors.whole(tensor), self.layout)
 
+    def value(self) -> tf.Tensor:
+        """What ops read. For a module that keeps the variable, that hides a default split too."""
+        return tf.convert_to_tensor(self._as_seen(super().value()))
+
+    def _as_seen(self, tensor: tf.Tensor) -> Weight:
+        is_hidden = self.placement.is_kept and context.current().method
+        return self.placement.as_seen(tensor, self.layout) if is_hidden else tensor
+
     def numpy(self) -> np.ndarray:
         """The whole value. If the mesh has several processes, all must ask for it together."""
         return dtensors.whole(self.read_value()).numpy()
@@ -107,7 +115,7 @@ class ShardedVariable(dtensor.DVariable):
 
     def sparse_read(self, indices: TensorLike, name: str | None = None) -> tf.Tensor:
         """Some rows. If the rows are split, DTensor can only gather them from a tensor."""
-        return tf.gather(self.read_value(), indices, name=name)
+        return tf.gather(self._as_seen(self.read_value()), indices, name=name)
 
     def _export_to_saved_model_graph(self, *args: Argument, **kwargs: Argument) -> NoReturn:
         raise errors.NotSupportedError(

@@ -51,7 +51,8 @@ def _placements(routes: Mapping[ModuleRecord, Mapping[str, ChainGetter]]) -> dic
                 request = Request(asked.name, asked.options, known_role=asked.guessed_role)
                 weight = record.variables.get(asked.name)
                 found[id(weight and weight.value)] = placement = getter.placement(request)
-                for note in asked.notes.values():
-                    for name in record.variables.keys() & note.companions:
-                        found[id(record.variables[name].value)] = placement
+                companions = {name for note in asked.notes.values() for name in note.companions}
+                for stored in record.variables.values():  # A Bayesian weight has `w/posterior_loc`.
+                    if stored.name in companions or stored.name.startswith(f"{asked.name}/"):
+                        found[id(stored.value)] = placement
     return found

@@ -74,9 +74,9 @@ class _Prune(WeightGetter, kind="prune"):
         )
         if renewal := renewing.in_force(self.kind):
             sparsity = self.sparsity if renewal.argument is None else renewal.argument
-            mask = meshes.where(
-                tf.math.is_nan(tf.cast(sparsity, tf.float32)), mask, mask_of(weight, sparsity)
-            )
+            is_nan = tf.math.is_nan(tf.cast(sparsity, tf.float32))
+            old, ranked = meshes.replicated(mask), meshes.replicated(weight)
+            mask = meshes.where(is_nan, old, mask_of(ranked, sparsity))
             request.set_state("mask", mask)
         return tf.where(mask, weight, tf.zeros([], weight.dtype))
 

@@ -24,6 +24,7 @@ def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
     elements or more, if it divides one. Smaller weights and state are replicated. Any module's code
     then runs unchanged, because its activations stay whole but for the batch: a matrix product or
     a look-up uses the weight's parts and gathers the result, and any other op gathers the weight.
+    A weight that a module makes in its constructor is gathered for a product too.
 
     With a `spec`, the module gets the `DVariable` itself, and DTensor passes the split on to the
     activations, as tensor parallelism needs. Before an op that DTensor cannot run on a split axis,
@@ -35,8 +36,8 @@ def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
     It makes no difference where this getter stands in a chain: other getters see a weight as a
     module would. A getter's own variable is split as its weight is if it has the same shape, as a
     mask or an average has, and otherwise by default. Without a `spec`, a getter that computes with
-    the whole weight, as `prune` and `weight_norm` do, gathers it. The backward pass keeps that copy
-    unless the layer is in `snt.remat`.
+    the whole weight gathers it, as DoRA, `prune` and `weight_norm` do. `quantize` always gathers
+    its integers. A step may then hold many such copies at once.
 
     Each initializer runs on one device, and the process keeps only its parts of the result. So a
     seed gives the same weights on any mesh as on none, and one whole weight at a time has to fit in
@@ -130,14 +131,18 @@ class Shard(WeightGetter, kind="shard"):
         return None
 
     def _answer(self, request: Request) -> Weight:
-        is_new = context.current().method and stored_variable(request.name) is None
-        if is_new and request.placement is None and meshes.current() is None:
+        if request.placement is not None:
+            return request.pass_on()
+        is_in_call = any(call.method for call in context.current().stack())
+        if is_in_call and meshes.current() is None and stored_variable(request.name) is None:
             raise errors.NotSupportedError(
                 f"shard was given {request.name!r} in a call that is not on the mesh, as happens "
                 "inside a function, a Context or use_getter. Pass it as custom_getter by itself, "
                 "in a dict or in a chain, or make the first call under dtensor.default_mesh(mesh)."
             )
-        return request._replace(placement=request.placement or self.placement(request)).pass_on()
+        is_kept = not (is_in_call or context.current().rules.policy.is_rerun)
+        placement = self.placement(request)._replace(is_kept=is_kept)
+        return request._replace(placement=placement).pass_on()
 
 
 class GatheredWeight(LazyWeight):

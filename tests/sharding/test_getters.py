@@ -1,5 +1,7 @@
 """The other getters together with `shard`, against the same model on one device."""
 
+import copy
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -137,8 +139,10 @@ def test_bayes_by_backprop_with_its_cost(mesh):
         called(lambda on=on: Gated(chain(bayes.bayes_by_backprop_getter(), on)))
         for on in (shard(mesh), chain())
     )
-    assert spec_of(snt.variables_by_path(sharded)["linear/w/posterior_loc"]) == ["model", "batch"]
     assert_train_alike(sharded, plain, mesh, call=call)
+    for model in sharded, snt.adapt(plain, shard(mesh)):
+        assert spec_of(snt.variables_by_path(model)["linear/w/posterior_loc"]) == ["model", "batch"]
+        assert np.isfinite(bayes.get_total_kl_cost(filter_by_name_substring=f"{model.scope_name}/"))
 
 
 def test_one_row_times_a_large_quantised_matrix(mesh):
@@ -157,6 +161,31 @@ def test_a_module_can_assign_to_a_weight_that_is_split_by_default(mesh):
 
     module = called(lambda: snt.Module(build, custom_getter=shard(mesh)))
     np.testing.assert_array_equal(module.variables[0].numpy(), 2)
+
+
+class KeepsItsWeight(snt.AbstractModule):
+    def __init__(self, custom_getter):
+        super().__init__(custom_getter=custom_getter)
+        self.w = self.add_variable("w", [WIDTH, WIDTH])
+
+    def _build(self, inputs):
+        return tf.split(inputs @ self.w + tf.gather(self.w, [0, 1, 2, 3]), 2, axis=1)[0]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_weight_from_the_constructor_leaves_no_split_in_activations(mesh, traced):
+    sharded, plain = (called(lambda on=on: KeepsItsWeight(on)) for on in (shard(mesh), None))
+    assert spec_of(sharded.w) == ["model", "batch"]
+    assert_train_alike(copy.deepcopy(sharded), plain, mesh, traced)
+
+
+def test_masks_are_renewed_in_a_function_with_an_explicit_spec(mesh):
+    make = lambda getter: snt.Linear(4, use_bias=False, custom_getter=getter)  # noqa: E731
+    sharded, plain = (
+        ORDERS["adapted"](make, on, GETTERS["prune"])
+        for on in (shard(mesh, ["model", "batch"]), chain())
+    )
+    assert_train_alike(sharded, plain, mesh, after=AFTER_A_STEP["prune"])
 
 
 def test_a_layers_property_is_the_variable(mesh):

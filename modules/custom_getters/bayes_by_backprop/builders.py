@@ -42,7 +42,7 @@ def diagonal_gaussian_posterior_builder(
     """
     kwargs["shape"] = shape
     loc = getter(f"{name}/posterior_loc", *args, **kwargs)
-    return normal(loc, _softplus(getter(f"{name}/posterior_scale", *args, **kwargs)))
+    return normal(loc, meshes.softplus(getter(f"{name}/posterior_scale", *args, **kwargs)))
 
 
 def fixed_gaussian_prior_builder(
@@ -65,7 +65,7 @@ def adaptive_gaussian_prior_builder(
         kwargs["initializer"] = None
     loc = getter(f"{name}_prior_loc", *args, **kwargs)
     kwargs["initializer"] = scale_variable_initializer(_PRIOR_SCALE)
-    return normal(loc, _softplus(getter(f"{name}_prior_scale", *args, **kwargs)))
+    return normal(loc, meshes.softplus(getter(f"{name}_prior_scale", *args, **kwargs)))
 
 
 def stochastic_kl_builder(
@@ -83,14 +83,6 @@ def analytic_kl_builder(posterior: Any, prior: Distribution, sample: tf.Tensor) 
     if is_normal(posterior) and is_normal(prior):
         posterior, prior = _wide_normal(posterior), _wide_normal(prior)
     return tf.reduce_sum(_wide(posterior.kl_divergence(prior)))
-
-
-def _softplus(values: TensorLike) -> tf.Tensor:
-    """DTensor lacks the op that TensorFlow uses for its gradient."""
-    if meshes.current() is None:
-        return tf.nn.softplus(values)
-    softplus = tf.custom_gradient(lambda x: (tf.nn.softplus(x), lambda dy: dy * tf.sigmoid(x)))
-    return softplus(tf.convert_to_tensor(values))
 
 
 def _wide(values: TensorLike) -> tf.Tensor:

@@ -177,6 +177,7 @@ class _BayesianGetter(WeightGetter, kind="bayes_by_backprop"):
         if not call.is_later_call:
             weight.prior()  # The prior's variables have to be made in the module's first call.
         account, seed = ledger.accounts.of(weight, call.scope.record), self._seed(weight)
+        account.mesh = call.rules.mesh
         charge = functools.partial(account.charge, weight, variables, self.fresh, seed)
         if not (self.fresh and call.rules.policy.is_rerun):
             seed = charge() if self.fresh else call.rules.policy.choose(account, charge)

@@ -45,7 +45,6 @@ class Account:
         self.weight, self.run = weight, context.current().rules.policy.virtual_run
         parts = (x.parts() if isinstance(x, LazyWeight) else x for x in variables.values())
         self.variables = [x for x in tf.nest.flatten(list(parts)) if isinstance(x, tf.Variable)]
-        self.mesh = meshes.current()
         if tf.executing_eagerly():
             if fresh or self.settled or self.eager_seed is None:
                 self.eager_seed, self.settled = _or_new(seed), False
