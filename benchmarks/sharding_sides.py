@@ -83,9 +83,19 @@ def by_hand() -> Works:
 
         pairs = [[variable(_start(shape)) for shape in SHAPES.values()] for _ in range(BLOCKS)]
 
+        def times(x: tf.Tensor, w: dtensor.DVariable) -> tf.Tensor:
+            if name != DEFAULT:
+                return x @ w
+            # Left to itself, DTensor fails to compile the products with a matrix split both ways.
+            rows, columns = (
+                dtensor.Layout([WHOLE, each], mesh) for each in w.layout.sharding_specs
+            )
+            product = dtensor.relayout(dtensor.relayout(x, rows) @ w, columns)
+            return dtensor.relayout(product, dtensor.Layout(["batch", WHOLE], mesh))
+
         def model(x: tf.Tensor) -> tf.Tensor:
             for up, down in pairs:
-                x += tf.tanh(x @ up) @ down
+                x += times(tf.tanh(times(x, up)), down)
             return x
 
         weights, optimizer = tf.nest.flatten(pairs), keras.optimizers.Adam(1e-5)

@@ -51,7 +51,7 @@ def losses(model, optimizer, mesh=None, wrap=tf.function, densify=False):
 
 
 @pytest.mark.parametrize(
-    "name, wrap", [*((name, tf.function) for name in OPTIMIZERS), ("Adam", lambda f: f)]
+    ("name", "wrap"), [*((name, tf.function) for name in OPTIMIZERS), ("Adam", lambda f: f)]
 )
 def test_the_losses_are_those_of_one_device(mesh, name, wrap):
     plain, ours, theirs = make_model(), OPTIMIZERS[name](), OPTIMIZERS[name]()

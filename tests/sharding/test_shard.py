@@ -69,7 +69,7 @@ def test_specs_are_routed_and_the_rest_is_replicated(mesh):
 
 
 @pytest.mark.parametrize(
-    "spec, reason",
+    ("spec", "reason"),
     [
         (["model"], "one entry for each axis"),
         ([None, "model"], "2 devices of 'model' do not divide 3"),
