@@ -22,6 +22,9 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
 )
 
+# DTensor numbers its groups of devices from 0, and a strategy would from 1.
+tf.distribute.MirroredStrategy._collective_key_base = 10**8
+
 # Noting where each op was made is slow under pytest's deep stack. A serial run, as for debugging,
 # still does.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -72,6 +75,14 @@ def _measure_subprocesses_of_compat_only(request):
 def _fresh_names():
     """Makes the first `Linear` of every test `linear`: scope counts live in the default graph."""
     tf.compat.v1.reset_default_graph()
+
+
+@pytest.fixture(autouse=True)
+def _fresh_collective_keys():
+    """Keeps a test's strategy from taking a group's number that an earlier one or a mesh has."""
+    tf.distribute.MirroredStrategy._collective_key_base += 100
+    yield
+    tf.distribute.MirroredStrategy._collective_key_base += 100  # For a module's fixture.
 
 
 @pytest.fixture(autouse=True)
