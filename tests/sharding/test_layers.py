@@ -51,6 +51,16 @@ def learned_start(core, x):
     return core(x, core.initial_state(2, trainable=True))
 
 
+def from_whole_state(core, xs, lengths, hidden, cell):
+    return snt.dynamic_unroll(core, xs, snt.LSTMState(hidden, cell), lengths)
+
+
+def warping_back(warper, coefficients):
+    return warper(coefficients), warper.inverse()(
+        coefficients + 2 * tf.constant([1.0, 0, 0, 0, 1, 0])
+    )
+
+
 CASES = {
     "LSTM": after_linear(partial(snt.LSTM, 4)),
     "LSTM with all options": after_linear(
@@ -71,6 +81,12 @@ CASES = {
     "RelationalMemory": after_linear(partial(snt.RelationalMemory, 2, 2, num_heads=2)),
     "skip connections": after_linear(lambda: snt.DeepRNN([snt.VanillaRNN(4), snt.GRU(2)])),
     "learned initial state": Entry(partial(snt.LSTM, 4), [Input(BATCH, 4)], learned_start),
+    "a state that is not split": Entry(
+        lambda: snt.lstm_with_zoneout(4)[0],
+        [STEPS, LENGTHS, Input(2, 4), Input(2, 4)],
+        from_whole_state,
+        seed=1,
+    ),
     "BidirectionalRNN with lengths": Entry(
         lambda: snt.BidirectionalRNN(snt.VanillaRNN(2), snt.VanillaRNN(2), backward_order="time"),
         [Input(3, BATCH, 4), LENGTHS],
@@ -107,6 +123,9 @@ CASES = {
     "AddBias": behind_linear(snt.AddBias),
     "BlockDiagonalMatrix": behind_linear(
         partial(snt.BlockDiagonalMatrix, (1, 2), 2), Input(BATCH, 4)
+    ),
+    "inverse warp": Entry(
+        partial(snt.AffineGridWarper, (4, 4), (2, 2)), [Input(BATCH, 6)], warping_back
     ),
     "AffineGridWarper": behind_linear(
         partial(snt.AffineGridWarper, (4, 4), (2, 2), [[None, 0, None], [0, None, None]]),
