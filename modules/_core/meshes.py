@@ -15,7 +15,7 @@ from .. import errors
 from . import context, dtensors
 from .dtensors import Layout, Mesh, dtensor
 from .hints import Nest, ShapeLike, TensorLike
-from .placement import Placement
+from .placement import Placement, Spec
 from .private_tf import tf_graphs
 from .sharded_variable import ShardedVariable
 
@@ -115,11 +115,31 @@ def whole_examples(value: TensorLike, batch_axis: int = 0) -> TensorLike:
     return dtensors.laid_out(value, Layout(spec, mesh), of_gradient=Layout(spec, mesh))
 
 
-def split_features(value: tf.Tensor, dimension: str) -> tf.Tensor:
-    """`whole_examples`, but with the last axis split over a dimension of the running mesh."""
-    spec = [dtensor.MATCH, *[dtensor.UNSHARDED] * (value.shape.rank - 2), dimension]
-    layout = Layout(spec, current())
-    return dtensors.laid_out(value, layout, of_gradient=layout)
+def split_features(
+    value: tf.Tensor, dimension: str | None, axis: int = -1, taken: Spec = ()
+) -> tf.Tensor:
+    """`whole_examples`, but with one more axis split over a dimension of the mesh, if any.
+
+    DTensor crashes if a batch that is to stay as it is has that dimension too. A trace cannot see
+    that, so there the batch is split over the mesh's first dimension, if that is free and fits.
+
+    Args:
+        value: A batch.
+        dimension: What splits `axis`.
+        axis: Any but the first.
+        taken: Further dimensions that must not split the batch.
+    """
+    if (mesh := current()) is None or not any((dimension, *taken)):
+        return whole_examples(value)
+    size, *others = value.shape.as_list()
+    if dtensors.is_dtensor(value):
+        choices = dtensor.fetch_layout(value).sharding_specs[:1]
+    else:
+        choices = [x for x in mesh.dim_names[:1] if size and size % mesh.dim_size(x) == 0]
+    batch = next((x for x in choices if x not in (dimension, *taken)), dtensor.UNSHARDED)
+    spec = [batch, *[dtensor.UNSHARDED] * len(others)]
+    spec[axis] = dimension or dtensor.UNSHARDED
+    return dtensors.laid_out(value, Layout(spec, mesh), of_gradient=Layout(spec, mesh))
 
 
 def replicated(value: TensorLike) -> TensorLike:

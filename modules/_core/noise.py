@@ -22,7 +22,8 @@ def coin_flips(like: tf.Tensor, keep_prob: Scalar) -> tf.Tensor:
         noise = tf.random.uniform(tf.shape(like))
     else:
         noise = seeds.uniform(tf.shape(like), seeds.next_seed())
-    return noise >= 1 - tf.cast(keep_prob, tf.float32)
+    # DTensor cannot move booleans from one split to another, but can cut up a whole copy.
+    return meshes.replicated(noise >= 1 - tf.cast(keep_prob, tf.float32))
 
 
 def dropout(inputs: tf.Tensor, rate: Scalar, is_training: Flag = True) -> tf.Tensor:

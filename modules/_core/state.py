@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from .. import errors
-from . import context, naming, replicas
+from . import context, meshes, naming, replicas
 from .hints import Nest, TensorLike
 from .private_tf import tf_functions, tf_graphs, tf_ordering, tf_scopes, tf_variables
 from .store import StoredVariable
@@ -174,7 +174,14 @@ def _assign(
                     ops += write(target, value, subtract)
         return ops
 
-    return policy.write(targets, assign, is_deferred)
+    ops = policy.write(targets, assign, is_deferred)
+    if ops and call.rules.change_reads and meshes.current() is not None:
+        # DTensor loses a write if the last op on its variable is a read that only an unused output
+        # depends on. `remat` makes such a read, so each variable gets another write after it.
+        with call.bookkeeping():
+            for target in map(policy.target, targets):
+                ops = [*ops, *_write(target, target.value.read_value(), subtract=False)]
+    return ops
 
 
 def _write(target: StoredVariable, value: tf.Tensor, subtract: bool) -> list[tf.Operation]:

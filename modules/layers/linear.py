@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from .. import errors, initializers
-from .._core import naming
+from .._core import meshes, naming
 from .._core.hints import CustomGetter, Weight
+from .._core.placement import Spec
 from .._core.private_tf import tf_graphs, tf_ops
 from ..base import Transposable
 from . import checks
@@ -83,7 +84,13 @@ class Linear(WeightedModule, Transposable):
             if self._use_bias
             else None
         )
-        outputs = tf_ops.matmul(inputs, w) if len(shape) == 2 else _product_of_rows(inputs, w)
+        multiply = tf_ops.matmul if len(shape) == 2 else _product_of_rows
+        if meshes.current() is None or not any(spec := self._spec()):
+            outputs = multiply(inputs, w)
+        else:  # DTensor refuses a product whose two sides are split in different ways.
+            inputs = meshes.split_features(inputs, spec[0], taken=spec)
+            outputs = meshes.split_features(multiply(inputs, w), spec[1], taken=spec)
+            b = None if b is None else meshes.replicated(b)
         # Not `bias_add`: a getter may give any shape that broadcasts, constant folding breaks that
         # op if a constant is broadcast against its output, and its 16-bit gradient loses long sums.
         outputs = outputs if b is None else tf_ops.add(outputs, b)
@@ -154,12 +161,12 @@ class Linear(WeightedModule, Transposable):
         """A module like this one whose output size is this one's input size."""
         return self._like(self._input_size, name or f"{self.module_name}_transpose")
 
-    def _dimension_of_outputs(self) -> str | None:
-        """The dimension of a mesh over which an explicit spec splits the columns of `w`, if any."""
+    def _spec(self) -> Spec:
+        """The dimensions of a mesh over which an explicit spec splits the two axes of `w`."""
         scope = self._initialized_scope()
         stored = scope.record.store.variables.get(naming.join(scope.name, "w"))
         placement = getattr(stored and stored.value, "placement", None)
-        return placement.spec[-1] if placement and placement.spec else None
+        return placement.spec if placement and placement.spec else (None, None)
 
     def _input_size(self) -> int:
         return int(self.input_shape[-1])

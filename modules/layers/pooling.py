@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .. import errors
+from .._core import meshes
 from .._core.hints import Argument, CustomGetter, Size, TensorLike
 from ..base import AbstractModule
 from . import checks, keras_masks
@@ -69,7 +70,7 @@ class _Pool(AbstractModule):
                 )
             margins.append(ops.same_margin(size, span, step) if kind == SAME else (width, width))
         is_padded = any(kind not in (VALID, 0) for kind in padding)
-        wide = cast(inputs, statistics_dtype(inputs, self.scope_name))
+        wide = cast(meshes.whole_examples(inputs), statistics_dtype(inputs, self.scope_name))
         layout = list(window), list(stride), [(0, 0), *margins, (0, 0)] if is_padded else None
         if mask is None:
             return cast(self._pool(wide, *layout), inputs.dtype.base_dtype)
@@ -182,6 +183,12 @@ def _mask_of_windows(
 
 def _slide(kind: str, x: tf.Tensor, window: list[int], stride: list[int]) -> tf.Tensor:
     """Pools without padding, by the 2D op alone, since the 3D one has no float64."""
+    if kind == "AVG" and meshes.current() is not None:  # DTensor lacks the op's gradient.
+        ones = [1] * len(window)
+        for axis, size in enumerate(window):
+            along = ([*ones[:axis], each[axis], *ones[axis + 1 :]] for each in (window, stride))
+            x = tf.add_n(ops.taps(x, *along, ones, VALID)) / size
+        return x
     if len(window) == 2:
         op = tf.nn.max_pool2d if kind == "MAX" else tf.nn.avg_pool2d
         return op(x, window, stride, VALID)

@@ -92,6 +92,7 @@ class Convolution(WeightedModule):
         if self._channel_index == 1:
             inputs = tf.transpose(inputs, [0, *range(2, last + 1), 1])
         outputs = self._convolve(meshes.whole_examples(inputs), channels, output_channels)
+        outputs = meshes.whole_examples(outputs)  # For the sake of its gradient.
         if self._use_bias:
             dtype = outputs.dtype
             b = self._weight("b", "bias", (output_channels,), dtype, initializers.zeros)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from ... import errors
+from ..._core import meshes
 from .. import keras_masks, unused
 from . import arguments, ops, padding
 from .engine import Convolution
@@ -86,11 +87,11 @@ class ForwardConvolution(Convolution):
                 )
         if not any(map(any, self._margins)):
             return inputs
-        return tf.pad(inputs, [(0, 0), *self._margins, (0, 0)], self._padding_value)
+        return ops.pad(inputs, self._margins, self._padding_value)
 
     def _mask_for(self, filter_shape: tuple[int, ...]) -> tf.Tensor:
         """The mask, with axes added to broadcast over the filter's last ones."""
-        mask = self.mask
+        mask = meshes.constant(self.mask)
         rank = mask.shape.rank
         if rank is None or not mask.shape.is_compatible_with(filter_shape[:rank]):
             raise errors.IncompatibleShapeError(

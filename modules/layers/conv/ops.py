@@ -1,13 +1,15 @@
 """Convolutions as functions of channels-last tensors with one to three spatial axes."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Size, Weight
 from ..._core.private_tf import tf_ops
 from ..shapes import sizes_of
-from .padding import SAME, VALID
+from .padding import CONSTANT_PADDING, SAME, SYMMETRIC_PADDING, VALID
 
 
 def same_margin(size: Size, kernel: int, step: int) -> tuple[Size, Size]:
@@ -28,6 +30,41 @@ def _padded_as_same(inputs: tf.Tensor, w: Weight, stride: Sequence[int]) -> tf.T
     return tf.pad(inputs, [(0, 0), *margins, (0, 0)])
 
 
+def pad(inputs: tf.Tensor, margins: Sequence[tuple[int, int]], mode: str) -> tf.Tensor:
+    """`tf.pad` for the spatial axes. DTensor cannot mirror, so there slices are joined."""
+    if mode == CONSTANT_PADDING or meshes.current() is None:
+        return tf.pad(inputs, [(0, 0), *margins, (0, 0)], mode)
+    edge = 0 if mode == SYMMETRIC_PADDING else 1
+    for axis, (before, after) in enumerate(margins, 1):
+        last = sizes_of(inputs)[axis] - 1
+        places = [edge + i for i in range(before)][::-1] + [last - edge - i for i in range(after)]
+        added = [inputs[(*[slice(None)] * axis, slice(i, i + 1))] for i in places]
+        inputs = tf.concat([*added[:before], inputs, *added[before:]], axis)
+    return inputs
+
+
+def taps(
+    inputs: tf.Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    rate: Sequence[int],
+    padding: str,
+) -> list[tf.Tensor]:
+    """For each entry of a kernel, the inputs that it meets, in the shape of the outputs.
+
+    On a mesh, sums of these stand in for the ops that DTensor lacks.
+    """
+    spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, rate, strict=True)]
+    if padding == SAME:
+        axes = zip(sizes_of(inputs)[1:-1], spans, stride, strict=True)
+        inputs = tf.pad(inputs, [(0, 0), *(same_margin(*axis) for axis in axes), (0, 0)])
+    by_axis = [
+        [slice(first, first + size - span + 1, step) for first in range(0, span, gap)]
+        for size, span, step, gap in zip(sizes_of(inputs)[1:-1], spans, stride, rate, strict=True)
+    ]
+    return [inputs[(slice(None), *slices)] for slices in itertools.product(*by_axis)]
+
+
 def _op_misplaces_kernel(w: Weight, stride: Sequence[int], padding: str) -> bool:
     """Whether the CPU's 3D kernel would pad by a negative amount, and so read the wrong entries."""
     if len(stride) != 3 or padding != SAME:
@@ -41,6 +78,10 @@ def convolve(
     """Applies a `[*kernel, input channels, output channels]` filter."""
     if len(stride) == 2 and max(rate) == 1:  # The commonest case, without the slow wrapper.
         return tf.raw_ops.Conv2D(input=inputs, filter=w, strides=[1, *stride, 1], padding=padding)
+    if max(rate) > 1 and meshes.current() is not None:
+        patches = tf.concat(taps(inputs, w.shape.as_list()[:-2], stride, rate, padding), -1)
+        ones = [1] * len(stride)
+        return convolve(patches, tf.reshape(w, [*ones, -1, w.shape[-1]]), ones, ones, VALID)
     if _op_misplaces_kernel(w, stride, padding):
         inputs, padding = _padded_as_same(inputs, w, stride), VALID
     if max(rate) == 1 and tf_ops.are_plain(inputs, w):
@@ -74,6 +115,11 @@ def convolve_depthwise(
     if len(stride) == 1:
         rows = tf.expand_dims(inputs, 1)
         return tf.squeeze(convolve_depthwise(rows, w, [*stride, *stride], [1, *rate], padding), 1)
+    if meshes.current() is not None:
+        *kernel, channels, multiplier = w.shape.as_list()
+        patches = tf.stack(taps(inputs, kernel, stride, rate, padding), 3)
+        terms = tf.expand_dims(patches, -1) * tf.reshape(w, [-1, channels, multiplier])
+        return tf.reshape(tf.reduce_sum(terms, 3), [*sizes_of(patches)[:3], channels * multiplier])
     if stride[0] == stride[1]:
         if max(rate) == 1 and tf_ops.are_plain(inputs, w):
             return tf.raw_ops.DepthwiseConv2dNative(

@@ -225,7 +225,7 @@ class MultiHeadAttention(WeightedModule):
             queries, keys, values = self._project(source if memory is None else x, source)
         if self._norms is not None:
             queries, keys = self._norms[0](queries), self._norms[1](keys)
-        indices = tf.range(length)[None] if cache is None else caching.next_slots(cache, length)
+        indices = _counting(length) if cache is None else caching.next_slots(cache, length)
 
         queries = cast(queries, wide)
         if self._frequencies is not None:
@@ -233,7 +233,7 @@ class MultiHeadAttention(WeightedModule):
             if positions is not None:
                 problem = f"{owner}: positions needs an entry for each query."
                 queries = runtime_checks.of_size(queries, sizes_of(at)[1], length, problem)
-            keys_at = at if memory is None else tf.range(sizes_of(keys)[2])[None]
+            keys_at = at if memory is None else _counting(sizes_of(keys)[2])
             queries = rotation.rotated(queries, at, self._frequencies)
             keys = cast(rotation.rotated(cast(keys, wide), keys_at, self._frequencies), dtype)
         elif positions is not None:
@@ -258,9 +258,10 @@ class MultiHeadAttention(WeightedModule):
         weights = tf.reshape(weights, [batch, self._key_heads, rows, slots])
         read = cast(tf.matmul(weights, cast(values, wide)), dtype)
         read = tf.reshape(read, [batch, self._heads, length, self._key_size])
-        read = tf.reshape(tf.transpose(read, [0, 2, 1, 3]), [batch, length, self._widths[0]])
+        read = self._in_whole_heads(tf.transpose(self._in_whole_heads(read, 1), [0, 2, 1, 3]), 2)
+        read = tf.reshape(read, [batch, length, self._widths[0]])
         self._input_size = last_size(x, owner)
-        outputs = self._output(self._in_whole_heads(read))
+        outputs = meshes.whole_examples(self._output(self._in_whole_heads(read, 2)))
         if cache is None:
             return keras_masks.put_on(outputs, real_queries)
         return caching.unless_overfull(cache, outputs, owner), cache
@@ -278,19 +279,22 @@ class MultiHeadAttention(WeightedModule):
         # tf2onnx wrongly merges two reshapes if the second takes its sizes from the first. Linear
         # ends in one, and tf2onnx makes another of a transpose that only moves a single head.
         heads = last_size(projection, self.scope_name) // self._key_size
-        projection = self._in_whole_heads(projection)
+        projection = self._in_whole_heads(projection, 2)
         if heads == 1:
             return tf.expand_dims(projection, 1)
         split = tf.reshape(projection, [*sizes_of(origin)[:2], heads, self._key_size])
-        return tf.transpose(split, [0, 2, 1, 3])
+        return self._in_whole_heads(tf.transpose(self._in_whole_heads(split, 2), [0, 2, 1, 3]), 1)
 
-    def _in_whole_heads(self, x: tf.Tensor) -> tf.Tensor:
-        """On a mesh, splits the last axis as the queries' kernel is, unless that cuts a head."""
+    def _in_whole_heads(self, x: tf.Tensor, axis: int) -> tf.Tensor:
+        """On a mesh, splits `axis` as the queries' columns are, unless that would cut a head.
+
+        DTensor needs to be told on both sides of a transpose, which cannot change the layout.
+        """
         if (mesh := meshes.current()) is None:
             return x
-        dimension = self._inputs[0]._dimension_of_outputs()
+        dimension = self._inputs[0]._spec()[1]
         fits = dimension is not None and self._key_heads % mesh.dim_size(dimension) == 0
-        return meshes.split_features(x, dimension) if fits else meshes.whole_examples(x)
+        return meshes.split_features(x, dimension if fits else None, axis)
 
     def _check_takes_memory(self, cache: AttentionCache | None) -> None:
         if cache is not None or len(self._inputs) == 1:
@@ -325,7 +329,9 @@ class MultiHeadAttention(WeightedModule):
             near = tf.abs(tf.range(count) - with_new_axes(indices, 1, 3)) < self._window
         if self._causal:
             return masks.both(near, tf.range(count) <= with_new_axes(indices, 1, 3))
-        filled = None if cache is None else tf.range(count) < cache.lengths[:, None, None, None]
+        filled = (
+            None if cache is None else tf.range(count) < meshes.new_axes(cache.lengths, 1, 2, 3)
+        )
         return masks.both(near, filled)
 
     def _for_scores(self, value: tf.Tensor, what: str, x: tf.Tensor, keys: int | None) -> tf.Tensor:
@@ -387,7 +393,12 @@ class MultiHeadAttention(WeightedModule):
                 f"{self.scope_name}: positions must be [queries] or [batch, queries], but have "
                 f"shape {positions.shape} for x of shape {x.shape}."
             )
-        return positions[None] if positions.shape.rank == 1 else positions
+        return meshes.new_axes(positions, 0) if positions.shape.rank == 1 else positions
+
+
+def _counting(length: Size) -> tf.Tensor:
+    """One row of the numbers from 0 on."""
+    return meshes.new_axes(tf.range(length), 0)
 
 
 def _zero_where_hidden(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from ... import errors
-from ..._core import runtime_checks
-from ..shapes import sizes_of
+from ..._core import dtensors, meshes, runtime_checks
+from ..shapes import sizes_of, with_new_axes
 
 
 class AttentionCache(NamedTuple):
@@ -59,8 +59,14 @@ def extended(
     lengths, slots = cache.lengths + count, sizes_of(cache.keys)[2]
     if tf.executing_eagerly() and tf.reduce_any(lengths > slots):
         raise ValueError(
-            f"{owner}: the cache has {slots} slots, too few for the lengths {lengths.numpy()}. "
-            "Ask initial_cache for more."
+            f"{owner}: the cache has {slots} slots, too few for the lengths "
+            f"{dtensors.whole(lengths).numpy()}. Ask initial_cache for more."
+        )
+    if meshes.current() is not None:
+        return AttentionCache(
+            _selected(cache.keys, keys, cache.lengths),
+            _selected(cache.values, values, cache.lengths),
+            lengths,
         )
     axes = (
         tf.range(batch)[:, None, None],
@@ -73,6 +79,15 @@ def extended(
         tf.tensor_scatter_nd_update(cache.values, where, values),
         lengths,
     )
+
+
+def _selected(old: tf.Tensor, new: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+    """`old`, with `new` in the slots from `first` on. DTensor would gather it all to scatter."""
+    count = sizes_of(new)[2]
+    offsets = tf.range(sizes_of(old)[2]) - tf.expand_dims(first, 1)
+    if new.shape[2] != 1:
+        new = tf.gather(new, tf.clip_by_value(offsets, 0, count - 1), axis=2, batch_dims=1)
+    return tf.where(with_new_axes((offsets >= 0) & (offsets < count), 1, 3), new, old)
 
 
 def unless_overfull(cache: AttentionCache, outputs: tf.Tensor, owner: str) -> tf.Tensor:

@@ -1,13 +1,14 @@
 """The batch normalisation behind `BatchNorm` and `BatchNormV2`."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from ... import errors, initializers
 from ..._core import flags, meshes, replicas, state
-from ..._core.hints import CustomGetter, Flag, Scalar, Weight
+from ..._core.hints import CustomGetter, Flag, Nest, Scalar, Weight
 from ..._core.private_tf import tf_ops
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
@@ -108,7 +109,7 @@ class BatchNormEngine(WeightedModule):
             gamma, beta = self._scale_and_offset(inputs, axis, dtype)
             shape = broadcast_shape(inputs, axis)
             mean, variance, beta, gamma = (
-                _shaped(cast(each, dtype), shape) for each in (mean, variance, beta, gamma)
+                _shaped(_whole(cast(each, dtype)), shape) for each in (mean, variance, beta, gamma)
             )
             outputs = statistics.standardize(cast(inputs, dtype), mean, variance, beta, gamma, eps)
             outputs = cast(outputs, inputs.dtype.base_dtype)
@@ -159,10 +160,11 @@ class BatchNormEngine(WeightedModule):
         is_real, shared = statistics.real_elements(self, inputs, axis), None
         if use_batch_stats is not False and self._is_shared():  # Replicas cannot meet in a branch.
             shared = across_replicas.moments(cast(inputs, dtype), axis, self.scope_name, is_real)
-        mean, variance = flags.choose(
+        choose = flags.choose if meshes.current() is None else _choose_without_branch
+        mean, variance = choose(
             use_batch_stats,
             lambda: shared or statistics.moments(cast(inputs, dtype), axis, is_real),
-            lambda: tuple(tf.reshape(each, shape) for each in moving),
+            lambda: tuple(tf.reshape(_whole(each), shape) for each in moving),
         )
         return mean, variance
 
@@ -243,9 +245,22 @@ def broadcast_shape(inputs: tf.Tensor, axis: tuple[int, ...]) -> list[int]:
     return [1 if index in axis else size for index, size in enumerate(inputs.shape.as_list())]
 
 
+def _whole(value: Weight | None) -> Any:
+    return value if value is None else meshes.replicated(value)
+
+
 def _shaped(value: Weight | None, shape: list[int]) -> Any:
     return value if value is None or value.shape.rank == len(shape) else tf.reshape(value, shape)
 
 
+def _choose_without_branch(
+    flag: Flag, if_true: Callable[[], Nest], if_false: Callable[[], Nest]
+) -> Nest:
+    """`flags.choose` for a mesh, where `tf.cond` has no gradient."""
+    if isinstance(flag, bool):
+        return flags.choose(flag, if_true, if_false)
+    return tuple(meshes.where(flag, *pair) for pair in zip(if_true(), if_false(), strict=True))
+
+
 def _zero_unless(flag: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
-    return tf.where(flag, value, tf.zeros_like(value))
+    return meshes.where(flag, value, tf.zeros_like(value))

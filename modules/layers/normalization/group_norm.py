@@ -5,6 +5,7 @@ import math
 import tensorflow as tf
 
 from ... import errors, initializers
+from ..._core import meshes
 from ..._core.hints import CustomGetter, Scalar, TensorLike
 from .. import checks, unused
 from ..shapes import known_rank, last_size, sizes_of
@@ -38,7 +39,8 @@ class _ByGroups(WeightedModule):
                 f"{groups} equal groups. Channels come last."
             )
         batch, *spatial, _ = shape = sizes_of(inputs)
-        x = tf.reshape(cast(inputs, dtype), [batch, math.prod(spatial), groups, channels // groups])
+        x = meshes.whole_examples(cast(inputs, dtype))
+        x = tf.reshape(x, [batch, math.prod(spatial), groups, channels // groups])
         is_real = real_elements(self, inputs, range(1, len(shape)))
         if is_real is None:
             x, _ = centered(x, [1, 3])  # Long sums over the positions drift beside a large mean.

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ... import errors, initializers
+from ..._core import meshes
 from ..._core.hints import CustomGetter, Scalar, TensorLike, Weight
 from .. import checks, unused
 from ..tied_weights import WeightAttribute
@@ -100,7 +101,8 @@ class LayerNorm(WeightedModule):
             else None
         )
 
-        wide = cast(inputs, dtype)
+        wide = cast(meshes.whole_examples(inputs), dtype)
+        gamma, beta = (x if x is None else meshes.replicated(x) for x in (gamma, beta))
         mean, variance = moments(wide, axis, real_elements(self, inputs, axis))
         outputs = standardize(wide, mean, variance, beta, gamma, self._eps)
         return cast(outputs, inputs.dtype.base_dtype)

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from ... import initializers
-from ..._core import context, replicas, state
+from ..._core import context, meshes, replicas, state
 from ..._core.hints import Argument, CustomGetter, ShapeLike, TensorLike
 from ..._core.roles import STATE
 from ..._core.store import StoredVariable
@@ -66,7 +66,7 @@ class MovingAverage(AbstractModule):
         )
         before = state.value_of(stored)
         moved = before - statistics.decay_step(before, latest, self._decay)
-        average = tf.where(state.value_of(started), moved, latest)
+        average = meshes.where(state.value_of(started), moved, latest)
         with tf.control_dependencies([average]):  # The reads come before the assignments.
             return state.update(
                 [stored, started],

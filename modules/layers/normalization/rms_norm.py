@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from ... import initializers
+from ..._core import meshes
 from ..._core.hints import CustomGetter, Scalar, TensorLike
 from .. import checks, unused
 from ..shapes import last_size
@@ -55,8 +56,9 @@ class RMSNorm(WeightedModule):
         """Normalises each vector along the last axis."""
         inputs = checks.as_tensor(inputs)
         dtype, size = statistics_dtype(inputs, self.scope_name), last_size(inputs, self.scope_name)
-        x = cast(inputs, dtype)
+        x = cast(meshes.whole_examples(inputs), dtype)
         x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + self._eps)
         if self._scale:
-            x *= cast(self._weight("gamma", "scale", [size], dtype, initializers.ones), dtype)
+            gamma = self._weight("gamma", "scale", [size], dtype, initializers.ones)
+            x *= cast(meshes.replicated(gamma), dtype)
         return cast(x, inputs.dtype.base_dtype)

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Scalar, Weight
 from ..._core.private_tf import tf_graphs, tf_ops
 from ...base import AbstractModule
@@ -71,7 +72,7 @@ def real_elements(
     if mask is None or all(each % inputs.shape.rank >= mask.shape.rank for each in axis):
         return None
     is_real = tf.broadcast_to(keras_masks.over(inputs, mask), tf.shape(inputs))
-    return tf.ensure_shape(is_real, inputs.shape)
+    return meshes.ensure_shape(is_real, inputs.shape)
 
 
 def moments(

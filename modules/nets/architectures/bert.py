@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
@@ -199,4 +200,5 @@ class Block(AbstractModule):
         read = self.dropout(read, is_training) if self.drops_attention_output else read
         x = self.attention_norm(x + read)
         hidden = self.activation(self.up(x))
-        return self.mlp_norm(x + self.dropout(self.down(hidden), is_training))
+        added = meshes.whole_examples(self.down(hidden))
+        return self.mlp_norm(x + self.dropout(added, is_training))

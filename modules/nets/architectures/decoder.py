@@ -90,7 +90,7 @@ class Decoder(TokenModel):
         for block, past in zip(blocks, cache or [None] * len(blocks), strict=True):
             x, past = block(x, text.mask, past, is_training, **options)
             extended.append(past)
-        outputs = meshes.whole_examples(self._outputs(self._norm(x), text, is_training))
+        outputs = self._outputs(self._norm(x), text, is_training)
         return outputs if cache is None else (outputs, tuple(extended))
 
     @abc.abstractmethod
@@ -101,9 +101,9 @@ class Decoder(TokenModel):
 
     def _outputs(self, x: tf.Tensor, text: Text, is_training: Flag) -> tf.Tensor:
         if self._head is None:
-            return tf.matmul(x, self._tokens.embeddings, transpose_b=True)
+            return tokens.logits(x, self._tokens.embeddings)
         if self.task is None:
-            return self._head(x)
+            return meshes.whole_examples(self._head(x))
         is_real = text.is_real
         # transformers finds a text's end by the padding token, so its classifiers learned there.
         if self.task == "classification" and not (text.ids is None or self.padding_token is None):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size
 from ...base import AbstractModule
 from ...layers import checks
@@ -149,4 +150,4 @@ class Block(AbstractModule):
             read, cache = read
         x += self.dropout(read, is_training)
         hidden = self.activation(self.up(self.mlp_norm(x)))
-        return x + self.dropout(self.down(hidden), is_training), cache
+        return x + self.dropout(meshes.whole_examples(self.down(hidden)), is_training), cache

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from ... import initializers
+from ..._core import meshes
 from ..._core.hints import Argument, Flag, Weight
 from ...base import AbstractModule
 from ...layers import checks
@@ -16,7 +17,7 @@ from ...layers.normalization import LayerNorm
 from ...layers.normalization.statistics import cast, statistics_dtype
 from ...layers.shapes import last_size, sizes_of
 from ...util import scope_of
-from .tokens import Activation, small_normal
+from .tokens import Activation, logits, small_normal
 
 Labels: TypeAlias = int | Sequence[str]  # Their names, or only their number.
 Options: TypeAlias = Mapping[str, Argument] | None
@@ -52,6 +53,7 @@ def check_task(task: str | None, tasks: Collection[str | None], owner: str) -> N
 
 def pooled(x: tf.Tensor, is_real: tf.Tensor | None, how: str) -> tf.Tensor:
     """One vector for each row of `[batch, length, size]`, from its real tokens. See `POOLINGS`."""
+    x = meshes.whole_examples(x)
     batch, length, _ = sizes_of(x)
     is_real = tf.broadcast_to(True if is_real is None else is_real, [batch, length])
     counts = tf.cumsum(tf.cast(is_real, tf.int32), 1)
@@ -101,7 +103,7 @@ class Classifier(AbstractModule):
         if self.activation is not None:
             x = self.dropout(x, is_training) if self.drops_inputs else x
             x = self.activation(_small_dense(last_size(x, self.scope_name), "hidden")(x))
-        return self.output(self.dropout(x, is_training))
+        return meshes.whole_examples(self.output(self.dropout(x, is_training)))
 
 
 class SentenceEmbedding(AbstractModule):
@@ -134,8 +136,9 @@ class SentenceEmbedding(AbstractModule):
         x = cast(
             tf.concat([pooled(cast(x, wide), is_real, each) for each in self.pooling], 1), dtype
         )
+        x = meshes.whole_examples(x)
         for i, (size, use_bias, activation) in enumerate(self.projections):
-            x = Linear(size, use_bias, name=f"projection_{i}")(x)
+            x = meshes.whole_examples(Linear(size, use_bias, name=f"projection_{i}")(x))
             x = x if activation is None else activation(x)
         return cast(tf.math.l2_normalize(cast(x, wide), 1, 1e-24), dtype) if self.normalize else x
 
@@ -158,12 +161,13 @@ class MaskedLM(AbstractModule):
         if table is None:
             shape = [size, self.vocab_size]
             w = self.add_variable("w", shape, dtype=dtype, initializer=small_normal, role="kernel")
-            logits = tf.matmul(x, w)
+            x = logits(x, w, is_table=False)
         else:
-            logits = tf.matmul(x, table, transpose_b=True)
-        return logits + self.add_variable(
+            x = logits(x, table)
+        b = self.add_variable(
             "b", [self.vocab_size], dtype=dtype, initializer=initializers.zeros, role="bias"
         )
+        return x + meshes.replicated(b)
 
 
 def for_task(

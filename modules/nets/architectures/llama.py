@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ..._core import runtime_checks
+from ..._core import meshes, runtime_checks
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag
 from ...base import AbstractModule
 from ...layers import checks
@@ -177,4 +177,5 @@ class Block(AbstractModule):
             read, cache = read
         x += read
         normal = self.mlp_norm(x)
-        return x + self.down(self.activation(self.gate(normal)) * self.up(normal)), cache
+        hidden = self.activation(self.gate(normal)) * self.up(normal)
+        return x + meshes.whole_examples(self.down(hidden)), cache

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Sized
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import CustomGetter, DTypeLike, Flag, TensorLike
 from ...base import AbstractModule
 from ...layers import checks, keras_masks
@@ -119,7 +120,7 @@ class ResNet(Architecture):
         for block in tokens.recomputed(self._blocks, remat, self.remat):
             x = block(x, trains)
         x = cast(tf.reduce_mean(cast(x, statistics_dtype(x, self.scope_name)), [1, 2]), self._dtype)
-        x = x if self._head is None else self._head(x)
+        x = x if self._head is None else meshes.whole_examples(self._head(x))
         if is_training is not None:
             return x
         problem = (

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors, initializers
-from ..._core import runtime_checks
+from ..._core import meshes, runtime_checks
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size, TensorLike
 from ...base import AbstractModule
 from ...layers import checks
@@ -244,14 +244,14 @@ class T5(TokenModel):
         # In bfloat16 the factor itself would be rounded, which shifts all logits the same way.
         x = cast(cast(x, statistics_dtype(x, self.scope_name)) * self._scale, x.dtype)
         if self.tie_embeddings:
-            return tf.matmul(x, self._tokens.embeddings, transpose_b=True)
-        return self._output(x)
+            return tokens.logits(x, self._tokens.embeddings)
+        return meshes.whole_examples(self._output(x))
 
     def _shifted(self, text: Text) -> tf.Tensor:
         """For each token, the vector of the one before it in its own text, or that of the start."""
         batch, length, _ = sizes_of(text.x)
         columns = tf.range(length)
-        is_before = columns < columns[None, :, None]
+        is_before = columns < meshes.new_axes(columns, 0, 2)
         if text.mask is not None:
             is_before &= text.mask[:, 0]
         before = tf.reduce_max(tf.where(is_before, columns + 1, 0), -1)
@@ -321,12 +321,14 @@ class Stack(AbstractModule):
             "position_bias", shape, dtype=dtype, initializer=initializers.zeros, role="bias"
         )
         length, most = sizes_of(x)[1], self.max_distance
-        queries = keys = tf.range(length)[None] if positions is None else positions
+        queries = keys = meshes.new_axes(tf.range(length), 0) if positions is None else positions
         if cache is not None:
-            queries, keys = next_slots(cache[0], length), tf.range(sizes_of(cache[0].keys)[2])[None]
+            queries = next_slots(cache[0], length)
+            keys = meshes.new_axes(tf.range(sizes_of(cache[0].keys)[2]), 0)
         offsets = tf.expand_dims(keys, 1) - tf.expand_dims(queries, 2)
         offsets = tf.clip_by_value(offsets, -most, most)
-        chosen = tf.gather(buckets(self.num_buckets, most, self.is_decoder), offsets + most)
+        by_offset = meshes.constant(buckets(self.num_buckets, most, self.is_decoder))
+        chosen, table = tf.gather(by_offset, offsets + most), meshes.replicated(table)
         return tf.transpose(tf.gather(tf.transpose(table), chosen, axis=1), [1, 0, 2, 3])
 
 
@@ -392,7 +394,8 @@ class Block(AbstractModule):
             hidden = self.activation(self.up(normal))
         else:
             hidden = self.activation(self.gate(normal)) * self.up(normal)
-        return x + self.dropout(self.down(self.dropout(hidden, is_training)), is_training), cache
+        added = meshes.whole_examples(self.down(self.dropout(hidden, is_training)))
+        return x + self.dropout(added, is_training), cache
 
 
 class Attention(AbstractModule):

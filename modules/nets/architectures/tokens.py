@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import tensorflow as tf
 
 from ... import errors
-from ..._core import runtime_checks
-from ..._core.hints import DTypeLike, Size, TensorLike
+from ..._core import dtensors, meshes, runtime_checks
+from ..._core.hints import DTypeLike, Size, TensorLike, Weight
 from ...base import AbstractModule
 from ...initializers import PartitionInfo
 from ...layers import checks, keras_masks
@@ -91,7 +91,7 @@ class TokenModel(Architecture):
             visible = masks.both(visible, in_same_text(segments, segments))
         if positions is not None:
             positions = checks.as_tensor(positions)
-            positions = positions[None] if positions.shape.rank == 1 else positions
+            positions = meshes.new_axes(positions, 0) if positions.shape.rank == 1 else positions
             x, positions = for_each_token(x, positions, "positions", self)
         elif segments is not None:
             positions = _number_of_earlier_keys(visible)
@@ -120,7 +120,7 @@ class TokenModel(Architecture):
                 f"{self.scope_name} takes vectors of shape [batch, length, "
                 f"{self._tokens.embed_dim}] in place of ids, but got {given.shape}."
             )
-        return tf.ensure_shape(tf.cast(given, like.dtype), shape)
+        return meshes.ensure_shape(tf.cast(given, like.dtype), shape)
 
     def _check_may_pack(self, cache: Cache | None) -> None:
         if cache is not None:
@@ -161,9 +161,14 @@ def look_up(rows: Embed, ids: tf.Tensor, fixed_id: int | None) -> tf.Tensor:
     """The vectors of the ids. The row of `fixed_id` gets no gradient from this."""
     x = rows(ids)
     # NumPy is far quicker than the ops below, which an eager step of decoding seldom needs.
-    if fixed_id is None or (tf.executing_eagerly() and fixed_id not in ids.numpy()):
+    if fixed_id is None or (tf.executing_eagerly() and fixed_id not in dtensors.whole(ids).numpy()):
         return x
     return tf.where(tf.expand_dims(tf.equal(ids, fixed_id), -1), tf.stop_gradient(x), x)
+
+
+def logits(x: tf.Tensor, w: Weight, is_table: bool = True) -> tf.Tensor:
+    """`x` times a table of tokens or a kernel. On a mesh, each device has the whole vocabulary."""
+    return meshes.whole_examples(tf.matmul(meshes.whole_examples(x), w, transpose_b=is_table))
 
 
 def as_padding_token(token: int | None, vocab_size: int, model: AbstractModule) -> int | None:

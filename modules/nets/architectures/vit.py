@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ... import errors
-from ..._core import runtime_checks
+from ..._core import meshes, runtime_checks
 from ..._core.hints import Argument, CustomGetter, DTypeLike, Flag, Size, TensorLike
 from ...base import AbstractModule
 from ...layers import checks, keras_masks
@@ -159,7 +159,7 @@ class ViT(Architecture):
                 f"{self.scope_name} takes images of shape [batch, height, width, "
                 f"{self.num_channels}], but got {x.shape}. {cure}"
             )
-        x = cast(tf.ensure_shape(x, shape), self._dtype)
+        x = cast(meshes.ensure_shape(x, shape), self._dtype)
         sides = sizes_of(x)[1:3]
         if has_any_size:
             if any(
@@ -182,7 +182,7 @@ class ViT(Architecture):
         """`[1, length, hidden_size]` vectors that do not depend on the image."""
         shape = [1, length, self.hidden_size]
         weight = self.add_variable(name, shape, self._dtype, initializer=small_normal, role="bias")
-        return tf.convert_to_tensor(weight)
+        return meshes.replicated(tf.convert_to_tensor(weight))
 
     def _resized(self, positions: tf.Tensor, rows: Size, columns: Size) -> tf.Tensor:
         """The positions for another grid of patches. That of the class token stays as it is."""
@@ -200,7 +200,7 @@ def _bicubic(old: int, new: Size, dtype: tf.DType) -> tf.Tensor:
     That is Keys' kernel with a = -0.75 and repeated edges. `tf.image.resize` has a = -0.5.
     """
     centres = (tf.cast(tf.range(new), dtype)[:, None] + 0.5) * old / tf.cast(new, dtype) - 0.5
-    neighbours = tf.floor(centres) + tf.constant([-1, 0, 1, 2], dtype)
+    neighbours = tf.floor(centres) + meshes.constant(tf.constant([-1, 0, 1, 2], dtype))
     d = tf.abs(centres - neighbours)
     weights = tf.where(d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, -0.75 * (d - 1) * (d - 2) ** 2)
     sources = tf.one_hot(tf.clip_by_value(tf.cast(neighbours, tf.int32), 0, old - 1), old)
@@ -232,4 +232,4 @@ class Block(AbstractModule):
         read = self.attention(self.attention_norm(x), is_training=is_training)
         x += self.dropout(read, is_training)
         hidden = self.activation(self.up(self.mlp_norm(x)))
-        return x + self.dropout(self.down(hidden), is_training)
+        return x + self.dropout(meshes.whole_examples(self.down(hidden)), is_training)
