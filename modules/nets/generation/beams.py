@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from ..._core import seeds
 from ..._core.hints import Nest
-from ...base import AbstractModule
 from ...layers.shapes import sizes_of
-from . import language_models, sampling
+from . import sampling, sharded
 from .choice import Choice, LogitsProcessor
+from .language_models import NextLogits
 from .steps import Progress, appended
 
 
@@ -33,7 +33,7 @@ class _Search(NamedTuple):
 
 
 def search(
-    model: AbstractModule,
+    next_logits: NextLogits,
     process_logits: LogitsProcessor | None,
     start: Progress,
     memory: Nest,
@@ -54,7 +54,7 @@ def search(
     def step(now: _Search) -> tuple[_Search]:
         best, lengths, count = now.best, prompt_lengths + now.best.step, now.best.step + 1
         with seeds.in_step(best.step):
-            logits, cache = language_models.next_logits(model, memory, now.text, lengths, now.cache)
+            logits, cache = next_logits(memory, now.text, lengths, now.cache)
             scores = tf.nn.log_softmax(logits)
             scores = sampling.processed(scores, now.text, lengths, choice, process_logits)
         size = sizes_of(logits)[1]
@@ -101,4 +101,6 @@ def search(
 
 
 def _rows(tensors: Nest, rows: tf.Tensor) -> Nest:
-    return tf.nest.map_structure(lambda x: x if x is None else tf.gather(x, rows), tensors)
+    return tf.nest.map_structure(
+        lambda x: x if x is None else tf.gather(x, sharded.beside(rows, x)), tensors
+    )

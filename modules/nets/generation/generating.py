@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from ..._core import meshes
 from ..._core.hints import Scalar, TensorLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from . import beams, steps
+from . import beams, sharded, steps
 from .choice import LogitsProcessor
 from .job import Job
 
@@ -46,6 +47,11 @@ def generate(
     for each length of the prompts and of the whole text. Lengths are rounded up to powers of two
     first, also where only the running graph knows them. The functions run on the device that has
     the weights. If those are on several devices, XLA is not used.
+
+    A model on a mesh stays there, with its cache, and gives the tokens that one device would. Call
+    `generate` eagerly, with the same arguments in all processes. Each step runs the model on all
+    rows, without XLA, and chooses the tokens on one device. The result is an ordinary tensor, or
+    under `dtensor.default_mesh` a replicated one.
 
     Args:
         model: A module that maps `[batch, length]` ids to the logits of each next token. If it has
@@ -100,22 +106,28 @@ def generate(
     >>> snt.nets.generate(model, [[5, 8, 13], [7]], 4).shape
     TensorShape([2, 4])
     """
-    job = Job(
-        "generate",
-        model,
-        ids,
-        n,
-        prompt_lengths,
-        process_logits,
-        seed,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        repetition_penalty=repetition_penalty,
-        num_beams=num_beams,
-        stop_token=stop_token,
-    )
+    with sharded.outside_any_mesh():
+        job = Job(
+            "generate",
+            model,
+            ids,
+            n,
+            prompt_lengths,
+            process_logits,
+            seed,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
+            num_beams=num_beams,
+            stop_token=stop_token,
+        )
+        tokens = _tokens_of(job)
+    return meshes.constant(tokens)
+
+
+def _tokens_of(job: Job) -> tf.Tensor:
     if isinstance(job.n, int) and job.n == 0:
         return job.prompts.ids[:, :0]
     body = steps.advance if job.choice.num_beams == 1 else beams.search

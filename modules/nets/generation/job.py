@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..._core import seeds
+from ... import errors
+from ..._core import dtensors, seeds
 from ..._core.hints import Argument, Nest, Size, TensorLike
 from ..._core.private_tf import tf_tapes
 from ...base import AbstractModule
 from ...custom_getters import evaluating
 from ...layers.shapes import sizes_of, with_columns
-from . import choice, language_models, processors, prompts, sizes
+from . import choice, language_models, processors, prompts, sharded, sizes
 from .choice import LogitsProcessor
 from .compiling import Compiled
 from .conditions import Conditions
@@ -30,15 +31,17 @@ class Past(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """A traced loop.
+    """A loop whose getters have been fixed.
 
     Attributes:
         run: Goes on from a state, up to the step with a given number.
-        reads_state: Whether `process_logits` reads something that may change between two steps.
+        is_stepwise: Whether a stream must take one step at a time. That is so if `process_logits`
+            reads something that may change between two steps, and for the processes of a mesh,
+            which must all take the same steps.
     """
 
     run: Callable[[Progress, Size], Progress]
-    reads_state: bool
+    is_stepwise: bool
 
 
 class Job:
@@ -65,6 +68,9 @@ class Job:
         **options: Argument,
     ) -> None:
         language_models.check(caller, model)
+        ids, n, prompt_lengths, seed, options = sharded.gathered(
+            (ids, n, prompt_lengths, seed, options)
+        )
         self.model, self._compiled = model, Compiled.of(model)
         self.owner = f"{caller} with {model.scope_name}"
         self._conditions = conditions = Conditions(self.owner)
@@ -88,12 +94,22 @@ class Job:
 
         language_models.connect(model)
         self.placement = Placement(model)
-        self._seeds = seeds.Repeatable(seed, draw_now=self.choice.temperature is not None)
+        samples = self.choice.temperature is not None
+        if (mesh := self.placement.mesh) is not None:
+            if not tf.executing_eagerly():
+                raise errors.NotSupportedError(
+                    f"{self.owner} cannot be part of a tf.function, because the model is on a "
+                    "mesh, where DTensor lacks the ops that choose a token. Call it eagerly."
+                )
+            if samples and seed is None:
+                seed = dtensors.agreed(seeds.next_seed(), mesh)
+        self._seeds = seeds.Repeatable(seed, draw_now=samples)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A block in which to call the functions. It must not stay open while user code runs."""
-        with self._seeds.from_the_start(), evaluating(), tf_tapes.stopped():
+        from_the_start = self._seeds.from_the_start
+        with sharded.outside_any_mesh(), from_the_start(), evaluating(), tf_tapes.stopped():
             yield
 
     def start(self, past: Past | None = None) -> tuple[Progress, Nest]:
@@ -111,15 +127,19 @@ class Job:
     def loop(self, body: Callable[..., Progress], progress: Progress, memory: Nest) -> Loop:
         """`body`, which takes the arguments of `steps.advance`, with the getters now in force."""
         processor = self._processor(progress, memory)
+        if self.placement.mesh is not None:
+            eager = functools.partial(body, self._step_on_mesh(progress, memory), processor)
+            return Loop(lambda now, until: eager(now, memory, self.choice, until), is_stepwise=True)
         use_xla = self.placement.suits_xla and not (processor and processor.needs_python)
-        traced = self._compiled.function(body, processor, use_xla=use_xla).get_concrete_function(
+        function = self._compiled.function(_loop, body, processor, use_xla=use_xla)
+        traced = function.get_concrete_function(
             progress, memory, self.choice, tf.TensorSpec([], tf.int32)
         )
 
         def run(now: Progress, until: Size) -> Nest:
             return self._call(traced, now, memory, self.choice, tf.convert_to_tensor(until))
 
-        return Loop(run, reads_state=processor is not None and processor.reads_state)
+        return Loop(run, is_stepwise=processor is not None and processor.reads_state)
 
     def new_tokens(self, progress: Progress, first: int, end: Size) -> tf.Tensor:
         """The `[batch, end - first]` tokens of those steps. A row that stopped repeats its last."""
@@ -129,8 +149,23 @@ class Job:
         return self._conditions.checked(tokens, progress.has_logits)
 
     def _call(self, function: Callable[..., Nest], *arguments: Nest) -> Nest:
+        if self.placement.mesh is not None:
+            return sharded.call(self.placement.mesh, function, *arguments)
         with self.placement.beside_the_weights():
             return function(*arguments)
+
+    def _step_on_mesh(self, progress: Progress, memory: Nest) -> language_models.NextLogits:
+        """The model's part of a step, whose logits are brought to one device."""
+        step = self._compiled.function(language_models.next_logits, use_xla=False)
+        if self.choice.num_beams == 1:  # A stream keeps the getters that are in force now.
+            inputs = memory, progress.text, progress.lengths, progress.cache
+            step = self._call(step.get_concrete_function, *inputs)
+
+        def next_logits(*inputs: Nest) -> tuple[tf.Tensor, Nest]:
+            logits, cache = self._call(step, *inputs)
+            return dtensors.whole(logits), cache
+
+        return next_logits
 
     def _slots(self) -> Size:
         """The number of tokens that there is room for: rounded up, if the model takes that many."""
@@ -189,6 +224,10 @@ class Job:
         rows = batch and batch * self.choice.num_beams
         shapes = tf.TensorShape([rows, size]), tf.TensorShape([rows, columns])
         return processors.Traced(self._process_logits, *shapes, self.owner)
+
+
+def _loop(model: AbstractModule, body: Callable[..., Progress], *arguments: Nest) -> Progress:
+    return body(functools.partial(language_models.next_logits, model), *arguments)
 
 
 def _encode(model: AbstractModule, ids: tf.Tensor, mask: tf.Tensor) -> Nest:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -12,6 +13,9 @@ from ...layers import keywords
 from ...layers.multi_head import AttentionCache
 from ...transforms.dry_run import build, check_is_module
 from ..architectures.tokens import TokenModel
+
+# `next_logits`, for one model.
+NextLogits: TypeAlias = Callable[[Nest, tf.Tensor, tf.Tensor, Nest], tuple[tf.Tensor, Nest]]
 
 _MOST_POSITIONS = 2**24  # Beyond this, float32 cannot tell one position from the next.
 

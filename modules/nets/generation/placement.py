@@ -4,22 +4,27 @@ import contextlib
 
 import tensorflow as tf
 
-from ..._core import variables
+from ..._core import meshes, variables
 from ..._core.private_tf import tf_graphs
 from ...base import AbstractModule
 
 
 class Placement:
-    """Where a model's weights are."""
+    """Where a model's weights are.
+
+    Attributes:
+        mesh: The mesh that they are on, if any.
+    """
 
     def __init__(self, model: AbstractModule) -> None:
-        weights = (_local_copy(each.variable) for each in variables.owned_by(model))
+        owned = [each.variable for each in variables.owned_by(model)]
+        self.mesh, weights = meshes.under(owned), map(_local_copy, owned)
         self._one_on_each_device = list({weight.device: weight for weight in weights}.values())
 
     @property
     def suits_xla(self) -> bool:
         """Whether one device has all the weights."""
-        return len(self._one_on_each_device) <= 1
+        return self.mesh is None and len(self._one_on_each_device) <= 1
 
     def beside_the_weights(self) -> contextlib.AbstractContextManager[None]:
         """A block whose ops run on that device, if there is one."""

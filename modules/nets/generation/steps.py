@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from ..._core import seeds
 from ..._core.hints import Nest
-from ...base import AbstractModule
 from ...layers.shapes import sizes_of
-from . import language_models, sampling
+from . import sampling
 from .choice import Choice, LogitsProcessor
+from .language_models import NextLogits
 
 
 class Progress(NamedTuple):
@@ -33,7 +33,7 @@ class Progress(NamedTuple):
 
 
 def advance(
-    model: AbstractModule,
+    next_logits: NextLogits,
     process_logits: LogitsProcessor | None,
     progress: Progress,
     memory: Nest,
@@ -48,7 +48,7 @@ def advance(
     def step(now: Progress) -> tuple[Progress]:
         text, lengths, is_done, has_logits, number, cache = now
         with seeds.in_step(number):
-            logits, cache = language_models.next_logits(model, memory, text, lengths, cache)
+            logits, cache = next_logits(memory, text, lengths, cache)
             logits = sampling.processed(logits, text, lengths, choice, process_logits)
             tokens = sampling.pick(logits, choice)
         has_logits &= is_done | sampling.has_a_likeliest(logits)
@@ -62,7 +62,7 @@ def advance(
 
 
 def advance_in_place(
-    model: AbstractModule,
+    next_logits: NextLogits,
     process_logits: LogitsProcessor | None,
     progress: Progress,
     memory: Nest,
@@ -75,7 +75,7 @@ def advance_in_place(
     """
     variables = progress.cache
     now = progress._replace(cache=tf.nest.map_structure(tf.convert_to_tensor, variables))
-    now = advance(model, process_logits, now, memory, choice, until)
+    now = advance(next_logits, process_logits, now, memory, choice, until)
     tf.nest.map_structure(lambda variable, value: variable.assign(value), variables, now.cache)
     return now._replace(cache=())
 

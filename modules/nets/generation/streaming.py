@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core import context
+from ..._core import context, meshes
 from ..._core.hints import Scalar, TensorLike
 from ..._core.private_tf import tf_functions, tf_variables
 from ...base import AbstractModule
-from . import language_models, steps
+from . import language_models, sharded, steps
 from .choice import LogitsProcessor
 from .job import Job, Past
 from .steps import Progress
@@ -63,10 +63,12 @@ class Stream(Iterator[tf.Tensor]):
         with job.running():
             self._getters = context.current().rules.trace_key()
             start, memory = job.start(None if cache is None else cache._past_of(job, self._getters))
-            with job.placement.beside_the_weights():
-                variables = tf.nest.map_structure(tf_variables.scratch, start.cache)
-            self._progress = start._replace(cache=variables)
-            self._loop = job.loop(steps.advance_in_place, self._progress, memory)
+            self._progress, body = start, steps.advance
+            if job.placement.mesh is None:
+                with job.placement.beside_the_weights():
+                    variables = tf.nest.map_structure(tf_variables.scratch, start.cache)
+                self._progress, body = start._replace(cache=variables), steps.advance_in_place
+            self._loop = job.loop(body, self._progress, memory)
         self._waiting: collections.deque[tf.Tensor] = collections.deque()
         self._steps_handed_out, self._steps_per_call = 0, 1
 
@@ -78,11 +80,12 @@ class Stream(Iterator[tf.Tensor]):
 
     def __next__(self) -> tf.Tensor:
         if not self._waiting:
-            if self._steps_handed_out == int(self._progress.step):
-                self._take_steps()
-            self._waiting.extend(tf.unstack(self._new_tokens(), axis=1))
+            with sharded.outside_any_mesh():
+                if self._steps_handed_out == int(self._progress.step):
+                    self._take_steps()
+                self._waiting.extend(tf.unstack(self._new_tokens(), axis=1))
         self._steps_handed_out += 1
-        return self._waiting.popleft()
+        return meshes.constant(self._waiting.popleft())
 
     def _take_steps(self) -> None:
         before, first, began = self._progress, self._steps_handed_out, time.perf_counter()
@@ -90,8 +93,8 @@ class Stream(Iterator[tf.Tensor]):
             raise StopIteration
         with self._job.running():
             after = self._loop.run(before, min(first + self._steps_per_call, self._job.n))
-        self._progress = after._replace(cache=before.cache)
-        if not self._loop.reads_state:  # Otherwise the caller may change it after each token.
+        self._progress = after._replace(cache=after.cache or before.cache)  # Variables stay.
+        if not self._loop.is_stepwise:
             seconds_per_step = (time.perf_counter() - began) / (int(after.step) - first)
             self._steps_per_call = math.ceil(_SECONDS_PER_CALL / seconds_per_step)
 
@@ -164,19 +167,20 @@ def stream(
             f"{owner}: cache must be the attribute `cache` of an earlier stream, but got a "
             f"{type(cache).__name__}."
         )
-    job = Job(
-        "stream",
-        model,
-        prompts,
-        n,
-        prompt_lengths,
-        process_logits,
-        seed,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        repetition_penalty=repetition_penalty,
-        stop_token=stop_token,
-    )
-    return Stream(job, cache)
+    with sharded.outside_any_mesh():
+        job = Job(
+            "stream",
+            model,
+            prompts,
+            n,
+            prompt_lengths,
+            process_logits,
+            seed,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
+            stop_token=stop_token,
+        )
+        return Stream(job, cache)

@@ -8,7 +8,7 @@ import contextlib
 import numpy as np
 import tensorflow as tf
 
-from ..._core import seeds
+from ..._core import dtensors, seeds
 from ...base import AbstractModule
 from . import language_models
 
@@ -44,4 +44,5 @@ class Trials:
         model, text = self._model, tf.fill([1, length + 1], token)
         with seeds.use_seed(0):
             cache = model.initial_cache(1, length) if language_models.has_cache(model) else ()
-            return language_models.next_logits(model, None, text, tf.constant([length]), cache)[0]
+            logits, _ = language_models.next_logits(model, None, text, tf.constant([length]), cache)
+        return dtensors.whole(logits)
