@@ -49,6 +49,13 @@ def is_dtensor(value: object) -> bool:
     return isinstance(value, tf.__internal__.EagerTensor) and "CUSTOM" in value.device
 
 
+def mesh_of(value: object) -> Mesh | None:
+    """The mesh that an eager tensor or a variable lies on, if any."""
+    if not is_dtensor(value):
+        return None
+    return (getattr(value, "layout", None) or dtensor.fetch_layout(value)).mesh
+
+
 def has_other_processes(mesh: Mesh) -> bool:
     """Whether some of the mesh's devices belong to other processes."""
     return bool(mesh.size > mesh.num_local_devices())
@@ -91,17 +98,25 @@ def whole(value: TensorLike) -> TensorLike:
     return dtensor.unpack(tensor)[0]
 
 
+def from_each_device(number: int, mesh: Mesh) -> list[int]:
+    """For each device of the mesh, the `number` that its process has given."""
+    with off_mesh():
+        own = tf.constant(number, tf.int64, [1] * len(mesh.dim_names))
+        numbers = dtensor.pack([own] * mesh.num_local_devices(), Layout(mesh.dim_names, mesh))
+        return whole(numbers).numpy().ravel().tolist()
+
+
 def agreed(value: tf.Tensor, mesh: Mesh) -> tf.Tensor:
     """The first process's `value`, which is only sent if another process has a different one."""
     if not has_other_processes(mesh):
         return value
     with off_mesh():
         checksum = zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-        ones = [1] * len(mesh.dim_names)
-        own = tf.fill(ones, tf.constant(checksum, tf.int64))
-        checksums = dtensor.pack([own] * mesh.num_local_devices(), Layout(mesh.dim_names, mesh))
-        if np.all(whole(checksums).numpy() == checksum):
+        if len(set(from_each_device(checksum, mesh))) == 1:
             return value
+        if value.dtype == tf.bool:
+            return tf.cast(agreed(tf.cast(value, tf.int8), mesh), tf.bool)
+        ones = [1] * len(mesh.dim_names)
         # The first device gives the value and all others zeros, so that the sum is the value.
         own = tf.reshape(value, [*ones, -1])
         parts = [tf.zeros_like(own) if number else own for number in mesh.local_device_ids()]

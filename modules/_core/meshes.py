@@ -60,6 +60,14 @@ def left() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def only_on(mesh: Mesh | None) -> Iterator[None]:
+    """Runs a block on `mesh`, or with None on one device, whatever mesh the code around it has."""
+    must_leave = tf.executing_eagerly() and current() is not None
+    with left() if must_leave else contextlib.nullcontext(), entered(mesh):
+        yield
+
+
 def placing(placement: Placement | None) -> contextlib.AbstractContextManager[object]:
     """A block whose new variables lie on a mesh as `placement` says, if there is one.
 

@@ -9,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from .. import errors
-from . import context, dtensors
+from . import context, dtensors, sharded_saving
 from .dtensors import dtensor
 from .hints import Argument, TensorLike, Weight
 from .placement import Placement
+from .private_tf import tf_saving
 
 _KEPT = "trainable", "constraint", "synchronization", "aggregation"
 _thread = threading.local()
@@ -122,6 +123,10 @@ class ShardedVariable(dtensor.DVariable):
             f"{self.name!r} is on a mesh, and a SavedModel of it would not run. Write the model "
             "with snt.save_weights, load that into a new module without shard, and export that one."
         )
+
+    def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
+        saveables = super()._gather_saveables_for_checkpoint()
+        return tf_saving.written_by(sharded_saving.write, saveables)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ShardedVariable":
         return ShardedVariable.like(self, self.placement)
