@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from .. import util
+from .. import errors, util
+from .._core import dtensors, meshes
 from .._core.hints import Scalar
 from .._core.private_tf import tf_functions, tf_graphs
 from ..base import AbstractModule
@@ -16,6 +17,9 @@ def copy_variables(
 
     Twins have the same place in the two modules, whatever these and their children are called.
     Moving statistics are blended too; variables that are not floating-point are copied.
+
+    The modules may lie on different meshes, or one on a mesh and one on a device. Their variables
+    then move one at a time, which is only possible outside a `tf.function`.
 
     Returns:
         In graph mode, the op to run. Elsewhere the assignments happen as part of the call.
@@ -52,10 +56,34 @@ def copy_variables(
             "call them alike: in training, and on inputs of the same size.\n  "
             + "\n  ".join(faults)
         )
-    with tf_graphs.inside(target.graph), tf.name_scope("copy_variables"):
+    mesh = meshes.under(targets.values())
+    if not tf.executing_eagerly() and not _is_same(meshes.under(sources.values()), mesh):
+        raise errors.NotSupportedError(
+            f"{source.scope_name} and {target.scope_name} are not on the same mesh, so "
+            "copy_variables only works eagerly. Call it outside the function or graph."
+        )
+    with tf_graphs.inside(target.graph), meshes.only_on(mesh), tf.name_scope("copy_variables"):
         pairs = [(sources[path], to) for path, to in targets.items() if sources[path] is not to]
-        assigned = [to.assign(_blend(start, to, rate)) for start, to in pairs]
+        rate = dtensors.whole(rate)
+        assigned = [to.assign(_blend(_placed_like(to, start), to, rate)) for start, to in pairs]
         return None if target.graph is None else tf.group(assigned)
+
+
+def _is_same(first: dtensors.Mesh | None, second: dtensors.Mesh | None) -> bool:
+    """Comparing a mesh with None would raise."""
+    return first is second if first is None or second is None else bool(first == second)
+
+
+def _placed_like(target: tf.Variable, source: tf.Variable) -> tf.Variable | tf.Tensor:
+    mesh = dtensors.mesh_of(target)
+    if mesh is None:
+        return dtensors.whole(source)
+    if not tf.executing_eagerly():
+        return source
+    if _is_same(dtensors.mesh_of(source), mesh):
+        return dtensors.put(source.read_value(), dtensors.dtensor.fetch_layout(target))
+    with meshes.left():
+        return dtensors.put(dtensors.whole(source), dtensors.dtensor.fetch_layout(target))
 
 
 def _describe(variable: tf.Variable | None) -> str:

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 import tqdm
 
+from .._core.dtensors import Mesh
 from .._core.hints import TensorLike
 from ..report import variable_tables
-from . import finding, staging, storage
+from . import finding, staging, storage, together
 from .formats import npz, safetensors, tensorflow
 from .outgoing import Outgoing, Piece, Tensors, as_bytes
 from .record import Record
@@ -137,13 +138,26 @@ def write_weights(
             raise TypeError(f"{key!r} must be an array of numbers, but its type is {dtype}.")
         return Outgoing(source.shapes[key], dtype, lambda: [((), source.read(key))])
 
-    return write(path, {key: outgoing(key) for key in source}, metadata or {}, None)
+    return write(path, {key: outgoing(key) for key in source}, metadata or {}, None, source.mesh)
 
 
 def write(
+    path: PathLike,
+    tensors: Tensors,
+    metadata: Mapping[str, str],
+    max_shard_size: int | str | None,
+    mesh: Mesh | None = None,
+) -> str:
+    """Writes the format that `path` ends in. Earlier files stay until the new ones are whole.
+
+    If the tensors come from `mesh`, all of its processes must call this, and the first one writes.
+    """
+    return together.write_once(mesh, tensors, lambda x: _write(path, x, metadata, max_shard_size))
+
+
+def _write(
     path: PathLike, tensors: Tensors, metadata: Mapping[str, str], max_shard_size: int | str | None
 ) -> str:
-    """Writes the format that `path` ends in. Earlier files stay until the new ones are whole."""
     limit, target = as_bytes(max_shard_size), finding.stem_of(storage.address(path))
     writers = {safetensors.SUFFIX: safetensors.write, npz.SUFFIX: npz.write}
     writer = next((w for end, w in writers.items() if target.endswith(end)), tensorflow.write)

@@ -8,6 +8,7 @@ from typing import Literal
 import tensorflow as tf
 from absl import logging
 
+from .._core import meshes
 from .._core.hints import TensorLike
 from .._core.private_tf import tf_graphs
 from ..base import AbstractModule
@@ -103,6 +104,9 @@ def load_weights(
     local, are kept in a temporary file instead. Only an interruption, such as Ctrl-C, can leave a
     module half loaded. A load that takes over a second shows its progress on a terminal.
 
+    **On a mesh** each process reads one whole tensor at a time, and keeps its own parts of it. All
+    processes must call this function, and be able to read the file.
+
     Args:
         module: The module.
         path: A `.safetensors` or `.npz` file, a checkpoint or a folder: see
@@ -152,7 +156,7 @@ def load_weights(
         if function is not None and not callable(function):
             raise TypeError(f"{name} must be a function, but got a {type(function).__name__}.")
 
-    with _opened(path) as file, contextlib.closing(SpillFile()) as spill:
+    with meshes.only_on(None), _opened(path) as file, contextlib.closing(SpillFile()) as spill:
         plan = _checked_plan(
             module, variables, file, spill, name_fn, layout, strict, convert, check_getters, session
         )
@@ -171,8 +175,9 @@ def load_weights(
         and plan.assignments.keys().isdisjoint(getter.companions)
     ]
     if added and not (session and session.graph.finalized):
+        mesh = meshes.under(each.parts[0] for each in variables)
         stale = [each.stored for getter in added for each in getter.companions if each.stored]
-        with tf_graphs.inside(module.graph):
+        with tf_graphs.inside(module.graph), meshes.only_on(mesh):
             ops = restart(module._initialized_scope().record, stale)
         if session:
             session.run(ops)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from .._core import dtensors, meshes
 from .._core.private_tf import tf_variables
 from .._getters import selection
 from ..base import AbstractModule
@@ -49,6 +50,11 @@ def save_weights(
     clears what a killed save has left. Elsewhere, a save must not overlap another save or a load of
     the same path, and only the next save to that path clears the leftovers.
 
+    **On a mesh** each tensor is gathered when its turn comes, and the file is that of one device,
+    except that a checkpoint's data files are limited to 64 MiB. If the mesh has several processes,
+    all must call this function. The first one writes. The others return when it has finished, or
+    raise its error.
+
     Args:
         module: The module.
         path: A local path, or a string with any address of `tf.io.gfile`, such as `gs://...`. One
@@ -91,7 +97,10 @@ def save_weights(
         or _could_be_names(everything)
     )
     tensors = {each.path: _outgoing(each, session) for each in chosen}
-    return files.write(path, tensors, record.as_metadata() if is_needed else {}, max_shard_size)
+    mesh = meshes.under(each.parts[0] for each in everything)
+    return files.write(
+        path, tensors, record.as_metadata() if is_needed else {}, max_shard_size, mesh
+    )
 
 
 def _selected(
@@ -127,6 +136,8 @@ def _outgoing(variable: WholeVariable, session: tf.compat.v1.Session | None) -> 
 
 def _value(variable: tf.Variable) -> tf.Tensor:
     """Reads a variable without copying it. After a gather, TensorFlow would copy on each read."""
+    if dtensors.is_dtensor(variable):
+        return dtensors.whole(variable)
     if not isinstance(variable, tf.distribute.DistributedValues) and hasattr(variable, "handle"):
         tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
     return variable.read_value()

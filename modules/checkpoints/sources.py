@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from .._core import naming
+from .._core import dtensors, naming
 from .._core.hints import TensorLike
 
 Shape = tuple[int, ...]
@@ -129,6 +129,7 @@ def as_array(value: TensorLike) -> np.ndarray:
     tensor = value if _is_eager(value) else tf.convert_to_tensor(value)
     if not _is_eager(tensor):
         return np.asarray(tensor.eval())
+    tensor = dtensors.whole(tensor)
     return np.asarray(tensor if tensor.shape.rank else tensor.numpy())  # The first makes no copy.
 
 
@@ -142,6 +143,7 @@ class DictSource(WeightFile):
     def __init__(self, values: Mapping[str, TensorLike]) -> None:
         super().__init__("the dict")
         self._entries: dict[str, tuple[Mapping[str, TensorLike], str]] = {}
+        self.mesh: dtensors.Mesh | None = None  # That of the values, if any lie on one.
         self._add(values, "")
 
     def _add(self, values: Mapping[str, TensorLike], prefix: str) -> None:
@@ -164,12 +166,16 @@ class DictSource(WeightFile):
             # Any other value may depend on the variables that are about to be assigned.
             is_fixed = isinstance(value, np.ndarray) or _is_eager(value) or is_torch_tensor(value)
             self.rereads_safely &= is_fixed and isinstance(values, dict)
+            if (mesh := dtensors.mesh_of(value)) is not None:
+                # Processes must gather tensors in one order, so several threads may not read.
+                self.mesh = mesh
+                self.rereads_safely &= not dtensors.has_other_processes(mesh)
 
     def read(self, key: str) -> np.ndarray | tf.Tensor:
         """The value of an existing key."""
         values, name = self._entries[key]
         value = values[name]
-        return value if _is_eager(value) else as_array(value)
+        return dtensors.whole(value) if _is_eager(value) else as_array(value)
 
 
 def _shape_and_type(value: TensorLike) -> tuple[Shape, tf.DType | str]:

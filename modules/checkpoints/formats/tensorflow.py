@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
+from ..._core.private_tf import tf_saving
 from .. import staging, storage
 from ..outgoing import Outgoing, Tensors, in_shards
-from ..sources import RECORD, Shape, WeightFile, as_array
+from ..sources import RECORD, WeightFile, as_array
 
 INDEX_SUFFIX = ".index"
 FILE_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
@@ -146,7 +147,7 @@ def _text(text: str) -> Outgoing:
 
 def _save(prefix: str, tensors: Tensors) -> str:
     pieces = [
-        (key, _slice_spec(tensor.shape, where), value)
+        (key, tf_saving.extent(tensor.shape, where), value)
         for key, tensor in tensors.items()
         for where, value in tensor.pieces()
     ]
@@ -158,11 +159,6 @@ def _save(prefix: str, tensors: Tensors) -> str:
         values,
     )
     return prefix
-
-
-def _slice_spec(shape: Shape, where: tuple[slice, ...]) -> str:
-    extents = ":".join(f"{each.start},{each.stop - each.start}" for each in where)
-    return " ".join([*map(str, shape), extents]) if where else ""
 
 
 def _merge(prefixes: list[str], prefix: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import tensorflow as tf
 
 from ... import errors
-from ..._core import variables
+from ..._core import meshes, variables
 from ..._core.hints import CustomGetter, DTypeLike
 from ..._core.private_tf import tf_functions
 from ..._getters import routing
@@ -79,7 +79,7 @@ def from_pretrained(
             read, so an eager load with `quantize` has only one tensor's floats in memory at a time.
             The new layers of a head stay trainable, and are stored in float32 or wider: `quantize`,
             `lora` and other getters that freeze skip them, unless a key names them, as `"head/"`
-            does.
+            does. With `shard`, each process reads one whole tensor at a time, and keeps its parts.
         remat: Whether the backward pass recomputes each block's activations, to save memory.
         ignore: Settings of the config files that you know not to matter, to read as if absent.
 
@@ -130,7 +130,7 @@ def from_pretrained(
         )
     common_settings.refuse_the_rest(config)
 
-    with contextlib.ExitStack() as files:
+    with meshes.only_on(None), contextlib.ExitStack() as files:
         file = files.enter_context(open_weights(repository.weights("model")))
         stored = StoredModel(model_type, file, repository.name)
         config.check_depths(stored.most_layers())

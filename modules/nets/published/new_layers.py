@@ -10,7 +10,7 @@ from ..._core.function_getters import FunctionGetter, for_chain
 from ..._core.hints import Getter, Weight
 from ..._core.request import ChainGetter, Request, are_deterministic
 from ..._getters.selection import Key, as_selector
-from ..._getters.weight_getter import WeightGetter
+from ..._getters.weight_getter import WeightGetter, shards_in
 from ...base import AbstractModule
 from ...custom_getters import mixed_precision, non_trainable, stop_gradient
 from ...custom_getters.chaining import links_of
@@ -71,6 +71,9 @@ class _Spares(WeightGetter, kind="sparing new layers"):
 
     def is_deterministic(self) -> bool | None:
         return are_deterministic(self.getters)
+
+    def _shards(self) -> list[WeightGetter]:
+        return shards_in(*self.getters)
 
 
 class _Unfreezes:

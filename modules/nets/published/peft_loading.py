@@ -8,6 +8,7 @@ from typing import cast
 import tensorflow as tf
 
 from ... import errors
+from ..._core import dtensors, meshes
 from ..._core.hints import Getter
 from ..._core.private_tf import tf_functions, tf_graphs
 from ..._core.recorded_request import RecordedRequest
@@ -91,7 +92,7 @@ def from_peft(
             f"from_peft is called in a graph, but {model.scope_name} was not built in one. Call "
             "from_pretrained in that graph too."
         )
-    with tf_graphs.inside(model.graph), tf_graphs.init_scope():
+    with tf_graphs.inside(model.graph), tf_graphs.init_scope(), meshes.only_on(None):
         repository = Repository(source, revision)
         values = repository.read_json(CONFIG)
         config = _Config(Settings(values, f"The {CONFIG} of {repository.name}", ignore))
@@ -254,7 +255,9 @@ def _base_values(
 
     def read(record: ModuleRecord, request: RecordedRequest, layers: Layers) -> None:
         if path := paths.get(address_of(record, request)):
-            found[path] = then(tf.convert_to_tensor(rereading.ask_again(record, request)))
+            value = tf.convert_to_tensor(rereading.ask_again(record, request))
+            with meshes.only_on(None):
+                found[path] = then(dtensors.whole(value))
 
     with rereading.read_only() if tf.executing_eagerly() else rereading.first_values():
         for_each_weight(model._initialized_scope().record, read)

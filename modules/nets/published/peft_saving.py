@@ -9,8 +9,9 @@ import tensorflow as tf
 from ... import errors
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from ...checkpoints import staging, storage, write_weights
+from ...checkpoints import files, staging, storage, together
 from ...checkpoints.keys import session_for
+from ...checkpoints.outgoing import Outgoing, Tensors
 from ...util import variables_by_path
 from . import peft_format, saved_tensors
 from .model_type import Names
@@ -53,6 +54,8 @@ def save_peft(
     while it replaces an adapter that has another config, the folder may lack `adapter_config.json`.
     It then does not load, so factors are never read with another adapter's config.
 
+    On a mesh it works as `save_weights` does: all processes call it, and the first one writes.
+
     Args:
         model: A model of a type that `from_pretrained` knows, with `lora` on some of its weights.
         folder: It gets `adapter_config.json` and `adapter_model.safetensors`, in float32.
@@ -86,9 +89,10 @@ def save_peft(
     inside = {x.path for x in weights if any(_lies_in(key, modules) for key in x.their_keys(names))}
     adapted = _by_layer(model, names, [x for x in weights if _has_lora(x) and x.path not in inside])
 
-    tensors: dict[str, np.ndarray] = {}
+    tensors: dict[str, Outgoing] = {}
     for layer, weight in adapted.items():
-        tensors |= {f"{layer}.{key}": x for key, x in _factors(weight, value_of).items()}
+        for key, array in _factors(weight, value_of).items():
+            tensors[f"{layer}.{key}"] = saved_tensors.constant(array)
     loose = [weight for weight in changed if weight.path not in inside]
     tensors |= _whole(model, names, [x for x in weights if x.path in inside] + loose, adapted)
     config = _config(model, names, task, adapted) | _config_of_others(
@@ -96,13 +100,16 @@ def save_peft(
     )
     config["base_model_name_or_path"] = base_model
 
+    def write(own: Tensors) -> None:
+        staging.replace_files(
+            folder,
+            lambda new: files.write(storage.join(new, _TENSORS), own, {"format": "pt"}, None),
+            {CONFIG: as_json(config)},
+            config=CONFIG,
+        )
+
     tensors = {PREFIX + key: value for key, value in tensors.items()}
-    staging.replace_files(
-        folder,
-        lambda new: write_weights(storage.join(new, _TENSORS), tensors, metadata={"format": "pt"}),
-        {CONFIG: as_json(config)},
-        config=CONFIG,
-    )
+    together.write_once(saved_tensors.mesh_of(model), tensors, write)
 
 
 def _has_lora(weight: Weight) -> bool:
@@ -207,7 +214,7 @@ def _factors(
 
 def _whole(
     model: AbstractModule, names: Names, weights: list[Weight], adapted: Collection[str]
-) -> dict[str, np.ndarray]:
+) -> dict[str, Outgoing]:
     """The tensors for these weights. Plain variables are read without adding an op to a graph."""
     origin, tensors = origin_of(model), {}
     shapes = {key: tuple(shape) for key, shape in origin.shapes.items()} if origin else {}
@@ -223,9 +230,9 @@ def _whole(
         value = next(iter(saved_tensors.by_key(model, one, names, tf.float32, shapes).values()))
         for key in weight.their_keys(names):
             layer, _, leaf = key.rpartition(".")
-            tensors[f"{layer}.{WRAPPED}.{leaf}" if layer in adapted else key] = value.whole()
+            tensors[f"{layer}.{WRAPPED}.{leaf}" if layer in adapted else key] = value
             if leaf == "running_mean":
-                tensors[f"{layer}.{BATCH_COUNT}"] = np.zeros([], np.int64)
+                tensors[f"{layer}.{BATCH_COUNT}"] = saved_tensors.constant(np.zeros([], np.int64))
     return tensors
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core import roles
+from ..._core import meshes, roles
+from ..._core.dtensors import Mesh
 from ..._core.half_precision import wide_type
 from ..._core.hints import Weight
 from ..._core.private_tf import tf_graphs
@@ -20,7 +21,7 @@ from ...base import AbstractModule
 from ...checkpoints.assigning import out_of_range
 from ...checkpoints.keys import session_for
 from ...checkpoints.outgoing import Outgoing, Piece
-from ...checkpoints.sources import Shape
+from ...checkpoints.sources import Shape, as_array
 from ...custom_getters import evaluating
 from ...transforms.each_weight import Address, address_of, paths_of_weights, read_effective
 from .model_type import OUTPUT_TABLE, TABLE, Names
@@ -46,6 +47,11 @@ class SavedWeight(NamedTuple):
         return wide_type(dtype) if isinstance(self.value, LazyWeight) else dtype
 
 
+def mesh_of(model: AbstractModule) -> Mesh | None:
+    """The mesh that the model's variables lie on, if any."""
+    return meshes.under(model.variables)
+
+
 def weights_of(model: AbstractModule) -> dict[str, SavedWeight]:
     """By path, the weights that the module uses in evaluation."""
     paths, known_roles = paths_of_weights(model), dict[Address, Role]()
@@ -58,7 +64,8 @@ def weights_of(model: AbstractModule) -> dict[str, SavedWeight]:
         is_wide = stored is not None and stored.dtype == wide_type(stored.dtype)
         return rereading.ask_again(record, request, **({"dtype": dtype} if is_wide else {}))
 
-    with tf_graphs.inside(model.graph), tf.name_scope("save_pretrained"), evaluating():
+    on_mesh = meshes.only_on(mesh_of(model))
+    with tf_graphs.inside(model.graph), on_mesh, tf.name_scope("save_pretrained"), evaluating():
         weights, others = read_effective(model, ask)
     found = {paths[x]: SavedWeight(each.value, known_roles[x]) for x, each in weights.items()}
     for path, each in others.items():
@@ -93,7 +100,7 @@ def by_key(
             They tell how a weight was turned, where its role does not.
     """
     session, tensors = session_for(model), dict[str, Outgoing]()
-    common = common_type(weights.values())
+    common, mesh = common_type(weights.values()), mesh_of(model)
 
     def outgoing(path: str, weight: SavedWeight) -> Outgoing:
         keys = (key.removeprefix(names.prefix) for key in names.keys(path))
@@ -102,7 +109,7 @@ def by_key(
         stored = max(common, weight.dtype, key=lambda x: x.size) if dtype is None else dtype
 
         def pieces() -> Iterator[Piece]:
-            array = narrowed(path, array_of(weight, session), stored)
+            array = narrowed(path, array_of(weight, session, mesh), stored)
             yield (), array.transpose(turn.order).reshape(turn.theirs)
 
         return Outgoing(turn.theirs, stored, pieces)
@@ -128,15 +135,17 @@ def _keys(names: Names, path: str, is_tied: bool) -> list[str]:
     return names.keys(path)[:1]
 
 
-def array_of(weight: SavedWeight, session: tf.compat.v1.Session | None) -> np.ndarray:
+def array_of(
+    weight: SavedWeight, session: tf.compat.v1.Session | None, mesh: Mesh | None
+) -> np.ndarray:
     """The weight's value, in the module's layout."""
     value = weight.value
-    with tf_graphs.inside(session.graph if session else None):
+    with tf_graphs.inside(session.graph if session else None), meshes.only_on(mesh):
         if isinstance(value, LazyWeight) and value.dtype != weight.dtype:
             value = value.cast(weight.dtype)
         if not isinstance(value, tf.Variable):
             value = tf.convert_to_tensor(value)
-    return np.asarray(session.run(value) if session else value)
+    return as_array(session.run(value) if session else value)
 
 
 def narrowed(name: str, array: np.ndarray, dtype: tf.DType) -> np.ndarray:

@@ -10,9 +10,9 @@ import tensorflow as tf
 from ..._core.hints import DTypeLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from ...checkpoints import files, staging, storage
+from ...checkpoints import files, staging, storage, together
 from ...checkpoints.keys import session_for
-from ...checkpoints.outgoing import as_bytes
+from ...checkpoints.outgoing import Tensors, as_bytes
 from ...transforms.each_weight import checked_record
 from . import (
     carried_files,
@@ -74,6 +74,8 @@ def save_pretrained(
     files stay. If the save fails, the folder is as it was. If the process is killed, the folder has
     the earlier model or the new one, or it lacks `config.json` and does not load.
 
+    **On a mesh** it works as `save_weights` does: all processes call it, and the first one writes.
+
     Args:
         model: A connected module of a registered type, or an adapted or other copy of one.
         folder: A local path, or a string with any address of `tf.io.gfile`.
@@ -101,7 +103,7 @@ def save_pretrained(
     names, origin = names_for(model, "save_pretrained"), origin_of(model)
     folder = storage.address(folder)
     session_for(model)
-    _check_arguments(folder, dtype, files_from)
+    _check_arguments(dtype, files_from)
     limit = as_bytes(max_shard_size)
     weights = saved_tensors.weights_of(model)
     weights = {x: weights[x] for x in weights if not sentence_embeddings.is_projection(x)}
@@ -112,21 +114,28 @@ def save_pretrained(
     common = dtype or saved_tensors.common_type(weights.values())
     config = saved_config.for_model(model, weights, names, origin.config, common)
     tensors = saved_tensors.by_key(model, weights, names, dtype, origin.shapes)
+    of_embeddings = sentence_embeddings.files_for(model)
 
-    contents, unused = _carried(files_from, origin, folder, config, names)
-    for key, array in (_untrained_pooler(names, config) | unused).items():
-        tensors[key] = saved_tensors.constant(saved_tensors.narrowed(key, array, common))
-    if names.task is None and hasattr(model, "stop_tokens"):
-        _set_stop_tokens(model, config, contents)
-    contents |= sentence_embeddings.files_for(model) | {CONFIG: as_json(config, sort_keys=True)}
+    def write(own: Tensors) -> None:
+        _check_folder(folder)
+        contents, unused = _carried(files_from, origin, folder, config, names)
+        extra = {
+            key: saved_tensors.constant(saved_tensors.narrowed(key, array, common))
+            for key, array in (_untrained_pooler(names, config) | unused).items()
+        }
+        if names.task is None and hasattr(model, "stop_tokens"):
+            _set_stop_tokens(model, config, contents)
+        contents |= of_embeddings | {CONFIG: as_json(config, sort_keys=True)}
 
-    def write_weights(new: str) -> None:
-        files.write(storage.join(new, WEIGHTS), tensors, {"format": "pt"}, limit)
+        def write_weights(new: str) -> None:
+            files.write(storage.join(new, WEIGHTS), {**own, **extra}, {"format": "pt"}, limit)
 
-    staging.replace_files(folder, write_weights, contents, CONFIG, carried_files.of_a_model)
+        staging.replace_files(folder, write_weights, contents, CONFIG, carried_files.of_a_model)
+
+    together.write_once(saved_tensors.mesh_of(model), tensors, write)
 
 
-def _check_arguments(folder: str, dtype: DTypeLike | None, files_from: object) -> None:
+def _check_arguments(dtype: DTypeLike | None, files_from: object) -> None:
     if files_from is not False and not isinstance(files_from, str | os.PathLike | None):
         raise TypeError(
             f"save_pretrained: files_from must be a folder, a name or False, but is {files_from!r}."
@@ -135,6 +144,9 @@ def _check_arguments(folder: str, dtype: DTypeLike | None, files_from: object) -
         raise ValueError(
             f"save_pretrained: dtype must be one of {[x.name for x in FLOATS]}, but got {dtype!r}."
         )
+
+
+def _check_folder(folder: str) -> None:
     if storage.is_file(folder):
         raise NotADirectoryError(f"save_pretrained writes a folder, but {folder} is a file.")
     if storage.is_file(storage.join(folder, peft_format.CONFIG)):

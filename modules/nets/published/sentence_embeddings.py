@@ -23,7 +23,7 @@ from ..architectures.heads import SentenceEmbedding
 from ..architectures.tokens import Activation
 from .model_type import Arguments, Head
 from .repository import Json, Repository, as_json
-from .saved_tensors import array_of, weights_of
+from .saved_tensors import array_of, mesh_of, weights_of
 from .settings import Settings
 from .stored_model import StoredModel, tensors_in
 
@@ -158,7 +158,8 @@ def files_for(model: AbstractModule) -> dict[str, bytes]:
         ("Pooling", {"config.json": as_json(_pooling_config(head, model._tokens.embed_dim))})
     ]
     session = session_for(model)
-    weights = {path: array_of(each, session) for path, each in weights_of(head).items()}
+    mesh = mesh_of(model)
+    weights = {path: array_of(each, session, mesh) for path, each in weights_of(head).items()}
     for i, (size, use_bias, activation) in enumerate(head.projections):
         tensors = {"linear.weight": np.asarray(weights[f"projection_{i}/w"], np.float32).T}
         if use_bias:
