@@ -7,7 +7,6 @@ the same command again: training goes on from the last checkpoint, with the same
 TensorFlow's servers listen on every interface and authenticate nobody, so use a trusted network.
 """
 
-import functools
 import os
 import shutil
 import sys
@@ -33,7 +32,6 @@ LEARNING_RATE = flags.DEFINE_float("learning_rate", 0.05, "The step size.", lowe
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the weights and batches.", lower_bound=0)
 
 ARMS = 3
-RESTART = "Run again to go on from the last checkpoint."
 
 
 class Classifier(snt.AbstractModule):
@@ -159,7 +157,7 @@ def work(argv: list[str]) -> None:
     try:
         train(strategy, Path(OUTPUT.value).expanduser())
     except tf.errors.UnavailableError:
-        sys.exit(f"error: another worker is gone. {RESTART}")
+        sys.exit(f"error: another worker is gone. {cluster.RESTART}")
 
 
 def main(argv: list[str]) -> None:
@@ -170,16 +168,7 @@ def main(argv: list[str]) -> None:
         Path(OUTPUT.value).expanduser().mkdir(parents=True, exist_ok=True)
     except OSError as error:
         sys.exit(f"error: {error}")
-    if not LOCAL_WORKERS.value:
-        work(argv)
-        return
-    try:
-        # A worker that is not a fork has yet to parse the flags.
-        cluster.run_workers(functools.partial(app.run, work, sys.argv), LOCAL_WORKERS.value)
-    except cluster.WorkerError as error:
-        sys.exit(f"error: {error}. {RESTART}")
-    except KeyboardInterrupt:
-        sys.exit(f"Stopped. {RESTART}")
+    cluster.launch(work, LOCAL_WORKERS.value)
 
 
 if __name__ == "__main__":

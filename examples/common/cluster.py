@@ -5,6 +5,7 @@ each of them importing TensorFlow again.
 """
 
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
@@ -15,6 +16,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from absl import app
+
+RESTART = "Run again to go on from the last checkpoint."
+
 _HOST = "127.0.0.1"
 _PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
@@ -23,8 +28,24 @@ class WorkerError(Exception):
     """A worker failed."""
 
 
+def launch(main: Callable[[list[str]], None], local_workers: int) -> None:
+    """Runs a program's `main` in that many workers, or with 0 in this process."""
+    if not local_workers:
+        main(sys.argv[:1])
+        return
+    try:
+        # A worker that is not a fork has yet to parse the flags.
+        run_workers(functools.partial(app.run, main, sys.argv), local_workers)
+    except WorkerError as error:
+        sys.exit(f"error: {error}. {RESTART}")
+    except KeyboardInterrupt:
+        sys.exit(f"Stopped. {RESTART}")
+
+
 def run_workers(work: Callable[[], object], count: int) -> None:
-    """Calls `work` in `count` processes, each with its `TF_CONFIG`. None outlives this call.
+    """Calls `work` in `count` processes. None outlives this call.
+
+    Each learns its place from `TF_CONFIG`, or for DTensor from the variables `DTENSOR_*`.
 
     Raises:
         WorkerError: As soon as one fails, since the others would wait for it.
@@ -70,6 +91,9 @@ def running(work: Callable[[], object], config: dict) -> Iterator[multiprocessin
 
 def _run_task(work: Callable[[], object], config: dict) -> None:
     os.environ.update(TF_CONFIG=json.dumps(config), no_grpc_proxy=_HOST)
+    if config["task"]["type"] == "worker":
+        jobs, index = ",".join(config["cluster"]["worker"]), str(config["task"]["index"])
+        os.environ.update(DTENSOR_JOBS=jobs, DTENSOR_CLIENT_ID=index, DTENSOR_JOB_NAME="worker")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle.
     threading.Thread(target=_end_with_launcher, daemon=True).start()
     work()
