@@ -125,8 +125,21 @@ def test_a_failed_save_leaves_the_last_checkpoint_as_the_latest(mesh, tmp_path):
     assert manager.save().endswith("ckpt-3")
 
 
-def test_a_save_is_refused_while_functions_run_eagerly(mesh, tmp_path):
+def test_a_checkpoint_of_another_shape_is_refused_and_the_mesh_still_works(mesh, tmp_path):
+    smaller = snt.nets.MLP([64, 4])
+    smaller(INPUTS)
+    path = tf.train.Checkpoint(model=smaller).write(tmp_path / "smaller")
+    model = mlp(shard(mesh))
+    before = gathered(model(INPUTS))
+    with pytest.raises(ValueError, match=r"model/linear_\d/.* of shape .*64.*variable is .*128"):
+        tf.train.Checkpoint(model=model).restore(path)
+    np.testing.assert_array_equal(gathered(model(INPUTS)), before)
+
+
+def test_a_save_is_refused_in_a_function_and_while_functions_run_eagerly(mesh, tmp_path):
     checkpoint = tf.train.Checkpoint(model=mlp(shard(mesh)))
+    with pytest.raises(snt.NotSupportedError, match="between the calls of the function"):
+        tf.function(lambda: checkpoint.write(tmp_path / "model"), autograph=False)()
     tf.config.run_functions_eagerly(True)
     try:
         with pytest.raises(snt.NotSupportedError, match=r"run_functions_eagerly\(False\)"):

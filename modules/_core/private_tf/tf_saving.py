@@ -39,7 +39,7 @@ Write = Callable[[str, dict[str, tf.Tensor], list[Entry]], None]
 
 
 def written_by(write: Write, factories: dict[str, Any]) -> dict[str, Any]:
-    """A `DVariable`'s saveables, changed so that `write` writes any eager save that has them."""
+    """A `DVariable`'s saveables, changed so that `write` writes any save that has them."""
 
     def make(factory: Callable[..., Any], name: str) -> Any:
         saveable = factory(name=name)
@@ -55,12 +55,36 @@ def written_by(write: Write, factories: dict[str, Any]) -> dict[str, Any]:
             spec.name = name  # It was a DTensor.
             return _take_over(write, name, read)
 
-        spec._tensor = read_for_save
+        def restore(tensors: list[tf.Tensor], restored_shapes: object) -> Any:
+            _check_fits(tensors[0], name, spec.global_shape.as_list())
+            return type(saveable).restore(saveable, tensors, restored_shapes)
+
+        spec._tensor, saveable.restore = read_for_save, restore
         return saveable
 
-    if not tf.executing_eagerly():  # The user's own function may run many times.
-        return factories
+    if not tf.executing_eagerly():
+        raise errors.NotSupportedError(
+            "A checkpoint with variables on a mesh cannot be written inside a tf.function. Save "
+            "it between the calls of the function."
+        )
     return {key: functools.partial(make, factory) for key, factory in factories.items()}
+
+
+def _check_fits(restored: tf.Tensor, key: str, shape: list[int]) -> None:
+    """Raises while a restore is traced. After an error in a function, DTensor runs nothing more."""
+    if not tf.is_symbolic_tensor(restored):
+        return
+    graph, notes = restored.graph, tf_graphs.notes(restored.graph)
+    if _check_fits not in notes:
+        (prefix,) = (x for x, inner in graph.captures if inner is restored.op.inputs[0])
+        reader = tf.train.load_checkpoint(os.fsdecode(prefix.numpy()))
+        notes[_check_fits] = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+    stored_shape, stored_type = (each[key] for each in notes[_check_fits])
+    if stored_shape != shape or stored_type != restored.dtype:
+        raise ValueError(
+            f"The checkpoint has {key!r} as {stored_type.name} of shape {stored_shape}, but the "
+            f"variable is {restored.dtype.name} of shape {shape}. Construct the model as it was."
+        )
 
 
 def _take_over(write: Write, key: str, read: Callable[[], tf.Tensor]) -> tf.Tensor | None:
