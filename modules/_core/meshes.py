@@ -150,13 +150,14 @@ def split_features(
     return dtensors.laid_out(value, Layout(spec, mesh), of_gradient=Layout(spec, mesh))
 
 
-def replicated(value: TensorLike) -> TensorLike:
-    """`value`, whole on each device."""
+def replicated(value: TensorLike, gradient_too: bool = False) -> TensorLike:
+    """`value`, whole on each device. Its gradient may be split, unless `gradient_too` is set."""
     mesh = current()
     if mesh is None:
         return value
     value = tf.convert_to_tensor(value)
-    return dtensors.laid_out(value, Layout.replicated(mesh, value.shape.rank))
+    layout = Layout.replicated(mesh, value.shape.rank)
+    return dtensors.laid_out(value, layout, of_gradient=layout if gradient_too else None)
 
 
 def refuse(name: str, reason: str, cure: str) -> None:

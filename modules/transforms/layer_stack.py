@@ -174,9 +174,16 @@ def _needs_copies(with_remat: bool) -> bool:
     return bool(tf_graphs.here().mapped_indices) or tf_tapes.in_forward_mode()
 
 
+def _rows(whole: tf.Tensor) -> Tensors:
+    """`tf.unstack`, for which DTensor cannot stack gradients that are split in different ways."""
+    if meshes.current() is None:
+        return list(tf.unstack(whole))
+    return [tf.gather(whole, index) for index in range(whole.shape[0])]
+
+
 def _in_python(run: Run, outputs: Tensors, first: OneLayer, count: int) -> tuple[Tensors, Slices]:
     """Runs the other layers. Returns the outputs, and the whole of each variable that moved."""
-    rows = {stored: tf.unstack(first.whole(stored)) for stored in first.stored()}
+    rows = {stored: _rows(first.whole(stored)) for stored in first.stored()}
     moved = {(stored, 0): value for stored, value in first.written().items()}
     for index in range(1, count):
         outputs, policy = run(index, outputs, {key: each[index] for key, each in rows.items()})

@@ -202,8 +202,8 @@ class OneLayer(Policy):
 
 
 def _row(whole: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
-    """DTensor cannot slice every split tensor eagerly."""
-    return whole[index] if meshes.current() is None else tf.unstack(whole)[index]
+    """DTensor cannot slice every split tensor."""
+    return whole[index] if meshes.current() is None else tf.gather(whole, index)
 
 
 def _numpy_state() -> tuple[bytes, int]:

@@ -124,7 +124,7 @@ class Convolution(WeightedModule):
     ) -> Weight:
         role, default = Role("kernel", output_axes), initializers.fan_in_normal(fan_in)
         w = self._weight(key, role, shape, inputs.dtype.base_dtype, default)
-        return meshes.replicated(w)  # DTensor's convolutions take only a whole filter.
+        return meshes.replicated(w, gradient_too=True)  # DTensor convolves only a whole filter.
 
     def _channels_for(self, input_channels: int | None) -> int:
         """The number of output channels; `input_channels` is None outside a call."""
