@@ -186,8 +186,8 @@ def _slide(kind: str, x: tf.Tensor, window: list[int], stride: list[int]) -> tf.
     if kind == "AVG" and meshes.current() is not None:  # DTensor lacks the op's gradient.
         ones = [1] * len(window)
         for axis, size in enumerate(window):
-            along = ([*ones[:axis], each[axis], *ones[axis + 1 :]] for each in (window, stride))
-            x = tf.add_n(ops.taps(x, *along, ones, VALID)) / size
+            span, step = ([*ones[:axis], n, *ones[axis + 1 :]] for n in (size, stride[axis]))
+            x = tf.add_n(ops.taps(x, span, step, ones, VALID)) / size
         return x
     if len(window) == 2:
         op = tf.nn.max_pool2d if kind == "MAX" else tf.nn.avg_pool2d
