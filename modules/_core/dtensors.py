@@ -141,4 +141,6 @@ def laid_out_like(value: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     if tf.executing_eagerly():
         return dtensor.relayout(value, dtensor.fetch_layout(like))
     # Another op may have the last axis of `like` split, by a size that does not divide this one's.
-    return tf.grad_pass_through(lambda x: dtensor.relayout_like(x, like[..., :1]))(value)
+    # Without `stop_gradient`, each custom gradient would search the whole graph for variables.
+    column = tf.stop_gradient(like[..., :1])
+    return tf.grad_pass_through(lambda x: dtensor.relayout_like(x, column))(value)

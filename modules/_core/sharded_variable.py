@@ -36,7 +36,7 @@ class _RefusesOtherOptimizers:
         raise errors.NotSupportedError(
             "This optimizer was given variables on a mesh, but is not on the mesh itself. It would "
             "keep whole slots on each device, and count each step once for each device. Prepare a "
-            "new one before its first step: optimizer = snt.shard_optimizer(optimizer, model)."
+            "new Keras optimizer before its first step: snt.shard_optimizer(optimizer, model)."
         )
 
 
@@ -50,8 +50,9 @@ class ShardedVariable(dtensor.DVariable):
         **options: Other arguments of `tf.Variable`.
     """
 
-    # A Keras optimizer tests this attribute of each variable before it changes any.
-    overwrite_with_gradient = _RefusesOtherOptimizers()
+    # A Keras optimizer tests the first attribute of each variable before it changes any. One of
+    # `tf.compat.v1.train` tests the second before it makes a slot, on which DTensor would crash.
+    overwrite_with_gradient = is_distributed_variable = _RefusesOtherOptimizers()
 
     def __init__(
         self, value: tf.Tensor, *, placement: Placement, name: str | None, **options: Argument

@@ -22,9 +22,9 @@ def shard(mesh: Mesh, spec: Sequence[str | None] | None = None) -> Getter:
 
     Without a `spec`, each dimension of the mesh splits one axis of each weight that has 8,192
     elements or more, if it divides one. Smaller weights and state are replicated. A module's code
-    does not see that split, because its activations stay whole but for the batch: a matrix product or
-    a look-up uses the weight's parts and gathers the result, and any other op gathers the weight.
-    A weight that a module makes in its constructor is gathered for a product too.
+    does not see that split, because its activations stay whole but for the batch: a matrix product
+    or a look-up uses the weight's parts and gathers the result, and any other op gathers the
+    weight. A weight that a module makes in its constructor is gathered for a product too.
 
     With a `spec`, the module gets the `DVariable` itself, and DTensor passes the split on to the
     activations, as tensor parallelism needs. Before an op that DTensor cannot run on a split axis,

@@ -90,6 +90,12 @@ def test_an_optimizer_that_was_not_prepared_changes_nothing(mesh, kind, wrap):
     np.testing.assert_equal([each.numpy() for each in model.variables], before)
 
 
+def test_an_optimizer_of_tensorflow_1_with_slots_is_refused(mesh):
+    model = snt.adapt(make_model(), shard(mesh))
+    with pytest.raises(snt.NotSupportedError, match="shard_optimizer"):
+        losses(model, tf.compat.v1.train.AdamOptimizer(), mesh)
+
+
 def test_bad_arguments_are_refused(mesh):
     plain = make_model()
     model, other = snt.adapt(plain, shard(mesh)), snt.adapt(plain, shard(make_mesh(x=2)))
