@@ -1,13 +1,13 @@
 """A model on a mesh: the peak memory of each process, and the time of a step.
 
-The memory rows need Linux's /proc, loopback ports and 7 GB.
+The memory rows need Linux's /proc, loopback ports and 8 GB.
 """
 
 import contextlib
-import multiprocessing
 import os
 import socket
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -18,6 +18,7 @@ import sharding_sides
 from memory import megabytes, peak_megabytes
 from processes import race_apart, started
 from timing import OURS, Result, summarise
+from worker import Works
 
 dtensor = tf.experimental.dtensor
 LLAMA = {"vocab_size": 8192, "hidden_size": 2048, "num_layers": 5, "num_heads": 16}
@@ -25,8 +26,8 @@ SIZES = {"mlp_size": 6144, "num_key_heads": 4}
 STEPS, ONE, BY_HAND = 3, "one process", "hand-written"
 
 
-def _train(number: int, addresses: list[str]) -> tuple[float, list[float]]:
-    """How far building and training a Llama of 1 GB takes this process above its imports."""
+def _train(number: int, addresses: list[str]) -> list[float]:
+    """How far training a Llama of 1 GB takes this process above its imports, and the losses."""
     make_model = snt.nets.Llama
     before = megabytes("VmRSS")
     ids = np.random.default_rng(0).integers(LLAMA["vocab_size"], size=(4, 33), dtype=np.int32)
@@ -53,7 +54,12 @@ def _train(number: int, addresses: list[str]) -> tuple[float, list[float]]:
         losses = [float(step(ids)) for _ in range(STEPS)]
     if mesh:
         dtensor.barrier(mesh)
-    return peak_megabytes() - before, losses
+    return [peak_megabytes() - before, *losses]
+
+
+def trainer(number: str, *addresses: str) -> Works:
+    """One of the processes, for `processes.started`."""
+    return {"train": lambda: _train(int(number), list(addresses))}
 
 
 def _join(number: int, addresses: list[str]) -> dtensor.Mesh:
@@ -64,20 +70,25 @@ def _join(number: int, addresses: list[str]) -> dtensor.Mesh:
     return dtensor.create_distributed_mesh({"devices": len(addresses)}, device_type="CPU")
 
 
-def _in_processes(count: int) -> tuple[float, list[float]]:
+def _in_processes(count: int) -> list[float]:
     """The highest peak among `count` new processes that train together, and their losses."""
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in ports]
-    with multiprocessing.get_context("spawn").Pool(count) as pool:
-        return max(pool.starmap(_train, [(number, addresses) for number in range(count)], 1))
+
+    def run(number: int) -> list[float]:
+        with started(trainer, str(number), *addresses) as ask:
+            return ask("train", 1)[1]
+
+    with ThreadPoolExecutor(count) as threads:
+        return max(threads.map(run, range(count)))
 
 
 def peaks() -> Iterator[Result]:
     """The memory of each of two processes, and of four, against one that holds everything."""
-    whole, expected = _in_processes(1)
+    whole, *expected = _in_processes(1)
     for count, target in (2, 0.65), (4, 0.4):
-        part, losses = _in_processes(count)
+        part, *losses = _in_processes(count)
         np.testing.assert_allclose(losses, expected, atol=1e-4)
         work = f"peak memory, 1 GB with Adam, each of {count} processes"
         yield Result(work, {OURS: part, ONE: whole}, ONE, part / whole, target, "MB")
