@@ -4,7 +4,6 @@ Off a mesh, `constant`, `whole_examples` and `replicated` return their argument 
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -177,13 +176,6 @@ def where(condition: tf.Tensor, x: TensorLike, y: TensorLike) -> tf.Tensor:
         rank = max(len(getattr(each, "shape", ())) for each in (x, y))
         condition = tf.reshape(condition, [1] * rank)
     return tf.where(condition, x, y)
-
-
-def new_axes(value: tf.Tensor, *axes: int) -> tf.Tensor:
-    """`value` indexed with None at `axes`, in rising order. On a mesh, such an index crashes."""
-    if current() is None:
-        return value[tuple(None if i in axes else slice(None) for i in range(axes[-1] + 1))]
-    return functools.reduce(tf.expand_dims, axes, value)
 
 
 def softplus(value: TensorLike) -> tf.Tensor:

@@ -179,6 +179,8 @@ class ModuleScope(Picklable, kind="module scope"):
             record.store.first_calls.remove(record)
         if isinstance(error, Exception):
             self._annotate(error)
+        if isinstance(error, tf.errors.UnimplementedError) and call.rules.mesh is None:
+            _advise_a_mesh(error)
         if call.writes and call.parent is not None and call.counts is call.parent.counts:
             call.parent.writes += call.writes  # A visit has no outputs to run them with.
         if call.has_new_dependency and call.parent is not None:
@@ -265,6 +267,15 @@ class ModuleScope(Picklable, kind="module scope"):
             error.args = (line,)
         else:
             error.__notes__ = [*getattr(error, "__notes__", ()), line]
+
+
+def _advise_a_mesh(error: tf.errors.OpError) -> None:
+    advice = (
+        "\n  A module on one device was given a tensor on a mesh. Give shard to the outermost "
+        "module, or make all calls under dtensor.default_mesh, the first one too."
+    )
+    if "DTensor" in error.message and advice not in error.message:
+        tf_ops.add_to_message(error, advice)
 
 
 def _check_is_not_the_original(callee: ModuleRecord, caller: ModuleRecord) -> None:

@@ -164,7 +164,7 @@ class GatheredWeight(LazyWeight):
     def dense(self) -> tf.Tensor:
         """A whole copy on each device."""
         whole = Layout.replicated(self._layout.mesh, self.ndim)
-        return dtensors.laid_out(tf.convert_to_tensor(self._weight), whole)
+        return dtensors.laid_out(tf.convert_to_tensor(self._weight), whole, of_gradient=whole)
 
     def product(self, inputs: tf.Tensor, transposed: bool) -> tf.Tensor:
         """Each device multiplies all examples by its own part, so that no weight has to move.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .. import errors
-from .._core import meshes, runtime_checks
+from .._core import runtime_checks
 from .._core.hints import CustomGetter, Layer, TensorLike
 from . import checks, keras_masks
-from .shapes import sizes_of
+from .shapes import sizes_of, with_new_axes
 from .structure import BatchApply
 from .wrapper import Wrapper
 
@@ -74,7 +74,7 @@ class AttentiveRead(Wrapper):
         if mask is not None:
             memory = checks.finite_where_hidden(memory, mask)
 
-        queries = tf.tile(meshes.new_axes(query, 1), [1, tf.shape(memory)[1], 1])
+        queries = tf.tile(with_new_axes(query, 1), [1, tf.shape(memory)[1], 1])
         score = BatchApply(self._attention_logit_mod, name="batch_apply_attention_logit")
         scores = score(tf.concat([memory, queries], axis=2))
         if not scores.shape.is_compatible_with([None, None, 1]):

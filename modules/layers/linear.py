@@ -85,7 +85,8 @@ class Linear(WeightedModule, Transposable):
             else None
         )
         multiply = tf_ops.matmul if len(shape) == 2 else _product_of_rows
-        if meshes.current() is None or not any(spec := self._spec()):
+        spec = () if meshes.current() is None else self._spec()
+        if not any(spec):
             outputs = multiply(inputs, w)
         else:  # DTensor refuses a product whose two sides are split in different ways.
             inputs = meshes.split_features(inputs, spec[0], taken=spec)

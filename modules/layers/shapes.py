@@ -27,7 +27,8 @@ def sizes_of(tensor: tf.Tensor, owner: str = "sizes_of") -> list[Size]:
 def with_new_axes(tensor: tf.Tensor, *axes: int) -> tf.Tensor:
     """`tensor` with axes of size 1, which are inserted at these positions in turn.
 
-    Indexing with None does the same, but LiteRT cannot convert it if two sizes are unknown.
+    Indexing with None does the same, but LiteRT cannot convert it if two sizes are unknown, and on
+    a mesh it crashes.
     """
     for axis in axes:
         tensor = tf.expand_dims(tensor, axis)

@@ -17,6 +17,7 @@ from ..initializers import PartitionInfo
 from ..layers import keras_masks, last_call
 from ..layers.linear import Linear
 from ..layers.normalization import LayerNorm
+from ..layers.shapes import with_new_axes
 from ..layers.trainable_variable import TrainableVariable
 from ..util import scope_of
 from . import arguments
@@ -205,7 +206,7 @@ class RelationalMemory(RNNCore):
         return tf.reshape(rows, [-1, num_rows, self._mem_size])
 
     def _gates(self, inputs: tf.Tensor, memory: tf.Tensor, slots: int) -> list[tf.Tensor]:
-        from_inputs = meshes.new_axes(self._input_to_gates(inputs), 1)
+        from_inputs = with_new_axes(self._input_to_gates(inputs), 1)
         from_memory = self._memory_to_gates(tf.reshape(tf.tanh(memory), [-1, self._mem_size]))
         from_memory = tf.reshape(from_memory, [-1, slots, self._memory_to_gates.output_size])
         input_gate, forget_gate = meshes.split(from_memory + from_inputs, 2, axis=2)

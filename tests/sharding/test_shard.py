@@ -142,6 +142,35 @@ def test_with_the_default_a_users_module_runs_unchanged(mesh, wrap, batch):
         np.testing.assert_allclose(gathered(ours), expected, atol=1e-6)
 
 
+def test_the_default_split_does_not_come_back_through_a_gradient(mesh):
+    def build(x):
+        w = tf.compat.v1.get_variable("w", [4, 128, 32])
+        return tf.matmul(tf.tile(tf.expand_dims(x, 0), [4, 1, 1]), w)
+
+    def step(model, x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(x) ** 2)
+        (w,) = model.variables
+        w.assign_sub(0.01 * tape.gradient(loss, w))
+
+    plain = called(snt.Module(build))
+    model = snt.adapt(plain, shard(mesh))
+    step(plain, X)
+    with dtensor.default_mesh(mesh):
+        tf.function(step)(model, on_mesh(X, mesh, "batch"))
+    np.testing.assert_allclose(model.variables[0].numpy(), plain.variables[0], atol=1e-6)
+
+
+def test_a_layer_on_one_device_after_a_sharded_one_gets_advice(mesh):
+    def make():
+        return snt.Sequential([snt.Linear(128, custom_getter=shard(mesh)), snt.Dropout(0.5)])
+
+    with pytest.raises(tf.errors.OpError, match="Give shard to the outermost module"):
+        snt.Linear(3)(make()(X, is_training=False))
+    with dtensor.default_mesh(mesh):
+        assert snt.Linear(3)(make()(X, is_training=True)).shape == [4, 3]
+
+
 def test_a_step_with_the_default_gathers_no_matrix():
     mesh = make_mesh(x=4)
     model = called(snt.nets.MLP([128, 128], custom_getter=shard(mesh)))

@@ -330,9 +330,7 @@ class MultiHeadAttention(WeightedModule):
             near = tf.abs(tf.range(count) - with_new_axes(indices, 1, 3)) < self._window
         if self._causal:
             return masks.both(near, tf.range(count) <= with_new_axes(indices, 1, 3))
-        filled = (
-            None if cache is None else tf.range(count) < meshes.new_axes(cache.lengths, 1, 2, 3)
-        )
+        filled = None if cache is None else tf.range(count) < with_new_axes(cache.lengths, 1, 2, 3)
         return masks.both(near, filled)
 
     def _for_scores(self, value: tf.Tensor, what: str, x: tf.Tensor, keys: int | None) -> tf.Tensor:
@@ -394,12 +392,12 @@ class MultiHeadAttention(WeightedModule):
                 f"{self.scope_name}: positions must be [queries] or [batch, queries], but have "
                 f"shape {positions.shape} for x of shape {x.shape}."
             )
-        return meshes.new_axes(positions, 0) if positions.shape.rank == 1 else positions
+        return with_new_axes(positions, 0) if positions.shape.rank == 1 else positions
 
 
 def _counting(length: Size) -> tf.Tensor:
     """One row of the numbers from 0 on."""
-    return meshes.new_axes(tf.range(length), 0)
+    return with_new_axes(tf.range(length), 0)
 
 
 def _zero_where_hidden(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -251,7 +251,7 @@ class T5(TokenModel):
         """For each token, the vector of the one before it in its own text, or that of the start."""
         batch, length, _ = sizes_of(text.x)
         columns = tf.range(length)
-        is_before = columns < meshes.new_axes(columns, 0, 2)
+        is_before = columns < with_new_axes(columns, 0, 2)
         if text.mask is not None:
             is_before &= text.mask[:, 0]
         before = tf.reduce_max(tf.where(is_before, columns + 1, 0), -1)
@@ -321,10 +321,10 @@ class Stack(AbstractModule):
             "position_bias", shape, dtype=dtype, initializer=initializers.zeros, role="bias"
         )
         length, most = sizes_of(x)[1], self.max_distance
-        queries = keys = meshes.new_axes(tf.range(length), 0) if positions is None else positions
+        queries = keys = with_new_axes(tf.range(length), 0) if positions is None else positions
         if cache is not None:
             queries = next_slots(cache[0], length)
-            keys = meshes.new_axes(tf.range(sizes_of(cache[0].keys)[2]), 0)
+            keys = with_new_axes(tf.range(sizes_of(cache[0].keys)[2]), 0)
         offsets = tf.expand_dims(keys, 1) - tf.expand_dims(queries, 2)
         offsets = tf.clip_by_value(offsets, -most, most)
         by_offset = meshes.constant(buckets(self.num_buckets, most, self.is_decoder))

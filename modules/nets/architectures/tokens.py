@@ -91,7 +91,7 @@ class TokenModel(Architecture):
             visible = masks.both(visible, in_same_text(segments, segments))
         if positions is not None:
             positions = checks.as_tensor(positions)
-            positions = meshes.new_axes(positions, 0) if positions.shape.rank == 1 else positions
+            positions = with_new_axes(positions, 0) if positions.shape.rank == 1 else positions
             x, positions = for_each_token(x, positions, "positions", self)
         elif segments is not None:
             positions = _number_of_earlier_keys(visible)

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from ..._core import meshes
 from ..._core.hints import DTypeLike, Size
+from ...layers.shapes import with_new_axes
 from .state import LayerState, memories, size
 
 # The encodings of the keys and of the queries. Relative positions have a pair for each memory, and
@@ -43,7 +43,7 @@ def _causal_mask(steps: Size, slots: Size, equal_window: bool, dtype: tf.DType) 
     hidden = age < 0
     if equal_window:
         hidden |= tf.logical_and(age > slots, slots > 0)
-    return meshes.new_axes(_additive(hidden, dtype), 0, 1)
+    return with_new_axes(_additive(hidden, dtype), 0, 1)
 
 
 def padding_mask(is_real: tf.Tensor, slots: Size, dtype: tf.DType) -> tf.Tensor:
@@ -99,7 +99,7 @@ def encode(
     distances = tf.cast(distances, wide)
     if clamp_value > 0:
         distances = tf.clip_by_value(distances, -clamp_value, clamp_value)
-    angles = meshes.new_axes(distances, 0, 2) * (1 / tf.constant(max_timescale, wide) ** exponents)
+    angles = with_new_axes(distances, 0, 2) * (1 / tf.constant(max_timescale, wide) ** exponents)
     return tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], -1), dtype)
 
 

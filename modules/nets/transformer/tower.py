@@ -6,12 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import flags, meshes
+from ..._core import flags
 from ..._core.hints import CustomGetter, Flag, Scalar, Size, TensorLike
 from ..._core.noise import dropout
 from ...base import AbstractModule
 from ...layers import checks, keras_masks, unused
 from ...layers.linear import Linear
+from ...layers.shapes import with_new_axes
 from ...layers.structure import BatchApply
 from ...rnn.arguments import CountError, meaning
 from ...util import scope_of
@@ -246,7 +247,7 @@ class TransformerTower(AbstractModule):
                 f"but got {condition.shape}."
             )
         joined = tf.concat(
-            [inputs, tf.tile(meshes.new_axes(condition, 1), [1, size(inputs, 1), 1])], 2
+            [inputs, tf.tile(with_new_axes(condition, 1), [1, size(inputs, 1), 1])], 2
         )
         return joined if size(joined, 2) == self._width else self._mix_condition(joined)
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..._core import flags, meshes
+from ..._core import flags
 from ..._core.hints import CustomGetter, Flag, TensorLike
 from ...layers import checks, keras_masks
+from ...layers.shapes import with_new_axes
 from ...rnn.core import RNNCore
 from ...util import scope_of
 from ..mlp import MLP
@@ -63,7 +64,7 @@ class ChunkedCore(RNNCore):
                 f"{self.scope_name} takes floats, but got {inputs.dtype.name}. "
                 "Look up token numbers with snt.Embed first."
             )
-        chunk = meshes.new_axes(inputs, 1) if inputs.shape.rank == 2 else inputs
+        chunk = with_new_axes(inputs, 1) if inputs.shape.rank == 2 else inputs
         allowed = [None, None if self._chunk_size else 1, None]
         if chunk.shape.rank != 3 or not chunk.shape.is_compatible_with(allowed):
             expected = "[batch, steps, size]" if self._chunk_size else "[batch, size]"
