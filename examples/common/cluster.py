@@ -52,10 +52,10 @@ def run_workers(work: Callable[[], object], count: int) -> None:
     """
     with contextlib.ExitStack() as stack:
         addresses = stack.enter_context(reserved_addresses(count))
-        workers = []
+        workers, together = [], functools.partial(_end_together, work, _PROCESSES.Barrier(count))
         for index, address in enumerate(addresses):
             config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
-            workers.append(stack.enter_context(running(work, config)))
+            workers.append(stack.enter_context(running(together, config)))
             print(f"worker {index}: process {workers[-1].pid} at {address}", flush=True)
 
         while (codes := [worker.exitcode for worker in workers]) != [0] * count:
@@ -63,6 +63,16 @@ def run_workers(work: Callable[[], object], count: int) -> None:
                 failures = [f"worker {i} {_ending(code)}" for i, code in enumerate(codes) if code]
                 raise WorkerError(" and ".join(failures))
             time.sleep(0.1)
+
+
+def _end_together(work: Callable[[], object], all_done: threading.Barrier) -> None:
+    """Keeps a worker alive until all are done, since the others would take its exit for a crash."""
+    try:
+        work()
+    except SystemExit as ending:  # `app.run` ends in one.
+        if ending.code:
+            raise
+    all_done.wait()
 
 
 @contextlib.contextmanager

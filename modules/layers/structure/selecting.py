@@ -1,7 +1,7 @@
 """Picking among inputs, and slicing or repeating along chosen axes."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -10,6 +10,12 @@ from ..._core.hints import CustomGetter, Nest, Size, TensorLike
 from ...base import AbstractModule
 from .. import checks
 from ..shapes import known_rank
+
+
+def _on_whole(op: Callable[..., tf.Tensor], inputs: tf.Tensor, *arguments: Nest) -> tf.Tensor:
+    """The op's result. On a mesh, neither it nor its gradient can run along a split axis."""
+    outputs = op(meshes.replicated(inputs, gradient_too=True), *arguments)
+    return meshes.replicated(outputs, gradient_too=True)
 
 
 class _ByDim(AbstractModule):
@@ -82,7 +88,7 @@ class SliceByDim(_ByDim):
         """Returns the slice of `inputs`."""
         inputs = checks.as_tensor(inputs)
         begin = self._for_all_axes(inputs, self._begin, 0)
-        outputs = tf.slice(inputs, begin, self._for_all_axes(inputs, self._size, -1))
+        outputs = _on_whole(tf.slice, inputs, begin, self._for_all_axes(inputs, self._size, -1))
         if not (tf.inside_function() and any(map(tf.is_tensor, begin))):
             return outputs
         # The op checks this itself, except under XLA, which moves such a slice back inside.
@@ -121,7 +127,7 @@ class TileByDim(_ByDim):
     def _build(self, inputs: TensorLike) -> tf.Tensor:
         """Returns `inputs`, tiled."""
         inputs = checks.as_tensor(inputs)
-        return tf.tile(meshes.replicated(inputs), self._for_all_axes(inputs, self._multiples, 1))
+        return _on_whole(tf.tile, inputs, self._for_all_axes(inputs, self._multiples, 1))
 
 
 class SelectInput(AbstractModule):
