@@ -4,7 +4,7 @@ Off a mesh, `constant`, `whole_examples` and `replicated` return their argument 
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,7 @@ def constant(value: Nest) -> Nest:
     return tf.nest.map_structure(lambda x: replicated(x) if is_off_mesh(x) else x, value)
 
 
-def whole_examples(value: TensorLike, batch_axis: int = 0) -> TensorLike:
+def whole_examples(value: TensorLike) -> TensorLike:
     """`value` with no axis split but perhaps the batch's, for an op that cannot run on parts."""
     mesh = current()
     if mesh is None:
@@ -118,7 +118,7 @@ def whole_examples(value: TensorLike, batch_axis: int = 0) -> TensorLike:
     value = tf.convert_to_tensor(value)
     spec = [dtensor.UNSHARDED] * value.shape.rank
     if len(spec) > 1:
-        spec[batch_axis] = dtensor.MATCH  # It stays as it is. A layout can say that of one axis.
+        spec[0] = dtensor.MATCH  # It stays as it is. A layout can say that of one axis.
     return dtensors.laid_out(value, Layout(spec, mesh), of_gradient=Layout(spec, mesh))
 
 
@@ -165,9 +165,9 @@ def refuse(name: str, reason: str, cure: str) -> None:
         raise errors.NotSupportedError(f"{name} cannot run on a mesh, because {reason}. {cure}")
 
 
-def split(value: tf.Tensor, count: int, axis: int) -> list[tf.Tensor]:
+def split(value: tf.Tensor, sizes: int | Sequence[int], axis: int) -> list[tf.Tensor]:
     """`tf.split`. DTensor can neither cut a split axis, nor join gradients that are split there."""
-    return [whole_examples(part) for part in tf.split(whole_examples(value), count, axis)]
+    return [whole_examples(part) for part in tf.split(whole_examples(value), sizes, axis)]
 
 
 def where(condition: tf.Tensor, x: TensorLike, y: TensorLike) -> tf.Tensor:

@@ -220,9 +220,9 @@ class Rules:
         """All in these rules that would change the trace of a `tf.function`; None if nothing."""
         reads = self.reads and self.reads.trace_key()
         flag = self.training_key()
-        mesh = self.mesh and self.mesh.to_string()
-        if flag is None and not (self.change_reads or self.switches or self.seeds or reads or mesh):
+        if flag is None and not (self.change_reads or self.switches or self.seeds or reads):
             return None
+        mesh = self.mesh and self.mesh.to_string()
         training = flag, self.overruled_default
         getters = tuple(getter.trace_key() for getter in self.getters)
         interceptors = tuple(each.trace_key() for each in self.interceptors)

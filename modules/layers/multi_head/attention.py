@@ -270,9 +270,8 @@ class MultiHeadAttention(WeightedModule):
         """Queries, keys and values, each as `[batch, heads, length, key size]`."""
         origins = [x, source, source]
         parts = [linear(y) for linear, y in zip(self._inputs, origins, strict=False)]
-        if len(parts) == 1:  # DTensor cannot cut an axis that is split over a mesh.
-            parts = tf.split(meshes.whole_examples(parts[0]), self._widths, -1)
-            parts = [meshes.whole_examples(each) for each in parts]  # Nor may the results be split.
+        if len(parts) == 1:
+            parts = meshes.split(parts[0], self._widths, -1)
         return [self._by_head(part, y) for part, y in zip(parts, origins, strict=True)]
 
     def _by_head(self, projection: tf.Tensor, origin: tf.Tensor) -> tf.Tensor:

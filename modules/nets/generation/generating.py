@@ -8,7 +8,7 @@ from ..._core import meshes
 from ..._core.hints import Scalar, TensorLike
 from ..._core.private_tf import tf_functions
 from ...base import AbstractModule
-from . import beams, sharded, steps
+from . import beams, steps
 from .choice import LogitsProcessor
 from .job import Job
 
@@ -106,7 +106,7 @@ def generate(
     >>> snt.nets.generate(model, [[5, 8, 13], [7]], 4).shape
     TensorShape([2, 4])
     """
-    with sharded.outside_any_mesh():
+    with meshes.only_on(None):
         job = Job(
             "generate",
             model,

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import errors
-from ..._core import dtensors, seeds
+from ..._core import dtensors, meshes, seeds
 from ..._core.hints import Argument, Nest, Size, TensorLike
 from ..._core.private_tf import tf_tapes
 from ...base import AbstractModule
@@ -109,7 +109,7 @@ class Job:
     def running(self) -> Iterator[None]:
         """A block in which to call the functions. It must not stay open while user code runs."""
         from_the_start = self._seeds.from_the_start
-        with sharded.outside_any_mesh(), from_the_start(), evaluating(), tf_tapes.stopped():
+        with meshes.only_on(None), from_the_start(), evaluating(), tf_tapes.stopped():
             yield
 
     def start(self, past: Past | None = None) -> tuple[Progress, Nest]:

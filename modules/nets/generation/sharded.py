@@ -4,7 +4,6 @@ Only the model runs there, and its cache stays there. DTensor lacks most of the 
 token, so the loop runs eagerly on one device, with a copy of each step's logits.
 """
 
-import contextlib
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -12,12 +11,6 @@ import tensorflow as tf
 from ..._core import dtensors, meshes
 from ..._core.dtensors import Layout, Mesh
 from ..._core.hints import Nest
-
-
-def outside_any_mesh() -> contextlib.AbstractContextManager[None]:
-    """A block whose eager ops run on one device, even under `dtensor.default_mesh`."""
-    is_on_mesh = tf.executing_eagerly() and meshes.current() is not None
-    return meshes.left() if is_on_mesh else contextlib.nullcontext()
 
 
 def gathered(arguments: Nest) -> Nest:
@@ -35,7 +28,6 @@ def call(mesh: Mesh, function: Callable[..., Nest], *arguments: Nest) -> Nest:
 
 def beside(value: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     """An ordinary tensor, copied to the mesh of `other` if that is a DTensor."""
-    if not dtensors.is_dtensor(other):
+    if (mesh := dtensors.mesh_of(other)) is None:
         return value
-    mesh = dtensors.dtensor.fetch_layout(other).mesh
     return dtensors.put(value, Layout.replicated(mesh, value.shape.rank))

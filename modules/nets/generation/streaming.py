@@ -13,7 +13,7 @@ from ..._core import context, meshes
 from ..._core.hints import Scalar, TensorLike
 from ..._core.private_tf import tf_functions, tf_variables
 from ...base import AbstractModule
-from . import language_models, sharded, steps
+from . import language_models, steps
 from .choice import LogitsProcessor
 from .job import Job, Past
 from .steps import Progress
@@ -80,7 +80,7 @@ class Stream(Iterator[tf.Tensor]):
 
     def __next__(self) -> tf.Tensor:
         if not self._waiting:
-            with sharded.outside_any_mesh():
+            with meshes.only_on(None):
                 if self._steps_handed_out == int(self._progress.step):
                     self._take_steps()
                 self._waiting.extend(tf.unstack(self._new_tokens(), axis=1))
@@ -167,7 +167,7 @@ def stream(
             f"{owner}: cache must be the attribute `cache` of an earlier stream, but got a "
             f"{type(cache).__name__}."
         )
-    with sharded.outside_any_mesh():
+    with meshes.only_on(None):
         job = Job(
             "stream",
             model,
